@@ -1,0 +1,147 @@
+"""OpenAI's chat completions: what is refused, and responses whole, streamed and failed."""
+
+import json
+import re
+import time
+import uuid
+
+from tests.scripted.model_request import blocks_of
+from tests.scripted.model_steps import Refusal, pieces, require, tokens
+from tests.scripted.prompt_cache import block_tokens, canonical
+
+PROVIDER = "openai"
+WRONG_KEY = ("Incorrect API key provided.", 401, "invalid_api_key")
+PING = ": ping\n\n"
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
+TEXT_ONLY_ROLES = ("system", "developer", "assistant", "tool")
+FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "content_filter",
+}
+
+
+def check(request, endpoint):
+    """Return the prompt's size in tokens, or raise `Refusal`."""
+    body = request.body
+    require(body["messages"], "Invalid 'messages': empty array.")
+    require(
+        "max_tokens" not in body or not REASONING_MODEL.match(request.model),
+        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+    )
+    require(body.get("stream") or not body.get("stream_options"), "'stream_options' is only allowed with 'stream'.")
+    size = 0
+    for n, tool in enumerate(body.get("tools") or []):
+        require(TOOL_NAME.fullmatch(tool["function"]["name"]), f"Invalid 'tools[{n}].function.name'.")
+        size += tokens(canonical(tool))
+    size += sum(check_message(message, endpoint.max_image_bytes) for message in body["messages"])
+    check_pairing(body["messages"])
+    if size > endpoint.window:
+        raise Refusal(
+            f"This model's maximum context length is {endpoint.window} tokens. "
+            f"However, your messages resulted in {size} tokens.",
+            error_code="context_length_exceeded",
+        )
+    return size
+
+
+def check_message(message, max_image_bytes):
+    role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
+    require(role == "user" or role in TEXT_ONLY_ROLES, f"Invalid value for 'role': '{role}'.")
+    require(content is not None or calls, "Invalid value for 'content': expected a string, got null.")
+    require(content != [] and calls != [], "Invalid 'messages': empty array in 'content' or 'tool_calls'.")
+    parts = blocks_of(content)
+    for part in parts:
+        allowed = ("text",) if role in TEXT_ONLY_ROLES else ("text", "image_url", "input_audio", "file")
+        require(part["type"] in allowed, f"Invalid content type '{part['type']}' for role '{role}'.")
+        if part["type"] == "image_url":
+            require(len(part["image_url"]["url"].partition(",")[2]) <= max_image_bytes, "The image is too large.")
+    size = sum(map(block_tokens, parts))
+    for call in calls or []:
+        require(isinstance(call["function"]["arguments"], str), "Invalid type for 'arguments': expected a string.")
+        size += tokens(call["function"]["name"] + call["function"]["arguments"])
+    return size
+
+
+def check_pairing(messages):
+    unanswered = "An assistant message with 'tool_calls' must be followed by tool messages for each 'tool_call_id'."
+    waiting = set()
+    for message in messages:
+        if message["role"] == "tool":
+            require(
+                message["tool_call_id"] in waiting,
+                "Messages with role 'tool' must be a response to a preceding message with 'tool_calls'.",
+            )
+            waiting.remove(message["tool_call_id"])
+        else:
+            require(not waiting, unanswered)
+            waiting = {call["id"] for call in message.get("tool_calls") or []}
+    require(not waiting, unanswered)
+
+
+def error_body(error):
+    return {"error": {"message": error.message, "type": error.type, "param": None, "code": error.error_code}}
+
+
+def error_event(error):
+    return event(error_body(error))
+
+
+def describe(model, window):
+    return {"id": model, "object": "model", "created": 1767225600, "owned_by": "scripted"}
+
+
+def whole(request, size, answer, endpoint):
+    message = {"role": "assistant", "content": answer.text or None}
+    if answer.calls:
+        message["tool_calls"] = [
+            {"id": new_id("call_"), "type": "function", "function": {"name": call.name, "arguments": call.json}}
+            for call in answer.calls
+        ]
+    prompt_tokens = size if answer.input_tokens is None else answer.input_tokens
+    return {
+        "id": new_id("chatcmpl-"),
+        "object": "chat.completion",
+        "created": int(time.time()),
+        "model": request.model,
+        "choices": [{"index": 0, "message": message, "finish_reason": FINISH_REASONS.get(answer.stop, answer.stop)}],
+        "usage": {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": answer.output_tokens,
+            "total_tokens": prompt_tokens + answer.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": 0},
+        },
+    }
+
+
+def streamed(request, completion, answer):
+    """The events up to the first delta, the rest of the content, and the ending."""
+    [choice] = completion["choices"]
+    envelope = completion | {"object": "chat.completion.chunk"}
+
+    def chunk(delta, finish_reason=None):
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+        return event(envelope | {"choices": choices, "usage": None})
+
+    events = [chunk({"role": "assistant", "content": ""})]
+    events += [chunk({"content": piece}) for piece in pieces(answer.text, answer.deltas)]
+    for index, call in enumerate(choice["message"].get("tool_calls", [])):
+        fragments = [call | {"function": call["function"] | {"arguments": ""}}]
+        fragments += [{"function": {"arguments": piece}} for piece in pieces(call["function"]["arguments"], 2)]
+        events += [chunk({"tool_calls": [{"index": index, **fragment}]}) for fragment in fragments]
+    ending = chunk({}, choice["finish_reason"])
+    if (request.body.get("stream_options") or {}).get("include_usage"):
+        ending += event(envelope | {"choices": []})
+    return "".join(events[:2]), "".join(events[2:]), ending + "data: [DONE]\n\n"
+
+
+def event(data):
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def new_id(prefix):
+    return prefix + uuid.uuid4().hex[:24]
