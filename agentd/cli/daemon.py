@@ -1,0 +1,82 @@
+"""Starting and stopping the daemon from outside."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from agentd.cli import wizard
+from agentd.cli.client import Client, Unreachable
+from agentd.cli.output import note
+from agentd.errors import Problem
+from agentd.files import read_text
+from agentd.home import Home
+
+START_SECONDS = 60
+STOP_SECONDS = 20
+POLL_SECONDS = 0.05
+
+
+def is_running(home: Home) -> bool:
+    """The lock tells, because a pid file outlives a crash."""
+    try:
+        with home.lock.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def ensure_daemon(home: Home) -> Client:
+    """A client of a daemon that answers. A new home is set up first, and a daemon is started if none runs."""
+    if not home.exists():
+        wizard.run(home)
+    client, child = Client(home), None
+    errors = home.local / "daemon.stderr"
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(Unreachable):
+            client.status()
+            return client
+        # A child that ends while the lock is held lost a race to another one, which will do as well.
+        if (child is None or child.poll() is not None) and not is_running(home):
+            if child:
+                last_words = read_text(errors).strip().rpartition("\n")[2]
+                raise Problem(last_words or f"The daemon ended as it started. See {home.log}.")
+            home.create()
+            with errors.open("w") as stderr:
+                child = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "agentd", "run"],
+                    cwd=home.root,
+                    env={**os.environ, "AGENTD_HOME": str(home.root)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=stderr,
+                    start_new_session=True,
+                )
+            if sys.stderr.isatty():
+                note("Starting the daemon in the background. `agentd stop` ends it.")
+        time.sleep(POLL_SECONDS)
+    raise Problem(f"The daemon gave no answer in {START_SECONDS} s. See {home.log}.")
+
+
+def stop_daemon(home: Home) -> bool:
+    """Stop the daemon and wait for its end. False if none was running."""
+    if not is_running(home):
+        return False
+    asked = ""
+    deadline = time.monotonic() + STOP_SECONDS
+    while is_running(home):
+        if time.monotonic() > deadline:
+            raise Problem(f"The daemon (pid {asked}) has not stopped after {STOP_SECONDS} s. See {home.log}.")
+        # A daemon that has only just taken the lock has yet to write its pid.
+        if not asked and (asked := read_text(home.pid).strip()):
+            with suppress(ProcessLookupError):
+                os.kill(int(asked), signal.SIGTERM)
+        time.sleep(POLL_SECONDS)
+    return True

@@ -1,0 +1,39 @@
+"""Asks for the API key of the chosen model."""
+
+import os
+
+import typer
+
+from agentd import config
+from agentd.cli.output import note
+from agentd.home import Home
+from agentd.safety.secrets import Secrets
+
+ORDER = 40
+KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
+
+
+def run(home: Home, interactive: bool) -> None:
+    name = KEYS.get(config.load(home).model.partition(":")[0])
+    if not name:
+        return
+    secrets = Secrets(home)
+    if key := os.environ.get(name):
+        note(f"Using {name} from the environment.")
+        # A daemon that was started elsewhere, or at boot, does not see this environment.
+        if interactive and typer.confirm(f"Save it in {home.secrets} too?", default=True, err=True):
+            secrets.set(name, key)
+    elif interactive and (key := _ask(name, "keeps the saved one" if secrets.get(name) else "skips this")):
+        secrets.set(name, key)
+        note(f"Saved in {home.secrets}, which only you can read.")
+    elif not secrets.get(name):
+        note(f"There is no {name} yet, so messages will wait. To add it, run `agentd setup` in a terminal.")
+
+
+def _ask(name: str, enter: str) -> str:
+    while True:
+        typed = typer.prompt(f"{name} (hidden; Enter {enter})", "", hide_input=True, show_default=False, err=True)
+        key: str = typed.strip().removeprefix("export ").removeprefix(f"{name}=").strip("\"'")
+        if key.isascii() and key.isprintable() and " " not in key:
+            return key
+        note("That has spaces or unusual characters, which no key has. Paste the key alone.")

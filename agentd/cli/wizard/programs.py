@@ -1,0 +1,13 @@
+"""Installs the programs that the daemon runs."""
+
+from agentd import config
+from agentd.cli.packages import install
+from agentd.home import Home
+
+ORDER = 10
+
+
+def run(home: Home, interactive: bool) -> None:
+    settings = config.load(home)
+    needed = {"redis-server": not settings.redis_url, "bubblewrap": settings.sandbox == "on"}
+    install(*(package for package, is_needed in needed.items() if is_needed))
