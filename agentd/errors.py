@@ -1,5 +1,18 @@
-"""The one error type that people are meant to read."""
+"""Errors as people are meant to read them."""
+
+import errno
 
 
 class Problem(Exception):
     """Something the reader can fix. Its text is one line that names the cause and the fix."""
+
+
+def explain(error: BaseException) -> str:
+    """One line for any error, with no traceback."""
+    if isinstance(error, Problem):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "The disk is full. Free some space and try again."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"

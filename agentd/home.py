@@ -32,6 +32,11 @@ class Home:
         return self.root / "secrets.json"
 
     @property
+    def token(self) -> Path:
+        """The HTTP token, unless the settings give one."""
+        return self.root / "token"
+
+    @property
     def workspace(self) -> Path:
         return self.root / "workspace"
 
@@ -39,6 +44,16 @@ class Home:
     def outputs(self) -> Path:
         """The full text of long tool results. Tools can read it but not change it."""
         return self.root / "outputs"
+
+    @property
+    def outside(self) -> Path:
+        """The part of `outputs` that holds outside text."""
+        return self.outputs / "outside"
+
+    @property
+    def inbox(self) -> Path:
+        """Where files that people send arrive."""
+        return self.workspace / "inbox"
 
     @property
     def local(self) -> Path:
@@ -73,8 +88,10 @@ class Home:
         is_new = not self.exists()
         if not is_new:
             check_format((self.root / "format").read_text(), str(self.root))
-        for folder in (self.root, self.local, self.outputs, self.workspace):
+        for folder in (self.root, self.local, self.outputs, self.outside, self.workspace):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.token.exists():
+            write_atomically(self.token, os.urandom(24).hex())
         if is_new:
             shutil.copytree(STARTER / "workspace", self.workspace, copy_function=_copy_if_missing, dirs_exist_ok=True)
             _copy_if_missing(STARTER / "MEMORY.md", self.workspace / "MEMORY.md")

@@ -1,0 +1,21 @@
+"""Runs, steps, events and timers on Redis. Knows nothing of models."""
+
+from agentd.durable.batch import Batch
+from agentd.durable.context import Context
+from agentd.durable.engine import Engine
+from agentd.durable.records import Kind, Run, Step, new_id
+from agentd.durable.signals import Interrupted, OutcomeUnknown, Retry, Suspended
+
+__all__ = [
+    "Batch",
+    "Context",
+    "Engine",
+    "Interrupted",
+    "Kind",
+    "OutcomeUnknown",
+    "Retry",
+    "Run",
+    "Step",
+    "Suspended",
+    "new_id",
+]

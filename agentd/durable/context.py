@@ -1,0 +1,155 @@
+"""The engine as seen from inside a run."""
+
+import json
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from agentd.durable.batch import Batch
+from agentd.durable.engine import Engine
+from agentd.durable.records import Kind, Run, Step, new_id
+from agentd.durable.signals import Interrupted, OutcomeUnknown, Suspended
+from agentd.errors import Problem
+
+
+class Context:
+    """A run's code starts again from the top after every wait and crash, so whatever can vary belongs in a step."""
+
+    def __init__(self, engine: Engine, fence: str, fields: Mapping[str, str], steps: Mapping[str, str], now: float):
+        self.engine = engine
+        self.fence = fence
+        self.run = Run.parse(fields)
+        self.input = self.run.input
+        self.failures = int(fields.get("failures", 0))  # since the last checkpoint
+        self.crashes = int(fields.get("crashes", 0))
+        self.acting = False
+        self._since = int(fields["since"])
+        self._records = steps
+        self._skew = now - time.monotonic()
+        self._occurrences: Counter[str] = Counter()
+        self._cursors: dict[str, int] = {}
+        self._thread = threading.local()
+        self._interrupted = False
+        self._on_interrupt: list[Callable[[], object]] = []
+
+    def step(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False) -> Any:
+        """Run `fn` and store its result as JSON, or return what was stored before.
+
+        A crash makes a step run again, unless it is an `effect`: then it raises `OutcomeUnknown`.
+        What `fn` adds to `tx` is stored with the result.
+        """
+        if getattr(self._thread, "batch", None):
+            raise Problem(f"Step {name!r} was started inside another step. Steps cannot be nested.")
+        self._occurrences[name] += 1
+        if self._occurrences[name] > 1:
+            name = f"{name}#{self._occurrences[name]}"
+        if name in self._records:
+            stored = Step.parse(name, self._records[name])
+            if not stored.done:
+                raise OutcomeUnknown(name)
+            return stored.value
+        self.check()
+        started = self.clock()
+        if effect:
+            self._fenced("intend", name, json.dumps({"at": started}))
+        batch = self._thread.batch = Batch(self.engine.encode, self.run)
+        self.acting = effect
+        try:
+            value = fn(*args)
+            record = self.engine.encode(
+                {"at": started, "seconds": self.clock() - started, "value": value, "done": True}
+            )
+            self._fenced("commit", name, record, *batch.arguments)
+        finally:
+            self._thread.batch = None
+            self.acting = False
+        self.failures = 0
+        # Decoded on the first pass too, so that a replay cannot see anything different.
+        return json.loads(record)["value"]
+
+    @property
+    def tx(self) -> Batch:
+        """The batch of the step that this thread is in."""
+        batch: Batch = self._thread.batch
+        return batch
+
+    def flush(self) -> None:
+        """Store the step's batch so far, now. The step may still run again, so it must be able to tell."""
+        if not self.engine.call("batch", new_id(), "", self.run.id, self.fence, *self.tx.arguments):
+            raise Interrupted
+        self.tx.arguments.clear()
+
+    def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
+        return str(self.step(f"spawn {kind.name}", lambda: self.tx.spawn(kind, input, **options)))
+
+    def emit(self, event: str, data: Any = None) -> None:
+        self.step(f"emit {event}", lambda: self.tx.emit(event, data))
+
+    def clock(self) -> float:
+        """The present time on Redis's clock. It differs on replay: outside a step use `now`."""
+        return time.monotonic() + self._skew
+
+    def now(self) -> float:
+        return float(self.step("now", self.clock))
+
+    def sleep_until(self, when: float) -> None:
+        self.step("sleep", self._suspend_before, when, {})
+
+    def wait(self, event: str, until: float | None = None, match: Callable[[Any], bool] | None = None) -> Any:
+        """The data of the next such event since the run was created, or None once the time is up."""
+        cursor, data = self.step(f"wait {event}", self._next_event, event, until, match)
+        self._cursors[event] = cursor
+        return data
+
+    def join(self, id: str, until: float | None = None) -> Run | None:
+        """Wait for a run to end. None if the time is up first, or the run is not on record."""
+        fields = self.step(f"join {id}", self._ended, id, until)
+        return Run(**fields) if fields else None
+
+    def _next_event(self, event: str, until: float | None, match: Callable[[Any], bool] | None) -> tuple[int, Any]:
+        seen = self._cursors.get(event, self._since)
+        for number, fields in self.engine.query("XRANGE", f"event:{event}", f"({seen}-0", "+"):
+            seen, data = int(number.partition("-")[0]), json.loads(fields["data"])
+            if not match or match(data):
+                return seen, data
+        self._suspend_before(until, {f"event:{event}": seen})
+        return seen, None
+
+    def _ended(self, id: str, until: float | None) -> Run | None:
+        run = self.engine.get(id)
+        if not run or run.finished:
+            return run
+        self._suspend_before(until, {f"run:{id}": 0})
+        return None
+
+    def _suspend_before(self, until: float | None, awaits: Mapping[str, int]) -> None:
+        if until is None or self.clock() < until:
+            raise Suspended(until, awaits)
+
+    def _fenced(self, operation: str, *arguments: str | float) -> None:
+        if not self.engine.call(operation, self.run.id, self.fence, *arguments):
+            raise Interrupted
+
+    def check(self) -> None:
+        if self._interrupted:
+            raise Interrupted
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        for abort in list(self._on_interrupt):
+            abort()
+
+    @contextmanager
+    def interruptible(self, abort: Callable[[], object]) -> Iterator[None]:
+        """Have another thread call `abort` if the run is interrupted during the block, which then raises."""
+        self._on_interrupt.append(abort)
+        try:
+            if self._interrupted:
+                abort()
+            yield
+        finally:
+            self._on_interrupt.remove(abort)
+            self.check()

@@ -1,0 +1,318 @@
+-- Every change of a run's state. Each call is atomic, and harmless if a lost connection makes the client repeat it.
+--
+--   run:ID      hash    the run                       due            zset  when the clock next looks at each run
+--   steps:ID    hash    its checkpoints               line:KEY       list  runs that share a key; the first is live
+--   event:NAME  stream  the newest events             group:NAME     set   live children of a run, or a named group
+--   waiters:X   set     runs asleep on X              owned:OWNER    set   runs leased to a process
+--   runs, runs:FIELD:VALUE  zsets for listing         finished, once zsets by age
+
+local call = redis.call
+local time = call('TIME')
+local now = time[1] + time[2] / 1e6
+local EVENTS_KEPT, EVENT_SECONDS, ONCE_KEPT = 1000, 30 * 86400, 10000
+local ENDED = {completed = true, failed = true, cancelled = true, superseded = true}
+local wake_clock = false
+
+local function get(id, ...) return unpack(call('HMGET', 'run:' .. id, ...)) end
+local function set(id, ...) call('HSET', 'run:' .. id, ...) end
+
+local function move(id, status)
+  local old, created = get(id, 'status', 'created')
+  if old then call('ZREM', 'runs:status:' .. old, id) end
+  call('ZADD', 'runs:status:' .. status, created, id)
+  set(id, 'status', status)
+end
+
+local function look_at(id, when)
+  call('ZADD', 'due', when, id)
+  wake_clock = true
+end
+
+local function each_index(id, action)
+  local kind, conversation, subject, cause = get(id, 'kind', 'conversation', 'subject', 'cause')
+  action('runs')
+  action('runs:kind:' .. kind)
+  if conversation then action('runs:conversation:' .. conversation) end
+  if subject then action('runs:subject:' .. subject) end
+  if cause then action('runs:cause:' .. cause) end
+end
+
+local function join_groups(id, command)
+  local parent, group = get(id, 'parent', 'group')
+  if parent then call(command, 'group:' .. parent, id) end
+  if group then call(command, 'group:' .. group, id) end
+end
+
+-- Give up the lease, the timer and whatever the run was waiting for.
+local function detach(id)
+  local owner, awaits = get(id, 'owner', 'awaits')
+  if owner then call('SREM', 'owned:' .. owner, id) end
+  for _, name in ipairs(cjson.decode(awaits or '[]')) do call('SREM', 'waiters:' .. name, id) end
+  call('HDEL', 'run:' .. id, 'owner', 'fence', 'awaits', 'nudged')
+  call('ZREM', 'due', id)
+end
+
+local function enqueue(id)
+  detach(id)
+  move(id, 'queued')
+  local key, lined = get(id, 'key', 'lined')
+  if key and not lined then
+    call('RPUSH', 'line:' .. key, id)
+    set(id, 'lined', 1)
+  end
+  if not key or call('LINDEX', 'line:' .. key, 0) == id then look_at(id, now) end
+end
+
+local function wake(name)
+  for _, id in ipairs(call('SMEMBERS', 'waiters:' .. name)) do enqueue(id) end
+end
+
+local function spawn(fields, input)
+  local id, at = fields.id, tonumber(fields.at)
+  if call('EXISTS', 'run:' .. id) == 1 then return end
+  for name, value in pairs(fields) do set(id, name, value) end
+  set(id, 'input', input, 'created', now, 'since', call('GET', 'events') or 0)
+  each_index(id, function(index) call('ZADD', index, now, id) end)
+  join_groups(id, 'SADD')
+  if at and at > now then
+    move(id, 'waiting')
+    look_at(id, at)
+  else
+    enqueue(id)
+  end
+end
+
+local function emit(name, data, cause, depth)
+  local number = call('INCR', 'events')
+  call('XADD', 'event:' .. name, 'MAXLEN', '~', EVENTS_KEPT, number .. '-0', 'data', data)
+  call('EXPIRE', 'event:' .. name, EVENT_SECONDS)
+  wake('event:' .. name)
+  for _, stored in ipairs(call('HVALS', 'subscribers:' .. name)) do
+    local fields = cjson.decode(stored)
+    fields.id = fields.id .. '-' .. number
+    fields.depth = fields.depth + depth
+    if cause ~= '' then fields.cause = cause end
+    local input = '{"event":' .. cjson.encode(name) .. ',"data":' .. data .. ',"input":' .. fields.input .. '}'
+    spawn(fields, input)
+  end
+end
+
+local function finish(id, status, field, value)
+  local key, kind, conversation, subject, quiet, depth =
+    get(id, 'key', 'kind', 'conversation', 'subject', 'quiet', 'depth')
+  detach(id)
+  move(id, status)
+  call('HDEL', 'run:' .. id, 'lined', 'error', 'acting', 'stale')
+  set(id, 'finished', now, field, value)
+  call('ZADD', 'finished', now, id)
+  join_groups(id, 'SREM')
+  if key then
+    local was_first = call('LINDEX', 'line:' .. key, 0) == id
+    call('LREM', 'line:' .. key, 1, id)
+    local following = call('LINDEX', 'line:' .. key, 0)
+    if was_first and following and get(following, 'status') == 'queued' then look_at(following, now) end
+  end
+  wake('run:' .. id)
+  if status == 'failed' or (status == 'completed' and not quiet) then
+    local data = {run = id, kind = kind, conversation = conversation or nil, subject = subject or nil}
+    if status == 'failed' then data.error = value end
+    emit('run.' .. status, cjson.encode(data), id, depth)
+  end
+end
+
+local function interrupt(id, status)
+  local was = get(id, 'status')
+  if not was or ENDED[was] then return end
+  finish(id, status, 'result', 'null')
+  if was == 'running' then call('PUBLISH', 'interrupts', id) end
+end
+
+local function cancel(id)
+  interrupt(id, 'cancelled')
+  for _, child in ipairs(call('SMEMBERS', 'group:' .. id)) do cancel(child) end
+end
+
+local function recover(id)
+  call('HINCRBY', 'run:' .. id, 'recoveries', 1)
+  call('HINCRBY', 'run:' .. id, 'crashes', 1)
+  enqueue(id)
+end
+
+-- The operations of a batch. Anything else in one is a plain Redis command.
+local operations = {emit = emit, cancel = cancel}
+
+function operations.spawn(fields, input) spawn(cjson.decode(fields), input) end
+
+-- A run in the middle of an effect is ended only once the outcome is stored.
+function operations.supersede(key, kind)
+  for _, id in ipairs(call('LRANGE', 'line:' .. key, 0, -1)) do
+    local its_kind, status, acting = get(id, 'kind', 'status', 'acting')
+    if its_kind == kind then
+      if acting and status == 'running' then set(id, 'stale', 1) else interrupt(id, 'superseded') end
+    end
+  end
+end
+
+function operations.hold(id)
+  local status = get(id, 'status')
+  if not status or ENDED[status] then return end
+  detach(id)
+  move(id, 'held')
+end
+
+function operations.retry(id)
+  local status = get(id, 'status')
+  if status ~= 'failed' and status ~= 'cancelled' and status ~= 'held' then return end
+  call('HDEL', 'run:' .. id, 'finished', 'error', 'result', 'failures', 'crashes')
+  call('ZREM', 'finished', id)
+  join_groups(id, 'SADD')
+  enqueue(id)
+end
+
+-- ARGV from `at` on is a batch: each operation is its length, then its name and arguments.
+local function apply(at)
+  while at <= #ARGV do
+    local last = at + ARGV[at]
+    local operation = operations[ARGV[at + 1]]
+    if operation then operation(unpack(ARGV, at + 2, last)) else call(unpack(ARGV, at + 1, last)) end
+    at = last + 1
+  end
+end
+
+local function holds(id, fence) return get(id, 'fence') == fence end
+
+local api = {}
+
+-- Applies a batch unless its key was seen or, inside a run, the lease is gone.
+function api.batch(attempt, once, id, fence)
+  if call('EXISTS', 'attempt:' .. attempt) == 1 then return 1 end
+  if id ~= '' and not holds(id, fence) then return 0 end
+  if once ~= '' then
+    if call('ZADD', 'once', 'NX', now, once) == 0 then return 0 end
+    call('ZREMRANGEBYRANK', 'once', 0, -ONCE_KEPT - 1)
+  end
+  call('SET', 'attempt:' .. attempt, 1, 'EX', 60)
+  apply(6)
+  return 1
+end
+
+function api.claim(id, fence, owner, lease)
+  if not holds(id, fence) then
+    if get(id, 'status') ~= 'queued' or not call('ZSCORE', 'due', id) then return false end
+    if get(id, 'stale') then return interrupt(id, 'superseded') end
+    move(id, 'running')
+    set(id, 'fence', fence, 'owner', owner)
+    call('SADD', 'owned:' .. owner, id)
+    call('ZADD', 'due', now + lease, id)
+  end
+  return {call('HGETALL', 'run:' .. id), call('HGETALL', 'steps:' .. id), call('GET', 'events') or '0', tostring(now)}
+end
+
+function api.renew(id, fence, lease)
+  if not holds(id, fence) then return 0 end
+  call('ZADD', 'due', now + lease, id)
+  return 1
+end
+
+function api.intend(id, fence, step, record)
+  if not holds(id, fence) then return 0 end
+  call('HSET', 'steps:' .. id, step, record)
+  set(id, 'acting', 1)
+  return 1
+end
+
+function api.commit(id, fence, step, record)
+  if not holds(id, fence) then return 0 end
+  if call('HGET', 'steps:' .. id, step) == record then return 1 end
+  call('HSET', 'steps:' .. id, step, record)
+  call('HDEL', 'run:' .. id, 'acting', 'failures', 'crashes')
+  apply(6)
+  if get(id, 'stale') then interrupt(id, 'superseded') end
+  return holds(id, fence) and 1 or 0
+end
+
+-- `awaits` maps each event to the last number seen of it, and each run to 0.
+function api.suspend(id, fence, deadline, awaits, reason, counted)
+  if not holds(id, fence) then return 0 end
+  detach(id)
+  move(id, 'waiting')
+  set(id, 'error', reason)
+  if counted == '1' then
+    call('HINCRBY', 'run:' .. id, 'attempts', 1)
+    call('HINCRBY', 'run:' .. id, 'failures', 1)
+  end
+  local names, happened = {}, false
+  for name, seen in pairs(cjson.decode(awaits)) do
+    table.insert(names, name)
+    call('SADD', 'waiters:' .. name, id)
+    if name:sub(1, 4) == 'run:' then
+      local status = call('HGET', name, 'status')
+      happened = happened or not status or ENDED[status]
+    else
+      happened = happened or #call('XRANGE', name, '(' .. seen .. '-0', '+', 'COUNT', 1) > 0
+    end
+  end
+  if #names > 0 then set(id, 'awaits', cjson.encode(names)) end
+  if happened then enqueue(id) elseif deadline ~= '' then look_at(id, deadline) end
+  return 1
+end
+
+function api.finish(id, fence, status, value)
+  if not holds(id, fence) then return 0 end
+  finish(id, status, status == 'failed' and 'error' or 'result', value)
+  apply(6)
+  return 1
+end
+
+function api.release(owner, crashed)
+  for _, id in ipairs(call('SMEMBERS', 'owned:' .. owner)) do
+    if crashed == '1' then recover(id) else enqueue(id) end
+  end
+  return 1
+end
+
+-- Returns the seconds until the next look, then the id and queue of each run to nudge.
+function api.tick(renudge)
+  local reply = {'60'}
+  for _, id in ipairs(call('ZRANGEBYSCORE', 'due', '-inf', now, 'LIMIT', 0, 200)) do
+    local status = get(id, 'status')
+    if status == 'running' then recover(id) elseif status == 'waiting' then enqueue(id) end
+    if call('ZSCORE', 'due', id) then
+      local queue, nudged = get(id, 'queue', 'nudged')
+      -- While the broker has a backlog, the first nudge is probably still in it.
+      if not nudged or call('LLEN', queue) == 0 then
+        table.insert(reply, id)
+        table.insert(reply, queue)
+      end
+      call('ZADD', 'due', now + renudge * math.min(call('HINCRBY', 'run:' .. id, 'nudged', 1), 5), id)
+    end
+  end
+  local first = call('ZRANGE', 'due', 0, 0, 'WITHSCORES')[2]
+  if first then reply[1] = tostring(first - now) end
+  wake_clock = false
+  return reply
+end
+
+-- Forgets finished runs that are too old or too many. Returns how many it looked at.
+function api.sweep(seconds, most)
+  local count = math.max(call('ZCOUNT', 'finished', '-inf', now - seconds), call('ZCARD', 'finished') - most)
+  if count <= 0 then return 0 end
+  local oldest = call('ZRANGE', 'finished', 0, math.min(count, 100) - 1)
+  for _, id in ipairs(oldest) do
+    local parent, status = get(id, 'parent', 'status')
+    local parent_status = parent and get(parent, 'status')
+    if parent_status and not ENDED[parent_status] then
+      call('ZADD', 'finished', now, id)
+    else
+      each_index(id, function(index) call('ZREM', index, id) end)
+      call('ZREM', 'runs:status:' .. status, id)
+      call('ZREM', 'finished', id)
+      call('DEL', 'run:' .. id, 'steps:' .. id)
+    end
+  end
+  return #oldest
+end
+
+local reply = api[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 7)))
+if wake_clock then call('PUBLISH', 'clock', '') end
+return reply

@@ -1,0 +1,141 @@
+"""The engine as seen from outside a run: change things in batches, and look at runs."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+from redis import Redis
+
+from agentd.durable.batch import Batch
+from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
+from agentd.errors import Problem
+
+SCRIPT = Path(__file__).with_name("engine.lua").read_text()
+PAGE = 200
+
+
+class Engine:
+    def __init__(self, redis: Redis, redact: Callable[[str], str] = str) -> None:
+        self.redis = redis
+        self.redact = redact
+        self._script = redis.register_script(SCRIPT)
+        # By kind: what else changes when a run fails or is cancelled by hand. Gets the run, the reason and a batch.
+        self.on_abort: dict[str, Callable[[Run, str | None, Batch], None]] = {}
+
+    def call(self, *arguments: str | float) -> Any:
+        return self._script(args=arguments)
+
+    def encode(self, value: Any) -> str:
+        """JSON without secrets. All that is stored or published passes through here."""
+        text = to_json(value, inf_nan_mode="null").decode()
+        if self.redact(text) == text:
+            return text
+        return to_json(self._redacted(json.loads(text))).decode()
+
+    def _redacted(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.redact(name): self._redacted(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._redacted(item) for item in value]
+        return self.redact(value) if isinstance(value, str) else value
+
+    @contextmanager
+    def batch(self, once: str = "") -> Iterator[Batch]:
+        """Stored when the block ends, unless one with the same `once` key was: see `applied` afterwards."""
+        batch = Batch(self.encode)
+        yield batch
+        batch.applied = bool(self.call("batch", new_id(), once, "", "", *batch.arguments))
+
+    def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
+        with self.batch() as batch:
+            return batch.spawn(kind, input, **options)
+
+    def emit(self, event: str, data: Any = None) -> None:
+        with self.batch() as batch:
+            batch.emit(event, data)
+
+    def cancel(self, id: str) -> None:
+        run = self.find(id)
+        if run.finished and not self.members(run.id):
+            raise Problem(f"Run {run.id} has already ended as {run.status}.")
+        with self.batch() as batch:
+            batch.cancel(run.id)
+            if not run.finished and run.kind in self.on_abort:
+                self.on_abort[run.kind](run, None, batch)
+
+    def retry(self, id: str) -> None:
+        """Go on from the last checkpoint."""
+        run = self.find(id)
+        if run.status not in ("failed", "cancelled", "held"):
+            raise Problem(f"Run {run.id} is {run.status}. Only a failed, cancelled or held run can be retried.")
+        with self.batch() as batch:
+            batch.retry(run.id)
+
+    def release(self, owner: str, crashed: bool) -> None:
+        """Hand back at once the runs of a process that has ended."""
+        self.call("release", owner, int(crashed))
+
+    def sweep(self, seconds: float, most: int) -> None:
+        """Forget the finished runs that are older than `seconds` or beyond the newest `most`."""
+        for _ in range(self.query("ZCARD", "finished") // 100 + 1):
+            if not self.call("sweep", seconds, most):
+                return
+
+    def query(self, *command: str | float) -> Any:
+        """One Redis command, with redis-py's parsing of the reply."""
+        return self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    def now(self) -> float:
+        """Redis's clock, which all machines share."""
+        seconds, microseconds = self.query("TIME")
+        return float(seconds + microseconds / 1e6)
+
+    def get(self, id: str) -> Run | None:
+        fields = self.query("HGETALL", f"run:{id}")
+        return Run.parse(fields) if fields else None
+
+    def find(self, prefix: str) -> Run:
+        if run := self.get(prefix):
+            return run
+        known = self.query("ZRANGE", "runs", 0, -1)
+        matches = [id for id in known if id.startswith(prefix)]
+        if len(matches) == 1 and (run := self.get(matches[0])):
+            return run
+        how_many = "More than one run has" if matches else "No run has"
+        raise Problem(f"{how_many} an id that starts with {prefix!r}. See `agentd runs list`.")
+
+    def steps(self, id: str) -> list[Step]:
+        records = self.query("HGETALL", f"steps:{id}")
+        return sorted((Step.parse(name, record) for name, record in records.items()), key=lambda step: step.at)
+
+    def members(self, group: str) -> list[Run]:
+        """The live runs of a group, or the live children of a run."""
+        return sorted(self._load(self.query("SMEMBERS", f"group:{group}")), key=lambda run: run.created)
+
+    def counts(self) -> dict[str, int]:
+        return {status: self.query("ZCARD", f"runs:status:{status}") for status in STATUSES}
+
+    def runs(self, limit: int = 50, skip: int = 0, **filters: str | None) -> list[Run]:
+        """The newest runs that match each given `kind`, `status`, `conversation`, `subject` and `cause`."""
+        if filters.get("status") not in (None, *STATUSES):
+            raise Problem(f"No run can have the status {filters['status']!r}. Use one of: {', '.join(STATUSES)}.")
+        indexes = [f"runs:{field}:{value}" for field, value in filters.items() if value] or ["runs"]
+        indexes.sort(key=lambda index: self.query("ZCARD", index))
+        return self._load(list(islice(self._ids_in_all(*indexes), skip, skip + limit)))
+
+    def _ids_in_all(self, smallest: str, *others: str) -> Iterator[str]:
+        for start in count(0, PAGE):
+            if not (ids := self.query("ZREVRANGE", smallest, start, start + PAGE - 1)):
+                return
+            scores = [self.query("ZMSCORE", index, *ids) for index in others]
+            yield from (id for id, *found in zip(ids, *scores, strict=True) if None not in found)
+
+    def _load(self, ids: list[str]) -> list[Run]:
+        pipeline = self.redis.pipeline(transaction=False)
+        for id in ids:
+            pipeline.hgetall(f"run:{id}")
+        return [Run.parse(fields) for fields in pipeline.execute() if fields]

@@ -1,0 +1,78 @@
+"""What the engine stores."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+Status = Literal["queued", "running", "waiting", "held", "completed", "failed", "cancelled", "superseded"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    queue: Literal["worker", "sidecar", "gateway"] = "worker"
+    version: int = 1  # raise it when the steps change, so that no upgrade misreads a run that is asleep
+    attempts: int = 10  # failures in a row that may pass, before the run fails
+    quiet: bool = False  # plumbing: no `run.completed` event
+    deepens: bool = False  # counts towards the depth of a chain of runs
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    kind: str
+    version: int
+    status: Status
+    input: Any
+    result: Any
+    error: str | None  # why it failed, or why it waits for another attempt
+    conversation: str | None
+    subject: str | None  # what it is about, such as a function's name, for listing
+    parent: str | None  # the run whose cancellation reaches it
+    cause: str | None  # the run that started it
+    depth: int
+    created: float
+    finished: float | None
+    attempts: int
+    recoveries: int
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, str]) -> "Run":
+        return cls(
+            id=fields["id"],
+            kind=fields["kind"],
+            version=int(fields["version"]),
+            status=STATUSES[STATUSES.index(fields["status"])],
+            input=json.loads(fields["input"]),
+            result=json.loads(fields.get("result", "null")),
+            error=fields.get("error") or None,
+            conversation=fields.get("conversation"),
+            subject=fields.get("subject"),
+            parent=fields.get("parent"),
+            cause=fields.get("cause"),
+            depth=int(fields["depth"]),
+            created=float(fields["created"]),
+            finished=float(fields["finished"]) if "finished" in fields else None,
+            attempts=int(fields.get("attempts", 0)),
+            recoveries=int(fields.get("recoveries", 0)),
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str  # with `#2`, `#3`… from the second occurrence on
+    at: float
+    seconds: float = 0
+    value: Any = None
+    done: bool = False  # an effect that is not done has only its intent on record
+
+    @classmethod
+    def parse(cls, name: str, record: str) -> "Step":
+        return cls(name, **json.loads(record))

@@ -1,0 +1,132 @@
+"""Executes runs in one process, and keeps their leases."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from redis import RedisError
+
+from agentd.durable.batch import Batch
+from agentd.durable.context import Context
+from agentd.durable.engine import Engine
+from agentd.durable.records import Kind, new_id
+from agentd.durable.signals import Interrupted, Retry, Suspended
+from agentd.errors import Problem, explain
+
+Handler = Callable[[Context], Any]
+MOST_CRASHES = 5
+LONGEST_BACKOFF = 300
+
+log = logging.getLogger(__name__)
+current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
+
+
+class Runner:
+    def __init__(self, engine: Engine, handlers: Mapping[str, tuple[Kind, Handler]], owner: str, lease: float) -> None:
+        self.engine = engine
+        self.handlers = handlers
+        self.owner = owner
+        self.lease = lease
+        self.active: dict[str, Context] = {}  # by fence
+        self.nudges = 0
+        self._stopping = False
+
+    def execute(self, id: str) -> None:
+        """Take the run as far as it can go. Does nothing if it is not ready or someone else has it."""
+        self.nudges += 1
+        fence = new_id()
+        if self._stopping or not (claim := self.engine.call("claim", id, fence, self.owner, self.lease)):
+            return
+        fields, steps, events, now = claim
+        ctx = self.active[fence] = Context(self.engine, fence, _pairs(fields), _pairs(steps), float(now))
+        logged_as = current_run.set(id)
+        try:
+            self._advance(ctx, int(events))
+        except RedisError as error:
+            log.warning("Redis failed, so the run resumes when its lease ends: %s", error)
+        finally:
+            del self.active[fence]
+            current_run.reset(logged_as)
+
+    def _advance(self, ctx: Context, events: int) -> None:
+        try:
+            result = self.engine.encode(self._handler_for(ctx)(ctx))
+        except Interrupted:
+            pass
+        except Suspended as suspended:
+            self._suspend(ctx, suspended.until, suspended.awaits)
+        except Retry as retry:
+            self._retry(ctx, retry, events)
+        except RedisError as error:
+            self._retry(ctx, Retry(f"Redis failed: {error}"), events)
+        except Exception as error:
+            if not isinstance(error, Problem):
+                log.exception("The %s run raised an error", ctx.run.kind)
+            self._fail(ctx, explain(error))
+        else:
+            self.engine.call("finish", ctx.run.id, ctx.fence, "completed", result)
+
+    def _handler_for(self, ctx: Context) -> Handler:
+        kind, handler = self.handlers.get(ctx.run.kind, (None, None))
+        if not kind or not handler or kind.version != ctx.run.version:
+            raise Problem(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
+        if ctx.crashes > MOST_CRASHES:
+            raise Problem(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
+        return handler
+
+    def _retry(self, ctx: Context, retry: Retry, events: int) -> None:
+        kind, _ = self.handlers[ctx.run.kind]
+        if not retry.patient and ctx.failures + 1 >= kind.attempts:
+            self._fail(ctx, f"{retry} (tried {kind.attempts} times)")
+            return
+        delay = min(0.5 * 2 ** min(ctx.failures, 10), LONGEST_BACKOFF) if retry.after is None else retry.after
+        log.info("Trying again in %.1f s: %s", delay, retry)
+        awaits = {f"event:{retry.wake_on}": events} if retry.wake_on else {}
+        self._suspend(ctx, ctx.clock() + delay, awaits, str(retry), counted=not retry.patient)
+
+    def _suspend(
+        self, ctx: Context, until: float | None, awaits: Mapping[str, int], reason: str = "", counted: bool = False
+    ) -> None:
+        details = json.dumps(awaits), self.engine.redact(reason), int(counted)
+        self.engine.call("suspend", ctx.run.id, ctx.fence, "" if until is None else until, *details)
+
+    def _fail(self, ctx: Context, reason: str) -> None:
+        log.warning("The %s run failed: %s", ctx.run.kind, reason)
+        batch = Batch(self.engine.encode, ctx.run)
+        if on_abort := self.engine.on_abort.get(ctx.run.kind):
+            on_abort(ctx.run, reason, batch)
+        self.engine.call("finish", ctx.run.id, ctx.fence, "failed", self.engine.redact(reason), *batch.arguments)
+
+    def keep_leases(self) -> None:
+        """Renew for ever, and interrupt at once a run that is no longer ours."""
+        with self.engine.redis.pubsub() as interrupts:
+            interrupts.subscribe("interrupts")
+            renewed = time.monotonic()
+            while True:
+                message = interrupts.get_message(timeout=self.lease / 6)
+                # After a new subscription any run may have missed its signal.
+                everyone = time.monotonic() - renewed > self.lease / 6 or (message and message["type"] == "subscribe")
+                if everyone:
+                    renewed = time.monotonic()
+                for ctx in list(self.active.values()):
+                    suspect = everyone or (message and message["data"] == ctx.run.id)
+                    if suspect and not self.engine.call("renew", ctx.run.id, ctx.fence, self.lease):
+                        ctx.interrupt()
+
+    def stop(self, grace: float) -> None:
+        """Give effects in flight a moment to end, and hand every run back."""
+        self._stopping = True
+        deadline = time.monotonic() + grace
+        while self.active and time.monotonic() < deadline:
+            for ctx in list(self.active.values()):
+                if not ctx.acting:
+                    ctx.interrupt()
+            time.sleep(0.02)
+        self.engine.release(self.owner, crashed=False)
+
+
+def _pairs(flat: list[str]) -> dict[str, str]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -1,0 +1,32 @@
+"""The ways in which a run stops before its end."""
+
+from collections.abc import Mapping
+
+
+class Suspended(BaseException):
+    """The run waits and frees its thread. Not an `Exception`, so that no broad handler swallows it."""
+
+    def __init__(self, until: float | None, awaits: Mapping[str, int]) -> None:
+        self.until = until
+        self.awaits = awaits
+
+
+class Interrupted(BaseException):
+    """The run was cancelled, superseded or taken over, or its process is stopping."""
+
+
+class Retry(Exception):
+    """A failure that may pass. Nothing is checkpointed, and the run is tried again later.
+
+    `after` replaces the backoff, and the event `wake_on` cuts it short. A `patient` retry uses up no attempt.
+    """
+
+    def __init__(self, reason: str, after: float | None = None, wake_on: str | None = None, patient: bool = False):
+        super().__init__(reason)
+        self.after = after
+        self.wake_on = wake_on
+        self.patient = patient
+
+
+class OutcomeUnknown(Exception):
+    """An effect began and a crash cut it off. It is not run again."""
