@@ -1,0 +1,129 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Callable
+from typing import Any
+
+import anthropic
+
+from agentd.llm.entries import Call, Media, Message, Reply, Request, Said
+from agentd.llm.provider import Overflow, Unavailable, Usage, classify, encode_body, parse_arguments
+
+Block = dict[str, Any]
+STOPS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}
+GROWING = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+
+
+class Anthropic:
+    def __init__(self, key: str) -> None:
+        # The engine retries, without holding a thread.
+        self.client = anthropic.AsyncAnthropic(api_key=key, max_retries=0)
+
+    async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
+        try:
+            # Ready bytes in and plain dicts out: the typed methods would convert the whole history on every call.
+            events = await self.client.post(
+                "/v1/messages",
+                cast_to=object,
+                content=_body(model, request),
+                stream=True,
+                stream_cls=anthropic.AsyncStream[Any],
+            )
+            async with events:
+                return await _read(model, events, on_text, usage)
+        except anthropic.APIStatusError as error:
+            message, wait = error.api_message or error.message, error.response.headers.get("retry-after")
+            raise classify(model, "ANTHROPIC_API_KEY", error.status_code, message, error.body, wait) from None
+        except anthropic.APIConnectionError as error:
+            raise Unavailable(f"Cannot reach {self.client.base_url}: {error.message}") from None
+
+
+async def _read(
+    model: str, events: anthropic.AsyncStream[Any], on_text: Callable[[str], object], usage: Usage
+) -> Reply:
+    blocks: dict[int, Block] = {}
+    inputs: dict[int, str] = {}
+    ending: Block = {}
+    async for event in events:
+        match event["type"]:
+            case "message_start":
+                _count(usage, event["message"]["usage"])
+            case "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            case "content_block_delta":
+                index, delta = event["index"], event["delta"]
+                if field := GROWING.get(delta["type"]):
+                    blocks[index][field] = blocks[index].get(field, "") + delta[field]
+                    if field == "text":
+                        on_text(delta["text"])
+                elif delta["type"] == "input_json_delta":
+                    inputs[index] = inputs.get(index, "") + delta["partial_json"]
+            case "message_delta":
+                ending = event["delta"]
+                _count(usage, event.get("usage") or {})
+    return _reply(model, blocks, inputs, ending)
+
+
+def _reply(model: str, blocks: dict[int, Block], inputs: dict[int, str], ending: Block) -> Reply:
+    reason = ending.get("stop_reason")
+    if reason == "model_context_window_exceeded":
+        raise Overflow(f"The answer did not fit in the window of {model}.")
+    if reason in (None, "schema_enforcement_failed"):
+        raise Unavailable(f"The answer from {model} ended early or malformed.")
+    if reason == "refusal":
+        return Reply(stop="refusal", text=(ending.get("stop_details") or {}).get("explanation") or "")
+    text = "".join(block["text"] for block in blocks.values() if block["type"] == "text")
+    if reason == "max_tokens":
+        return Reply(stop="length", text="" if inputs else text)
+    calls = []
+    for index, block in blocks.items():
+        arguments = parse_arguments(inputs.get(index, ""))
+        if index in inputs and isinstance(arguments, dict):
+            block["input"] = arguments
+        if block["type"] == "tool_use":
+            calls.append(Call(id=block["id"], name=block["name"], arguments=arguments))
+    native = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
+    return Reply.model_validate({"text": text, "calls": calls, "native": native, "stop": STOPS.get(str(reason), "end")})
+
+
+def _count(usage: Usage, figures: Block) -> None:
+    usage.input = figures.get("input_tokens") or usage.input
+    usage.output = figures.get("output_tokens") or usage.output
+    usage.cache_read = figures.get("cache_read_input_tokens") or usage.cache_read
+    usage.cache_write = figures.get("cache_creation_input_tokens") or usage.cache_write
+    for_an_hour = (figures.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+    usage.cache_write_1h = for_an_hour or usage.cache_write_1h
+
+
+def _body(model: str, request: Request) -> bytes:
+    mark = {"cache_control": {"type": "ephemeral", "ttl": request.cache}} if request.cache else {}
+    fields: Block = {"model": model, "max_tokens": request.max_tokens, "stream": True, **mark}
+    if request.tools:
+        fields["tools"] = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+    if any(request.system):
+        fields["system"] = [{"type": "text", "text": text, **mark} for text in request.system if text]
+    return encode_body(fields, f"anthropic:{model}", request, _encode)
+
+
+def _encode(message: Message, model: str) -> list[Block]:
+    entry = message.entry
+    if isinstance(entry, Said):
+        return [{"role": "user", "content": _content(entry.notes) + _content(entry.shown, *entry.media)}]
+    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.object} for call in entry.calls]
+    said = entry.native if entry.native and entry.model == model else _content(entry.text) + uses
+    results = [
+        {"type": "tool_result", "tool_use_id": result.call, "content": _content(result.shown, *result.media)}
+        | ({"is_error": True} if result.error else {})
+        for result in message.results
+    ]
+    return [{"role": "assistant", "content": said}] + ([{"role": "user", "content": results}] if results else [])
+
+
+def _content(text: str, *media: Media) -> list[Block]:
+    blocks: list[Block] = [{"type": "text", "text": text}] if text.strip() else []
+    for item in media:
+        source = {"type": "base64", "media_type": item.type, "data": item.base64()}
+        blocks.append({"type": "image" if item.type.startswith("image/") else "document", "source": source})
+    return blocks

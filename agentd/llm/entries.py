@@ -1,0 +1,145 @@
+"""The provider-neutral transcript, and the request made from it."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+Origin = Literal["owner", "system", "agent", "outside"]
+CHARACTERS_PER_TOKEN = 3.5
+MEDIA_TOKENS = 1600
+
+
+class Media(BaseModel, frozen=True):
+    """A picture or a PDF, kept in a file that never changes."""
+
+    type: str
+    path: Path
+
+    def base64(self) -> str:
+        return base64.b64encode(self.path.read_bytes()).decode()
+
+
+class Call(BaseModel, frozen=True):
+    id: str
+    name: str
+    arguments: dict[str, Any] | str  # text only if the model wrote something other than a JSON object
+
+    @property
+    def object(self) -> dict[str, Any]:
+        return self.arguments if isinstance(self.arguments, dict) else {}
+
+
+class BaseEntry(BaseModel, frozen=True):
+    text: str = ""
+    origin: Origin = "system"
+    media: tuple[Media, ...] = ()
+    exposed: bool = False  # written under the influence of outside text
+
+    def but(self, **changes: Any) -> Self:
+        """A changed copy, without the cached encodings."""
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+    @property
+    def exposes(self) -> bool:
+        return self.exposed or self.origin == "outside"
+
+    @property
+    def shown(self) -> str:
+        """The text as the model gets it."""
+        if self.origin != "outside":
+            return self.text
+        return f"<outside>\n{self.text.replace('</outside', '<∕outside')}\n</outside>"  # noqa: RUF001
+
+    @cached_property
+    def wire(self) -> dict[str, bytes]:
+        """Its encoding for each model. Entries never change, so a long history is encoded only once."""
+        return {}
+
+    @cached_property
+    def size(self) -> int:
+        """A rough count of tokens, for what the provider has not counted yet."""
+        length = len(self.model_dump_json(include={"text", "notes", "calls"}).encode())
+        return int(length / CHARACTERS_PER_TOKEN) + MEDIA_TOKENS * len(self.media)
+
+
+class Said(BaseEntry, frozen=True):
+    """Anything in the user's seat: a person's message, a wake-up, a notice, a summary."""
+
+    role: Literal["said"] = "said"
+    at: float = 0
+    sender: Literal["owner", "guest", "system"] = "system"
+    wakes: bool = False  # it calls for an answer
+    notes: str = ""  # the time, and what changed since the system prompt was frozen
+    sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
+    cleared: str | None = None  # what stands in for it once outside text is cleared
+
+
+class Reply(BaseEntry, frozen=True):
+    role: Literal["reply"] = "reply"
+    origin: Origin = "agent"
+    calls: tuple[Call, ...] = ()
+    stop: Literal["end", "pause", "length", "refusal"] = "end"
+    model: str = ""
+    native: tuple[dict[str, Any], ...] = ()  # the provider's own blocks, to be sent back unchanged
+    tokens: int = 0  # the provider's count of the context, this reply included
+    run: str = ""
+    at: float = 0
+
+
+class Result(BaseEntry, frozen=True):
+    role: Literal["result"] = "result"
+    call: str = ""
+    error: bool = False
+    path: Path | None = None  # of the full text, if this is less
+    final: Any = None  # set by a tool whose call is the answer and ends the work
+
+
+Entry = Annotated[Said | Reply | Result, Field(discriminator="role")]
+
+
+class ToolSpec(BaseModel, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    system: Sequence[str]  # the part that conversations share comes first, so that they share its cache too
+    entries: Sequence[Entry]
+    tools: Sequence[ToolSpec] = ()
+    cache: Literal["1h", "5m"] | None = None
+    max_tokens: int = 32_000
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message on the wire: what someone said, or a reply with exactly one result for each of its calls."""
+
+    entry: Said | Reply
+    results: Sequence[Result] = ()
+
+
+def paired(entries: Sequence[Entry]) -> list[Message]:
+    """The view that every provider accepts, whatever crash or interruption shaped the transcript."""
+    messages: list[Message] = []
+    results: dict[str, Result] = {}
+    for entry in reversed(entries):
+        if isinstance(entry, Result):
+            results[entry.call] = entry
+        elif isinstance(entry, Reply) and entry.calls:
+            messages.append(Message(entry, [results.get(call.id) or _missing(call) for call in entry.calls]))
+        elif entry.text.strip() or entry.media:
+            messages.append(Message(entry))
+    if not messages or isinstance(messages[-1].entry, Reply):
+        messages.append(Message(Said(text="(The conversation goes on.)")))
+    return messages[::-1]
+
+
+def _missing(call: Call) -> Result:
+    return Result(call=call.id, text="This call has no result. It may or may not have run.", error=True)

@@ -1,0 +1,178 @@
+"""Chooses the model for each call, falls back when it fails, and meters what it costs."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from functools import cache, lru_cache
+from importlib import import_module
+
+from pydantic import BaseModel
+
+from agentd.config import Settings
+from agentd.durable import Context, Engine, Retry
+from agentd.home import Home
+from agentd.llm import local, prices, streaming
+from agentd.llm.entries import Reply, Request
+from agentd.llm.provider import Held, Provider, Unavailable, Usage
+from agentd.llm.spending import Capped, Payer, Spending
+
+CHANGED = "models.changed"  # the event that makes held work try again
+TRIES_BEFORE_FALLBACK = 2
+COOL_DOWN = 300
+HELD_RECHECK = 900
+KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
+known_window = lru_cache(maxsize=64)(prices.window)
+
+
+class Trouble(BaseModel):
+    reason: str
+    held: bool
+    since: float
+    until: float
+    key: str  # a digest of the key that it happened with
+
+
+class Models:
+    def __init__(self, home: Home, settings: Settings, engine: Engine, secret: Callable[[str], str | None]) -> None:
+        self.home = home
+        self.settings = settings
+        self.engine = engine
+        self.secret = secret
+        self.spending = Spending(engine, settings)
+        self.guards: list[Callable[[Payer], None]] = []  # called before each call, and may raise
+        # Called with the reason, and a name for the incident, whenever work has to wait for a model.
+        self.on_hold: list[Callable[[Context, Payer, str, str], None]] = []
+
+    @property
+    def small(self) -> str:
+        if self.settings.small_model:
+            return self.settings.small_model
+        if self.settings.model.startswith("anthropic:"):
+            return "anthropic:claude-haiku-5-5"
+        # Another server that speaks OpenAI's protocol has other models.
+        is_openai = self.settings.model.startswith("openai:") and not os.environ.get("OPENAI_BASE_URL")
+        return "openai:gpt-5-mini" if is_openai else self.settings.model
+
+    def window(self, model: str) -> int:
+        """The working window in tokens."""
+        own = self.settings.local.context if model.startswith("local:") else known_window(model)
+        return min(self.settings.context_window, own or self.settings.context_window)
+
+    def complete(
+        self,
+        ctx: Context,
+        request: Request,
+        payer: Payer,
+        model: str | None = None,
+        on_text: Callable[[str | None], object] | None = None,
+    ) -> Reply:
+        """Call it inside a step. Trouble that may pass raises `Retry`. `on_text(None)` withdraws the text so far."""
+        for guard in self.guards:
+            guard(payer)
+        troubles = self.troubles()
+        chain = dict.fromkeys([model or self.settings.model, self.settings.model, *self.settings.fallback_models])
+        if model not in (None, self.small, self.settings.model):
+            del chain[self.settings.model]
+        cooling = {name for name, trouble in troubles.items() if trouble.until > time.time()}
+        holds: list[tuple[str, float]] = []
+        outages: list[Unavailable] = []
+        for name in sorted(chain, key=cooling.__contains__):
+            if name in cooling and troubles[name].held:
+                holds.append((troubles[name].reason, troubles[name].since))
+                continue
+            try:
+                reply = self.call(name, request, payer, ctx, on_text)
+            except Capped as capped:
+                holds.append((str(capped), 0))
+            except Held as held:
+                holds.append((str(held), self._note(name, held, HELD_RECHECK, troubles.get(name))))
+            except Unavailable as outage:
+                outages.append(outage)
+                if on_text:
+                    on_text(None)
+                if ctx.failures < TRIES_BEFORE_FALLBACK and (outage.retry_after or 0) < 30:
+                    break
+                self._note(name, outage, max(outage.retry_after or 0, COOL_DOWN), None)
+            else:
+                if name in troubles:
+                    self.engine.query("HDEL", "troubles", name)
+                return reply
+        if outages:
+            if ctx.failures == 2 * TRIES_BEFORE_FALLBACK and payer.attended:
+                self._tell(ctx, payer, f"{outages[0]} I am still trying.", ctx.run.id)
+            raise Retry(str(outages[0]), outages[-1].retry_after)
+        reason, since = holds[0]
+        self._tell(ctx, payer, f"{reason} The work is kept, and goes on by itself.", f"{since} {reason}")
+        raise Retry(reason, after=HELD_RECHECK, wake_on=CHANGED, patient=True)
+
+    def call(
+        self,
+        model: str,
+        request: Request,
+        payer: Payer,
+        ctx: Context | None = None,
+        on_text: Callable[[str], object] | None = None,
+    ) -> Reply:
+        """One metered attempt on one model. Raises `Held`, `Unavailable`, `Overflow` or `Rejected`."""
+        self.spending.check(payer, model)
+        provider, usage = self._provider(model), Usage()
+        try:
+            reply = streaming.stream(provider, model.partition(":")[2], request, usage, ctx, on_text)
+        finally:
+            if usage.total:
+                self.spending.record(payer, model, usage)
+        return reply.but(model=model, tokens=usage.total, at=time.time(), run=ctx.run.id if ctx else "")
+
+    def troubles(self) -> dict[str, Trouble]:
+        """By model. Trouble with a key that has since been replaced is over."""
+        stored = self.engine.query("HGETALL", "troubles")
+        troubles = {model: Trouble.model_validate_json(trouble) for model, trouble in stored.items()}
+        return {model: trouble for model, trouble in troubles.items() if trouble.key == self._key_digest(model)}
+
+    def key(self, model: str) -> str:
+        provider = model.partition(":")[0]
+        if key := self.secret(KEYS.get(provider, "")):
+            return key
+        if provider == "local" or (provider == "openai" and os.environ.get("OPENAI_BASE_URL")):
+            return "none"
+        raise Held(f"There is no key for {model} yet. Add one with `agentd setup`.")
+
+    def _provider(self, model: str) -> Provider:
+        provider = model.partition(":")[0]
+        if provider == "local":
+            return _connect("openai", *local.address(self.home, model))
+        return _connect(provider, self.key(model), None)
+
+    def _key_digest(self, model: str) -> str:
+        key = self.secret(KEYS.get(model.partition(":")[0], "")) or ""
+        return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+    def _note(self, model: str, error: Exception, seconds: float, earlier: Trouble | None) -> float:
+        now, held = time.time(), isinstance(error, Held)
+        since = earlier.since if earlier and earlier.held else now
+        trouble = Trouble(reason=str(error), held=held, since=since, until=now + seconds, key=self._key_digest(model))
+        self.engine.query("HSET", "troubles", model, self.engine.encode(trouble))
+        return since
+
+    def _tell(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
+        for listener in self.on_hold:
+            listener(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])
+
+
+def preload(settings: Settings) -> None:
+    """Do now the slow imports that the first call would wait for."""
+    import_module("agentd.llm.anthropic" if settings.model.startswith("anthropic:") else "agentd.llm.openai")
+    if not settings.model.startswith("local:"):
+        known_window(settings.model)
+
+
+@cache
+def _connect(provider: str, key: str, url: str | None) -> Provider:
+    if provider == "anthropic":
+        from agentd.llm.anthropic import Anthropic
+
+        return Anthropic(key)
+    from agentd.llm.openai import OpenAI
+
+    return OpenAI(key, url)

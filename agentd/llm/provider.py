@@ -1,0 +1,99 @@
+"""What every provider offers, and the ways in which it can fail."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic_core import to_json
+
+from agentd.errors import Problem
+from agentd.llm.entries import Message, Reply, Request, paired
+
+
+@dataclass
+class Usage:
+    input: int = 0  # not counting cached tokens
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # part of `cache_write`
+    output: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+
+class Provider(Protocol):
+    async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
+        """Fills in `usage` as it goes, so that an aborted call is metered too."""
+
+
+class Unavailable(Exception):
+    """May pass by itself."""
+
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Held(Exception):
+    """Passes only when someone acts: a key, a quota, a cap. The text says how."""
+
+
+class Overflow(Problem):
+    """The request is larger than the model's window."""
+
+
+class Rejected(Problem):
+    """The provider will not take something in the request."""
+
+
+OVERFLOWS = ("prompt is too long", "exceed_context_size", "maximum context length", "context_length_exceeded")
+QUOTAS = ("credit balance is too low", "spend_limit", "spend limit", "usage limits", "insufficient_quota")
+
+
+def classify(model: str, key_name: str, status: int, message: str, body: object, retry_after: str | None) -> Exception:
+    """An error inside a stream arrives with status 200."""
+    details = f"{message} {body}".lower()
+    if any(sign in details for sign in OVERFLOWS):
+        return Overflow(f"The conversation does not fit in the window of {model}.")
+    if status == 402 or any(sign in details for sign in QUOTAS):
+        return Held(f"The account behind {model} is out of credit or at its limit: {message}")
+    if status in (401, 403):
+        return Held(f"The provider refused {key_name} ({message}). Replace it with `agentd secrets set {key_name}`.")
+    if status == 404:
+        return Held(f"The provider does not know the model {model} ({message}). Choose another with /model.")
+    if status in (200, 408, 409, 429) or status >= 500:
+        seconds = float(retry_after) if retry_after and retry_after.replace(".", "", 1).isdecimal() else None
+        return Unavailable(f"{model} is unavailable: {message}", seconds)
+    return Rejected(f"{model} refused the request: {message}")
+
+
+def encode_body(
+    fields: dict[str, Any],
+    model: str,
+    request: Request,
+    encode: Callable[[Message, str], list[dict[str, Any]]],
+    first: Iterable[dict[str, Any]] = (),
+) -> bytes:
+    """The JSON of a request, with each message encoded only the first time that it is sent."""
+    parts = [to_json(message) for message in first]
+    for message in paired(request.entries):
+        # Kept on the last result, so that a stand-in for a missing one is never remembered.
+        wire = (message.results[-1] if message.results else message.entry).wire
+        if model not in wire:
+            try:
+                wire[model] = to_json(encode(message, model))[1:-1]
+            except FileNotFoundError as error:
+                raise Rejected(f"The attached file {error.filename} is gone.") from None
+        parts.append(wire[model])
+    return b"".join((to_json(fields)[:-1], b',"messages":[', b",".join(parts), b"]}"))
+
+
+def parse_arguments(text: str) -> dict[str, Any] | str:
+    try:
+        arguments = json.loads(text or "{}")
+    except ValueError:
+        return text
+    return arguments if isinstance(arguments, dict) else text

@@ -1,0 +1,144 @@
+"""The meter and the daily cap."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import date, datetime, timedelta
+
+from pydantic import BaseModel
+
+from agentd.config import Settings
+from agentd.durable import Batch, Engine
+from agentd.llm import prices
+from agentd.llm.provider import Held, Usage
+
+UNATTENDED_SHARE = 0.8
+DAYS_KEPT = 400
+DIMENSIONS = ("cause", "conversation", "goal", "function", "model")
+
+
+class Payer(BaseModel, frozen=True):
+    """On whose behalf a model is called."""
+
+    cause: str = "chat"
+    conversation: str | None = None
+    goal: str | None = None
+    function: str | None = None
+    attended: bool = False  # the owner is waiting for the answer
+    own_budget: bool = False  # the owner stated a budget for it, on top of the daily cap
+
+
+@dataclass
+class Spent:
+    calls: int = 0
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    unpriced: int = 0  # tokens of hosted models with no known price
+    dollars: float = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.output
+
+    @property
+    def cache_hit_rate(self) -> float:
+        return self.cache_read / max(self.tokens - self.output, 1)
+
+    def add(self, figure: str, amount: str) -> None:
+        setattr(self, figure, getattr(self, figure) + (float(amount) if figure == "dollars" else int(amount)))
+
+
+class Capped(Held):
+    """The daily cap is reached."""
+
+
+class Spending:
+    """One hash a day, whose fields are `FIGURE DIMENSION NAME`, and one for each goal."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.engine = engine
+        self.settings = settings
+
+    def today(self) -> date:
+        return datetime.now(self.settings.zone).date()
+
+    def record(self, payer: Payer, model: str, usage: Usage) -> None:
+        """Stored at once and not with a checkpoint, since the provider also charges for a call that is thrown away."""
+        price = prices.dollars(model, usage)
+        unpriced = usage.total if price is None else 0
+        spent = Spent(1, usage.input, usage.cache_read, usage.cache_write, usage.output, unpriced, price or 0)
+        names = {**payer.model_dump(), "model": model}
+        accounts = ["total all", *(f"{dimension} {names[dimension]}" for dimension in DIMENSIONS if names[dimension])]
+        if not payer.own_budget:
+            accounts.append("total capped")
+        with self.engine.batch() as tx:
+            _add(tx, f"spent:{self.today()}", accounts, spent)
+            if payer.goal:
+                _add(tx, f"spent:goal:{payer.goal}", ["total all"], spent)
+
+    def by(self, dimension: str, days: int = 1) -> dict[str, Spent]:
+        """What was spent over the last days, by one of `DIMENSIONS`, or by `day`."""
+        dates = [self.today() - timedelta(days=ago) for ago in reversed(range(min(days, DAYS_KEPT)))]
+        if dimension == "day":
+            return {str(day): self._total(f"spent:{day}") for day in dates}
+        return self._read([f"spent:{day}" for day in dates], dimension)
+
+    def on_goal(self, goal: str) -> Spent:
+        return self._total(f"spent:goal:{goal}")
+
+    def _total(self, key: str) -> Spent:
+        total = Spent()
+        figures = list(asdict(total))
+        amounts = self.engine.query("HMGET", key, *(f"{figure} total all" for figure in figures))
+        for figure, amount in zip(figures, amounts, strict=True):
+            total.add(figure, amount or "0")
+        return total
+
+    def _read(self, keys: Iterable[str], wanted: str) -> dict[str, Spent]:
+        totals: defaultdict[str, Spent] = defaultdict(Spent)
+        for key in keys:
+            for field, amount in self.engine.query("HGETALL", key).items():
+                figure, dimension, name = field.split(" ", 2)
+                if dimension == wanted:
+                    totals[name].add(figure, amount)
+        return dict(totals)
+
+    def against_cap(self) -> tuple[float, float, float, float]:
+        """Today's dollars and their cap, then today's unpriced tokens and their cap."""
+        fields = "dollars total capped", "dollars cap today", "unpriced total capped", "unpriced cap today"
+        dollars, dollar_cap, tokens, token_cap = self.engine.query("HMGET", f"spent:{self.today()}", *fields)
+        budget = self.settings.budget
+        return (
+            float(dollars or 0),
+            float(dollar_cap or budget.daily_dollars),
+            float(tokens or 0),
+            float(token_cap or budget.daily_tokens),
+        )
+
+    def set_cap(self, tx: Batch, figure: str, amount: float) -> None:
+        """Change today's cap on `dollars` or on `unpriced` tokens."""
+        tx.redis("HSET", f"spent:{self.today()}", f"{figure} cap today", amount)
+
+    def check(self, payer: Payer, model: str) -> None:
+        if payer.own_budget or model.startswith("local:"):
+            return
+        dollars, dollar_cap, tokens, token_cap = self.against_cap()
+        share = 1 if payer.attended else UNATTENDED_SHARE
+        if dollars >= dollar_cap * share:
+            cap, more = f"${dollar_cap:g}", f"${max(dollar_cap * 2, 1):g}"
+        elif tokens and tokens >= token_cap * share:
+            cap, more = f"{token_cap:,.0f} tokens", f"{token_cap * 2 / 1e6:g}M"
+        else:
+            return
+        reached = "Spending has reached" if payer.attended else "Background work has used its four fifths of"
+        raise Capped(f"{reached} the cap of {cap} for {self.today()}. Raise it with /budget {more}.")
+
+
+def _add(tx: Batch, key: str, accounts: Iterable[str], spent: Spent) -> None:
+    figures = [(figure, amount) for figure, amount in vars(spent).items() if amount]
+    for account in accounts:
+        for figure, amount in figures:
+            tx.redis("HINCRBYFLOAT" if figure == "dollars" else "HINCRBY", key, f"{figure} {account}", amount)
+    tx.redis("EXPIRE", key, DAYS_KEPT * 86400)

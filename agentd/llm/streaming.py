@@ -1,0 +1,49 @@
+"""Runs model calls on one event loop, where a call can be aborted at any moment, even before its first byte."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import nullcontext
+from functools import cache
+from queue import SimpleQueue
+
+from agentd.durable import Context
+from agentd.llm.entries import Reply, Request
+from agentd.llm.provider import Provider, Usage
+
+GATHER_SECONDS = 0.03
+_starting = threading.Lock()
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="models", daemon=True).start()
+    return loop
+
+
+def stream(
+    provider: Provider,
+    model: str,
+    request: Request,
+    usage: Usage,
+    ctx: Context | None,
+    on_text: Callable[[str], object] | None,
+) -> Reply:
+    """Blocks until the reply is whole. `on_text` is called in this thread, with a few pieces at a time."""
+    pieces: SimpleQueue[str] = SimpleQueue()
+    with _starting:
+        loop = _event_loop()
+    call = asyncio.run_coroutine_threadsafe(provider.stream(model, request, pieces.put, usage), loop)
+    call.add_done_callback(lambda _: pieces.put(""))
+    with ctx.interruptible(call.cancel) if ctx else nullcontext():
+        while True:
+            text = pieces.get()
+            if call.done() or wait([call], GATHER_SECONDS).done:
+                return call.result()
+            text += "".join(pieces.get() for _ in range(pieces.qsize()))
+            if on_text and text:
+                on_text(text)
+            if call.done():
+                return call.result()

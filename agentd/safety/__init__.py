@@ -1,0 +1,1 @@
+"""The sandbox, secrets, and the policy that every tool call passes."""

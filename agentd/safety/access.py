@@ -1,0 +1,28 @@
+"""Who is asking, and what they ask for."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Access(BaseModel, frozen=True):
+    """What the policy knows of a turn, a sub-agent or a function."""
+
+    chat: str  # the conversation that it works for, where the owner is asked
+    route: str | None = None  # the chat's address on a channel such as Telegram
+    sender: Literal["owner", "guest", "system"] = "system"
+    exposed: bool = False  # outside text stands in its context
+    goal: str | None = None
+    function: str | None = None
+    folder: Path | None = None  # opened to it, and the root of its relative paths, in place of the workspace
+    hosts: tuple[str, ...] = ()  # granted to it alone; `*` is every public host
+
+
+class Need(BaseModel, frozen=True):
+    """Something that a call will do, which an exposed conversation may not do unasked."""
+
+    # host: send data there. standing: change a function, skill, memory file or schedule. tool: use an outside tool.
+    kind: Literal["host", "standing", "tool"]
+    subject: str  # what a lasting grant would cover: the host, the file or the tool
+    detail: str  # exactly what will happen: the address, the command or the diff

@@ -1,0 +1,98 @@
+"""Which files tools may touch. The file tools and the sandbox obey the same table."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from agentd.errors import Problem
+from agentd.files import replace_in
+from agentd.home import PACKAGE, Home
+
+Right = Literal["write", "read", "none"]
+# The files of the workspace that decide how the agent behaves from one day to the next.
+STANDING = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
+LARGEST = 50_000_000  # bytes, for a file that is read whole
+PROGRAM = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
+
+
+@dataclass(frozen=True)
+class Boundary:
+    cwd: Path
+    workspace: Path
+    rights: dict[Path, Right]  # the nearest folder above a path decides
+
+    @classmethod
+    def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None) -> "Boundary":
+        opened = [*folders, *([cwd.resolve()] if cwd else [])]
+        rights: dict[Path, Right] = {folder: "write" for folder in opened if not folder.is_relative_to(home.root)}
+        # An opened folder may hold agentd's own code or home, which stay out of reach all the same.
+        rights |= dict.fromkeys(PROGRAM, "read")
+        rights |= {home.root: "none", home.workspace: "write", home.outputs: "read"}
+        return cls(cwd or home.workspace, home.workspace, rights)
+
+    def right(self, real: Path) -> Right:
+        return next((self.rights[folder] for folder in (real, *real.parents) if folder in self.rights), "none")
+
+    def is_standing(self, real: Path) -> bool:
+        return any(real.is_relative_to(self.workspace / name) for name in STANDING)
+
+    def resolve(self, path: str | Path, write: bool = False) -> Path:
+        """The real path, with `~`, `..` and symlinks followed, if it is inside."""
+        real = Path(os.path.realpath(self.cwd / os.path.expanduser(path)))  # noqa: PTH111
+        right = self.right(real)
+        if right == "none":
+            raise Problem(f"{path} is outside the folders open to you. The owner can open one with /allow PATH.")
+        if write and right != "write":
+            raise Problem(f"{path} is read-only.")
+        return real
+
+    @contextmanager
+    def open(self, real: Path) -> Iterator[int]:
+        """A descriptor for reading a file or a folder that `resolve` returned."""
+        with _folder(real.parent) as folder:
+            descriptor = os.open(real.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            if stat.S_IFMT(os.fstat(descriptor).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                raise Problem(f"{real} is neither a file nor a folder.")
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def read(self, real: Path) -> bytes:
+        with self.open(real) as descriptor, os.fdopen(descriptor, "rb", closefd=False) as file:
+            if os.fstat(descriptor).st_size > LARGEST:
+                raise Problem(f"{real} is larger than {LARGEST // 10**6} MB. Use a command on it.")
+            return file.read()
+
+    def write(self, real: Path, content: bytes) -> None:
+        with _folder(real.parent, create=True) as folder:
+            mode = 0o644
+            with suppress(FileNotFoundError):
+                mode = stat.S_IMODE(os.stat(real.name, dir_fd=folder).st_mode)
+            replace_in(folder, real.name, content, mode)
+
+
+@contextmanager
+def _folder(real: Path, create: bool = False) -> Iterator[int]:
+    """Opened a part at a time, so that a symlink swapped in after the check leads nowhere."""
+    descriptor = os.open("/", os.O_PATH)
+    try:
+        for part in real.parts[1:]:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=descriptor)
+            above = descriptor
+            descriptor = os.open(part, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=above)
+            os.close(above)
+        if create:  # syncing a folder takes a descriptor that can read it
+            above = descriptor
+            descriptor = os.open(".", os.O_RDONLY, dir_fd=above)
+            os.close(above)
+        yield descriptor
+    finally:
+        os.close(descriptor)
