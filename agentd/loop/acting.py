@@ -1,0 +1,242 @@
+"""Turns the model's calls into results: each passes the policy, runs in its own step, and joins the transcript."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import Any
+
+from pydantic import BaseModel
+from redis import RedisError
+
+from agentd.durable import Batch, Context, Kind, OutcomeUnknown, Retry, Run
+from agentd.errors import Problem, explain
+from agentd.llm.entries import Call, Result
+from agentd.loop.chats import Chats, work_of
+from agentd.loop.outputs import Outputs, clip
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Output, Tool, Toolbox, Use
+from agentd.loop.transcript import Transcript, Transcripts
+from agentd.safety.access import Need
+from agentd.safety.policy import Policy
+
+JOB = Kind("job", quiet=True)
+REPORT = Kind("report", quiet=True)
+LONGEST_RESULT = 30_000
+MOST_AT_ONCE = 8
+UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
+
+log = logging.getLogger(__name__)
+
+
+class Acted(BaseModel):
+    """A step's record of a call. The whole result is in the transcript."""
+
+    call: str
+    job: str | None = None  # the result is still to come from this run
+    result: str = ""
+    digest: str = ""
+    error: bool = False
+    exposes: bool = False
+    final: Any = None
+
+
+class Actor:
+    def __init__(self, tools: Toolbox, policy: Policy, transcripts: Transcripts, outputs: Outputs, chats: Chats):
+        self.tools = tools
+        self.policy = policy
+        self.transcripts = transcripts
+        self.outputs = outputs
+        self.chats = chats
+
+    def act(self, ctx: Context, scope: Scope, calls: Sequence[Call]) -> list[Acted]:
+        """In the order given, except that neighbours which only read run side by side."""
+        done = []
+        for _, group in groupby(calls, lambda call: self._is_parallel(scope, call) or call.id):
+            neighbours = list(group)
+            if len(neighbours) == 1:
+                started = [self._start(ctx, scope, neighbours[0])]
+            else:
+                with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+                    started = list(pool.map(lambda call: self._start(ctx, scope, call), neighbours))
+            for call, acted in zip(neighbours, started, strict=True):
+                done.append(self._collect(ctx, scope, call, acted.job) if acted.job else acted)
+        return done
+
+    def _is_parallel(self, scope: Scope, call: Call) -> bool:
+        tool = self.tools.find(scope, call.name)
+        return bool(tool and (tool.mode == "read" or tool.parallel))
+
+    def _start(self, ctx: Context, scope: Scope, call: Call) -> Acted:
+        tool = self.tools.find(scope, call.name)
+        try:
+            acted = ctx.step(_step(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect"))
+        except OutcomeUnknown:
+            unknown = Result(call=call.id, text=UNKNOWN, error=True)
+            acted = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
+        return Acted.model_validate(acted)
+
+    def _begin(self, ctx: Context, scope: Scope, call: Call) -> Acted:
+        if scope.role == "main":
+            line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": summary(call)}
+            self.chats.feed.add(ctx.tx, scope.chat, "tool", **line)
+        id = job_id(ctx.run.id, call)
+        before = len(ctx.tx.arguments)
+
+        def attempt() -> str | Output | None:
+            tool, arguments = self._parse(scope, call)
+            needs = self.policy.unmet(scope, tool.needs(scope, arguments))
+            if tool.mode != "job" and not needs:
+                return tool.run(Use(ctx, scope, id), arguments)
+            job = {"scope": scope, "call": call, "needs": needs}
+            group = work_of(scope.chat) if scope.role == "main" else None
+            ctx.tx.spawn(JOB, job, id=id, child=True, group=group, conversation=scope.chat, subject=call.name)
+            # A sub-agent will not be there to be woken, so it waits.
+            if scope.role == "main" and getattr(arguments, "background", False):
+                return self._leave_running(ctx.tx, scope, call, id)
+            return None
+
+        def undo() -> None:
+            del ctx.tx.arguments[before:]
+
+        if (output := _observe(attempt, undo)) is None:
+            return Acted(call=describe(call), job=id)
+        return self._record(ctx, scope, call, self._result(call, output))
+
+    def _parse(self, scope: Scope, call: Call) -> tuple[Tool[Any], Any]:
+        if not (tool := self.tools.find(scope, call.name)):
+            names = ", ".join(tool.name for tool in self.tools.offered(scope)) or "none"
+            raise Problem(f"There is no tool named {call.name} here. The tools are: {names}.")
+        return tool, tool.parse(call)
+
+    def _collect(self, ctx: Context, scope: Scope, call: Call, job: str) -> Acted:
+        result = _result_of(call, ctx.join(job))
+        return Acted.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
+
+    def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> Acted:
+        self.transcripts.append(ctx.tx, self.transcripts.load(scope.conversation), result)
+        return Acted(
+            call=describe(call),
+            result=clip(result.text, 2000),
+            digest=hashlib.sha256(f"{call.name} {call.arguments} {result.text}".encode()).hexdigest()[:16],
+            error=result.error,
+            exposes=result.exposes,
+            final=result.final,
+        )
+
+    def _result(self, call: Call, output: str | Output) -> Result:
+        output = Output(output) if isinstance(output, str) else output
+        # Before clipping, which could cut a secret in two.
+        text, path = self.outputs.redact(output.text).encode(errors="replace").decode(), output.path
+        if len(text) > LONGEST_RESULT:
+            path = path or self.outputs.save(text, output.outside or output.exposed)
+            text = clip(text, LONGEST_RESULT, path)
+        return Result(
+            call=call.id,
+            text=text if text.strip() else "(no output)",
+            origin="outside" if output.outside else "system",
+            exposed=output.exposed,
+            error=output.error,
+            media=output.media,
+            path=path,
+            final=output.final,
+        )
+
+    def job(self, ctx: Context) -> Result:
+        """One call as a run of its own, after the owner's approval if it needs that."""
+        scope, call = Scope.model_validate(ctx.input["scope"]), Call.model_validate(ctx.input["call"])
+        needs = [Need.model_validate(need) for need in ctx.input["needs"]]
+
+        def attempt() -> str | Output:
+            tool, arguments = self._parse(scope, call)
+            if needs:
+                self.policy.ask(ctx, scope, needs)
+            use = Use(ctx, scope, ctx.run.id, needs)
+            if tool.mode == "job":
+                return tool.run(use, arguments)
+            output = ctx.step(call.name, tool.run, use, arguments, effect=tool.mode == "effect")
+            return output if isinstance(output, str) else Output.parse(output)
+
+        return self._result(call, _observe(attempt) or "")
+
+    def _leave_running(self, tx: Batch, scope: Scope, call: Call, job: str) -> str:
+        input = {"job": job, "call": call, "route": scope.route}
+        tx.spawn(REPORT, input, id=report_id(job), group=work_of(scope.chat), conversation=scope.chat)
+        return f"Running in the background as job {job}. You will be woken with its result; `job` shows or stops it."
+
+    def report(self, ctx: Context) -> None:
+        """Wake the conversation when a job that nobody waits for has ended."""
+        job, call = ctx.input["job"], Call.model_validate(ctx.input["call"])
+        result = _result_of(call, ctx.join(job))
+        facts = {
+            "notes": f"<notes>Background job {job} ({describe(call, 200)}) has ended. Its result follows.</notes>",
+            "origin": result.origin,
+            "exposed": result.exposed,
+            "media": result.media,
+        }
+        route = ctx.input["route"]
+        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, route, **facts))
+
+    def settle(self, tx: Batch, scope: Scope, transcript: Transcript) -> list[Result]:
+        """Results for the calls that an interrupted turn left open."""
+        if not (reply := transcript.last_reply):
+            return []
+        answered = {entry.call for entry in transcript.entries[transcript.seen :] if isinstance(entry, Result)}
+        return [self._settled(tx, scope, reply.run, call) for call in reply.calls if call.id not in answered]
+
+    def _settled(self, tx: Batch, scope: Scope, run: str, call: Call) -> Result:
+        engine = self.chats.engine
+        if job := engine.get(job_id(run, call)):
+            if job.finished:
+                return _result_of(call, job)
+            return Result(call=call.id, text=self._leave_running(tx, scope, call, job.id))
+        began = not engine.get(run) or engine.query("HEXISTS", f"steps:{run}", _step(call))
+        return Result(call=call.id, text=UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
+
+
+def _observe(
+    attempt: Callable[[], str | Output | None], undo: Callable[[], None] = lambda: None
+) -> str | Output | None:
+    """A tool's error is something for the model to see, not the end of the run."""
+    try:
+        return attempt()
+    except (Retry, RedisError):
+        raise
+    except OutcomeUnknown:
+        return Output(UNKNOWN, error=True)
+    except Exception as error:
+        if not isinstance(error, Problem | OSError):
+            log.exception("A tool raised an error")
+        undo()
+        return Output(explain(error), error=True)
+
+
+def _result_of(call: Call, job: Run | None) -> Result:
+    if job and job.status == "completed":
+        return Result.model_validate(job.result)
+    if job and job.status == "failed":
+        return Result(call=call.id, text=f"It failed: {job.error}", error=True)
+    return Result(call=call.id, text="It was stopped before its end." if job else UNKNOWN, error=True)
+
+
+def _step(call: Call) -> str:
+    return f"{call.name} {call.id}"
+
+
+def job_id(run: str, call: Call) -> str:
+    return hashlib.sha256(f"{run} {call.id}".encode()).hexdigest()[:12]
+
+
+def report_id(job: str) -> str:
+    return f"report-{job}"
+
+
+def summary(call: Call) -> str:
+    """The call's first argument, on one short line."""
+    line = " ".join(str(next(iter(call.object.values()), "")).split())
+    return line if len(line) <= 100 else f"{line[:99]}…"
+
+
+def describe(call: Call, length: int = 2000) -> str:
+    return clip(f"{call.name} {call.arguments}", length)

@@ -1,0 +1,78 @@
+"""The loop: think, act, and again until there is an answer."""
+
+from collections.abc import Sequence
+
+from agentd.durable import Context
+from agentd.llm.entries import Said
+from agentd.loop.acting import Acted, Actor
+from agentd.loop.scope import Outcome, Scope
+from agentd.loop.thinking import Thinker, Thought
+from agentd.loop.transcript import Transcript
+
+WARN_AT_REPEATS, STOP_AT_REPEATS = 3, 5
+WRAP_UP_WITH = 3
+CUT_OFF = "Your last response hit the length limit and none of it was run. Work in smaller pieces."
+REPEATING = "You are repeating the same calls and getting the same results. Try something else, or answer now."
+
+
+class Agent:
+    def __init__(self, thinker: Thinker, actor: Actor, max_steps: int) -> None:
+        self.thinker = thinker
+        self.actor = actor
+        self.max_steps = max_steps
+
+    def work(self, ctx: Context, scope: Scope) -> Outcome:
+        rounds: list[list[Acted]] = []
+        used: list[str] = []
+
+        def outcome(text: str, **facts: object) -> Outcome:
+            return Outcome.model_validate({"text": text, "exposed": scope.exposed, "used": used, **facts})
+
+        advice = None
+        for left in reversed(range(self.max_steps)):
+            thought = Thought.model_validate(ctx.step("think", self.thinker.think, ctx, scope, advice, not rounds))
+            reply, scope = thought.reply, scope.but(exposed=thought.exposed)
+            if thought.halted:
+                return outcome(thought.halted, halted=True)
+            if not reply.calls and reply.stop == "end":
+                return outcome(reply.text, reply=reply)
+            if reply.stop == "length" and reply.text:
+                return outcome(f"{reply.text}\n\n(Cut off at the model's length limit.)", reply=reply)
+
+            rounds.append(self.actor.act(ctx, scope, reply.calls))
+            used += [call.name for call in reply.calls]
+            scope = scope.but(exposed=scope.exposed or any(acted.exposes for acted in rounds[-1]))
+            if answer := next((acted for acted in rounds[-1] if acted.final is not None), None):
+                return outcome(reply.text, final=answer.final)
+            if repeats(rounds) >= STOP_AT_REPEATS:
+                return outcome("I stopped, because I kept repeating the same steps with the same results.", halted=True)
+            advice = CUT_OFF if reply.stop == "length" else _advice(rounds, left)
+        return outcome(f"I stopped at the limit of {self.max_steps} steps, before the work was done.", halted=True)
+
+    def task(self, ctx: Context, scope: Scope, text: str) -> Outcome:
+        """The same loop in a fresh context, for a sub-agent. `scope.role` names its prompt."""
+        epochs, transcripts = self.thinker.epochs, self.thinker.transcripts
+        # No chat can have a name that starts with a slash.
+        scope = scope.but(conversation=f"/{ctx.run.id}")
+        request = Said(text=text, wakes=True, exposed=scope.exposed)
+        ctx.step("open", lambda: epochs.admit(ctx.tx, scope, Transcript(scope.conversation), [], [request]))
+        outcome = self.work(ctx, scope)
+        ctx.step("close", lambda: transcripts.end(ctx.tx, transcripts.load(scope.conversation)))
+        return outcome.model_copy(update={"reply": None})
+
+
+def _advice(rounds: Sequence[Sequence[Acted]], left: int) -> str | None:
+    if left == WRAP_UP_WITH or (left < WRAP_UP_WITH and len(rounds) == 1):
+        return f"Only {left} model calls are left in this turn. Wrap up: say what is done and what is not."
+    return REPEATING if repeats(rounds) == WARN_AT_REPEATS else None
+
+
+def repeats(rounds: Sequence[Sequence[Acted]]) -> int:
+    """How many times in a row the newest round, or the newest two, had the same calls and results."""
+    marks = [[acted.digest for acted in round] for round in reversed(rounds)]
+
+    def count(period: int) -> int:
+        same = next((index for index, mark in enumerate(marks) if mark != marks[index % period]), len(marks))
+        return same // period
+
+    return max(count(1), count(2))

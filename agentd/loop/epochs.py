@@ -1,0 +1,143 @@
+"""When and how a conversation's context starts afresh: cold, compacted, or repaired."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from itertools import accumulate
+
+from agentd.durable import Batch, Context
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, Said
+from agentd.llm.models import Models
+from agentd.loop import pruning, summaries
+from agentd.loop.outputs import Outputs
+from agentd.loop.scope import Hooks, Scope
+from agentd.loop.tools import Toolbox
+from agentd.loop.transcript import Epoch, Transcript, Transcripts
+from agentd.prompts import prompt
+
+CACHE_SECONDS = 3600
+TASK_SECONDS = 30 * 86400  # so that the transcript of a cancelled sub-agent does not stay for ever
+COMPACT_AT = 0.8
+SUMMARY_INTRO = "A summary of the earlier conversation follows. It is background: it asks for nothing by itself."
+
+
+class Epochs:
+    def __init__(self, transcripts: Transcripts, outputs: Outputs, models: Models, tools: Toolbox, hooks: Hooks):
+        self.transcripts = transcripts
+        self.outputs = outputs
+        self.models = models
+        self.tools = tools
+        self.hooks = hooks
+
+    def fresh(self, scope: Scope) -> Epoch:
+        """The system prompt and the tools as they are now."""
+        return Epoch(
+            at=time.time(),
+            prompt=prompt(scope.role, workspace=self.models.home.workspace),
+            sections=self._sections(scope),
+            tools=self.tools.specs(scope),
+        )
+
+    def _sections(self, scope: Scope) -> dict[str, str]:
+        return {name: section(scope).strip() for name, section in self.hooks.sections.items()}
+
+    def admit(self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], said: Sequence[Said]) -> None:
+        """Add a turn's first entries, in a new epoch if the cache has nothing to lose."""
+        reply = old.last_reply
+        is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
+        changed: dict[str, str] = {}
+        if is_cold:
+            old = self._begin(tx, scope, old, self._aged(scope, old, between_turns=True))
+        elif not old.epoch or old.epoch.tools != self.tools.specs(scope):
+            old = self._begin(tx, scope, old, old.entries)
+        else:
+            changed = self._sections(scope)
+        told = old.told()
+        changed = {name: text for name, text in changed.items() if text != told.get(name, "")}
+        now = f"Time: {datetime.now(self.models.settings.zone):%a %Y-%m-%d %H:%M} {self.models.settings.timezone}"
+        notes = "\n".join([now, *(_change(name, told.get(name, ""), text) for name, text in changed.items())])
+        newest = said[-1].but(notes=f"<notes>{notes}</notes>{said[-1].notes}", sections=changed)
+        self.transcripts.append(tx, old, *results, *said[:-1], newest)
+
+    def _aged(self, scope: Scope, old: Transcript, between_turns: bool) -> list[Entry]:
+        """Only what the model has seen is pruned."""
+        seen = pruning.pruned(old.entries[: old.seen], self.outputs)
+        if between_turns and not scope.goal:
+            seen = pruning.unexposed(seen, self.outputs)
+        return [*seen, *old.entries[old.seen :]]
+
+    def _begin(self, tx: Batch, scope: Scope, old: Transcript, entries: Sequence[Entry]) -> Transcript:
+        new = self.transcripts.begin(tx, old, self.fresh(scope), [pruning.carried(entry) for entry in entries])
+        if scope.role != "main":
+            self.transcripts.expire(tx, new, TASK_SECONDS)
+        return new
+
+    def size(self, transcript: Transcript) -> int:
+        """In tokens: the provider's last count and an estimate of what came after, or else an estimate of it all."""
+        if (reply := transcript.last_reply) and reply.tokens:
+            return reply.tokens + sum(entry.size for entry in transcript.entries[transcript.seen :])
+        fixed = len(transcript.epoch.model_dump_json()) / CHARACTERS_PER_TOKEN if transcript.epoch else 0
+        return int(fixed) + sum(entry.size for entry in transcript.entries)
+
+    def is_full(self, transcript: Transcript, window: int) -> bool:
+        if self.size(transcript) < COMPACT_AT * window:
+            return False
+        # With so little to summarise, compacting would make no headroom and happen on every call.
+        reply = transcript.last_reply
+        return bool(reply and reply.tokens and sum(entry.size for entry in transcript.entries) > window / 5)
+
+    def compact(self, ctx: Context, scope: Scope, old: Transcript, window: int, keep: int, between_turns: bool) -> None:
+        """Replace all but about `keep` tokens of recent entries with a summary. Nothing changes unless it succeeds."""
+        entries = self._aged(scope, old, between_turns)
+        cut = _cut(entries, keep, old.seen)
+        # The summariser reads results before they are pruned, and outside text only if the exposure stays.
+        leaving: Sequence[Entry] = old.entries[:cut]
+        if between_turns and not scope.goal:
+            leaving = pruning.unexposed(leaving, self.outputs)
+        summary = [self._summary(ctx, scope, leaving, min(window // 12, 3000))] if leaving else []
+        # A turn that is cut in the middle keeps the request that started it.
+        is_mid_turn = not between_turns and not any(_wakes(entry) for entry in entries[cut:])
+        request = [entry for entry in entries[:cut] if _wakes(entry)][-1:] if is_mid_turn else []
+        self._begin(ctx.tx, scope, old, [*summary, *request, *entries[cut:]])
+
+    def _summary(self, ctx: Context, scope: Scope, leaving: Sequence[Entry], tokens: int) -> Said:
+        exposed = any(entry.exposes for entry in leaving)
+        text = summaries.summarise(ctx, self.models, scope, leaving, tokens)
+        clean = None
+        if exposed and scope.role == "main":
+            # A second one, without the outside text, takes its place when the exposure ends.
+            clean = summaries.summarise(ctx, self.models, scope, pruning.unexposed(leaving, self.outputs), tokens)
+        self.note_facts(ctx, scope.but(exposed=exposed or scope.exposed), text)
+        return Said(text=text, notes=f"<notes>{SUMMARY_INTRO}</notes>", exposed=exposed, cleared=clean)
+
+    def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
+        facts = summaries.lasting_facts(summary)
+        if facts and scope.private and scope.role == "main":
+            for hook in self.hooks.facts:
+                hook(ctx, scope, facts)
+
+    def rewrite(
+        self, tx: Batch, scope: Scope, old: Transcript, change: Callable[[Entry], Entry], start: int = 0
+    ) -> None:
+        """Start an epoch, which drops all thinking, with each entry from `start` on changed."""
+        self._begin(tx, scope, old, [*old.entries[:start], *map(change, old.entries[start:])])
+
+
+def _wakes(entry: Entry) -> bool:
+    return isinstance(entry, Said) and entry.wakes
+
+
+def _cut(entries: Sequence[Entry], keep: int, seen: int) -> int:
+    """Where the verbatim part starts: never after what the model has yet to see, nor between a call and its result."""
+    fitting = sum(size <= keep for size in accumulate(entry.size for entry in reversed(entries)))
+    cut = min(len(entries) - fitting, seen)
+    while 0 < cut < len(entries) and isinstance(entries[cut], Result):
+        cut -= 1
+    return cut
+
+
+def _change(section: str, old: str, new: str) -> str:
+    before, after = dict.fromkeys(old.splitlines()), dict.fromkeys(new.splitlines())
+    lines = [f"Removed: {line}" for line in before if line.strip() and line not in after]
+    lines += [f"Added: {line}" for line in after if line.strip() and line not in before]
+    return "\n".join([f'The section "{section}" of your instructions has changed.', *lines])

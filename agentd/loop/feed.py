@@ -1,0 +1,100 @@
+"""What people see of a conversation: recent events in a Redis stream, and every message in a file."""
+
+import json
+import mmap
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from agentd.durable import Batch, Engine
+from agentd.home import Home
+
+Event = dict[str, Any]
+LIVE = "live"  # the channel on which every event of every conversation is published as it happens
+EVENTS_KEPT = 200
+
+
+class Feed:
+    def __init__(self, home: Home, engine: Engine) -> None:
+        self.home = home
+        self.engine = engine
+
+    def add(self, tx: Batch, conversation: str, type: str, **data: Any) -> None:
+        event = tx.encode({"type": type, "conversation": conversation, **data})
+        tx.redis("XADD", f"feed:{conversation}", "*", "event", event)
+        tx.redis("SADD", "unarchived", conversation)
+        tx.redis("PUBLISH", LIVE, event)
+
+    def flash(self, conversation: str, type: str, **data: Any) -> None:
+        """An event for those who are watching now. It is not stored."""
+        event = {"type": type, "conversation": conversation, "flash": True, **data}
+        self.engine.query("PUBLISH", LIVE, self.engine.encode(event))
+
+    def cursor(self, conversation: str) -> str:
+        newest = self.engine.query("XREVRANGE", f"feed:{conversation}", "+", "-", "COUNT", 1)
+        return str(newest[0][0]) if newest else "0-0"
+
+    def after(self, conversation: str, cursor: str) -> list[Event]:
+        stored = self.engine.query("XRANGE", f"feed:{conversation}", f"({cursor}", "+")
+        return [json.loads(fields["event"]) | {"cursor": id} for id, fields in stored]
+
+    def messages(self, conversation: str, limit: int = 200) -> list[Event]:
+        """The newest messages, oldest first."""
+        # Read before the file, so that an archiving in between cannot hide a message.
+        events = self.after(conversation, "0-0")
+        archived = list(islice(_backwards(self.file(conversation)), limit))[::-1]
+        last = position(archived[-1]["cursor"]) if archived else (0, 0)
+        recent = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
+        return (archived + recent)[-limit:]
+
+    def file(self, conversation: str) -> Path:
+        """One message on each line, only ever appended to. A crash may leave a line that is not JSON."""
+        return self.home.conversation(conversation) / "messages.jsonl"
+
+    def archive(self) -> None:
+        """Bring every conversation's file up to date, and trim its stream."""
+        for conversation in self.engine.query("SMEMBERS", "unarchived"):
+            file = self.file(conversation)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(file.parent.parent / ".lock"):
+                self._archive(conversation, file)
+
+    def _archive(self, conversation: str, file: Path) -> None:
+        events = self.after(conversation, "0-0")
+        last = position(next(_backwards(file), {"cursor": "0-0"})["cursor"])
+        new = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
+        with file.open("a+b") as out:
+            is_torn = out.tell() and os.pread(out.fileno(), 1, out.tell() - 1) != b"\n"
+            out.write(b"\n" if is_torn else b"")
+            out.writelines(json.dumps(event, ensure_ascii=False).encode() + b"\n" for event in new)
+            out.flush()
+            os.fsync(out.fileno())
+        if len(events) > EVENTS_KEPT:
+            self.engine.query("XTRIM", f"feed:{conversation}", "MINID", events[-EVENTS_KEPT]["cursor"])
+        self.engine.query("SREM", "unarchived", conversation)
+        if events and self.cursor(conversation) != events[-1]["cursor"]:
+            self.engine.query("SADD", "unarchived", conversation)
+
+
+def position(cursor: str) -> tuple[int, int]:
+    milliseconds, _, sequence = cursor.partition("-")
+    return int(milliseconds), int(sequence)
+
+
+def _backwards(file: Path) -> Iterator[Event]:
+    if not file.exists() or not file.stat().st_size:
+        return
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        end = len(text)
+        while end > 0:
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            try:
+                yield json.loads(text[start:end])
+            except ValueError:
+                pass
+            finally:
+                end = start

@@ -1,0 +1,82 @@
+"""What one piece of the agent's work is for, how it ended, and where features join in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from agentd.durable import Batch, Context, Run
+from agentd.llm.entries import Reply, Said
+from agentd.llm.spending import Payer
+from agentd.safety.access import Access
+
+
+class Scope(Access, frozen=True):
+    conversation: str  # whose transcript it uses: the chat's for a turn, its own for a sub-agent
+    role: str = "main"  # also the name of its prompt file
+    private: bool = True  # it may see the owner's memory
+    tools: tuple[str, ...] | None = None  # only these, in place of all that are offered to its role
+    model: str | None = None
+    own_budget: bool = False
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    @property
+    def payer(self) -> Payer:
+        return Payer(
+            cause="goal" if self.goal else "chat" if self.role == "main" else self.role,
+            conversation=self.chat,
+            goal=self.goal,
+            function=self.function,
+            attended=self.sender == "owner",
+            own_budget=self.own_budget,
+        )
+
+
+class Outcome(BaseModel, frozen=True):
+    text: str = ""
+    halted: bool = False  # the loop was stopped, and `text` says why
+    final: Any = None  # from a tool whose call is the answer
+    exposed: bool = False
+    used: tuple[str, ...] = ()  # the name of each tool that was called
+    reply: Reply | None = None  # the answer, which joins the transcript only when it is delivered
+
+
+class Halt(Exception):
+    """Raised before a model call to end the loop. The text says why."""
+
+
+@dataclass
+class Opening:
+    """A turn that is about to start. It goes ahead only if one of its entries wakes the agent."""
+
+    scope: Scope
+    entries: list[Said]
+    tag: Any  # as given to `Chats.start_turn`
+
+
+@dataclass
+class Ending:
+    scope: Scope
+    outcome: Outcome
+    deliver: bool = True  # False keeps the answer out of the chat
+
+
+@dataclass
+class Hooks:
+    """Those that get a context are called inside a step, so what they add to `ctx.tx` happens once."""
+
+    # Parts of the system prompt, by heading. A change within an epoch reaches the model as a note.
+    sections: dict[str, Callable[[Scope], str]] = field(default_factory=dict)
+    opening: list[Callable[[Context, Opening], None]] = field(default_factory=list)
+    # Before each model call: may return advice for the model, or raise `Halt`.
+    thinking: list[Callable[[Context, Scope], str | None]] = field(default_factory=list)
+    ending: list[Callable[[Context, Ending], None]] = field(default_factory=list)
+    # A turn failed for the given reason, or, with None, was cancelled by its id.
+    aborted: list[Callable[[Run, str | None, Batch], None]] = field(default_factory=list)
+    # The owner sent /stop or /new in this conversation.
+    stopped: list[Callable[[str, Batch], None]] = field(default_factory=list)
+    # Lasting facts from turns that are leaving the context.
+    facts: list[Callable[[Context, Scope, list[str]], None]] = field(default_factory=list)

@@ -1,0 +1,62 @@
+"""Summaries of any length of history, written by the small model."""
+
+import re
+from collections.abc import Sequence
+
+from agentd.durable import Context, Retry
+from agentd.errors import Problem
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Reply, Request, Result, Said
+from agentd.llm.models import Models
+from agentd.llm.provider import Overflow
+from agentd.loop.outputs import clip
+from agentd.loop.scope import Scope
+from agentd.prompts import prompt
+
+MOST_CALLS = 60
+SMALLEST_PIECE = 500
+
+
+def render(entries: Sequence[Entry]) -> str:
+    lines = []
+    for entry in entries:
+        if isinstance(entry, Reply):
+            calls = "".join(f"\n(calls {clip(f'{call.name} {call.arguments}', 600)})" for call in entry.calls)
+            lines.append(f"Assistant: {entry.text}{calls}")
+        elif isinstance(entry, Result):
+            lines.append(f"Result: {clip(entry.shown, 1500)}")
+        else:
+            lines.append(f"{entry.sender.title()}: {entry.shown}")
+    return "\n\n".join(lines)
+
+
+def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entry], tokens: int) -> str:
+    """About `tokens` long at most. A history larger than the summariser's window is folded in a piece at a time."""
+    text, summary = render(entries), ""
+    piece = int(models.window(models.small) * CHARACTERS_PER_TOKEN / 2)
+    for _ in range(MOST_CALLS):
+        earlier = f"Summary of what came before:\n{clip(summary, piece)}\n\n" if summary else ""
+        try:
+            system = prompt("summary", words=tokens // 2)
+            summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}")
+        except Overflow:
+            if (piece := min(piece, len(text)) // 2) < SMALLEST_PIECE:
+                break
+            continue
+        if not (text := text[piece:]):
+            return clip(summary, int(tokens * CHARACTERS_PER_TOKEN * 2))
+    raise Problem(f"The window of {models.small} is too small to summarise this conversation. /new starts afresh.")
+
+
+def write(ctx: Context, models: Models, scope: Scope, system: str, text: str) -> str:
+    payer = scope.payer.model_copy(update={"cause": "summary"})
+    reply = models.complete(ctx, Request([system], [Said(text=text)], max_tokens=16_000), payer, models.small)
+    if reply.stop != "end" or not reply.text.strip():
+        raise Retry("The summary came back empty or cut off.")
+    return reply.text.strip()
+
+
+def lasting_facts(summary: str) -> list[str]:
+    """The bullets of a summary's optional last section."""
+    _, *section = re.split(r"(?im)^[#* ]*lasting facts\b.*$", summary, maxsplit=1)
+    facts = re.findall(r"(?m)^ *[-*] +(\S.*)$", "".join(section))
+    return [fact for fact in facts if not re.fullmatch(r"(?i)\W*none\W*", fact)]

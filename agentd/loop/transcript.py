@@ -1,0 +1,123 @@
+"""The live context of each conversation. Within an epoch it is only appended to."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from agentd.durable import Batch, Engine, new_id
+from agentd.files import write_atomically
+from agentd.home import Home
+from agentd.llm.entries import Entry, Reply, Said, ToolSpec
+
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+CACHED_CONVERSATIONS = 64
+
+
+class Epoch(BaseModel, frozen=True):
+    """What is frozen from one epoch's start to its end."""
+
+    id: str = Field(default_factory=new_id)
+    at: float = 0
+    prompt: str = ""
+    sections: dict[str, str] = {}
+    tools: tuple[ToolSpec, ...] = ()
+    carried: int = 0  # how many entries it took over from the epoch before
+
+    @property
+    def system(self) -> tuple[str, str]:
+        return self.prompt, "\n\n".join(f"# {name}\n\n{text}" for name, text in self.sections.items() if text)
+
+
+@dataclass(frozen=True)
+class Transcript:
+    conversation: str
+    epoch: Epoch | None = None
+    entries: tuple[Entry, ...] = ()
+
+    @property
+    def exposed(self) -> bool:
+        return any(entry.exposed or entry.origin == "outside" for entry in self.entries)
+
+    @property
+    def seen(self) -> int:
+        """How many entries the model has seen: those up to its last reply."""
+        newest_first = range(len(self.entries), 0, -1)
+        return next((count for count in newest_first if isinstance(self.entries[count - 1], Reply)), 0)
+
+    @property
+    def last_reply(self) -> Reply | None:
+        return next((entry for entry in reversed(self.entries) if isinstance(entry, Reply)), None)
+
+    def told(self) -> dict[str, str]:
+        """The sections of the system prompt as the model last heard of them."""
+        sections = dict(self.epoch.sections) if self.epoch else {}
+        for entry in self.entries:
+            if type(entry) is Said and entry.sections:
+                sections |= entry.sections
+        return sections
+
+
+class Transcripts:
+    def __init__(self, home: Home, engine: Engine) -> None:
+        self.home = home
+        self.engine = engine
+        self._cache: OrderedDict[str, Transcript] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def load(self, conversation: str) -> Transcript:
+        """Reads from Redis only what was added since this process last looked."""
+        known = self._cache.get(conversation)
+        if known and known.epoch:
+            rows = self.engine.query("LRANGE", f"transcript:{conversation}:{known.epoch.id}", len(known.entries), -1)
+            # The row before the new ones always exists, unless the epoch has ended.
+            if rows:
+                added = tuple(map(ENTRY.validate_json, rows[1:]))
+                return self._remember(Transcript(conversation, known.epoch, known.entries + added))
+        id = self.engine.query("GET", f"epoch:{conversation}")
+        if not (rows := id and self.engine.query("LRANGE", f"transcript:{conversation}:{id}", 0, -1)):
+            return Transcript(conversation)
+        entries = tuple(map(ENTRY.validate_json, rows[1:]))
+        return self._remember(Transcript(conversation, Epoch.model_validate_json(rows[0]), entries))
+
+    def _remember(self, transcript: Transcript) -> Transcript:
+        with self._lock:
+            self._cache[transcript.conversation] = transcript
+            self._cache.move_to_end(transcript.conversation)
+            if len(self._cache) > CACHED_CONVERSATIONS:
+                self._cache.popitem(last=False)
+        return transcript
+
+    def append(self, tx: Batch, transcript: Transcript, *entries: Entry) -> None:
+        for entry in entries:
+            tx.redis("RPUSH", _key(transcript), tx.encode(entry))
+
+    def begin(self, tx: Batch, old: Transcript, epoch: Epoch, entries: Sequence[Entry]) -> Transcript:
+        """End one epoch and start the next with these entries."""
+        self.end(tx, old)
+        new = Transcript(old.conversation, epoch.model_copy(update={"carried": len(entries)}), tuple(entries))
+        tx.redis("SET", f"epoch:{new.conversation}", epoch.id)
+        tx.redis("RPUSH", _key(new), tx.encode(new.epoch))
+        self.append(tx, new, *entries)
+        return new
+
+    def end(self, tx: Batch, transcript: Transcript) -> None:
+        """Move what a chat's epoch added to a file. A sub-agent's record is its run's steps."""
+        if not (epoch := transcript.epoch):
+            return
+        added = transcript.entries[epoch.carried :]
+        if added and not transcript.conversation.startswith("/"):
+            file = self.home.conversation(transcript.conversation) / f"epoch-{int(epoch.at)}-{epoch.id}.jsonl"
+            write_atomically(file, "".join(f"{entry.model_dump_json()}\n" for entry in added))
+        tx.redis("DEL", f"epoch:{transcript.conversation}", _key(transcript))
+
+    def expire(self, tx: Batch, transcript: Transcript, seconds: int) -> None:
+        for key in (f"epoch:{transcript.conversation}", _key(transcript)):
+            tx.redis("EXPIRE", key, seconds)
+
+
+def _key(transcript: Transcript) -> str:
+    assert transcript.epoch
+    return f"transcript:{transcript.conversation}:{transcript.epoch.id}"

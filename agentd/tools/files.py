@@ -1,0 +1,128 @@
+"""read, write and edit."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from pydantic import Field
+
+from agentd.app import App
+from agentd.errors import Problem
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.safety.access import Need
+from agentd.safety.boundary import Boundary
+
+PAGE = 24_000  # characters
+SHOWN_WHOLE = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".pdf"}
+
+
+class Read(Arguments):
+    """Read a text file a page at a time, look at a picture or PDF, or list a folder."""
+
+    path: str
+    offset: int = Field(1, description="The first line")
+    limit: int | None = Field(None, description="The most lines")
+
+
+class Write(Arguments):
+    """Create or replace a file, and any missing folders."""
+
+    path: str
+    content: str
+
+
+class Edit(Arguments):
+    """Replace the exact text `old` in a file. It must occur once, unless `all` is set."""
+
+    path: str
+    old: str
+    new: str
+    all: bool = False
+
+
+def install(app: App) -> None:
+    app.tools.add(
+        Tool("read", Read, partial(read, app), "read"),
+        Tool("write", Write, partial(save, app), "effect", partial(needs, app)),
+        Tool("edit", Edit, partial(save, app), "effect", partial(needs, app)),
+    )
+
+
+def read(app: App, use: Use, arguments: Read) -> Output:
+    boundary = app.policy.boundary(use.scope)
+    real = boundary.resolve(arguments.path)
+    outside = app.policy.is_outside(real)
+    with boundary.open(real) as descriptor:
+        if real.is_dir():
+            names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
+            return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
+        if real.suffix.lower() in SHOWN_WHOLE:
+            media = app.outputs.media(boundary.read(real), outside)
+            return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
+        if b"\0" in os.pread(descriptor, 8192, 0):
+            return Output(f"{arguments.path} is a binary file of {os.fstat(descriptor).st_size:,} bytes.")
+        with open(descriptor, encoding="utf-8-sig", errors="replace", closefd=False) as file:
+            # A line longer than a page counts as several, so that all of it can be reached.
+            lines = iter(lambda: file.readline(PAGE), "")
+            return Output(_page(lines, arguments) or "(empty file)", outside=outside)
+
+
+def _page(lines: Iterable[str], arguments: Read) -> str:
+    first, page, length = max(arguments.offset, 1), list[str](), 0
+    for line in islice(lines, first - 1, None):
+        length += len(line)
+        if page and (length > PAGE or len(page) == arguments.limit):
+            return f"{''.join(page)}\n[There is more: read on with offset={first + len(page)}]"
+        page.append(line)
+    if not page and first > 1:
+        raise Problem(f"{arguments.path} has fewer than {first} lines.")
+    return "".join(page)
+
+
+def save(app: App, use: Use, arguments: Write | Edit) -> str:
+    boundary = app.policy.boundary(use.scope)
+    real = boundary.resolve(arguments.path, write=True)
+    # The path or the file may have changed since the policy looked.
+    if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
+        raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
+    content = _changed(boundary, real, arguments)
+    boundary.write(real, content)
+    remarks = [hook(use, real) for hook in app.on_saved]
+    return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
+
+
+def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
+    boundary = app.policy.boundary(scope)
+    real = boundary.resolve(arguments.path, write=True)
+    if not boundary.is_standing(real):
+        return []
+    name = str(real.relative_to(boundary.workspace))
+    versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
+    before, after = (version.decode(errors="replace").splitlines() for version in versions)
+    return [
+        Need(
+            kind="standing",
+            subject=name,
+            detail="\n".join(difflib.unified_diff(before, after, name, name, lineterm="")),
+        )
+    ]
+
+
+def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:
+    """Works on bytes, so that an edit leaves a BOM, line endings and undecodable parts as they are."""
+    if isinstance(arguments, Write):
+        return arguments.content.encode()
+    content, old, new = boundary.read(real), arguments.old.encode(), arguments.new.encode()
+    if b"\r\n" in content and (b"\n" not in old or old not in content):  # `read` shows such a file with \n
+        old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
+    if not old or old not in content:
+        raise Problem(f"`old` does not occur in {arguments.path}. Read the file and copy the text exactly.")
+    if (count := content.count(old)) > 1 and not arguments.all:
+        raise Problem(
+            f"`old` occurs {count} times in {arguments.path}. Include more of its surroundings, or set `all`."
+        )
+    return content.replace(old, new)
