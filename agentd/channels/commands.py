@@ -1,0 +1,113 @@
+"""The chat commands that steer a conversation. None needs a model call."""
+
+import re
+from functools import partial
+
+from agentd.app import App, Command, Invocation
+from agentd.config import check_model
+from agentd.errors import Problem
+from agentd.llm.models import CHANGED
+from agentd.llm.spending import Spent
+from agentd.loop.chats import TURN, work_of
+from agentd.loop.turns import COMPACTION, RENEWAL
+
+
+def install(app: App) -> None:
+    for name, help, run in (
+        ("new", "Start this conversation afresh", new),
+        ("stop", "End the turn, its sub-agents and its commands", stop),
+        ("status", "What is running, and what is wrong", status),
+        ("usage", "What the models have cost", usage),
+        ("model", "Show the model, or switch: /model NAME, /model default", model),
+        ("budget", "Show today's cap, or change it: /budget $50", budget),
+        ("compact", "Summarise the conversation so far", compact),
+        ("help", "List the commands", list_commands),
+    ):
+        app.commands[name] = Command(help, partial(run, app))
+
+
+def new(app: App, typed: Invocation) -> str:
+    app.turns.stop(typed.tx, typed.conversation, mention=False)
+    app.turns.queue(typed.tx, RENEWAL, typed.conversation, typed.route)
+    return "Started afresh. What was said before can still be recalled."
+
+
+def stop(app: App, typed: Invocation) -> str:
+    return "Stopped." if app.turns.stop(typed.tx, typed.conversation) else "Nothing was running."
+
+
+def compact(app: App, typed: Invocation) -> str:
+    app.turns.queue(typed.tx, COMPACTION, typed.conversation, typed.route)
+    return "Compacting…"
+
+
+def status(app: App, typed: Invocation) -> str:
+    name = app.chats.get(typed.conversation).model or app.settings.model
+    transcript = app.transcripts.load(typed.conversation)
+    lines = [f"Model: {name}", f"Context: {app.epochs.size(transcript):,} of {app.models.window(name):,} tokens"]
+    if transcript.exposed:
+        lines.append("Outside text is in the context, so some actions ask first.")
+    work = [run for run in app.engine.members(work_of(typed.conversation)) if run.kind in (TURN.name, "job")]
+    lines += [f"{run.subject or 'Turn'} {run.id}: {run.error or run.status}" for run in work] or ["Nothing is running."]
+    lines += [f"Problem: {problem}" for check in (*app.faults, *app.problems) for problem in check()]
+    return _bullets(lines)
+
+
+def usage(app: App, typed: Invocation) -> str:
+    spending = app.models.spending
+    days = spending.by("day", 30)
+    here = spending.by("conversation").get(typed.conversation, Spent())
+    return _bullets(
+        [
+            f"This conversation today: {_figures(here)}",
+            f"Everything today: {_figures(days[str(spending.today())])}",
+            f"The last 30 days: ${sum(day.dollars for day in days.values()):.2f}",
+            _cap(app),
+        ]
+    )
+
+
+def _figures(spent: Spent) -> str:
+    return f"${spent.dollars:.4f}, {spent.calls} calls, {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached)"
+
+
+def _cap(app: App) -> str:
+    dollars, dollar_cap, tokens, token_cap = app.models.spending.against_cap()
+    unpriced = f", and {tokens:,.0f} of {token_cap:,.0f} unpriced tokens" if tokens else ""
+    return f"Today's cap: ${dollars:.2f} of ${dollar_cap:g} used{unpriced}"
+
+
+def budget(app: App, typed: Invocation) -> str:
+    if not typed.argument:
+        return _cap(app)
+    if not (
+        amount := re.fullmatch(r"\$?\s*(\d{1,9}(?:\.\d+)?)\s*(?:\$|([km])(?:\s*tokens)?)?", typed.argument.lower())
+    ):
+        raise Problem("Give dollars, as in /budget $50, or tokens for unpriced models, as in /budget 40M.")
+    figure, scale = {"k": ("unpriced", 1e3), "m": ("unpriced", 1e6), None: ("dollars", 1)}[amount[2]]
+    cap = float(amount[1]) * scale
+    app.models.spending.set_cap(typed.tx, figure, cap)
+    typed.tx.emit(CHANGED)
+    shown = f"${cap:g}" if figure == "dollars" else f"{cap:,.0f} tokens"
+    return f"Today's cap is now {shown}. For every day, change `budget` in config.toml."
+
+
+def model(app: App, typed: Invocation) -> str:
+    if not typed.argument:
+        return f"The model is {app.chats.get(typed.conversation).model or app.settings.model}."
+    try:
+        chosen = "" if typed.argument.lower() == "default" else check_model(typed.argument)
+    except ValueError as error:
+        raise Problem(f"{error}.") from None
+    app.chats.update(typed.tx, typed.conversation, model=chosen)
+    typed.tx.redis("HDEL", "troubles", chosen or app.settings.model)
+    typed.tx.emit(CHANGED)
+    return f"The model is now {chosen or app.settings.model}."
+
+
+def list_commands(app: App, _: Invocation) -> str:
+    return _bullets([f"/{name}: {command.help}" for name, command in app.commands.items()])
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)

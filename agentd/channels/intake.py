@@ -1,0 +1,122 @@
+"""The one way in for a person's message, whichever channel it came by."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from agentd.app import App, Invocation
+from agentd.durable import Batch, new_id
+from agentd.errors import Problem
+from agentd.llm.entries import Said
+from agentd.loop.chats import TURN, work_of
+from agentd.safety.boundary import Boundary
+from agentd.tools.files import SHOWN_WHOLE
+
+LONGEST_MESSAGE = 200_000
+LONGEST_NAME = 200  # bytes, as a folder's name
+
+
+class TooLong(Problem):
+    pass
+
+
+@dataclass(frozen=True)
+class Incoming:
+    conversation: str
+    text: str
+    id: str = field(default_factory=new_id)  # a repeated id in the same conversation is the same message
+    route: str = ""
+    sender: Literal["owner", "guest"] = "owner"
+    name: str = ""  # of a guest
+    private: bool | None = None  # whether the owner's memory may be used here; None leaves it as it was
+    quoted: str = ""  # what the message forwards or replies to
+    files: Sequence[Path] = ()  # from `store_file`
+
+
+@dataclass(frozen=True)
+class Receipt:
+    id: str
+    cursor: str  # of the feed, just before the message
+    reply: str | None  # to a chat command
+    is_new: bool
+
+
+def check_name(app: App, conversation: str) -> None:
+    fits = len(app.home.conversation(conversation).name) <= LONGEST_NAME
+    if not fits or not conversation.strip() or not conversation.isprintable() or conversation.startswith("/"):
+        raise Problem("A conversation's name must be short, printable, and not start with a slash.")
+
+
+def receive(app: App, message: Incoming) -> Receipt:
+    """Once this returns, the message is stored and will be answered."""
+    check_name(app, message.conversation)
+    if len(message.text) + len(message.quoted) > LONGEST_MESSAGE:
+        raise TooLong(f"The message is longer than {LONGEST_MESSAGE:,} characters. Put the text in a file instead.")
+    if not (message.text.strip() or message.quoted or message.files):
+        raise Problem("The message is empty.")
+    name, reply, cursor = message.conversation, None, app.feed.cursor(message.conversation)
+    with app.engine.batch(once=f"message {name} {message.id}") as tx:
+        is_guest = message.sender == "guest"
+        details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
+        app.chats.show(tx, name, "user", message.text, **details)
+        app.chats.update(tx, name, route=message.route)
+        if message.private is not None:
+            app.chats.update(tx, name, private=int(message.private))
+        if (reply := _command(app, tx, message)) is not None:
+            app.chats.say(tx, name, reply, message.route)
+        else:
+            if not is_guest:
+                tx.supersede(work_of(name), TURN)
+            app.chats.start_turn(tx, name, _entries(app, message), message.route)
+            tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
+    return Receipt(message.id, cursor, reply, tx.applied)
+
+
+def _command(app: App, tx: Batch, message: Incoming) -> str | None:
+    """The reply, if the message is a chat command."""
+    if not (typed := re.fullmatch(r"/([A-Za-z_]+)(?:\s+(.*))?", message.text.strip(), re.DOTALL)):
+        return None
+    name, argument = typed[1].lower(), (typed[2] or "").strip()
+    if name not in app.commands:
+        # "/tmp is full" is a sentence.
+        return None if argument else f"There is no command /{name}. /help lists them."
+    if message.sender != "owner":
+        return "Only the owner can use commands."
+    before = len(tx.arguments)
+    try:
+        return app.commands[name].run(Invocation(message.conversation, message.route, argument, tx))
+    except Problem as problem:
+        del tx.arguments[before:]
+        return str(problem)
+
+
+def _entries(app: App, message: Incoming) -> list[Said]:
+    entries = [_attachment(app, file) for file in message.files]
+    if message.quoted:
+        entries.append(Said(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>"))
+    text = message.text if message.text.strip() else "(no text)"
+    if message.sender == "owner":
+        return [*entries, Said(text=text, origin="owner", sender="owner", wakes=True)]
+    notes = "<notes>A guest in this group wrote this, not the owner. You may answer them.</notes>"
+    return [*entries, Said(text=f"{message.name}: {text}", origin="outside", sender="guest", wakes=True, notes=notes)]
+
+
+def _attachment(app: App, file: Path) -> Said:
+    entry = Said(text=f"An attached file, saved as {file}", origin="outside")
+    if file.suffix.lower() in SHOWN_WHOLE:
+        with suppress(Problem):
+            content = Boundary.around(app.home, (), None).read(file)
+            return entry.but(media=(app.outputs.media(content, outside=True),))
+    return entry
+
+
+def store_file(app: App, name: str, content: bytes) -> Path:
+    """Save what someone sent under a safe name. The same file twice is stored once."""
+    plain = re.sub(r"[^\w.-]+", "_", name.replace("\\", "/").rpartition("/")[2]).lstrip(".-")[-50:] or "file"
+    path = app.home.inbox / f"{hashlib.sha256(content).hexdigest()[:8]}-{plain}"
+    Boundary.around(app.home, (), None).write(path, content)
+    return path

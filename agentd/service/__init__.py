@@ -1,0 +1,1 @@
+"""The processes: their supervisor, their roles, and how the features are wired into them."""

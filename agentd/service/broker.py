@@ -1,0 +1,51 @@
+"""Celery carries only the ids of runs. The truth is in the engine, so a lost or doubled task is harmless."""
+
+import ssl
+from collections.abc import Callable
+from typing import Any
+
+from celery import Celery
+from celery.worker import WorkController
+
+TASK = "agentd.advance"
+
+
+def celery_for(redis_url: str) -> Any:
+    celery = Celery("agentd", broker=redis_url.replace("unix://", "redis+socket://", 1), fixups=[], set_as_current=True)
+    celery.conf.update(
+        task_ignore_result=True,
+        task_acks_late=False,  # the lease, not the broker, brings back the work of a dead process
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        worker_disable_rate_limits=True,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        broker_transport_options={"ack_emulation": False, "priority_steps": [0]},
+    )
+    if redis_url.startswith("rediss://") and "ssl_cert_reqs" not in redis_url:
+        celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+    return celery
+
+
+def nudge(celery: Any, run: str, queue: str) -> None:
+    celery.send_task(TASK, [run], queue=queue, ignore_result=True)
+
+
+def consume(celery: Any, queue: str, threads: int, execute: Callable[[str], None], ready: Callable[[], None]) -> None:
+    """Work the queue for ever."""
+
+    @celery.task(name=TASK)  # type: ignore[untyped-decorator]
+    def advance(run: str) -> None:
+        execute(run)
+
+    WorkController(
+        app=celery,
+        pool_cls="threads",
+        concurrency=threads,
+        queues=[queue],
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+        ready_callback=lambda _: ready(),
+    ).start()

@@ -1,0 +1,47 @@
+"""Turns and their jobs, the chat commands, and the identity files."""
+
+from pathlib import Path
+
+from agentd.app import App
+from agentd.channels import commands
+from agentd.channels.live import Live
+from agentd.files import read_text
+from agentd.loop.acting import JOB, REPORT
+from agentd.loop.chats import TURN
+from agentd.loop.outputs import clip
+from agentd.loop.scope import Scope
+from agentd.loop.turns import COMPACTION, REFLECTION, RENEWAL
+
+LONGEST_FILE = 40_000
+PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md")
+
+
+def install(app: App) -> None:
+    app.handle(TURN, app.turns.turn)
+    app.handle(RENEWAL, app.turns.renew)
+    app.handle(REFLECTION, app.turns.reflect)
+    app.handle(COMPACTION, app.turns.compact)
+    app.handle(JOB, app.actor.job)
+    app.handle(REPORT, app.actor.report)
+    app.engine.on_abort |= dict.fromkeys((TURN.name, RENEWAL.name, COMPACTION.name), app.turns.aborted)
+    commands.install(app)
+    for name in (*PUBLIC_FILES, *PRIVATE_FILES):
+        _add_section(app, app.home.workspace / name)
+
+    runs = app.settings.runs
+    app.services["gateway"].append(app.part(Live).relay)
+    app.chores += [
+        (30, app.feed.archive),
+        (10, lambda: app.engine.sweep(runs.keep, runs.keep_most)),
+        (86400, app.outputs.sweep),
+    ]
+
+
+def _add_section(app: App, file: Path) -> None:
+    def section(scope: Scope) -> str:
+        # A symlink could lead to a file that the agent may not read.
+        if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():
+            return ""
+        return clip(read_text(file), LONGEST_FILE, file)
+
+    app.hooks.sections[file.name] = section

@@ -1,0 +1,173 @@
+"""What the gateway, the worker and the sidecar each do."""
+
+import asyncio
+import inspect
+import json
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NoReturn, get_args
+
+import uvicorn
+from redis import RedisError
+
+from agentd import config
+from agentd.app import App, Role
+from agentd.config import Settings
+from agentd.durable.clock import keep_time
+from agentd.durable.runner import Runner
+from agentd.errors import Problem, explain
+from agentd.files import write_atomically
+from agentd.home import Home
+from agentd.service import broker, logs, presence, wiring
+from agentd.web.server import application
+
+GRACE_SECONDS = 2.5
+GATEWAY_THREADS = 64
+log = logging.getLogger(__name__)
+
+
+def listen(settings: Settings) -> socket.socket:
+    host, port = settings.http.host, settings.http.port
+    try:
+        family = socket.getaddrinfo(host, port)[0][0] if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Problem(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
+
+
+def run_alone(home: Home, role: str) -> NoReturn:
+    settings = config.load(home)
+    if not settings.redis_url:
+        raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
+    home.create()
+    wiring.check_redis(home, settings)
+    roles: dict[str, Role] = {name: name for name in get_args(Role)}
+    run(home, settings, roles[role], listen(settings) if role == "gateway" else None)
+
+
+def run(home: Home, settings: Settings, role: Role, listener: socket.socket | None) -> NoReturn:
+    """Work until SIGTERM, then hand back every run."""
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    app = wiring.build(home, settings)
+    logs.configure(home, role, app.secrets.redact)
+    runner = Runner(app.engine, app.handlers, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
+    presence.release_dead(app.engine, role, alone=not settings.redis_url)
+    app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
+
+    celery = broker.celery_for(wiring.redis_url(home, settings))
+    threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
+    ready = threading.Event()
+    services = [runner.keep_leases, partial(presence.beat, runner, role, threads, ready), *app.services[role]]
+    if listener:
+        services += [partial(_clock, app, runner, celery), partial(_chores, app)]
+        coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
+        services = [service for service in services if service not in coroutines]
+        main = partial(_serve, app, listener, coroutines, ready)
+    else:
+        main = partial(broker.consume, celery, role, threads, runner.execute, ready.set)
+    for service in services:
+        threading.Thread(target=_keep_running, args=[service], daemon=True).start()
+    failed = _vital(main, stopping)
+
+    stopping.wait()
+    try:
+        runner.stop(GRACE_SECONDS)
+        app.engine.query("ZREM", f"alive:{role}", runner.owner)
+    finally:
+        # Threads may be deep in commands or streams, and whatever they hold is already handed back.
+        os._exit(failed.is_set())
+
+
+def _vital(work: Callable[[], object], stopping: threading.Event) -> threading.Event:
+    """Run it in a thread, and stop the process if it ever ends."""
+    failed = threading.Event()
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException:
+            log.exception("The main work of this process ended")
+        failed.set()
+        stopping.set()
+
+    threading.Thread(target=run, daemon=True).start()
+    return failed
+
+
+def _report(error: Exception) -> None:
+    log.warning("%s", explain(error), exc_info=not isinstance(error, Problem | RedisError | OSError))
+
+
+def _keep_running(service: Callable[[], object]) -> None:
+    while True:
+        try:
+            service()
+            return
+        except Exception as error:
+            _report(error)
+            time.sleep(1)
+
+
+async def _keep_awaiting(service: Callable[[], Any]) -> None:
+    while True:
+        try:
+            await service()
+            return
+        except Exception as error:
+            _report(error)
+            await asyncio.sleep(1)
+
+
+def _clock(app: App, runner: Runner, celery: Any) -> None:
+    # The outbox needs this process's connections to the channels, so its runs never leave it.
+    with ThreadPoolExecutor(GATEWAY_THREADS) as here:
+
+        def nudge(run: str, queue: str) -> None:
+            if queue == "gateway":
+                here.submit(runner.execute, run)
+            else:
+                broker.nudge(celery, run, queue)
+
+        keep_time(app.engine, nudge)
+
+
+def _chores(app: App) -> None:
+    chores: list[tuple[float, Callable[[], object]]] = [*app.chores, (60, partial(logs.rotate, app.home))]
+    due = [0.0] * len(chores)
+    while True:
+        for index, (every, chore) in enumerate(chores):
+            if due[index] <= time.monotonic():
+                due[index] = time.monotonic() + every
+                try:
+                    chore()
+                except Exception as error:
+                    _report(error)
+        time.sleep(max(min(due) - time.monotonic(), 0))
+
+
+def _serve(app: App, listener: socket.socket, coroutines: list[Callable[[], Any]], ready: threading.Event) -> None:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    # Inherited by each connection. asyncio would set it only on a socket of its own making.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    options = uvicorn.Config(application(app), log_config=None, access_log=False, ws="none", lifespan="off")
+
+    async def serve() -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+        _keep_running(partial(write_atomically, app.home.address, json.dumps({"url": url, "token": app.token})))
+        log.info("Listening on %s", url)
+        ready.set()
+        await asyncio.gather(uvicorn.Server(options).serve([listener]), *map(_keep_awaiting, coroutines))
+
+    url = f"http://{host}:{port}"
+    asyncio.run(serve())

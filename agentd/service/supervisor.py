@@ -1,0 +1,162 @@
+"""`agentd run`: starts every process, restarts one that dies, and takes them all along when it goes.
+
+The roles are forked after the imports, so that they share that memory and restart at once. That is safe only
+because this process never starts a thread.
+"""
+
+import ctypes
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import get_args
+
+from filelock import FileLock, Timeout
+
+from agentd import config
+from agentd.app import Role
+from agentd.config import Settings
+from agentd.errors import Problem, explain
+from agentd.files import read_text
+from agentd.home import Home
+from agentd.llm import local, models
+from agentd.service import logs, private_redis, roles, wiring
+
+SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+PR_SET_PDEATHSIG = 1
+STEADY_AFTER = 10  # seconds of life that reset the backoff
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Child:
+    name: str
+    work: Callable[[], object]
+    pid: int = 0
+    started: float = 0
+    failures: int = 0
+    restart_at: float = 0
+
+    def start(self) -> None:
+        parent = os.getpid()
+        gc.freeze()  # or each child's collector would copy every page that it looks at
+        self.pid, self.started = os.fork(), time.monotonic()
+        if self.pid:
+            return
+        try:
+            libc = ctypes.CDLL(None)
+            libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            libc.prctl(15, f"agentd-{self.name}".encode())  # PR_SET_NAME, for `ps`
+            # Ctrl-C in a terminal goes to the whole group, but Redis has to outlive the roles.
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            if self.name == "redis":
+                os.setpgid(0, 0)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+            if os.getppid() == parent:
+                self.work()
+        except BaseException as error:
+            log.error("The %s failed: %s", self.name, explain(error), exc_info=not isinstance(error, Problem | OSError))
+        finally:
+            os._exit(1)
+
+    def has_ended(self) -> bool:
+        if self.pid and os.waitpid(self.pid, os.WNOHANG)[0]:
+            self.pid = 0
+        return not self.pid
+
+
+def run(home: Home) -> None:
+    settings = config.load(home)
+    home.create()
+    try:
+        lock = FileLock(home.lock).acquire(timeout=1)
+    except Timeout:
+        pid = read_text(home.pid).strip()
+        raise Problem(f"agentd is already running on {home.root} (pid {pid}). `agentd stop` ends it.") from None
+    with lock, roles.listen(settings) as listener:
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        home.address.unlink(missing_ok=True)
+        home.pid.write_text(f"{os.getpid()}\n")
+        logs.configure(home, "supervisor", wiring.secrets_of(home, settings).redact)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+        children: list[Child] = []
+        try:
+            _start(home, settings, listener, children)
+            _watch(children)
+        finally:
+            _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
+            _stop(children, 1)
+            home.pid.unlink(missing_ok=True)
+
+
+def _start(home: Home, settings: Settings, listener: socket.socket, children: list[Child]) -> None:
+    def start(name: str, work: Callable[[], object]) -> Child:
+        children.append(Child(name, work))
+        children[-1].start()
+        return children[-1]
+
+    def play(role: Role) -> None:
+        if role != "gateway":
+            listener.close()
+        roles.run(home, settings, role, listener if role == "gateway" else None)
+
+    if settings.redis_url:
+        wiring.check_redis(home, settings)
+    else:
+        private_redis.program()
+        _await_redis(home, settings, start("redis", partial(private_redis.serve, home)))
+    if model := local.wanted(settings):
+        start("model", partial(local.serve, home, settings, model))
+    for role in sorted(get_args(Role)):
+        if role == "worker":  # the others start during these slow imports
+            models.preload(settings)
+        start(role, partial(play, role))
+
+
+def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
+    while True:
+        try:
+            return wiring.check_redis(home, settings)
+        except wiring.NotRunning:
+            if signal.sigpending() - {signal.SIGCHLD}:
+                raise Problem("Stopped before Redis had loaded its data.") from None
+        if redis.has_ended():
+            if (failures := redis.failures + 1) > 1:  # the second start repairs a torn log
+                raise Problem(f"Redis does not start: {private_redis.last_words(home).rpartition('# ')[2]}")
+            redis.failures = failures
+            redis.start()
+        time.sleep(0.005)
+
+
+def _watch(children: list[Child]) -> None:
+    while True:
+        for child in children:
+            if child.pid and child.has_ended():
+                child.failures = 0 if time.monotonic() - child.started > STEADY_AFTER else child.failures + 1
+                child.restart_at = time.monotonic() + min(max(child.failures - 3, 0) * 0.25, 2)
+                log.warning("The %s died and is restarted", child.name)
+            if not child.pid and child.restart_at <= time.monotonic():
+                child.start()
+        pause = min((child.restart_at - time.monotonic() for child in children if not child.pid), default=3600)
+        received = signal.sigtimedwait(SIGNALS, max(pause, 0))
+        if received and received.si_signo != signal.SIGCHLD:
+            return
+
+
+def _stop(children: Iterable[Child], seconds: float) -> None:
+    alive = [child for child in children if child.pid]
+    for number, patience in ((signal.SIGTERM, seconds), (signal.SIGKILL, 1)):
+        for child in alive:
+            with suppress(ProcessLookupError):
+                os.kill(child.pid, number)
+        deadline = time.monotonic() + patience
+        while (alive := [child for child in alive if not child.has_ended()]) and time.monotonic() < deadline:
+            time.sleep(0.01)

@@ -1,0 +1,95 @@
+"""Builds the app, the same in every role and every command."""
+
+import os
+import pkgutil
+import re
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from redis import Redis, RedisError
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from agentd import config, tools
+from agentd.app import App
+from agentd.config import Settings
+from agentd.errors import Problem
+from agentd.files import read_text
+from agentd.home import FORMAT, Home, check_format
+from agentd.safety.secrets import Secrets
+from agentd.service import features
+
+FEATURES = [
+    import_module(f"{package.__name__}.{module.name}")
+    for package in (features, tools)
+    for module in pkgutil.iter_modules(package.__path__)
+]
+LONGEST_SOCKET_PATH = 100
+
+
+class NotRunning(Problem):
+    pass
+
+
+def redis_url(home: Home, settings: Settings) -> str:
+    if settings.redis_url:
+        return settings.redis_url
+    socket = f"{home.local}/redis.sock"
+    if len(socket.encode()) > LONGEST_SOCKET_PATH or quote(socket) != socket:
+        socket = f"/proc/self/fd/{_opened(home.local)}/redis.sock"
+    return f"unix://{socket}"
+
+
+@cache
+def _opened(folder: Path) -> int:
+    return os.open(folder, os.O_PATH)
+
+
+def secrets_of(home: Home, settings: Settings) -> Secrets:
+    password = urlsplit(settings.redis_url or "").password
+    configured = {
+        "AGENTD_HTTP__TOKEN": settings.http.token or read_text(home.token).strip(),
+        "AGENTD_TELEGRAM__TOKEN": settings.telegram.token,
+        "AGENTD_SLACK__BOT_TOKEN": settings.slack.bot_token,
+        "AGENTD_SLACK__APP_TOKEN": settings.slack.app_token,
+        "AGENTD_REDIS_PASSWORD": password and unquote(password),
+    }
+    return Secrets(home, configured)
+
+
+def build(home: Home, settings: Settings) -> App:
+    """Touches neither Redis nor the network. Commands to Redis wait out a restart of it."""
+    redis = Redis.from_url(
+        redis_url(home, settings),
+        decode_responses=True,
+        protocol=2,
+        max_connections=4096,
+        socket_timeout=20,
+        retry=Retry(ConstantBackoff(0.1), 80),
+    )
+    app = App(home, settings, secrets_of(home, settings), redis)
+    for feature in FEATURES:
+        feature.install(app)
+    return app
+
+
+def check_redis(home: Home, settings: Settings) -> None:
+    """That it answers, and that its data is of our format."""
+    try:
+        with Redis.from_url(redis_url(home, settings), decode_responses=True, socket_connect_timeout=5) as redis:
+            redis.set("format", FORMAT, nx=True)
+            check_format(str(redis.get("format")), "Redis")
+    except (RedisError, OSError, ValueError) as error:
+        if not settings.redis_url:
+            raise NotRunning("agentd is not running. Start it with `agentd` or `agentd run`.") from None
+        address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
+        raise Problem(f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL.") from None
+
+
+def connect(home: Home) -> App:
+    """The app for a command, on the running daemon's Redis."""
+    settings = config.load(home)
+    check_redis(home, settings)
+    return build(home, settings)

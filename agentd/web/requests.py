@@ -1,0 +1,37 @@
+"""Reading what a client sent."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from agentd.errors import Problem
+
+M = TypeVar("M", bound=BaseModel)
+LARGEST_BODY = 2_000_000
+
+
+async def read_body(request: Request, limit: int = LARGEST_BODY) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise HTTPException(413, f"The request is larger than {limit / 1e6:g} MB.")
+    return bytes(body)
+
+
+async def read_json(request: Request, shape: type[M], limit: int = LARGEST_BODY) -> M:
+    body = await read_body(request, limit)
+    try:
+        return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        raise Problem(f"Wrong {'.'.join(map(str, error['loc'])) or 'body'}: {error['msg']}.") from None
+
+
+def number(request: Request, name: str, default: int, most: int) -> int:
+    text = request.query_params.get(name, str(default))
+    if not (text.isascii() and text.isdigit() and len(text) < 12 and 1 <= int(text) <= most):
+        raise Problem(f"`{name}` must be a whole number from 1 to {most}.")
+    return int(text)

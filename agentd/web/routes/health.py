@@ -1,0 +1,23 @@
+import asyncio
+
+from redis import RedisError
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.web.status import faults
+
+PUBLIC = True
+PATIENCE = 2
+
+
+def routes(app: App) -> list[Route]:
+    async def health(_: Request) -> Response:
+        try:
+            healthy = not await asyncio.wait_for(asyncio.to_thread(faults, app), PATIENCE)
+        except (TimeoutError, RedisError):
+            healthy = False
+        return JSONResponse({"healthy": healthy}, 200 if healthy else 503)
+
+    return [Route("/health", health)]

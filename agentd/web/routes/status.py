@@ -1,0 +1,9 @@
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.web.status import status
+
+
+def routes(app: App) -> list[Route]:
+    return [Route("/api/status", lambda _: JSONResponse(status(app)))]

@@ -1,0 +1,51 @@
+"""How the daemon is doing, for `/health`, `agentd status` and the console."""
+
+import json
+import os
+import shutil
+from functools import cache
+from importlib import metadata
+from typing import Any, get_args
+
+from agentd.app import App, Role
+from agentd.files import read_text
+
+LOW_DISK = 5_000_000
+
+
+def roles(app: App) -> dict[str, bool]:
+    """Whether some process of each role has lately shown that it can work."""
+    now = app.engine.now()
+    return {role: app.engine.query("ZCOUNT", f"alive:{role}", now, "+inf") > 0 for role in get_args(Role)}
+
+
+def faults(app: App) -> list[str]:
+    down = [f"No {role} is running." for role, up in roles(app).items() if not up]
+    return down + [fault for check in app.faults for fault in check()]
+
+
+def status(app: App) -> dict[str, Any]:
+    found = faults(app)
+    return {
+        "healthy": not found,
+        "pid": os.getpid() if app.settings.redis_url else int(read_text(app.home.pid) or os.getpid()),
+        "version": _version(),
+        "model": app.settings.model,
+        "url": json.loads(read_text(app.home.address) or "{}").get("url"),
+        "roles": roles(app),
+        "runs": app.engine.counts(),
+        "folders": [str(folder) for folder in (app.home.workspace, *app.policy.folders())],
+        "problems": found + [problem for check in app.problems for problem in check()],
+        "details": {label: text for label, detail in app.details.items() if (text := detail())},
+    }
+
+
+def redis_fault(app: App, error: Exception) -> str:
+    if shutil.disk_usage(app.home.local).free < LOW_DISK:
+        return "The disk is full, so Redis has stopped. Free some space, and agentd goes on by itself."
+    return f"Redis is not answering ({error})."
+
+
+@cache
+def _version() -> str:
+    return metadata.version("agentd")
