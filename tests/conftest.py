@@ -1,0 +1,40 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness import Daemon, unique
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared_daemon(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("shared"))
+    try:
+        yield daemon.start()
+    finally:
+        daemon.close()
+
+
+@pytest.fixture
+def daemon(shared_daemon):
+    """A running daemon on default settings that tests share: use names of your own, and leave it as it was."""
+    shared_daemon.model.refused.clear()
+    yield shared_daemon
+    assert not [reason for _, reason in shared_daemon.model.refused]
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    """A daemon of the test's own, not yet started."""
+    daemon = Daemon(tmp_path)
+    yield daemon
+    daemon.close()
+
+
+@pytest.fixture
+def chat():
+    """A name that serves as a conversation's and as a script's marker."""
+    return unique("chat")
