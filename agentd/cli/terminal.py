@@ -98,7 +98,7 @@ class Terminal:
                 self.drafts, self.working = {}, False
             case "offline":
                 self.drafts = {}
-                self._print(render.notice("Lost the daemon. Nothing is lost; a new message starts it again."))
+                self._print(render.notice("The daemon has gone. Its work is saved, and a new message starts it."))
             case "online":
                 self._print(render.notice("The daemon is back."))
 

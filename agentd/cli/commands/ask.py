@@ -47,23 +47,27 @@ def answer(client: Client, conversation: str, text: str, as_json: bool = False) 
     if as_json:
         dump({"conversation": conversation, **outcome})
     if outcome["status"] != "completed":
-        raise Problem(outcome["text"] or f"The turn ended as {outcome['status']}.")
+        raise typer.Exit(1)
     if not as_json:
         say(outcome["text"])
 
 
 def _outcome(client: Client, conversation: str, sent: dict[str, Any]) -> dict[str, Any]:
     """The first end of a turn after the message: a turn that a newer message supersedes hands its work on."""
-    heard = False
+    heard, notice = False, ""
     for kind, data in client.events(conversation, sent["cursor"], OUTAGE_SECONDS):
         if kind == "offline":
             note("Lost the daemon. Waiting for it to come back.")
         elif not heard:
             heard = kind == "message" and data.get("id") == sent["id"]
         elif kind == "done":
-            return data
+            if data["status"] != "completed" and data["text"] != notice:
+                note(data["text"])
+            return {field: data[field] for field in ("run", "status", "text")}
         elif kind == "message":
-            for line in ([data["text"]] if data.get("notice") else []) + extras(data):
+            if data.get("notice"):
+                note(notice := data["text"])
+            for line in extras(data):
                 note(line)
     raise AssertionError("the events never end")
 

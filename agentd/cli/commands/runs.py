@@ -9,7 +9,7 @@ from agentd.home import Home
 if TYPE_CHECKING:
     from agentd.durable.engine import Engine
 
-Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled", "superseded"]
+Status = Literal["queued", "running", "waiting", "held", "completed", "failed", "cancelled", "superseded"]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or enough of its start.")]
 SHOWN = ("id", "kind", "status", "conversation", "parent", "attempts", "recoveries", "input", "result", "error")
 
@@ -71,7 +71,7 @@ def cancel(run_id: RunId) -> None:
 
 
 def retry(run_id: RunId) -> None:
-    """Run a failed run again from its last finished step."""
+    """Go on with a failed, cancelled or held run from its last finished step."""
     engine = _engine()
     run = engine.find(run_id)
     engine.retry(run.id)

@@ -26,7 +26,7 @@ def run(home: Home, interactive: bool) -> None:
     elif interactive and (key := _ask(name, "keeps the saved one" if secrets.get(name) else "skips this")):
         secrets.set(name, key)
         note(f"Saved in {home.secrets}, which only you can read.")
-    elif not secrets.get(name):
+    elif not secrets.get(name) and not (name == KEYS["openai"] and os.environ.get("OPENAI_BASE_URL")):
         note(f"There is no {name} yet, so messages will wait. To add it, run `agentd setup` in a terminal.")
 
 
