@@ -154,6 +154,7 @@ class Settings(BaseSettings):
         [], "Models to try, in order, when it keeps failing"
     )
     small_model: ModelName | None = setting(None, "For background work; a cheap one of the same provider if unset")
+    openai_url: str | None = setting(None, "The server of `openai:` models, unless OPENAI_BASE_URL names one")
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
     timezone: Annotated[str, AfterValidator(_check_zone)] = Field(

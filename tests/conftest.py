@@ -1,7 +1,11 @@
+import subprocess
+
 import pytest
 from hypothesis import HealthCheck, settings
+from redis import Redis
 
-from tests.harness import Daemon, unique
+from agentd.service.private_redis import program
+from tests.harness import Daemon, unique, until
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -38,3 +42,14 @@ def fresh(tmp_path):
 def chat():
     """A name that serves as a conversation's and as a script's marker."""
     return unique("chat")
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    """A bare server, for tests that run the engine in their own process."""
+    folder = tmp_path_factory.mktemp("redis")
+    command = [program(), "--port", "0", "--unixsocket", "r.sock", "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        until((folder / "r.sock").exists)
+        yield Redis(unix_socket_path=str(folder / "r.sock"), decode_responses=True, protocol=2)
+        server.kill()

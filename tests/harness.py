@@ -55,6 +55,7 @@ class Daemon:
             "ANTHROPIC_BASE_URL": self.model.url,
             "OPENAI_API_KEY": self.model.key,
             "OPENAI_BASE_URL": f"{self.model.url}/v1",
+            "OLLAMA_HOST": self.model.url,
             "NO_PROXY": "127.0.0.1,localhost",
         }
         self.process = None

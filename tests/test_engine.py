@@ -1,57 +1,18 @@
 """The five primitives, on a real Redis, with the clock turned by hand."""
 
-import subprocess
 import threading
 import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from redis import Redis
 
-from agentd.durable import Engine, Kind, OutcomeUnknown, Retry
+from agentd.durable import Kind, OutcomeUnknown, Retry
 from agentd.durable.runner import Runner
 from agentd.errors import Problem
-from agentd.service.private_redis import program
-from tests.harness import until
+from tests.rig import WORK, Crash, Rig
 
-WORK, CHILD = Kind("work", attempts=3), Kind("child")
-
-
-class Crash(BaseException):
-    pass
-
-
-class Rig:
-    def __init__(self, redis):
-        redis.flushall()
-        self.engine = Engine(redis)
-        self.runner = Runner(self.engine, {}, "one", lease=30)
-
-    def start(self, handler, kind=WORK, **options):
-        self.runner.handlers[kind.name] = kind, handler
-        return self.engine.spawn(kind, **options)
-
-    def settle(self):
-        while due := self.engine.call("tick", 1)[1::2]:
-            for id in due:
-                try:
-                    self.runner.execute(id)
-                except Crash:
-                    self.engine.release("one", crashed=True)
-
-    def ended(self, id):
-        return until(lambda: self.settle() or ((run := self.engine.get(id)).finished and run))
-
-
-@pytest.fixture(scope="module")
-def redis(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("redis")
-    command = [program(), "--port", "0", "--unixsocket", "r.sock", "--save", ""]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
-        until((folder / "r.sock").exists)
-        yield Redis(unix_socket_path=str(folder / "r.sock"), decode_responses=True, protocol=2)
-        server.kill()
+CHILD = Kind("child")
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from agentd.errors import Problem
 from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent
 from agentd.loop.chats import TURN, work_of
-from agentd.loop.turns import COMPACTION, RENEWAL
+from agentd.loop.upkeep import COMPACTION, RENEWAL, line_up
 
 
 def install(app: App) -> None:
@@ -28,7 +28,7 @@ def install(app: App) -> None:
 
 def new(app: App, typed: Invocation) -> str:
     app.turns.stop(typed.tx, typed.conversation, mention=False)
-    app.turns.queue(typed.tx, RENEWAL, typed.conversation, typed.route)
+    line_up(typed.tx, RENEWAL, typed.conversation, typed.route)
     return "Started afresh. What was said before can still be recalled."
 
 
@@ -37,7 +37,7 @@ def stop(app: App, typed: Invocation) -> str:
 
 
 def compact(app: App, typed: Invocation) -> str:
-    app.turns.queue(typed.tx, COMPACTION, typed.conversation, typed.route)
+    line_up(typed.tx, COMPACTION, typed.conversation, typed.route)
     return "Compacting…"
 
 

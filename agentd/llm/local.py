@@ -85,7 +85,7 @@ def serve(home: Home, settings: Settings, model: str) -> None:
     try:
         report(problem=f"{model} is being downloaded. `agentd setup` shows the progress.")
         if not (program := server(home, settings)):
-            raise Problem(f"{settings.local.server} is not installed. `agentd setup` installs it.")
+            raise Problem(f"{settings.local.server} is not installed. Run `agentd setup`.")
         file = fetch(model)
     except Problem as problem:
         report(problem=str(problem))

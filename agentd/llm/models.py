@@ -51,7 +51,7 @@ class Models:
         if self.settings.model.startswith("anthropic:"):
             return "anthropic:claude-haiku-5-5"
         # Another server that speaks OpenAI's protocol has other models.
-        is_openai = self.settings.model.startswith("openai:") and not os.environ.get("OPENAI_BASE_URL")
+        is_openai = self.settings.model.startswith("openai:") and not _openai_url(self.settings)
         return "openai:gpt-5-mini" if is_openai else self.settings.model
 
     def window(self, model: str) -> int:
@@ -131,18 +131,15 @@ class Models:
         return {model: trouble for model, trouble in troubles.items() if trouble.key == self._key_digest(model)}
 
     def key(self, model: str) -> str:
-        provider = model.partition(":")[0]
-        if key := self.secret(KEYS.get(provider, "")):
-            return key
-        if provider == "local" or (provider == "openai" and os.environ.get("OPENAI_BASE_URL")):
-            return "none"
-        raise Held(f"There is no key for {model} yet. Add one with `agentd setup`.")
+        if not (key := key_for(model, self.settings, self.secret)):
+            raise Held(f"There is no key for {model} yet. Add one with `agentd setup`.")
+        return key
 
     def _provider(self, model: str) -> Provider:
         provider = model.partition(":")[0]
         if provider == "local":
             return _connect("openai", *local.address(self.home, model))
-        return _connect(provider, self.key(model), None)
+        return _connect(provider, self.key(model), _openai_url(self.settings) if provider == "openai" else None)
 
     def _key_digest(self, model: str) -> str:
         key = self.secret(KEYS.get(model.partition(":")[0], "")) or ""
@@ -158,6 +155,17 @@ class Models:
     def _tell(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
         for listener in self.on_hold:
             listener(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])
+
+
+def _openai_url(settings: Settings) -> str | None:
+    return os.environ.get("OPENAI_BASE_URL") or settings.openai_url
+
+
+def key_for(model: str, settings: Settings, secret: Callable[[str], str | None]) -> str | None:
+    """None if the model needs a key and has none. A server of the owner's own may need none."""
+    provider = model.partition(":")[0]
+    needs_none = provider == "local" or (provider == "openai" and _openai_url(settings))
+    return secret(KEYS.get(provider, "")) or ("none" if needs_none else None)
 
 
 def preload(settings: Settings) -> None:

@@ -115,6 +115,7 @@ class Chats:
     ) -> str:
         for entry in entries:
             tx.redis("RPUSH", f"inbox:{conversation}", tx.encode(entry.but(at=entry.at or time.time())))
+        tx.redis("ZADD", "unparked", time.time(), conversation)
         work = work_of(conversation)
         return tx.spawn(TURN, {"route": route, "tag": tag}, key=work, group=work, conversation=conversation)
 

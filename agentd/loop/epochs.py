@@ -46,7 +46,7 @@ class Epochs:
         reply = old.last_reply
         is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
         changed: dict[str, str] = {}
-        if is_cold:
+        if is_cold or old.parked:
             old = self._begin(tx, scope, old, self._aged(scope, old, between_turns=True))
         elif not old.epoch or old.epoch.tools != self.tools.specs(scope):
             old = self._begin(tx, scope, old, old.entries)

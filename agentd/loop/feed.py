@@ -63,6 +63,12 @@ class Feed:
             with FileLock(file.parent.parent / ".lock"):
                 self._archive(conversation, file)
 
+    def shed(self, tx: Batch, conversation: str) -> None:
+        """Drop the events of an idle conversation. Its messages stay in the file."""
+        milliseconds, sequence = position(self.cursor(conversation))
+        if not self.engine.query("SISMEMBER", "unarchived", conversation):
+            tx.redis("XTRIM", f"feed:{conversation}", "MINID", f"{milliseconds}-{sequence + 1}")
+
     def _archive(self, conversation: str, file: Path) -> None:
         events = self.after(conversation, "0-0")
         last = position(next(_backwards(file), {"cursor": "0-0"})["cursor"])

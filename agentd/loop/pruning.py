@@ -25,7 +25,7 @@ def pruned(entries: Sequence[Entry], outputs: Outputs) -> list[Entry]:
         if isinstance(entry, Result) and entry.call in recent:
             entry = trimmed(entry, TRIMMED_LENGTH, outputs)
         elif isinstance(entry, Result) and len(entry.text) > CLEARED_ABOVE:
-            entry = set_aside(entry, "An old result", outputs)
+            entry = set_aside(entry, "An old result", outputs).but(exposed=entry.exposes)
         kept.append(entry)
     return kept
 

@@ -48,8 +48,8 @@ class Thinker:
 
     def _advised(self, ctx: Context, scope: Scope, advice: list[str | None]) -> Transcript:
         transcript = self.transcripts.load(scope.conversation)
-        if not transcript.epoch:
-            raise Problem("The conversation was started afresh, so this work cannot go on.")
+        if not transcript.epoch or transcript.parked:
+            raise Problem("The conversation has moved on, so this work cannot go on.")
         last = transcript.entries[-1]
         if isinstance(last, Reply) and last.stop != "pause" and not last.calls:
             advice = [*advice, "The owner asked for an earlier turn that did not finish to be tried again."]

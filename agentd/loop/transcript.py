@@ -4,11 +4,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from agentd.durable import Batch, Engine, new_id
-from agentd.files import write_atomically
+from agentd.files import read_text, write_atomically
 from agentd.home import Home
 from agentd.llm.entries import Entry, Reply, Said, ToolSpec
 
@@ -36,6 +37,7 @@ class Transcript:
     conversation: str
     epoch: Epoch | None = None
     entries: tuple[Entry, ...] = ()
+    parked: bool = False  # it is in a file, not in Redis, so only a new epoch can add to it
 
     @property
     def exposed(self) -> bool:
@@ -76,11 +78,22 @@ class Transcripts:
             if rows:
                 added = tuple(map(ENTRY.validate_json, rows[1:]))
                 return self._remember(Transcript(conversation, known.epoch, known.entries + added))
-        id = self.engine.query("GET", f"epoch:{conversation}")
-        if not (rows := id and self.engine.query("LRANGE", f"transcript:{conversation}:{id}", 0, -1)):
+        if not (id := self.engine.query("GET", f"epoch:{conversation}")):
             return Transcript(conversation)
-        entries = tuple(map(ENTRY.validate_json, rows[1:]))
-        return self._remember(Transcript(conversation, Epoch.model_validate_json(rows[0]), entries))
+        if rows := self.engine.query("LRANGE", f"transcript:{conversation}:{id}", 0, -1):
+            return self._remember(_parse(conversation, rows))
+        rows = read_text(self._parking(conversation)).split("\n")
+        return _parse(conversation, rows, parked=True) if id in rows[0] else Transcript(conversation)
+
+    def park(self, tx: Batch, transcript: Transcript) -> None:
+        """Move the context of an idle conversation out of Redis, until its next turn."""
+        if transcript.epoch and not transcript.parked:
+            rows = (row.model_dump_json() for row in (transcript.epoch, *transcript.entries))
+            write_atomically(self._parking(transcript.conversation), "\n".join(rows))
+            tx.redis("DEL", _key(transcript))
+
+    def _parking(self, conversation: str) -> Path:
+        return self.home.conversation(conversation) / "context.jsonl"
 
     def _remember(self, transcript: Transcript) -> Transcript:
         with self._lock:
@@ -116,6 +129,11 @@ class Transcripts:
     def expire(self, tx: Batch, transcript: Transcript, seconds: int) -> None:
         for key in (f"epoch:{transcript.conversation}", _key(transcript)):
             tx.redis("EXPIRE", key, seconds)
+
+
+def _parse(conversation: str, rows: Sequence[str], parked: bool = False) -> Transcript:
+    entries = tuple(map(ENTRY.validate_json, rows[1:]))
+    return Transcript(conversation, Epoch.model_validate_json(rows[0]), entries, parked)
 
 
 def _key(transcript: Transcript) -> str:

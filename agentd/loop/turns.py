@@ -1,21 +1,10 @@
 """A turn: take what has arrived in a conversation, run the loop, and deliver the answer."""
 
-import time
-from typing import Any
-
-from agentd.durable import Batch, Context, Kind, Run
-from agentd.llm.entries import Said
-from agentd.loop import pruning, summaries
+from agentd.durable import Batch, Context, Run
 from agentd.loop.agent import Agent
 from agentd.loop.chats import TURN, Chats, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
-from agentd.prompts import prompt
-
-# These share the key of the conversation's turns, so they never change the context under one.
-RENEWAL = Kind("renewal")
-COMPACTION = Kind("compaction", attempts=3)
-REFLECTION = Kind("reflection", attempts=5)
 
 
 class Turns:
@@ -34,13 +23,13 @@ class Turns:
         ctx.step("close", self._close, ctx, scope, outcome)
         return clip(outcome.text, 2000)
 
-    def _scope(self, run: Run) -> Scope:
+    def scope_of(self, run: Run) -> Scope:
         name = str(run.conversation)
         chat, route = self.chats.get(name), run.input["route"]
         return Scope(chat=name, conversation=name, route=chat.route if route is None else route, private=chat.private)
 
     def _open(self, ctx: Context) -> Scope | None:
-        scope = self._scope(ctx.run)
+        scope = self.scope_of(ctx.run)
         entries = self.chats.drain(ctx.tx, scope.chat)
         senders = {entry.sender for entry in entries if entry.wakes}
         sender = next((sender for sender in ("owner", "guest") if sender in senders), "system")
@@ -76,7 +65,7 @@ class Turns:
 
     def aborted(self, run: Run, reason: str | None, tx: Batch) -> None:
         """Whatever ends a turn early, the user hears of it."""
-        scope = self._scope(run)
+        scope = self.scope_of(run)
         text = f"I could not finish: {reason}" if reason else "Stopped."
         self.chats.notify(tx, scope.chat, text, scope.route)
         if run.kind == TURN.name:
@@ -89,46 +78,9 @@ class Turns:
         running = self.chats.engine.members(work_of(conversation))
         tx.cancel(work_of(conversation))
         if turns := [run for run in running if run.kind == TURN.name]:
-            self._done(tx, turns[0], self._scope(turns[0]).route, "cancelled", "Stopped.")
+            self._done(tx, turns[0], self.scope_of(turns[0]).route, "cancelled", "Stopped.")
         if running and mention:
             self.chats.mention(tx, conversation, "The owner stopped the work above. Leave it unless they ask again.")
         for hook in self.hooks.stopped:
             hook(conversation, tx)
         return bool(running)
-
-    def queue(self, tx: Batch, kind: Kind, conversation: str, route: str) -> None:
-        """Line up a renewal or a compaction behind the conversation's turns."""
-        input = {"route": route, "at": time.time()}
-        tx.spawn(kind, input, key=work_of(conversation), conversation=conversation)
-
-    def renew(self, ctx: Context) -> None:
-        ctx.step("renew", self._renew, ctx, self._scope(ctx.run))
-
-    def _renew(self, ctx: Context, scope: Scope) -> None:
-        self.chats.drain(ctx.tx, scope.chat, before=ctx.input["at"])
-        transcript = self.transcripts.load(scope.conversation)
-        self.transcripts.end(ctx.tx, transcript)
-        if self.hooks.facts and scope.private and transcript.seen:
-            text = clip(summaries.render(pruning.unexposed(transcript.entries, self.epochs.outputs)), 200_000)
-            departing = {"scope": scope.but(exposed=transcript.exposed), "text": text}
-            ctx.tx.spawn(REFLECTION, departing, conversation=scope.chat)
-
-    def reflect(self, ctx: Context) -> None:
-        """Note the lasting facts of a conversation that was started afresh."""
-        scope, models = Scope.model_validate(ctx.input["scope"]), self.epochs.models
-        text = clip(ctx.input["text"], 2 * models.window(models.small))
-        facts = ctx.step("think", summaries.write, ctx, models, scope, prompt("facts"), text)
-        ctx.step("note", self.epochs.note_facts, ctx, scope, facts)
-
-    def compact(self, ctx: Context) -> Any:
-        return ctx.step("compact", self._compact, ctx, self._scope(ctx.run).but(sender="owner"))
-
-    def _compact(self, ctx: Context, scope: Scope) -> None:
-        opening = Opening(scope, list[Said](), "compaction")
-        for hook in self.hooks.opening:
-            hook(ctx, opening)
-        old, models = self.transcripts.load(scope.conversation), self.epochs.models
-        if old.seen:
-            self.epochs.compact(ctx, opening.scope, old, models.window(models.settings.model), 0, between_turns=True)
-        done = f"Compacted about {self.epochs.size(old):,} tokens." if old.seen else "There is nothing to compact."
-        self.chats.say(ctx.tx, scope.chat, done, scope.route)

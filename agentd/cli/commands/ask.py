@@ -64,6 +64,8 @@ def _outcome(client: Client, conversation: str, sent: dict[str, Any]) -> dict[st
             if data["status"] != "completed" and data["text"] != notice:
                 note(data["text"])
             return {field: data[field] for field in ("run", "status", "text")}
+        elif kind == "held" and not data["told"]:
+            note(data["reason"])
         elif kind == "message":
             if data.get("notice"):
                 note(notice := data["text"])

@@ -7,14 +7,15 @@ import typer
 from agentd import config
 from agentd.cli.output import note
 from agentd.home import Home
+from agentd.llm.models import KEYS, key_for
 from agentd.safety.secrets import Secrets
 
 ORDER = 40
-KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
 
 
 def run(home: Home, interactive: bool) -> None:
-    name = KEYS.get(config.load(home).model.partition(":")[0])
+    settings = config.load(home)
+    name = KEYS.get(settings.model.partition(":")[0])
     if not name:
         return
     secrets = Secrets(home)
@@ -26,7 +27,7 @@ def run(home: Home, interactive: bool) -> None:
     elif interactive and (key := _ask(name, "keeps the saved one" if secrets.get(name) else "skips this")):
         secrets.set(name, key)
         note(f"Saved in {home.secrets}, which only you can read.")
-    elif not secrets.get(name) and not (name == KEYS["openai"] and os.environ.get("OPENAI_BASE_URL")):
+    elif not key_for(settings.model, settings, secrets.get):
         note(f"There is no {name} yet, so messages will wait. To add it, run `agentd setup` in a terminal.")
 
 

@@ -10,17 +10,19 @@ from agentd.loop.acting import JOB, REPORT
 from agentd.loop.chats import TURN
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
-from agentd.loop.turns import COMPACTION, REFLECTION, RENEWAL
+from agentd.loop.upkeep import COMPACTION, PARKING, REFLECTION, RENEWAL, Upkeep
 
 LONGEST_FILE = 40_000
 PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md")
 
 
 def install(app: App) -> None:
+    upkeep = Upkeep(app.turns)
     app.handle(TURN, app.turns.turn)
-    app.handle(RENEWAL, app.turns.renew)
-    app.handle(REFLECTION, app.turns.reflect)
-    app.handle(COMPACTION, app.turns.compact)
+    app.handle(RENEWAL, upkeep.renew)
+    app.handle(REFLECTION, upkeep.reflect)
+    app.handle(COMPACTION, upkeep.compact)
+    app.handle(PARKING, upkeep.park)
     app.handle(JOB, app.actor.job)
     app.handle(REPORT, app.actor.report)
     app.engine.on_abort |= dict.fromkeys((TURN.name, RENEWAL.name, COMPACTION.name), app.turns.aborted)
@@ -33,6 +35,7 @@ def install(app: App) -> None:
     app.chores += [
         (30, app.feed.archive),
         (10, lambda: app.engine.sweep(runs.keep, runs.keep_most)),
+        (600, upkeep.park_idle),
         (86400, app.outputs.sweep),
     ]
 

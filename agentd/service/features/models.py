@@ -24,9 +24,10 @@ def install(app: App) -> None:
         conversation = payer.conversation or app.chats.default()
         with app.engine.batch(once=f"held {incident} {conversation if payer.attended else ''}") as tx:
             app.chats.say(tx, conversation, reason)
-        if payer.attended and not tx.applied and not ctx.run.error:
-            with app.engine.batch() as tx:
-                app.feed.add(tx, conversation, "held", run=ctx.run.id, reason=reason)
+        if payer.attended:
+            # For a client that waits on this very turn, and was not there the first time.
+            with app.engine.batch(once=f"held {incident} {ctx.run.id}") as each:
+                app.feed.add(each, conversation, "held", run=ctx.run.id, reason=reason, told=tx.applied)
 
     def problems() -> list[str]:
         found = [trouble.reason for trouble in app.models.troubles().values() if trouble.until > time.time()]

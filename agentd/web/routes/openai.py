@@ -1,0 +1,122 @@
+"""The agent as a model, for any client that speaks OpenAI's chat completions."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic import BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.channels.intake import Incoming, Receipt, receive
+from agentd.channels.live import Live
+from agentd.durable import new_id
+from agentd.errors import Problem
+from agentd.loop.feed import Event
+from agentd.web.requests import read_json
+
+MODEL = "agentd"
+
+
+class Message(BaseModel):
+    role: str
+    content: str | list[dict[str, Any]] | None = None
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        if any(part.get("type") != "text" for part in self.content):
+            raise Problem("Only text can be sent through this route.")
+        return "\n".join(str(part.get("text", "")) for part in self.content)
+
+
+class Completion(BaseModel):
+    messages: list[Message] = Field(min_length=1)
+    user: str | None = None
+    stream: bool | None = None
+
+    def incoming(self) -> Incoming:
+        *earlier, last = self.messages
+        if last.role != "user":
+            raise Problem("The last message must have the role `user`.")
+        if self.user:
+            return Incoming(self.user, last.text)
+        # A client that names no conversation keeps the history itself.
+        history = "".join(f"{message.role}: {message.text}\n\n" for message in earlier)
+        return Incoming(f"api-{new_id()}", f"{history}user: {last.text}" if history else last.text)
+
+
+def routes(app: App) -> list[Route]:
+    async def complete(request: Request) -> Response:
+        asked = await read_json(request, Completion)
+        message = asked.incoming()
+        receipt = await asyncio.to_thread(receive, app, message)
+        events = _until_answered(app.part(Live), message.conversation, receipt)
+        head = {"id": f"chatcmpl-{receipt.id}", "created": int(time.time()), "model": MODEL}
+        if asked.stream:
+            return StreamingResponse(_chunks(head, events), media_type="text/event-stream")
+        end = [event async for event in events if event["type"] == "done"][-1]
+        if end["status"] != "completed":
+            # The SDKs would otherwise send the message again.
+            return JSONResponse({"error": {"message": end["text"]}}, 502, {"x-should-retry": "false"})
+        choice = {"index": 0, "message": {"role": "assistant", "content": end["text"]}, "finish_reason": "stop"}
+        return JSONResponse({**head, "object": "chat.completion", "choices": [choice]})
+
+    listing = {"object": "list", "data": [{"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}]}
+    return [
+        Route("/v1/chat/completions", complete, methods=["POST"]),
+        Route("/v1/models", lambda _: JSONResponse(listing)),
+    ]
+
+
+async def _until_answered(live: Live, conversation: str, receipt: Receipt) -> AsyncIterator[Event]:
+    """Ends with a `done`, also when the turn waits for the owner, since the client has no other way to hear of it."""
+    end = {"type": "done", "status": "completed", "text": receipt.reply}
+    if receipt.reply is None:
+        is_ours = False
+        async for event in live.follow(conversation, receipt.cursor):
+            if not event or not is_ours:
+                is_ours = is_ours or bool(event and event.get("id") == receipt.id)
+                yield {"type": "quiet"}
+            elif event["type"] == "done":
+                end = event
+                break
+            elif event["type"] == "held":
+                end |= {"status": "held", "text": event["reason"]}
+                break
+            elif event["type"] == "message" and event["buttons"]:
+                choices = (f"{button['label']}: `{button['command']}`" for button in event["buttons"])
+                end["text"] = "\n\n".join([event["text"], *choices])
+                break
+            else:
+                yield event
+    yield end
+
+
+async def _chunks(head: dict[str, Any], events: AsyncIterator[Event]) -> AsyncIterator[str]:
+    def chunk(finish_reason: str | None = None, **delta: str) -> str:
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+        return f"data: {json.dumps({**head, 'object': 'chat.completion.chunk', 'choices': choices})}\n\n"
+
+    yield chunk(role="assistant")
+    sent = ""
+    async for event in events:
+        if event["type"] == "delta":
+            sent += event["text"]
+            yield chunk(content=event["text"])
+        elif event["type"] in ("tool", "reset") and sent:  # what was sent cannot be taken back
+            sent = ""
+            yield chunk(content="\n\n")
+        elif event["type"] != "done":
+            yield ": working\n\n"
+        elif event["status"] != "completed":
+            yield f"data: {json.dumps({'error': {'message': event['text']}})}\n\n"
+        else:
+            text, sent = event["text"], sent.lstrip()
+            yield chunk("stop", content=text[len(sent) :] if text.startswith(sent.rstrip()) else f"\n\n{text}")
+    yield "data: [DONE]\n\n"
