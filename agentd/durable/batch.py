@@ -57,9 +57,9 @@ class Batch:
     def emit(self, event: str, data: Any = None) -> None:
         self.redis("emit", event, self.encode(data), self.cause.id if self.cause else "", self._depth)
 
-    def subscribe(self, event: str, name: str, kind: Kind, input: Any = None, subject: str | None = None) -> None:
-        """From now on each such event spawns a run whose input is `{"event", "data", "input"}`."""
-        fields = _fields(kind, 0, id=name, input=self.encode(input), subject=subject)
+    def subscribe(self, event: str, name: str, kind: Kind, input: Any = None, **options: str | None) -> None:
+        """From now on each such event spawns a run whose input is `{"event", "data", "input"}`, as `spawn` would."""
+        fields = _fields(kind, 0, id=name, input=self.encode(input), **options)
         self.redis("HSET", f"subscribers:{event}", name, fields)
 
     def unsubscribe(self, event: str, name: str) -> None:
