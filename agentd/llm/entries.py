@@ -74,6 +74,7 @@ class Said(BaseEntry, frozen=True):
     at: float = 0
     sender: Literal["owner", "guest", "system"] = "system"
     wakes: bool = False  # it calls for an answer
+    goal: str | None = None  # whose background job it reports on
     notes: str = ""  # the time, and what changed since the system prompt was frozen
     sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
     cleared: str | None = None  # what stands in for it once outside text is cleared

@@ -161,7 +161,7 @@ class Actor:
         return self._result(call, _observe(attempt) or "")
 
     def _leave_running(self, tx: Batch, scope: Scope, call: Call, job: str) -> str:
-        input = {"job": job, "call": call, "route": scope.route}
+        input = {"job": job, "call": call, "route": scope.route, "goal": scope.goal}
         tx.spawn(REPORT, input, id=report_id(job), group=work_of(scope.chat), conversation=scope.chat)
         return f"Running in the background as job {job}. You will be woken with its result; `job` shows or stops it."
 
@@ -174,6 +174,7 @@ class Actor:
             "origin": result.origin,
             "exposed": result.exposed,
             "media": result.media,
+            "goal": ctx.input["goal"],
         }
         route = ctx.input["route"]
         ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, route, **facts))
