@@ -54,7 +54,7 @@ class Epochs:
             changed = self._sections(scope)
         told = old.told()
         changed = {name: text for name, text in changed.items() if text != told.get(name, "")}
-        now = f"Time: {datetime.now(self.models.settings.zone):%a %Y-%m-%d %H:%M} {self.models.settings.timezone}"
+        now = time_note(datetime.now(self.models.settings.zone))
         notes = "\n".join([now, *(_change(name, told.get(name, ""), text) for name, text in changed.items())])
         newest = said[-1].but(notes=f"<notes>{notes}</notes>{said[-1].notes}", sections=changed)
         self.transcripts.append(tx, old, *results, *said[:-1], newest)
@@ -121,6 +121,10 @@ class Epochs:
     ) -> None:
         """Start an epoch, which drops all thinking, with each entry from `start` on changed."""
         self._begin(tx, scope, old, [*old.entries[:start], *map(change, old.entries[start:])])
+
+
+def time_note(now: datetime) -> str:
+    return f"Time: {now:%a %Y-%m-%d %H:%M} {now.tzinfo}"
 
 
 def _wakes(entry: Entry) -> bool:
