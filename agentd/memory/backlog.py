@@ -1,0 +1,109 @@
+"""The notes that wait to be distilled, and the cursor that tells them from the rest.
+
+The owner may edit any log, so the cursor is not a position. It holds a digest of each distilled note, and the stamp
+of each log that had nothing left, which then need not be read.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from agentd.config import Heartbeat
+from agentd.files import read_text, write_atomically
+from agentd.memory.logs import FOLDER, Logs, stamp_of
+from agentd.memory.notes import Note, day_of
+
+SECTION_LENGTH = 6000
+LONGEST_SHOWN = 2100
+NEWEST_WATCHED = 3
+
+
+class Backlog:
+    def __init__(self, logs: Logs) -> None:
+        self.logs = logs
+        self.cursor = logs.home.root / "distilled.json"
+        self._section: tuple[dict[str, str], str] | None = None  # with the stamps of the paths that it rests on
+
+    def _load(self) -> dict[str, list[str]]:
+        """For each log, its stamp if all of it is distilled, and the digests."""
+        return dict(json.loads(read_text(self.cursor) or "{}"))
+
+    def _daily(self) -> dict[str, str]:
+        """Stamps by file, oldest first."""
+        logs = sorted((day_of(file), file, stamp) for file, stamp in self.logs.files().items())
+        return {file: stamp for day, file, stamp in logs if day}
+
+    def waiting(self) -> Iterator[Note]:
+        """Oldest first. Logs are read only as far as the caller goes."""
+        return (note for notes in self._by_log(self._daily()) for note in notes)
+
+    def _by_log(self, logs: Mapping[str, str]) -> Iterator[list[Note]]:
+        cursor = self._load()
+        for file, stamp in logs.items():
+            finished, digests = cursor.get(file, ("", ""))
+            if stamp != finished:
+                done = set(digests.split())
+                yield [note for note in self.logs.notes(file) if note.digest not in done]
+
+    def advance(self, distilled: Mapping[str, Sequence[str]]) -> None:
+        """Move the cursor past these digests, by file. Call it under the lock."""
+        old, stamps = self._load(), self._daily()
+        cursor = dict(old)
+        for file, stamp in stamps.items():
+            finished, digests = cursor.get(file, ("", ""))
+            if file in distilled or finished not in ("", stamp):
+                done = {*digests.split(), *distilled.get(file, ())}
+                present = {note.digest for note in self.logs.notes(file)}
+                cursor[file] = [stamp if present <= done else "", " ".join(sorted(done))]
+        if cursor != old:
+            write_atomically(self.cursor, json.dumps(cursor))
+
+    def is_due(self, settings: Heartbeat) -> bool:
+        size, limit = 0, datetime.now(self.logs.zone) - timedelta(seconds=settings.max_wait)
+        for note in self.waiting():
+            size += len(f"- {note.at[11:]} {note.text}\n".encode())
+            # A note with no time of day is as old as the last change to its log, or the end of its day.
+            changed = (self.logs.home.workspace / note.file).lstat().st_mtime
+            written = note.at if note.at[11:] else f"{note.at} 23:59"
+            if size >= settings.min_bytes or changed <= limit.timestamp() or written < f"{limit:%Y-%m-%d %H:%M}":
+                return True
+        return False
+
+    def expire(self, seconds: float) -> list[str]:
+        """Delete the logs that are older than this and wholly distilled."""
+        limit = (datetime.now(self.logs.zone) - timedelta(seconds=seconds)).date().isoformat()
+        with self.logs.lock():
+            cursor = self._load()
+            old = [
+                file
+                for file, stamp in self._daily().items()
+                if day_of(file) < limit and stamp == cursor.get(file, [""])[0]
+            ]
+            for file in old:
+                self.logs.delete(file)
+        return old
+
+    def section(self) -> str:
+        """The newest waiting notes, for the prompt. While nothing changes it costs a few `stat` calls."""
+        known = self._section
+        if not known or any(stamp_of(path) != stamp for path, stamp in known[0].items()):
+            known = self._section = self._render()
+        return known[1]
+
+    def _render(self) -> tuple[dict[str, str], str]:
+        workspace = self.logs.home.workspace
+        watched = {str(path): stamp_of(path) for path in (self.cursor, workspace / FOLDER)}
+        logs = dict(reversed(self._daily().items()))
+        today = datetime.now(self.logs.zone).date().isoformat()
+        files = {*[file for file in logs if day_of(file) <= today][:NEWEST_WATCHED], *list(logs)[:NEWEST_WATCHED]}
+        lines, room = [], SECTION_LENGTH
+        for note in (note for notes in self._by_log(logs) for note in reversed(notes)):
+            files.add(note.file)
+            line = f"- {note}"
+            if len(line) > LONGEST_SHOWN:
+                line = f"{line[:LONGEST_SHOWN]}… (the rest is at {note.source})"
+            if (room := room - len(line) - 1) < 0:
+                lines.append(f"More notes, from {note.at[:10]} or before, are left out here. `recall` finds them.")
+                break
+            lines.append(line)
+        return watched | {f"{workspace}/{file}": logs[file] for file in files}, "\n".join(reversed(lines))

@@ -1,0 +1,212 @@
+"""A SQLite FTS5 index of the memory files and the conversations. It is derived from them, and may be deleted."""
+
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from filelock import FileLock
+
+from agentd.errors import Problem
+from agentd.memory import words
+from agentd.memory.logs import MEMORY, Logs, stamp_of
+from agentd.memory.messages import FOLDER, Messages
+from agentd.memory.notes import Note, day_of, digest
+
+T = TypeVar("T")
+VERSION = 1  # raise it when the schema or `words.indexed` changes
+SPAN = 2**32  # a note's id is its file's times this, plus its place in the file, so neighbours have adjacent ids
+LINES_AT_ONCE = 5000
+COMMIT_SECONDS = 0.5
+FORGOTTEN = "forgotten"
+SCHEMA = f"""
+    PRAGMA journal_mode = WAL;
+    BEGIN;
+    CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT);
+    CREATE TABLE progress (file INTEGER PRIMARY KEY, lines INTEGER, offset INTEGER, last_line TEXT);
+    CREATE TABLE notes (id INTEGER PRIMARY KEY, line INTEGER, text TEXT, at TEXT, outside INTEGER, role TEXT);
+    CREATE VIRTUAL TABLE words USING fts5(text, day, content='', tokenize='{words.TOKENIZER}');
+    PRAGMA user_version = {VERSION};
+    COMMIT;
+"""
+SELECT = f"SELECT notes.id, name, line, text, at, outside, role FROM notes JOIN files ON files.id = notes.id / {SPAN}"
+WORDS = "id, indexed(text), date_words(at) FROM notes WHERE id BETWEEN ? AND ?"
+DATED = re.compile(r"\((?:\w+ )?(\d{4}-\d\d-\d\d)\)$")
+
+
+def load(db: sqlite3.Connection, where: str, *values: object) -> dict[int, Note]:
+    rows = db.execute(f"{SELECT} WHERE {where} ORDER BY notes.id", values)
+    return {id: Note(file, line, text, at, bool(outside), role) for id, file, line, text, at, outside, role in rows}
+
+
+def span(db: sqlite3.Connection, file: str) -> tuple[int, int]:
+    """The lowest and highest id that a file's notes can have."""
+    (id,) = db.execute("SELECT id FROM files WHERE name = ?", [file]).fetchone() or [0]
+    return id * SPAN, (id + 1) * SPAN - 1
+
+
+class Index:
+    def __init__(self, logs: Logs, messages: Messages) -> None:
+        self.logs = logs
+        self.messages = messages
+        self.path = logs.home.local / f"recall-{VERSION}.sqlite"
+        self._writer = ThreadPoolExecutor(1)
+
+    def read(self, query: Callable[[sqlite3.Connection], T], patience: float | None = None) -> tuple[T, bool]:
+        """The query's result, and whether the index was up to date within `patience`. If not, indexing goes on."""
+        try:
+            return self._read(query, patience)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise Problem(f"Cannot use the search index {self.path}: {error}.") from None
+        with self._lock():
+            self.path.unlink(missing_ok=True)
+        return self._read(query, patience)
+
+    def _read(self, query: Callable[[sqlite3.Connection], T], patience: float | None) -> tuple[T, bool]:
+        with self._connect() as db:
+            is_current = not self._changed(db)
+            if not is_current:
+                update = self._writer.submit(self._update)
+                try:
+                    update.result(patience)
+                    is_current = True
+                except TimeoutError:
+                    update.cancel()  # if it has not begun, another is at work
+            db.execute("BEGIN")
+            return query(db), is_current
+
+    def update(self) -> None:
+        self.read(lambda db: None)
+
+    def scrub(self) -> None:
+        """Leave no trace in the file of what was deleted."""
+        self.update()
+        with self._lock(), self._connect() as db:
+            db.execute("INSERT INTO words (words) VALUES ('optimize')")
+            db.commit()
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.path.with_suffix(".lock"))
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(mode=0o700, exist_ok=True)
+        with closing(sqlite3.connect(self.path, timeout=30)) as db:
+            db.create_function("indexed", 1, words.indexed)
+            db.create_function("date_words", 1, words.date_words)
+            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+            if not _has_schema(db):
+                with FileLock(self.path.with_suffix(".new.lock")):
+                    if not _has_schema(db):
+                        db.executescript(SCHEMA)
+            yield db
+
+    def _changed(self, db: sqlite3.Connection) -> dict[str, str]:
+        """The new stamp of each file that has changed, empty if it is gone. The memory files come first."""
+        known = dict(db.execute("SELECT name, stamp FROM files"))
+        present = self.logs.files() | self.messages.files()
+        if stamp := stamp_of(self.messages.hidden):
+            present[FORGOTTEN] = stamp
+        changed = sorted((file for file, stamp in present.items() if known.get(file) != stamp), key=_order)
+        return dict.fromkeys(known.keys() - present.keys(), "") | {file: present[file] for file in changed}
+
+    def _update(self) -> None:
+        with self._lock(), self._connect() as db:
+            committed = time.monotonic()
+            for file, stamp in self._changed(db).items():
+                db.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", [file])
+                first, last = span(db, file)
+                if not stamp:
+                    _delete(db, first, last)
+                    db.execute("DELETE FROM progress WHERE file = ?", [first // SPAN])
+                    db.execute("DELETE FROM files WHERE name = ?", [file])
+                elif file == FORGOTTEN:
+                    self._hide(db)
+                elif file.startswith(f"{FOLDER}/"):
+                    self._add_messages(db, file, first, last)
+                else:
+                    self._replace_notes(db, file, first, last)
+                db.execute("UPDATE files SET stamp = ? WHERE name = ?", [stamp, file])
+                if time.monotonic() - committed > COMMIT_SECONDS:
+                    db.commit()
+                    committed = time.monotonic()
+            db.commit()
+
+    def _replace_notes(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:
+        """From the first difference on, so that a new note costs one row."""
+        notes = [_dated(note) for note in self.logs.notes(file) if not (note.is_heading and file == MEMORY)]
+        old = db.execute("SELECT line, text, at FROM notes WHERE id BETWEEN ? AND ? ORDER BY id", [first, last])
+        pairs = zip(notes, old.fetchall(), strict=False)
+        same = [(note.line, note.text, note.at) == row for note, row in pairs]
+        kept = [*same, False].index(False)
+        _delete(db, first + kept, last)
+        _insert(db, list(enumerate(notes, first))[kept:])
+
+    def _add_messages(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:
+        """Go on after the last line that was indexed, or start again if it is no longer where it was."""
+        id, forgotten = first // SPAN, self.messages.forgotten()
+        stored = db.execute("SELECT lines, offset, last_line FROM progress WHERE file = ?", [id]).fetchone()
+        count, offset, last_line = stored or (0, 0, None)
+        found = [line for _, line in self.messages.read(file, offset, 1)]
+        if found and _mark(found[0]) == last_line:
+            offset += len(found[0])
+        else:
+            _delete(db, first, last)
+            db.execute("DELETE FROM progress WHERE file = ?", [id])
+            count = offset = 0
+        while lines := list(self.messages.read(file, offset, LINES_AT_ONCE)):
+            notes = (self.messages.parse(file, number, line) for number, (_, line) in enumerate(lines, count + 1))
+            _insert(db, [(first + note.line, note) for note in notes if note and not _is_among(forgotten, note)])
+            count, (start, line) = count + len(lines), lines[-1]
+            db.execute("REPLACE INTO progress VALUES (?, ?, ?, ?)", [id, count, start, _mark(line)])
+            offset = start + len(line)
+            if len(lines) == LINES_AT_ONCE:
+                db.commit()
+
+    def _hide(self, db: sqlite3.Connection) -> None:
+        forgotten = self.messages.forgotten()
+        for source in forgotten:
+            file, _, line = source.rpartition(":")
+            for id, note in load(db, "notes.id = ?", span(db, file)[0] + int(line)).items():
+                if _is_among(forgotten, note):
+                    _delete(db, id, id)
+
+
+def _has_schema(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _order(file: str) -> tuple[bool, str]:
+    return file.startswith(f"{FOLDER}/"), file
+
+
+def _mark(line: bytes) -> str:
+    return digest(line.decode(errors="replace"))
+
+
+def _is_among(forgotten: dict[str, str], note: Note) -> bool:
+    return note.source in forgotten and forgotten[note.source] == digest(note.text)
+
+
+def _dated(note: Note) -> Note:
+    """Outside the daily logs, an entry ends with its date."""
+    found = not note.at and DATED.search(note.text)
+    return replace(note, at=day_of(found[1])) if found else note
+
+
+def _insert(db: sqlite3.Connection, notes: Sequence[tuple[int, Note]]) -> None:
+    if notes:
+        rows: Iterable[tuple[object, ...]] = ((id, n.line, n.text, n.at, n.outside, n.role) for id, n in notes)
+        db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?)", rows)
+        db.execute(f"INSERT INTO words (rowid, text, day) SELECT {WORDS}", [notes[0][0], notes[-1][0]])
+
+
+def _delete(db: sqlite3.Connection, first: int, last: int) -> None:
+    db.execute(f"INSERT INTO words (words, rowid, text, day) SELECT 'delete', {WORDS}", [first, last])
+    db.execute("DELETE FROM notes WHERE id BETWEEN ? AND ?", [first, last])

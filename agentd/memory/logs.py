@@ -1,0 +1,116 @@
+"""The memory's files in the workspace. Sandboxed code can plant symlinks there, so none is ever followed."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from filelock import FileLock
+
+from agentd.errors import Problem
+from agentd.home import Home
+from agentd.memory.notes import Note, one_line, parse
+from agentd.safety.boundary import LARGEST, Boundary
+
+MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
+
+
+def stamp(status: os.stat_result) -> str:
+    """Changes when the file does."""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def stamp_of(path: str | os.PathLike[str]) -> str:
+    try:
+        return stamp(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+
+
+class Logs:
+    """Files go by their paths from the workspace."""
+
+    def __init__(self, home: Home, zone: ZoneInfo) -> None:
+        self.home = home
+        self.zone = zone
+        self.boundary = Boundary.around(home, (), None)
+
+    def lock(self) -> FileLock:
+        return FileLock(self.home.root / "memory.lock", poll_interval=0.005)
+
+    def files(self) -> dict[str, str]:
+        """The stamp of each file that can be read."""
+        return {name: stamp(status) for name, status in self._walk() if _is_readable(status)}
+
+    def unreadable(self) -> list[str]:
+        return [name for name, status in self._walk() if not _is_readable(status)]
+
+    def _walk(self, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
+        with suppress(FileNotFoundError), os.scandir(self.home.workspace / folder) as entries:
+            for entry in entries:
+                name = folder + entry.name
+                if entry.name.startswith(".") or not name.isprintable() or not (folder or name in (MEMORY, FOLDER)):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self._walk(f"{name}/")
+                elif name.lower().endswith(".md") or entry.is_symlink():
+                    with suppress(FileNotFoundError):
+                        yield name, entry.stat(follow_symlinks=False)
+
+    def read(self, file: str) -> str:
+        """Bytes that are not UTF-8 survive a `write` of this text."""
+        try:
+            return self.boundary.read(self.home.workspace / file).decode("utf-8-sig", "surrogateescape")
+        except FileNotFoundError:
+            return ""
+
+    def notes(self, file: str) -> list[Note]:
+        return parse(file, self.read(file))
+
+    def write(self, file: str, text: str) -> None:
+        self.boundary.write(self.home.workspace / file, text.encode(errors="surrogateescape"))
+
+    def delete(self, file: str) -> None:
+        path = self.home.workspace / file
+        with self.boundary.open(path.parent) as folder:
+            os.unlink(path.name, dir_fd=folder)
+
+    def remember(self, texts: Sequence[str], since: float) -> None:
+        """Add to today's log whatever has not been noted `since` that time, so that a replay adds nothing."""
+        with self.lock():
+            now, start = datetime.now(self.zone), datetime.fromtimestamp(since, self.zone)
+            start = min(start, now)
+            days = (start.date() + timedelta(n) for n in range((now.date() - start.date()).days + 1))
+            self._check_folder()
+            notes = (note for day in days for note in self.notes(f"{FOLDER}/{day}.md"))
+            earliest = f"{start:%Y-%m-%d %H:%M}"
+            noted = {note.text for note in notes if note.at >= earliest}
+            new = [text for text in dict.fromkeys(map(one_line, texts)) if text not in noted]
+            self.append(f"{FOLDER}/{now.date()}.md", [f"- {now:%H:%M} {text}" for text in new])
+
+    def append(self, file: str, lines: Sequence[str]) -> None:
+        """Call it under the lock."""
+        if not lines:
+            return
+        self._check_folder()
+        path = self.home.workspace / file
+        with self.boundary.open(path.parent) as folder:
+            flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+            with os.fdopen(os.open(path.name, flags, 0o644, dir_fd=folder), "ab") as log:
+                is_unfinished = log.tell() and os.pread(log.fileno(), 1, log.tell() - 1) != b"\n"
+                log.write("\n".join([""] * bool(is_unfinished) + [*lines, ""]).encode())
+                log.flush()
+                os.fsync(log.fileno())
+            os.fsync(folder)
+
+    def _check_folder(self) -> None:
+        folder = self.home.workspace / FOLDER
+        if folder.is_symlink():
+            raise Problem(f"{folder} is a symlink, which agentd does not follow. Make it a real folder.")
+        folder.mkdir(exist_ok=True)
+
+
+def _is_readable(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST

@@ -1,0 +1,68 @@
+"""Past conversations, read from the files that the feed only ever appends to."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from agentd.files import read_text, write_atomically
+from agentd.home import Home
+from agentd.memory.logs import stamp_of
+from agentd.memory.notes import Note, digest
+
+FOLDER = "conversations"
+
+
+class Messages:
+    """A conversation goes by its folder's path from the home."""
+
+    def __init__(self, home: Home, zone: ZoneInfo) -> None:
+        self.home = home
+        self.zone = zone
+        self.hidden = home.root / "forgotten.json"
+
+    def file(self, conversation: str) -> str:
+        return f"{FOLDER}/{self.home.conversation(conversation).name}"
+
+    def files(self) -> dict[str, str]:
+        """The stamp of each."""
+        root, files = self.home.root, []
+        with suppress(FileNotFoundError):
+            files = [f"{FOLDER}/{name}" for name in os.listdir(root / FOLDER)]  # noqa: PTH208
+        return {file: stamp for file in files if (stamp := stamp_of(f"{root}/{file}/messages.jsonl"))}
+
+    def read(self, file: str, offset: int, count: int) -> Iterator[tuple[int, bytes]]:
+        """Up to `count` whole lines from an offset, each with its own."""
+        with suppress(FileNotFoundError), (self.home.root / file / "messages.jsonl").open("rb") as lines:
+            lines.seek(offset)
+            for _, line in zip(range(count), lines, strict=False):
+                if line.endswith(b"\n"):
+                    yield offset, line
+                offset += len(line)
+
+    def parse(self, file: str, number: int, line: bytes) -> Note | None:
+        try:
+            message = json.loads(line)
+            text, at = (
+                message["text"].encode(errors="replace").decode(),
+                datetime.fromtimestamp(message["at"], self.zone),
+            )
+        except (ValueError, KeyError, TypeError):
+            return None
+        # A request for approval quotes what the owner has not accepted.
+        if message.get("buttons") or not text.strip():
+            return None
+        role = message.get("role", "")
+        return Note(file, number, text, at.isoformat(" ")[:16], bool(message.get("outside")), role=role)
+
+    def forgotten(self) -> dict[str, str]:
+        """By source, a digest of each message that recall must not find."""
+        return dict(json.loads(read_text(self.hidden) or "{}"))
+
+    def forget(self, notes: list[Note]) -> None:
+        if notes:
+            write_atomically(
+                self.hidden, json.dumps(self.forgotten() | {note.source: digest(note.text) for note in notes})
+            )

@@ -1,0 +1,95 @@
+"""Text as the index sees it, and any text as a query."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+TOKENIZER = "porter unicode61 remove_diacritics 2"
+MOST_TERMS = 48
+# Thai, Japanese, Chinese and Korean do not put a space after every word, so each character is indexed alone.
+UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
+CHARACTER = re.compile(f"([{UNSPACED}])")
+WORD = re.compile(f"[{UNSPACED}]+|[^\\W_{UNSPACED}]+")
+ACCENT = re.compile("[\u0300-\u036f]")
+LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
+MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+MONTH = "|".join(MONTHS)
+DAY = r"(\d\d?)(?:st|nd|rd|th)?"
+DATE = re.compile(rf"\b(?:\d{{4}}-(0[1-9]|1[0-2])-(\d\d)|{DAY} (?:of )?({MONTH})|({MONTH}) {DAY})\b")
+COMMON = frozenset(
+    """a about after again all also am an and any are as at be because been before being both but by can could d did do
+    does doing done during each for from had has have having he her here hers him his how i if in into is it its just ll
+    m me might more most much many my no not of on or other our out over re s she should so some such t than that the
+    their them then there these they this those to too up us ve very was we were what when where which while who whom
+    whose why will with would you your kind type likely""".split()  # noqa: SIM905
+)
+# What the stemmer cannot see: a question asks "did … buy", and the note says "bought".
+IRREGULAR = """begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
+    child children kid, choose chose chosen, come came, draw drew drawn, drink drank drunk, drive drove driven,
+    eat ate eaten, fall fell fallen, feel felt, find found, fly flew flown, forget forgot forgotten, get got gotten,
+    give gave given, go went gone, grow grew grown, hear heard, hold held, keep kept, know knew known, leave left,
+    lend lent, lose lost, make made, man men, meet met, pay paid, person people, ride rode ridden, run ran, say said,
+    see saw seen, sell sold, send sent, shoot shot, sing sang sung, sleep slept, speak spoke spoken, spend spent,
+    steal stole stolen, swim swam swum, take took taken, teach taught, tell told, think thought, throw threw thrown,
+    wear wore worn, win won, woman women, write wrote written, mother mom mum, father dad"""
+FORMS = {form: group.split() for group in IRREGULAR.split(",") for form in group.split()}
+
+
+@dataclass(frozen=True)
+class Term:
+    word: str
+    match: str  # in FTS5's syntax
+    weight: float = 1
+
+
+def fold(text: str) -> str:
+    """Without case or accents."""
+    if text.isascii():
+        return text.lower()
+    bare = ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(LETTERS)
+
+
+def indexed(text: str) -> str:
+    return text if text.isascii() else CHARACTER.sub(r" \1 ", fold(text))
+
+
+def date_words(at: str) -> str:
+    """`2026-05-08` is found by `2026`, by `May` and by `8 May`."""
+    if not at:
+        return ""
+    month = MONTHS[int(at[5:7]) - 1]
+    return f"{at[:4]} {month} {month}{int(at[8:10])}"
+
+
+def terms(query: str) -> list[Term]:
+    """Only words reach FTS5, in quotes, so nothing in a query is syntax."""
+    text = fold(query)
+    words = WORD.findall(text)
+    found = [Term(word, f'"{word}"') for date in DATE.finditer(text) for word in _day(date)]
+    for word in [word for word in words if word not in COMMON] or words:
+        if CHARACTER.match(word):
+            found += [Term(word[n : n + 2], f'"{word[n]} {word[n + 1]}"') for n in range(len(word) - 1)]
+            found += [Term(character, f'"{character}"', 0.3) for character in word]
+        else:
+            found.append(Term(word, "(" + " OR ".join(f'"{form}"' for form in FORMS.get(word, [word])) + ")"))
+    return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MOST_TERMS]
+
+
+def _day(date: re.Match[str]) -> list[str]:
+    month = MONTHS[int(date[1]) - 1] if date[1] else date[4] or date[5]
+    return [f"{month}{int(date[2] or date[3] or date[6])}"]
+
+
+def excerpt(text: str, query: str, length: int) -> str:
+    """On one line. Of a long text, the part that holds most of the query's words."""
+    text = " ".join(text.split())
+    if len(text) <= length:
+        return text
+    wanted = [term.word[:6] for term in terms(query)]
+
+    def held(start: int) -> int:
+        return sum(map(fold(text[start : start + length]).__contains__, wanted))
+
+    start = max(range(0, len(text) - length // 2, length // 2), key=held)
+    return "…" * bool(start) + text[start : start + length] + "…" * (start + length < len(text))

@@ -1,0 +1,29 @@
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.errors import Problem
+from agentd.memory.library import MOST_RESULTS
+from agentd.tools.memory import library
+from agentd.web.requests import number
+
+PATIENCE = 25  # seconds that a request waits for the index
+
+
+def routes(app: App) -> list[Route]:
+    def parameter(request: Request, name: str) -> str:
+        if name not in request.query_params:
+            raise Problem(f"The parameter `{name}` is missing.")
+        return request.query_params[name]
+
+    def search(request: Request) -> Response:
+        limit = number(request, "limit", 10, MOST_RESULTS)
+        found = app.part(library).search(parameter(request, "q"), limit, patience=PATIENCE)
+        return JSONResponse({"results": found.results(), "complete": found.complete})
+
+    def context(request: Request) -> Response:
+        found = app.part(library).around(parameter(request, "source"), patience=PATIENCE)
+        return JSONResponse({"results": found.results(), "complete": found.complete})
+
+    return [Route("/api/memory/search", search), Route("/api/memory/context", context)]
