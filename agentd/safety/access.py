@@ -15,7 +15,7 @@ class Access(BaseModel, frozen=True):
     exposed: bool = False  # outside text stands in its context
     goal: str | None = None
     function: str | None = None
-    folder: Path | None = None  # opened to it, and the root of its relative paths, in place of the workspace
+    folder: Path | None = None  # a real path: opened to it, and the root of its relative paths
     hosts: tuple[str, ...] = ()  # granted to it alone; `*` is every public host
 
 
@@ -23,6 +23,7 @@ class Need(BaseModel, frozen=True):
     """Something that a call will do, which an exposed conversation may not do unasked."""
 
     # host: send data there. standing: change a function, skill, memory file or schedule. tool: use an outside tool.
-    kind: Literal["host", "standing", "tool"]
+    # unsandboxed: run code on a machine where no sandbox works. This one asks even if nothing is exposed.
+    kind: Literal["host", "standing", "tool", "unsandboxed"]
     subject: str  # what a lasting grant would cover: the host, the file or the tool
     detail: str  # exactly what will happen: the address, the command or the diff

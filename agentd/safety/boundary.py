@@ -16,6 +16,7 @@ from agentd.home import PACKAGE, Home
 Right = Literal["write", "read", "none"]
 # The files of the workspace that decide how the agent behaves from one day to the next.
 STANDING = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
+MACHINE = ("proc", "sys", "dev", "run", "etc")
 LARGEST = 50_000_000  # bytes, for a file that is read whole
 PROGRAM = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
@@ -28,8 +29,12 @@ class Boundary:
 
     @classmethod
     def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None) -> "Boundary":
-        opened = [*folders, *([cwd.resolve()] if cwd else [])]
-        rights: dict[Path, Right] = {folder: "write" for folder in opened if not folder.is_relative_to(home.root)}
+        if cwd and cwd != cwd.resolve():
+            raise Problem(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
+        opened = [folder for folder in (*folders, *([cwd] if cwd else [])) if not folder.is_relative_to(home.root)]
+        rights: dict[Path, Right] = dict.fromkeys(map(check_folder, opened), "write")
+        if opened and any((own := Path.home().resolve()).is_relative_to(folder) for folder in opened):
+            rights = rights | _without_dotfiles(own) | {folder: "write" for folder in opened if own in folder.parents}
         # An opened folder may hold agentd's own code or home, which stay out of reach all the same.
         rights |= dict.fromkeys(PROGRAM, "read")
         rights |= {home.root: "none", home.workspace: "write", home.outputs: "read"}
@@ -39,7 +44,7 @@ class Boundary:
         return next((self.rights[folder] for folder in (real, *real.parents) if folder in self.rights), "none")
 
     def is_standing(self, real: Path) -> bool:
-        return any(real.is_relative_to(self.workspace / name) for name in STANDING)
+        return is_standing(self.workspace, real)
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
         """The real path, with `~`, `..` and symlinks followed, if it is inside."""
@@ -75,6 +80,24 @@ class Boundary:
             with suppress(FileNotFoundError):
                 mode = stat.S_IMODE(os.stat(real.name, dir_fd=folder).st_mode)
             replace_in(folder, real.name, content, mode)
+
+
+def is_standing(workspace: Path, real: Path) -> bool:
+    places = (workspace / name for name in STANDING)
+    return any(real.is_relative_to(place.resolve() if place.is_symlink() else place) for place in places)
+
+
+def check_folder(real: Path) -> Path:
+    if real == Path("/") or (real.parts[1] in MACHINE and not real.is_relative_to("/run/media")):
+        raise Problem(f"{real} cannot be opened: it holds the machine's keys, sockets or processes.")
+    return real
+
+
+def _without_dotfiles(own: Path) -> dict[Path, Right]:
+    """The owner's home folder. Its dotfiles hold keys, and a new one could run at the next login."""
+    entries = [entry for entry in own.iterdir() if not entry.is_symlink()]
+    rights: dict[Path, Right] = {entry: "write" for entry in entries if entry.is_dir()}
+    return {own: "read", **rights, **{entry: "none" for entry in entries if entry.name.startswith(".")}}
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The one check that every tool call passes."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +10,11 @@ from agentd.durable import Batch, Context, Engine
 from agentd.errors import Problem
 from agentd.home import Home
 from agentd.safety.access import Access, Need
-from agentd.safety.boundary import Boundary
+from agentd.safety.addresses import Address, Network, covers
+from agentd.safety.approvals import Approvals
+from agentd.safety.boundary import Boundary, check_folder, is_standing
+from agentd.safety.downloads import Downloads
+from agentd.safety.grants import Grant, Grants
 
 
 class Policy:
@@ -16,28 +22,68 @@ class Policy:
         self.home = home
         self.settings = settings
         self.engine = engine
+        self.grants = Grants(engine)
+        self.approvals = Approvals(engine, self.grants, settings.approvals.timeout)
+        self.network = Network(settings.allow_private)
+        self.downloads = Downloads(engine)
 
     def unmet(self, access: Access, needs: Sequence[Need]) -> list[Need]:
         """The needs that the owner must approve first. Call it inside a step."""
         if access.sender == "guest":
             raise Problem("Only the owner can have tools used.")
-        return list(needs) if access.exposed else []
+        guarded = [need for need in needs if access.exposed or need.kind == "unsandboxed"]
+        grants = self.grants.all() if guarded else []
+        return [
+            need
+            for need in guarded
+            if not any(grant.meets(access, need) for grant in grants)
+            and not (need.kind == "host" and any(covers(host, need.subject) for host in access.hosts))
+        ]
 
     def ask(self, ctx: Context, access: Access, needs: Sequence[Need]) -> None:
-        """Return once the owner has approved. Call it outside any step."""
-        raise Problem(f"This needs the owner's approval, since outside text was read: {needs[0].detail}")
+        """Return once the owner has approved, or raise `Refused`. Call it outside any step."""
+        self.approvals.ask(ctx, access, needs)
+
+    def allow(self, tx: Batch, text: str) -> tuple[Grant, str]:
+        """Grant for good the folder, the host or `direct command:PROGRAM` that the owner typed, and say so."""
+        text, remark = text.strip().strip("\"'"), ""
+        if direct := re.fullmatch(r"direct\s+((?:command|function):\S+)", text):
+            grant = Grant(kind="direct", subject=direct[1])
+            remark = " It now goes around the proxy, and can reach this machine and its network."
+        elif text.startswith(("/", "~", ".")):
+            grant = Grant(kind="folder", subject=str(folder := self._folder(text)))
+            if Path.home().resolve().is_relative_to(folder):
+                remark = " In your home folder, dotfiles stay hidden and only the folders inside it can be changed."
+        else:
+            address = Address.parse(text)
+            if not re.search(r"[.:]|localhost", text) or re.match(r"[^.:]*/", text):
+                raise Problem(f"{text} is neither the full path of a folder nor a host such as example.com.")
+            grant = Grant(kind="host", subject=str(address))
+            if address.is_plainly_private and not self.network.is_listed(address):
+                remark = " It is a private address, so it must also be listed in AGENTD_ALLOW_PRIVATE."
+        self.grants.add(tx, grant)
+        return grant, f"{'Opened' if grant.kind == 'folder' else 'Allowed'} {grant.subject}.{remark}"
+
+    def _folder(self, text: str) -> Path:
+        path = Path(os.path.expanduser(text))  # noqa: PTH111
+        if not path.is_absolute() or not path.is_dir():
+            raise Problem(f"{text} is not the full path of a folder.")
+        if (real := path.resolve()).is_relative_to(self.home.root) and not real.is_relative_to(self.home.workspace):
+            raise Problem(f"{text} cannot be opened: it holds agentd's keys and records.")
+        return check_folder(real)
 
     def folders(self) -> list[Path]:
         """Those that the owner opened, in the settings or with /allow."""
-        allowed = sorted(self.engine.query("SMEMBERS", "folders"))
-        return [Path(folder).expanduser().resolve() for folder in (*self.settings.folders, *allowed)]
-
-    def allow_folder(self, tx: Batch, folder: Path) -> None:
-        tx.redis("SADD", "folders", str(folder))
+        # One that has become a symlink since then leads somewhere that the owner never opened.
+        allowed = [path for path in map(Path, self.grants.subjects("folder")) if path == path.resolve()]
+        return [*(folder.expanduser().resolve() for folder in self.settings.folders), *allowed]
 
     def boundary(self, access: Access) -> Boundary:
         return Boundary.around(self.home, self.folders(), access.folder)
 
     def is_outside(self, path: Path) -> bool:
         """Whether reading this file, given by its real path, exposes the reader."""
-        return path.is_relative_to(self.home.outside) or path.is_relative_to(self.home.inbox)
+        if path.is_relative_to(self.home.outside) or path.is_relative_to(self.home.inbox):
+            return True
+        is_guarded = path.is_relative_to(self.home.outputs) or is_standing(self.home.workspace, path)
+        return not is_guarded and self.downloads.holds(path)
