@@ -4,15 +4,14 @@ import difflib
 import json
 import os
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-import tomlkit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
-from tomlkit.exceptions import TOMLKitError
 
 from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
@@ -208,26 +207,29 @@ def variable(key: str) -> str:
 
 
 def load(home: Home) -> Settings:
-    return _validate(home, _document(home))
+    return _validate(home, read_text(home.config))
 
 
 def save(home: Home, changes: Mapping[str, Any]) -> None:
     """Set dotted keys and keep the owner's comments. A wrong value changes nothing."""
-    document = _document(home)
+    import tomlkit
+
+    _parse(home, text := read_text(home.config))
+    document = tomlkit.parse(text)
     for key, value in changes.items():
         *sections, name = key.split(".")
         table: Any = document
         for section in sections:
             table = table.setdefault(section, tomlkit.table())
         table[name] = value
-    _validate(home, document)
-    write_atomically(home.config, tomlkit.dumps(document))
+    _validate(home, text := tomlkit.dumps(document))
+    write_atomically(home.config, text)
 
 
-def _document(home: Home) -> tomlkit.TOMLDocument:
+def _parse(home: Home, text: str) -> dict[str, Any]:
     try:
-        return tomlkit.parse(read_text(home.config))
-    except TOMLKitError as error:
+        return tomllib.loads(text + "\n")
+    except tomllib.TOMLDecodeError as error:
         raise Problem(f"{home.config} is not valid TOML: {error}.") from None
 
 
@@ -235,9 +237,9 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key.lower(): _lowered(value) if isinstance(value, dict) else value for key, value in table.items()}
 
 
-def _validate(home: Home, document: tomlkit.TOMLDocument) -> Settings:
+def _validate(home: Home, text: str) -> Settings:
     try:
-        return Settings(**_lowered(document.unwrap()))
+        return Settings(**_lowered(_parse(home, text)))
     except ValidationError as errors:
         error = errors.errors()[0]
     key = ".".join(part for part in error["loc"] if isinstance(part, str))

@@ -4,7 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 
 from pydantic import BaseModel
@@ -22,7 +22,6 @@ TRIES_BEFORE_FALLBACK = 2
 COOL_DOWN = 300
 HELD_RECHECK = 900
 KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
-known_window = lru_cache(maxsize=64)(prices.window)
 
 
 class Trouble(BaseModel):
@@ -56,7 +55,7 @@ class Models:
 
     def window(self, model: str) -> int:
         """The working window in tokens."""
-        own = self.settings.local.context if model.startswith("local:") else known_window(model)
+        own = self.settings.local.context if model.startswith("local:") else prices.window(model)
         return min(self.settings.context_window, own or self.settings.context_window)
 
     def complete(
@@ -170,9 +169,8 @@ def key_for(model: str, settings: Settings, secret: Callable[[str], str | None])
 
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
-    import_module("agentd.llm.anthropic" if settings.model.startswith("anthropic:") else "agentd.llm.openai")
-    if not settings.model.startswith("local:"):
-        known_window(settings.model)
+    provider = "anthropic" if settings.model.startswith("anthropic:") else "openai"
+    prices.load_during(lambda: import_module(f"agentd.llm.{provider}"))
 
 
 @cache

@@ -4,6 +4,14 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
+# Celery would import these in each role after the fork, where the memory is no longer shared.
+import celery.app.amqp
+import celery.app.trace
+import celery.concurrency.thread
+import celery.worker.components
+import celery.worker.consumer
+import celery.worker.strategy  # noqa: F401
+import kombu.transport.redis  # noqa: F401
 from celery import Celery
 from celery.worker import WorkController
 
@@ -11,8 +19,8 @@ TASK = "agentd.advance"
 
 
 def celery_for(redis_url: str) -> Any:
-    celery = Celery("agentd", broker=redis_url.replace("unix://", "redis+socket://", 1), fixups=[], set_as_current=True)
-    celery.conf.update(
+    app = Celery("agentd", broker=redis_url.replace("unix://", "redis+socket://", 1), fixups=[], set_as_current=True)
+    app.conf.update(
         task_ignore_result=True,
         task_acks_late=False,  # the lease, not the broker, brings back the work of a dead process
         worker_prefetch_multiplier=1,
@@ -24,23 +32,23 @@ def celery_for(redis_url: str) -> Any:
         broker_transport_options={"ack_emulation": False, "priority_steps": [0]},
     )
     if redis_url.startswith("rediss://") and "ssl_cert_reqs" not in redis_url:
-        celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
-    return celery
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+    return app
 
 
-def nudge(celery: Any, run: str, queue: str) -> None:
-    celery.send_task(TASK, [run], queue=queue, ignore_result=True)
+def nudge(app: Any, run: str, queue: str) -> None:
+    app.send_task(TASK, [run], queue=queue, ignore_result=True)
 
 
-def consume(celery: Any, queue: str, threads: int, execute: Callable[[str], None], ready: Callable[[], None]) -> None:
+def consume(app: Any, queue: str, threads: int, execute: Callable[[str], None], ready: Callable[[], None]) -> None:
     """Work the queue for ever."""
 
-    @celery.task(name=TASK)  # type: ignore[untyped-decorator]
+    @app.task(name=TASK)  # type: ignore[untyped-decorator]
     def advance(run: str) -> None:
         execute(run)
 
     WorkController(
-        app=celery,
+        app=app,
         pool_cls="threads",
         concurrency=threads,
         queues=[queue],

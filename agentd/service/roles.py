@@ -25,6 +25,7 @@ from agentd.durable.runner import Runner
 from agentd.errors import Problem, explain
 from agentd.files import write_atomically
 from agentd.home import Home
+from agentd.llm.models import preload
 from agentd.service import broker, logs, presence, wiring
 from agentd.web.server import application
 
@@ -49,6 +50,8 @@ def run_alone(home: Home, role: str) -> NoReturn:
         raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
     home.create()
     wiring.check_redis(home, settings)
+    if role == "worker":
+        preload(settings)
     roles: dict[str, Role] = {name: name for name in get_args(Role)}
     run(home, settings, roles[role], listen(settings) if role == "gateway" else None)
 

@@ -51,6 +51,7 @@ class Child:
         if self.pid:
             return
         try:
+            gc.enable()
             libc = ctypes.CDLL(None)
             libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
             libc.prctl(15, f"agentd-{self.name}".encode())  # PR_SET_NAME, for `ps`

@@ -1,3 +1,5 @@
+import gc
+
 import typer
 
 from agentd.home import Home
@@ -17,6 +19,7 @@ def register(cli: typer.Typer) -> None:
 
 def run() -> None:
     """Run the whole daemon in the foreground."""
+    gc.disable()  # imports make little garbage, and the holes that collecting leaves would be copied by every fork
     from agentd.service import supervisor
 
     supervisor.run(Home.find())
