@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -77,6 +78,8 @@ class App:
         self.chores: list[tuple[float, Callable[[], object]]] = []
         # Called after `write` or `edit` saved a file, with its real path. What they return is added to the result.
         self.on_saved: list[Callable[[Use, Path], str | None]] = []
+        # Held while a run changes files: around a save, with its real path, and around a command, with None.
+        self.changing: Callable[[Context, Path | None], AbstractContextManager[None]] = lambda ctx, path: nullcontext()
         # For `status`: what is wrong, what makes the daemon unhealthy, and facts by label.
         self.problems: list[Callable[[], list[str]]] = []
         self.faults: list[Callable[[], list[str]]] = []

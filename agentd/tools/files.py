@@ -90,8 +90,9 @@ def save(app: App, use: Use, arguments: Write | Edit) -> str:
     if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
         raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
     content = _changed(boundary, real, arguments)
-    boundary.write(real, content)
-    remarks = [hook(use, real) for hook in app.on_saved]
+    with app.changing(use.ctx, real):
+        boundary.write(real, content)
+        remarks = [hook(use, real) for hook in app.on_saved]
     return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
 
 

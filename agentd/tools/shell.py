@@ -64,6 +64,7 @@ def run_command(
     """Call it inside a step. The output is in `log` while it runs, and stays there if it is long."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with (
+        app.changing(ctx, None),
         app.sandbox.start(["bash", "-c", command], access, network=network, **streams) as process,  # type: ignore[arg-type]
         ctx.interruptible(lambda: kill(process)),
         log.open("w+b", buffering=0) as file,
