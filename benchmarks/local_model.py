@@ -27,26 +27,30 @@ def converse(daemon, conversation, *messages):
 
 
 def main(server, gguf, *arguments):
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        with closing(Daemon(first)) as serving, closing(Daemon(second)) as other:
-            serving.start(
-                AGENTD_MODEL=f"local:{gguf}",
-                AGENTD_LOCAL__SERVER=server,
-                AGENTD_LOCAL__CONTEXT=str(CONTEXT),
-                AGENTD_LOCAL__ARGUMENTS=json.dumps(arguments),
-            )
-            served = until(lambda: "url" in (state := local.state(serving.home)) and state)
-            # This daemon does not know how small the window is, so it runs into the server's own error.
-            other.start(ANTHROPIC_BASE_URL=served["url"].removesuffix("/v1"), ANTHROPIC_API_KEY=served["key"])
-            for title, daemon in (("local: (OpenAI protocol)", serving), ("anthropic:", other)):
-                print(f"\n{title}")
-                (daemon.workspace / "code.txt").write_text("The door code is 4711.")
-                converse(daemon, "tool", QUESTION)
-            print("\nOverflow")
-            filler = "The garden has beans, peas and leeks. "
-            converse(other, "long", *(f"Reply with OK. {filler * 130}" for _ in range(3)))
-            summaries = other.app.models.spending.by("cause").get("summary")
-            print(f"Summary calls: {summaries.calls if summaries else 0}")
+    with (
+        tempfile.TemporaryDirectory() as first,
+        tempfile.TemporaryDirectory() as second,
+        closing(Daemon(first)) as serving,
+        closing(Daemon(second)) as other,
+    ):
+        serving.start(
+            AGENTD_MODEL=f"local:{gguf}",
+            AGENTD_LOCAL__SERVER=server,
+            AGENTD_LOCAL__CONTEXT=str(CONTEXT),
+            AGENTD_LOCAL__ARGUMENTS=json.dumps(arguments),
+        )
+        served = until(lambda: "url" in (state := local.state(serving.home)) and state)
+        # This daemon does not know how small the window is, so it runs into the server's own error.
+        other.start(ANTHROPIC_BASE_URL=served["url"].removesuffix("/v1"), ANTHROPIC_API_KEY=served["key"])
+        for title, daemon in (("local: (OpenAI protocol)", serving), ("anthropic:", other)):
+            print(f"\n{title}")
+            (daemon.workspace / "code.txt").write_text("The door code is 4711.")
+            converse(daemon, "tool", QUESTION)
+        print("\nOverflow")
+        filler = "The garden has beans, peas and leeks. "
+        converse(other, "long", *(f"Reply with OK. {filler * 130}" for _ in range(3)))
+        summaries = other.app.models.spending.by("cause").get("summary")
+        print(f"Summary calls: {summaries.calls if summaries else 0}")
 
 
 if __name__ == "__main__":
