@@ -62,8 +62,10 @@ def clip(text: str, length: int, path: Path | None = None) -> str:
 
 
 def _fitted(content: bytes) -> tuple[str, bytes]:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageFile, ImageOps
 
+    # As browsers do. Otherwise a wrong checksum on a colour profile loses the whole picture.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
     try:
         with Image.open(io.BytesIO(content)) as original:
             format = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
