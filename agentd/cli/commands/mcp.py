@@ -1,0 +1,124 @@
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, note, say, table
+from agentd.errors import Problem
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.mcp.servers import Servers
+
+Name = Annotated[str, typer.Argument(metavar="SERVER")]
+Function = Annotated[str, typer.Argument(metavar="FUNCTION")]
+Many = list[str] | None
+
+
+def register(cli: typer.Typer) -> None:
+    mcp = typer.Typer(help="Add, list, test and remove MCP servers.")
+    mcp.callback(invoke_without_command=True)(list_servers)
+    mcp.command("list")(list_servers)
+    for command in (add, remove, test, grant, revoke):
+        mcp.command()(command)
+    cli.add_typer(mcp, name="mcp")
+
+
+def list_servers(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the servers, without starting any."""
+    if context.invoked_subcommand:
+        return
+    rows = _servers().rows()
+    columns = ("name", "state", "target", "read_only", "functions", "secrets")
+    table(rows, as_json, columns, empty="No MCP servers. `agentd mcp add` adds one.")
+    for row in rows:
+        if row["problem"] and not as_json:
+            note(row["problem"])
+
+
+def add(
+    name: Name,
+    target: Annotated[list[str], typer.Argument(metavar="URL | -- COMMAND…")],
+    env: Annotated[Many, typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable for the command.")] = None,
+    header: Annotated[Many, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="An HTTP header.")] = None,
+    secret: Annotated[Many, typer.Option(metavar="NAME", help="Grant it this secret, also as ${NAME}.")] = None,
+    read_only: Annotated[Many, typer.Option(metavar="TOOL", help="A tool that changes nothing; * matches any.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="For its start and for each call; 2m if unset.")] = None,
+    description: Annotated[str | None, typer.Option(help="What the agent is told that it is for.")] = None,
+) -> None:
+    """Add a server. A running daemon takes it up by itself."""
+    servers, is_remote = _servers(), "://" in target[0]
+    if (env or target[1:]) if is_remote else header:
+        raise Problem("A URL takes --header; a command takes arguments and --env.")
+    if missing := [one for one in secret or () if not servers.secrets.get(one)]:
+        raise Problem(f"There is no secret named {missing[0]}. `agentd secrets set {missing[0]}` stores it.")
+    command, *arguments = map(_anchored, target)
+    entry = {"url": target[0]} if is_remote else {"command": command, "args": arguments}
+    more = {"env": _pairs(env, "="), "headers": _pairs(header, ":"), "readOnly": read_only, "timeout": timeout}
+    servers.add(name, {key: value for key, value in {**entry, **more, "description": description}.items() if value})
+    for one in secret or ():
+        servers.secrets.grant(one, f"mcp:{name}")
+    say(f"Added {name}. `agentd mcp test {name}` starts it and lists its tools.")
+    if problem := servers.problem(name):
+        note(problem)
+
+
+def remove(name: Name) -> None:
+    """Remove a server, and what was granted to it."""
+    _servers().remove(name)
+    say(f"Removed {name}.")
+
+
+def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None, as_json: AsJson = False) -> None:
+    """Start a server, or all of them, and list the tools."""
+    from agentd.mcp.hub import Hub
+
+    servers = _servers()
+    listing = servers.listing()
+    names = [name] if name else list(servers.active())
+    with closing(Hub(servers)) as hub:
+        offers, failures = hub.tools([servers.find(one) for one in names])
+    if not name:
+        failures += filter(None, [listing.fault, *map(servers.problem, listing.bad)])
+    rows = [{**asdict(offer), "read_only": listing.good[offer.server].reads_only(offer.tool)} for offer in offers]
+    if rows or as_json or not failures:
+        table(rows, as_json, ("server", "tool", "read_only", "description"), empty="No tools.")
+    if failures:
+        raise Problem("\n".join(failures))
+
+
+def grant(name: Name, function: Function, tools: Annotated[Many, typer.Argument(metavar="[TOOL]…")] = None) -> None:
+    """Let a function call these tools of a server, or all of them."""
+    _servers().grant(name, function, tools or ())
+    say(f"The function {function} may call {', '.join(tools or ['every tool'])} of {name}.")
+
+
+def revoke(name: Name, function: Function) -> None:
+    """Take a server's tools from a function."""
+    _servers().revoke(name, function)
+    say(f"The function {function} may no longer call {name}.")
+
+
+def _anchored(word: str) -> str:
+    """A relative path made absolute, since the server will not start in this folder."""
+    return str(Path(word).absolute()) if ("/" in word or "." in word) and os.path.exists(word) else word  # noqa: PTH110
+
+
+def _pairs(typed: Sequence[str] | None, separator: str) -> dict[str, str]:
+    parts = [one.partition(separator) for one in typed or ()]
+    if not all(name.strip() and found for name, found, _ in parts):
+        raise Problem("Write --env as NAME=VALUE, and --header as 'NAME: VALUE'.")
+    return {name.strip(): value.strip() for name, _, value in parts}
+
+
+def _servers() -> "Servers":
+    from agentd.mcp.servers import Servers
+    from agentd.safety.secrets import Secrets
+
+    home = Home.find()
+    home.create()
+    return Servers(home, Secrets(home))

@@ -1,0 +1,191 @@
+"""One life of one server, from its start to its end. All of this runs on the hub's event loop."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from importlib import metadata
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
+
+from agentd.errors import Problem, explain
+from agentd.mcp import transports
+from agentd.mcp.answers import Answer, Failure, Offer
+from agentd.mcp.entries import Launch, Server
+from agentd.mcp.servers import Servers
+
+T = TypeVar("T")
+IDLE_SECONDS = 3600
+LOOK_EVERY = 1  # seconds between looks at whether it is still wanted
+MOST_TOOLS, MOST_PAGES = 5000, 1000
+LAST_WORDS = 600  # bytes
+
+
+class Connections:
+    def __init__(self, servers: Servers) -> None:
+        self.servers = servers
+        self.newest: dict[str, Connection] = {}
+        self.living: set[asyncio.Task[None]] = set()
+
+    async def call(self, server: Server, tool: str, arguments: dict[str, Any]) -> Answer:
+        async def call(client: Client) -> Answer:
+            result = await client.call_tool(tool, arguments)
+            return Answer.parse(result.model_dump(mode="json", exclude={"meta"}))
+
+        doubt = "" if server.reads_only(tool) else " The call's outcome is unknown. Check before you repeat it."
+        return await self._request(server, call, doubt)
+
+    async def tools(self, server: Server) -> list[Offer]:
+        """Asked for each time, so a list that changes is never out of date."""
+
+        async def walk(client: Client) -> list[Offer]:
+            found: dict[str, Offer] = {}
+            cursor = None
+            for _ in range(MOST_PAGES if client.server_capabilities.tools else 0):
+                page = await client.list_tools(cursor=cursor)
+                for tool in page.tools:
+                    found[tool.name] = Offer(server.name, tool.name, tool.description or "", tool.input_schema)
+                if not (cursor := page.next_cursor) or len(found) > MOST_TOOLS:
+                    break
+            if cursor or len(found) > MOST_TOOLS:
+                raise Failure(f"The MCP server {server.name} lists over {MOST_TOOLS} tools or {MOST_PAGES} pages.")
+            return list(found.values())
+
+        return await self._request(server, walk)
+
+    async def _request(
+        self, server: Server, work: Callable[[Client], Awaitable[T]], doubt: str = "", is_first: bool = True
+    ) -> T:
+        connection = self._connection(server)
+        async with connection.use() as client:
+            try:
+                async with asyncio.timeout(server.timeout):
+                    return await work(client)
+            except Failure:
+                raise
+            except Exception as error:
+                cause = _root(error)
+                if isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
+                    # Any other code may come after the work was done, as from a proxy that lost patience.
+                    doubt = "" if cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else doubt
+                    raise Failure(f"The MCP server {server.name} answered with an error: “{cause}”{doubt}") from None
+                connection.retire()
+        if is_first and isinstance(cause, transports.SessionLost):
+            return await self._request(server, work, doubt, is_first=False)
+        if isinstance(cause, transports.Refused | httpx2.ConnectError | httpx2.ConnectTimeout):
+            doubt = ""
+        raise Failure(f"The MCP server {server.name} failed: {connection.why(cause, server)}{doubt}")
+
+    def _connection(self, server: Server) -> "Connection":
+        launch, old = self.servers.launch(server), self.newest.get(server.name)
+        if old and not old.retired and old.launch == launch:
+            return old
+        new = self.newest[server.name] = Connection(self.servers, server, launch, old)
+        self.living.add(new.life)
+        new.life.add_done_callback(self.living.discard)
+        return new
+
+    async def close(self) -> None:
+        for connection in self.newest.values():
+            connection.retire()
+        await asyncio.gather(*self.living)
+
+
+class Connection:
+    def __init__(self, servers: Servers, server: Server, launch: Launch, old: "Connection | None") -> None:
+        self.servers = servers
+        self.launch = launch
+        self.retired = False  # it takes no more requests, and ends after those that it has
+        self._users = 0
+        self._used = time.monotonic()
+        self._stderr = b""
+        self._unneeded = asyncio.Event()
+        self._started = asyncio.Event()
+        self._client: Client | None = None
+        self._failure = ""
+        if old:
+            old.retire()
+        # Two copies at once may fight over a port or a file, so wait for the old one if it is on its way out.
+        before = old.life if old and not old._users else None
+        self.life: asyncio.Task[None] = asyncio.create_task(self._live(server, before))
+
+    @asynccontextmanager
+    async def use(self) -> AsyncIterator[Client]:
+        self._users += 1
+        try:
+            await self._started.wait()
+            if not self._client:
+                raise Failure(self._failure)
+            yield self._client
+        finally:
+            self._users -= 1
+            self._used = time.monotonic()
+            if self.retired:
+                self.retire()
+
+    def retire(self) -> None:
+        self.retired = True
+        if not self._users:
+            self._unneeded.set()
+
+    async def _live(self, server: Server, before: "asyncio.Task[None] | None") -> None:
+        if before:
+            await before
+        transport = transports.http(self.launch) if self.launch.url else transports.stdio(self.launch, self._hear)
+        identity = Implementation(name="agentd", version=metadata.version("agentd"))
+        try:
+            # A result that breaks its own schema is still the only news of a call that was made.
+            client = Client(transport, client_info=identity, cache=None, validate_tool_results=False)
+            async with asyncio.timeout(server.timeout) as starting, client:
+                starting.reschedule(None)
+                self._client = client
+                self.servers.note_start(server.name, None)
+                self._started.set()
+                await self._stay(server.name)
+        except Exception as error:
+            if not self._client:
+                self._failure = f"The MCP server {server.name} did not start: {self.why(_root(error), server)}"
+                self.servers.note_start(server.name, self._failure)
+        finally:
+            self.retired = True
+            self._started.set()
+
+    async def _stay(self, name: str) -> None:
+        while not self._unneeded.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._unneeded.wait(), LOOK_EVERY)
+            try:
+                is_wanted = self.servers.launch(self.servers.find(name)) == self.launch
+            except Problem:
+                is_wanted = False
+            if not is_wanted or (not self._users and time.monotonic() - self._used > IDLE_SECONDS):
+                self.retire()
+
+    def _hear(self, stderr: bytes) -> None:
+        # More is kept than is shown, so that no secret is cut in two before it is hidden.
+        self._stderr = (self._stderr + stderr)[-20 * LAST_WORDS :]
+        if not stderr:
+            self.retire()
+
+    def why(self, cause: BaseException, server: Server) -> str:
+        if isinstance(cause, TimeoutError):
+            reason = f"no answer came within {server.timeout:g} s"
+        elif isinstance(cause, ConnectionClosedError):
+            reason = "the connection closed" if self.launch.url else "its process ended"
+        else:
+            reason = str(cause) if isinstance(cause, transports.Refused | MCPError) else explain(cause)
+        redact = self.servers.secrets.redact
+        words = " ".join(redact(self._stderr.decode(errors="replace")).split())[-LAST_WORDS:]
+        reason = " ".join(redact(reason).split())[:LAST_WORDS].rstrip(".")
+        return f"{reason}. Its last words: “{words}”" if words else f"{reason}."
+
+
+def _root(error: BaseException) -> BaseException:
+    """From under the SDK's task groups, and its wrapping of network errors."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error

@@ -1,0 +1,116 @@
+"""One server, as `mcp.json` describes it."""
+
+import difflib
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from agentd.config import Duration
+from agentd.errors import Problem
+
+INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")  # all that the SDK passes on of our environment
+SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "transporttype": "type"}
+Tools = bool | list[str]  # all, none, or names that may hold `*`
+
+
+class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    name: str = Field(pattern=r"^\w[\w .@-]{0,63}$")
+    description: str = ""
+    type: str = ""
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    timeout: Duration = 120
+    readonly: Tools = False
+    functions: dict[str, Tools] = {}
+    disabled: bool = False
+    enabled: bool = True
+
+    @classmethod
+    def parse(cls, name: str, entry: Any) -> "Server":
+        """Keys that only other clients know are ignored, unless they look like a slip for one of ours."""
+        if not isinstance(entry, dict):
+            raise Problem('It must be an object such as {"command": …} or {"url": …}.')
+        fields = {SPELLINGS.get(plain(key), plain(key)): value for key, value in entry.items() if value is not None}
+        for key in fields.keys() - cls.model_fields.keys():
+            if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
+                raise Problem(f"`{key}` is unknown. Did you mean `{similar[0]}`?")
+        try:
+            return cls.model_validate({**fields, "name": name})
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        if error["loc"] == ("name",):
+            raise Problem("A name takes up to 64 letters, digits, spaces, dots and dashes.")
+        where = "".join(f"`{key}`: " for key in error["loc"][:1])
+        raise Problem(f"{where}{error['msg'].removeprefix('Value error, ')}.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("It needs either a `command` or a `url`")
+        if plain(self.type) not in (("", "stdio") if self.command else ("", "http", "streamablehttp")):
+            raise ValueError(f"`type` is {self.type!r}, but a `command` takes stdio and a `url` streamable HTTP")
+        if self.timeout > 3600:
+            raise ValueError("`timeout` is in seconds, and at most 3600")
+        return self
+
+    def reads_only(self, tool: str) -> bool:
+        return _covers(self.readonly, tool)
+
+    def allows(self, function: str, tool: str) -> bool:
+        return _covers(self.functions.get(function, False), tool)
+
+    def launch(self, secrets: Mapping[str, str], folder: Path) -> "Launch":
+        """With `${NAME}` filled in from the secrets that were granted to it."""
+        known = {name: os.environ[name] for name in INHERITED if name in os.environ} | dict(secrets)
+
+        def value(found: re.Match[str]) -> str:
+            name, default = found.groups()
+            if name not in known and default is None:
+                raise Problem(f"It needs the secret {name}. Run `agentd secrets grant {name} mcp:{self.name}`.")
+            return known.get(name, default)
+
+        def filled(text: str) -> str:
+            text = re.sub(r"^~(?=/|$)", "${HOME}", text)
+            return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)
+
+        if self.url:
+            if not re.match(r"(?i)https?://[^/\s]", url := filled(self.url.strip())):
+                raise Problem("`url` must start with https:// or http://.")
+            return Launch(url=url, headers={name: filled(text).strip() for name, text in self.headers.items()})
+        env = {**secrets, **{name: filled(text) for name, text in self.env.items()}}
+        cwd, program = folder / filled(self.cwd), filled(self.command.strip())
+        if self.cwd and not cwd.is_dir():
+            raise Problem(f"Its `cwd`, {self.cwd}, is not a folder.")
+        if not shutil.which(cwd / program if "/" in program else program, path=env.get("PATH")):
+            fix = "Put its arguments in `args`" if " " in program else "Install it, or give its full path"
+            raise Problem(f"There is no program {self.command!r}. {fix}.")
+        return Launch(command=[program, *map(filled, self.args)], env=env, cwd=cwd)
+
+
+class Launch(BaseModel, frozen=True):
+    """How to reach a server. It holds secrets, and a change in it restarts the server."""
+
+    command: list[str] = []
+    env: dict[str, str] = {}
+    cwd: Path = Path()
+    url: str = ""
+    headers: dict[str, str] = {}
+
+
+def plain(key: str) -> str:
+    """`readOnly`, `read_only` and `READ-ONLY` are one key."""
+    return re.sub(r"[-_\s]", "", key).lower()
+
+
+def _covers(tools: Tools, tool: str) -> bool:
+    return tools if isinstance(tools, bool) else any(fnmatchcase(tool, pattern) for pattern in tools)

@@ -1,0 +1,68 @@
+"""The servers as ordinary threads use them. The SDK and its event loop start with the first request."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agentd.durable import Context
+from agentd.errors import Problem
+from agentd.mcp.answers import Answer, Offer
+from agentd.mcp.entries import Server
+from agentd.mcp.servers import Servers
+
+if TYPE_CHECKING:
+    from agentd.mcp.connection import Connections
+
+T = TypeVar("T")
+
+
+class Hub:
+    def __init__(self, servers: Servers) -> None:
+        self.servers = servers
+        self._lock = threading.Lock()
+        self._running: tuple[asyncio.AbstractEventLoop, Connections] | None = None
+
+    def call(self, server: Server, tool: str, arguments: dict[str, Any], ctx: Context | None = None) -> Answer:
+        return self._run(lambda connections: connections.call(server, tool, arguments), ctx)
+
+    def tools(
+        self, servers: Sequence[Server], patience: float | None = None, ctx: Context | None = None
+    ) -> tuple[list[Offer], list[str]]:
+        """The tools of those that answer, and why the others did not. A slow one goes on starting."""
+        offers: list[Offer] = []
+        failures: list[str] = []
+
+        async def ask(connections: "Connections", server: Server) -> None:
+            try:
+                offers.extend(await asyncio.wait_for(connections.tools(server), patience))
+            except Problem as problem:
+                failures.append(str(problem))
+            except TimeoutError:
+                failures.append(f"The MCP server {server.name} has not answered yet. It may still be starting.")
+
+        async def ask_all(connections: "Connections") -> None:
+            await asyncio.gather(*(ask(connections, server) for server in servers))
+
+        self._run(ask_all, ctx)
+        return sorted(offers, key=lambda offer: offer.server), sorted(failures)
+
+    def close(self) -> None:
+        if self._running:
+            self._run(lambda connections: connections.close(), None)
+
+    def _run(self, work: Callable[["Connections"], Coroutine[Any, Any, T]], ctx: Context | None) -> T:
+        with self._lock:
+            if not self._running:
+                from agentd.mcp.connection import Connections
+
+                self._running = asyncio.new_event_loop(), Connections(self.servers)
+                # It never ends: the kernel takes a thread's end for the death of the parent of what it started.
+                threading.Thread(target=self._running[0].run_forever, daemon=True, name="mcp").start()
+        loop, connections = self._running
+        if ctx:
+            ctx.check()  # the import is slow, and a call that was stopped meanwhile must not be sent
+        future = asyncio.run_coroutine_threadsafe(work(connections), loop)
+        with ctx.interruptible(future.cancel) if ctx else nullcontext():
+            return future.result()
