@@ -47,8 +47,12 @@ class Claim:
 
     run: str
     message: str
+    name: str  # of the one file or folder that it covers, if it is known
     start: float
     end: float = float("inf")
+
+    def covers(self, name: str, at: float) -> bool:
+        return self.start <= at <= self.end and Path(name).is_relative_to(self.name)
 
 
 class History:
@@ -69,35 +73,38 @@ class History:
             self._record(lock, message, run, self._changes(names))
 
     @contextmanager
-    def claim(self, run: str, message: str) -> Iterator[None]:
+    def claim(self, run: str, message: str, path: str | Path | None = None) -> Iterator[None]:
         """What changes meanwhile will be recorded as this run's. It costs one small file, and outlasts a kill."""
         self.claims.mkdir(parents=True, exist_ok=True)
         name = os.urandom(8).hex()
         with (draft := self.folder / f"{name}.tmp").open("w") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(json.dumps([run, message, time.time() - CLOCK_TICK]), file=file, flush=True)
+            fields = run, message, self._name(path) if path else "", time.time() - CLOCK_TICK
+            print(json.dumps(fields), file=file, flush=True)
             draft.rename(self.claims / name)
             try:
                 yield
             finally:
                 print(json.dumps([time.time()]), file=file)
 
-    def settle(self) -> None:
-        """Record whatever has changed: as a run's if it claimed that moment, else as the owner's."""
+    def settle(self, path: str | Path | None = None) -> None:
+        """Record what has changed, there or anywhere: as a run's if it claimed that moment, else as the owner's."""
         with self._locked() as lock:
             started = time.time() - CLOCK_TICK
             ended = [file for file in self.claims.iterdir() if not _is_held(file)]
-            changes = self._changes(STANDING)
-            claims = sorted(filter(None, map(_read_claim, self.claims.iterdir())), key=lambda claim: -claim.start)
+            changes = self._changes([self._name(path)] if path else STANDING)
+            claims = list(filter(None, map(_read_claim, self.claims.iterdir())))
+            claims.sort(key=lambda claim: (not claim.name, -claim.start))
             authors = defaultdict[Claim | None, list[str]](list)
             for name in changes:
                 at = self._changed_at(name)
-                authors[next((claim for claim in claims if claim.start <= at <= claim.end), None)].append(name)
+                authors[next((claim for claim in claims if claim.covers(name, at)), None)].append(name)
             for claim, names in authors.items():
                 self._record(lock, claim.message if claim else BY_OWNER, claim.run if claim else None, names)
-            for file in ended:
-                file.unlink()
-            self._settled = started
+            if not path:
+                self._settled = started
+                for file in ended:
+                    file.unlink()
 
     def log(self, path: str | Path, limit: int = 20) -> list[Revision]:
         """Newest first, and up to date even when no daemon watches."""
@@ -207,6 +214,8 @@ class History:
     def _changes(self, names: Sequence[str]) -> list[str]:
         old = self._tree("main", names)
         new = {name: self._version(name, status) for name, status in self._files(names)}
+        for name in old.keys() - new.keys():
+            self._hashed.pop(name, None)
         return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
 
     def _changed_at(self, name: str) -> float:
