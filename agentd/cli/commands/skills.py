@@ -1,0 +1,83 @@
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, dump, moment, record, say, table
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.memory.shelf import Shelf
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
+
+
+def register(cli: typer.Typer) -> None:
+    skills = typer.Typer(help="List, show, add and remove skills.")
+    skills.callback(invoke_without_command=True)(list_skills)
+    skills.command("list")(list_skills)
+    for command in (show, add, remove, history, rollback):
+        skills.command()(command)
+    cli.add_typer(skills, name="skills")
+
+
+def list_skills(
+    context: typer.Context,
+    search: Annotated[str, typer.Option(help="Only those that match these words.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """List the skills, broken ones too."""
+    if not context.invoked_subcommand:
+        table(_shelf().rows(search), as_json, ("name", "source", "description"), empty="No skill matches.")
+
+
+def show(name: Name, as_json: AsJson = False) -> None:
+    """Show a skill's instructions."""
+    fields = _shelf().show(name)
+    if as_json:
+        dump(fields)
+        return
+    body = fields.pop("body")
+    record(fields)
+    say(f"\n{body}")
+
+
+def add(
+    source: Annotated[str, typer.Argument(metavar="PATH_OR_GIT_URL", help="One skill, or a collection of them.")],
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one. It may repeat.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a skill of the same name.")] = False,
+) -> None:
+    """Copy skills into the workspace. The agent follows them as it would you, so read them first."""
+    for skill in _shelf().add(source, only or (), replace):
+        say(f"Added {skill.name}.")
+
+
+def remove(name: Name) -> None:
+    """Delete a skill."""
+    entry = _shelf().remove(name)
+    say(f"Removed {entry.name}. `agentd skills rollback {entry.name}` brings it back.")
+
+
+def history(
+    name: Name, limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 20, as_json: AsJson = False
+) -> None:
+    """List a skill's versions, and the run that made each."""
+    shelf = _shelf()
+    rows = [asdict(revision) for revision in shelf.history.log(shelf.locate(name), limit)]
+    table(rows if as_json else [row | {"at": moment(row["at"])} for row in rows], as_json)
+
+
+def rollback(
+    name: Name, version: Annotated[str | None, typer.Argument(help="From `history`; the one before if unset.")] = None
+) -> None:
+    """Put back an earlier version of a skill, or one that was removed."""
+    shelf = _shelf()
+    say(f"{name} is back at version {shelf.history.restore(shelf.locate(name), version)}.")
+
+
+def _shelf() -> "Shelf":
+    from agentd.memory.shelf import Shelf
+
+    home = Home.find()
+    home.create()
+    return Shelf(home)
