@@ -18,6 +18,7 @@ from agentd.tools.files import SHOWN_WHOLE
 
 LONGEST_MESSAGE = 200_000
 LONGEST_NAME = 200  # bytes, as a folder's name
+COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
 
 
 class TooLong(Problem):
@@ -53,32 +54,38 @@ def check_name(app: App, conversation: str) -> None:
 
 def receive(app: App, message: Incoming) -> Receipt:
     """Once this returns, the message is stored and will be answered."""
-    check_name(app, message.conversation)
+    cursor = app.feed.cursor(message.conversation)
+    with app.engine.batch(once=f"message {message.conversation} {message.id}") as tx:
+        reply = admit(app, tx, message)
+    return Receipt(message.id, cursor, reply, tx.applied)
+
+
+def admit(app: App, tx: Batch, message: Incoming) -> str | None:
+    """Add the message and its turn to a batch. For a chat command, returns the reply."""
+    check_name(app, name := message.conversation)
     if len(message.text) + len(message.quoted) > LONGEST_MESSAGE:
         raise TooLong(f"The message is longer than {LONGEST_MESSAGE:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
         raise Problem("The message is empty.")
-    name, reply, cursor = message.conversation, None, app.feed.cursor(message.conversation)
-    with app.engine.batch(once=f"message {name} {message.id}") as tx:
-        is_guest = message.sender == "guest"
-        details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
-        app.chats.show(tx, name, "user", message.text, **details)
-        app.chats.update(tx, name, route=message.route)
-        if message.private is not None:
-            app.chats.update(tx, name, private=int(message.private))
-        if (reply := _command(app, tx, message)) is not None:
-            app.chats.say(tx, name, reply, message.route)
-        else:
-            if not is_guest:
-                tx.supersede(work_of(name), TURN)
-            app.chats.start_turn(tx, name, _entries(app, message), message.route)
-            tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
-    return Receipt(message.id, cursor, reply, tx.applied)
+    is_guest = message.sender == "guest"
+    details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
+    app.chats.show(tx, name, "user", message.text, **details)
+    app.chats.update(tx, name, route=message.route)
+    if message.private is not None:
+        app.chats.update(tx, name, private=int(message.private))
+    if (reply := _command(app, tx, message)) is not None:
+        app.chats.say(tx, name, reply, message.route)
+        return reply
+    if not is_guest:
+        tx.supersede(work_of(name), TURN)
+    app.chats.start_turn(tx, name, _entries(app, message), message.route)
+    tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
+    return None
 
 
 def _command(app: App, tx: Batch, message: Incoming) -> str | None:
     """The reply, if the message is a chat command."""
-    if not (typed := re.fullmatch(r"/([A-Za-z_]+)(?:\s+(.*))?", message.text.strip(), re.DOTALL)):
+    if not (typed := COMMAND.fullmatch(message.text.strip())):
         return None
     name, argument = typed[1].lower(), (typed[2] or "").strip()
     if name not in app.commands:

@@ -1,0 +1,94 @@
+"""What a chat platform has to provide. An `address` is a chat's id, then `:` and a topic's or thread's if in one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from agentd.app import App
+from agentd.errors import Problem, explain
+from agentd.loop.chats import Button
+
+Part = TypeVar("Part")
+Verdict = Literal["new", "repeated", "refused"]
+
+
+class Unavailable(Problem):
+    """An outage, or a rate limit that ends `after` so many seconds."""
+
+    def __init__(self, reason: str, after: float | None = None) -> None:
+        super().__init__(reason)
+        self.after = after
+
+
+class Attachment(BaseModel, frozen=True):
+    name: str
+    reference: str  # what `Channel.fetch` takes
+    kind: Literal["file", "voice", "quote"] = "file"
+
+
+class Message(BaseModel, frozen=True):
+    id: str  # a repeated id at the same address is the same message
+    address: str
+    user: str
+    name: str
+    text: str = ""  # a chat command is spelled `/name`
+    private: bool = True  # False in a group
+    quoted: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    forwarded: bool = False  # so its voice notes are not the sender's words
+    tapped: bool = False  # the text is a button's command
+    unfinished: bool = False  # more of it may follow, as in an album
+
+
+class Port(Protocol):
+    async def accept(self, message: Message) -> Verdict:
+        """Store a message that is addressed to the bot. Acknowledge it only after this has returned."""
+
+    async def connected(self) -> None:
+        """Say that messages are getting through."""
+
+
+class Channel(ABC, Generic[Part]):
+    """Made and used on the gateway's event loop. Methods without a body are optional."""
+
+    def __init__(self, app: App) -> None:
+        self.app = app
+
+    @abstractmethod
+    async def listen(self, port: Port) -> None:
+        """Receive until the connection fails or goes deaf, then raise. It is called again."""
+
+    @abstractmethod
+    def split(self, markdown: str) -> list[Part]:
+        """Messages in the platform's markup that fit its limits and ping nobody."""
+
+    @abstractmethod
+    async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> None: ...
+
+    async def send_file(self, address: str, name: str, content: bytes) -> None:
+        raise Problem("This channel takes no files.")
+
+    async def fetch(self, attachment: Attachment) -> bytes:
+        raise Problem("This channel gives no files.")
+
+    async def acknowledge(self, message: Message) -> None:
+        """Show that it was heard."""
+
+    async def typing(self, address: str) -> None:
+        """Called every few seconds during a turn."""
+
+    async def preview(self, address: str, part: Part, id: str | None) -> str | None:
+        """Show a reply in the making, in the message `id` if given. Returns the id, if it takes a message."""
+
+    async def delete(self, address: str, id: str) -> None:
+        """Remove a preview."""
+
+    def pace(self, address: str) -> float:
+        """The seconds between previews."""
+        return 1.5
+
+    def diagnose(self, error: Exception) -> Problem:
+        """`Unavailable` for an error that may pass. Any other is permanent."""
+        return Unavailable(explain(error)) if isinstance(error, OSError) else Problem(explain(error))

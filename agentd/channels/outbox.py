@@ -1,0 +1,52 @@
+"""Delivers a message to a channel, a part at a time. A part is sent again if its confirmation was lost."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from agentd.app import App
+from agentd.channels.links import Link, Links
+from agentd.channels.previews import Previews
+from agentd.durable import Context
+from agentd.errors import Problem
+from agentd.loop.chats import DELIVERY, Button
+from agentd.safety.boundary import Boundary
+
+
+def deliver(app: App, ctx: Context) -> None:
+    message = ctx.input
+    link, address = app.part(Links).find(message["route"])
+    buttons = [Button(**button) for button in message["buttons"]]
+    parts = link.ready().split(message["text"] or "…" * bool(buttons))
+
+    def send(part: Any, number: int) -> None:
+        if number == 1 and not message["notice"] and (id := link.run(ctx, lambda: _replace(app, link, message, part))):
+            ctx.tx.redis("SREM", "previews", f"{message['route']} {id}")
+        else:
+            link.run(ctx, lambda: link.channel.send(address, part, buttons if number == len(parts) else ()))
+
+    def send_file(file: Path) -> None:
+        content = Boundary.around(app.home, (), None).read(file)
+        link.run(ctx, lambda: link.channel.send_file(address, file.name, content))
+
+    for number, part in enumerate(parts, 1):
+        ctx.step("part", send, part, number)
+    for file in message["files"]:
+        ctx.step("file", send_file, Path(file))
+
+
+async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> str | None:
+    """Turn the preview into the reply, and return its id, if that can be done."""
+    with suppress(Problem):
+        if id := await app.part(Previews).surrender(message["route"], message["run"]):
+            return await link.call(link.channel.preview(message["route"].partition(":")[2], part, id))
+    return None
+
+
+def problems(app: App) -> list[str]:
+    """The newest failure in each chat."""
+    failed = {run.subject: run for run in reversed(app.engine.runs(20, kind=DELIVERY.name, status="failed"))}
+    return [
+        f"A message to {route} was not delivered. {run.error} `agentd runs retry {run.id}` sends it again."
+        for route, run in failed.items()
+    ]

@@ -1,0 +1,55 @@
+"""Markdown as Telegram takes it: plain text and a list of entities, so that nothing needs escaping."""
+
+import re
+from collections.abc import Iterator
+
+from telegramify_markdown import MessageEntity, RenderConfig, convert, split_entities, utf16_len
+
+Part = tuple[str, list[MessageEntity]]
+LONGEST = 4096  # UTF-16 units
+MOST_ENTITIES = 100
+MENTION = re.compile(r"(?<!\w)@\w+", re.ASCII)
+# Stands in for `<` during the conversion, which would drop whatever looks like HTML.
+BRACKET = "\ufdd0"
+
+STYLE = RenderConfig.isolated()
+STYLE.cite_expandable = False
+for level in range(1, 5):
+    setattr(STYLE.markdown_symbol, f"heading_level_{level}", "")
+
+
+def split(markdown: str) -> list[Part]:
+    text, entities = convert(markdown.replace("<", BRACKET), latex_escape=False, config=STYLE)
+    if not text.strip():
+        text, entities = markdown, []
+    return list(_fitted(text.replace(BRACKET, "<"), list(filter(_is_harmless, entities)), LONGEST))
+
+
+def plain(part: Part) -> list[Part]:
+    """For when Telegram refuses the formatting. Links are spelled out."""
+    text, entities = part
+    return list(_fitted("\n".join([text, *(entity.url for entity in entities if entity.url)]), [], LONGEST))
+
+
+def _is_harmless(entity: MessageEntity) -> bool:
+    """A link to `tg://user` would ping."""
+    return entity.type != "custom_emoji" and (not entity.url or entity.url.lower().startswith(("http://", "https://")))
+
+
+def _fitted(text: str, entities: list[MessageEntity], length: int) -> Iterator[Part]:
+    for piece, its in split_entities(text, entities, length):
+        if len(quieted := [*its, *_mentions(piece, its)]) > MOST_ENTITIES and len(piece) > 1:
+            yield from _fitted(piece, its, utf16_len(piece) // 2 + 1)
+        else:
+            yield piece, quieted[:MOST_ENTITIES]
+
+
+def _mentions(text: str, entities: list[MessageEntity]) -> Iterator[MessageEntity]:
+    """Telegram finds no mention inside code."""
+    code = [range(each.offset, each.offset + each.length) for each in entities if each.type in ("code", "pre")]
+    for mention in MENTION.finditer(text):
+        start = utf16_len(text[: mention.start()])
+        if not any(start in span for span in code):
+            yield MessageEntity(
+                "code", start, min([len(mention[0]), *(s.start - start for s in code if s.start > start)])
+            )

@@ -1,0 +1,37 @@
+"""Transcribes voice notes, in a process of its own so that the model's memory is given back."""
+
+import io
+import subprocess
+import sys
+import threading
+from importlib.util import find_spec
+
+from agentd.errors import Problem
+
+MOST_MINUTES = 15
+_one_at_a_time = threading.Lock()
+
+
+def transcribe(model: str, audio: bytes) -> str:
+    if not find_spec("faster_whisper"):
+        raise Problem("Voice notes need agentd's `voice` extra, which is not installed. Please type the message.")
+    command = [sys.executable, "-P", "-m", __name__, model]
+    try:
+        with _one_at_a_time:
+            done = subprocess.run(command, input=audio, capture_output=True, timeout=MOST_MINUTES * 60)
+    except subprocess.TimeoutExpired:
+        raise Problem(f"Transcribing it took more than {MOST_MINUTES} minutes.") from None
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Problem(f"Transcribing it failed: {last_words}")
+    if not (text := done.stdout.decode().strip()):
+        raise Problem("I heard no words in it.")
+    return text
+
+
+if __name__ == "__main__":
+    from faster_whisper import WhisperModel
+
+    whisper = WhisperModel(sys.argv[1], device="cpu", compute_type="int8")
+    segments, _ = whisper.transcribe(io.BytesIO(sys.stdin.buffer.read()), vad_filter=True)
+    sys.stdout.buffer.write("".join(segment.text for segment in segments).encode())

@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, say, table
+from agentd.home import Home
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command()(pair)
+
+
+def pair(
+    code: Annotated[str | None, typer.Argument(help="The code that the bot sent you.")] = None,
+    remove: Annotated[str | None, typer.Option(metavar="ID", help="Shut out an account or a group.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a chat account yours. Without a code, list accounts and groups."""
+    from agentd.channels.roster import Roster
+    from agentd.service.wiring import connect
+
+    roster = connect(Home.find()).part(Roster)
+    if remove:
+        roster.remove(remove)
+        say(f"Removed {remove}.")
+    elif code:
+        pairing = roster.pair(code)
+        say(f"Paired {pairing.name} ({pairing.account}), who now has all your rights.")
+    else:
+        # No codes are shown: only the one in your own chat proves that the account is yours.
+        rows = [(account, "owner", name) for account, name in roster.owners().items()]
+        rows += [
+            (id, "group with memory" if kind == "private" else "group", "") for id, kind in roster.groups().items()
+        ]
+        rows += [(each.account, "has a code", each.name) for each in roster.pending().values()]
+        listed = [dict(zip(("id", "standing", "name"), row, strict=True)) for row in rows]
+        table(listed, as_json, empty="Nobody is paired. Write to the bot to get a code.")
