@@ -1,0 +1,1 @@
+"""Work that goes on, turn after turn, until the evidence says that it is done."""

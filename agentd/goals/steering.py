@@ -1,0 +1,127 @@
+"""Acts on each change of a goal: ends the work that it makes stale, starts what comes next, and tells the owner."""
+
+from agentd.app import App
+from agentd.durable import Batch, Context, Kind, Run
+from agentd.goals import files, wording
+from agentd.goals.state import ENDED, RUNNING, Change, Goal, apply
+from agentd.goals.store import Goals
+from agentd.loop.acting import JOB, report_id
+from agentd.loop.chats import Button, work_of
+
+REVIEW = Kind("goal-review", quiet=True)
+WAIT = Kind("goal-wait", quiet=True)
+LISTEN = Kind("goal-listen", quiet=True)
+PROGRESS_EVERY = 1800
+
+
+def steer(app: App, ctx: Context) -> None:
+    ctx.step("steer", _steer, app, ctx, ctx.input)
+
+
+def _steer(app: App, ctx: Context, conversation: str) -> list[str]:
+    goals = app.part(Goals)
+    goal, changes = goals.load(conversation)
+    for change in changes:
+        before, goal = goal, apply(goal, change)
+        if before and goal and (before.id, before.move) == (goal.id, goal.move):
+            continue
+        if before:
+            _leave(app, ctx.tx, before, goal, change)
+        if goal:
+            _enter(app, ctx.tx, goal, change)
+    goals.fold(ctx.tx, conversation, goal, len(changes))
+    return [change.name for change in changes]
+
+
+def _leave(app: App, tx: Batch, old: Goal, new: Goal | None, change: Change) -> None:
+    tx.cancel(_run_id(old))
+    if old.claim and old.claim.listener and change.name not in ("end", "wait"):
+        tx.cancel(old.claim.listener)
+    # A turn that made the change goes on to its own end.
+    is_from_outside = change.name in ("pause", "edit", "resume", "clear") and change.fields.get("by") != old.turn
+    if is_from_outside and old.turn and (turn := app.engine.get(old.turn)) and not turn.finished:
+        tx.cancel(turn.id)
+        app.feed.add(tx, old.conversation, "done", run=turn.id, route=old.route, status="cancelled", text="")
+    if not new or new.status not in RUNNING:
+        for job in jobs_of(app, old):
+            tx.cancel(report_id(job.id))
+            tx.cancel(job.id)
+    if old.baseline and (not new or new.baseline != old.baseline):
+        files.forget(app, tx, old)
+
+
+def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
+    if change.name == "end":
+        start(tx, goal, REVIEW, {"goal": goal, "findings": change.fields["findings"]}, _run_id(goal))
+    elif goal.status == "active" and change.name != "begin":
+        go_on(app, tx, goal)
+    elif goal.status == "waiting":
+        start(tx, goal, WAIT, {"goal": goal}, _run_id(goal))
+    elif goal.status in ENDED:
+        buttons = [Button(label="Resume", command="/goal resume")] * (goal.status == "blocked")
+        text = wording.report(app, goal)
+        app.chats.say(tx, goal.conversation, text, goal.route, outside=goal.exposed, buttons=buttons)
+        app.chats.mention(tx, goal.conversation, f"This report was sent to the owner:\n{text}", goal.exposed)
+        told = goal.model_dump(include={"id", "conversation", "objective", "status", "reason"})
+        tx.emit("goal.ended", {**told, "outside": goal.exposed})
+    if change.name == "continue" and _period(goal.seconds) > _period(goal.reported):
+        app.chats.say(tx, goal.conversation, f"Still working on the goal. {wording.progress(app, goal)}", goal.route)
+        app.part(Goals).post(tx, goal, "note", reported=goal.seconds)
+
+
+def _period(seconds: float) -> int:
+    """Progress is reported after half an hour of work, then at ever longer intervals."""
+    return int(seconds // PROGRESS_EVERY).bit_length()
+
+
+def go_on(app: App, tx: Batch, goal: Goal) -> None:
+    app.chats.start_turn(tx, goal.conversation, [], goal.route, tag=[goal.id, goal.move])
+
+
+def start(tx: Batch, goal: Goal, kind: Kind, input: object, id: str | None = None) -> str:
+    """A run that /stop reaches, and that no turn waits behind."""
+    name = goal.conversation
+    return tx.spawn(kind, input, id=id, group=work_of(name), conversation=name, subject=goal.id)
+
+
+def _run_id(goal: Goal) -> str:
+    return f"goal-{goal.id}-{goal.move}"
+
+
+def jobs_of(app: App, goal: Goal) -> list[Run]:
+    """Its commands and sub-agents that are still running."""
+    runs = app.engine.members(work_of(goal.conversation))
+    return [run for run in runs if run.kind == JOB.name and run.input["scope"]["goal"] == goal.id]
+
+
+def wait(app: App, ctx: Context) -> None:
+    """A message from the owner, or the end of a job, starts a turn by itself, which cancels this run."""
+    goal = Goal.model_validate(ctx.input["goal"])
+    claim, until = goal.claim, goal.wake_at or 0
+    news, check_ins = "The wait is over: its time is up.", goal.check_ins
+    if claim and claim.listener and (heard := ctx.join(claim.listener, until)) and heard.result:
+        news = f"The wait is over: the event {claim.event} has happened."
+    else:
+        ctx.sleep_until(until)
+        if not claim or until != claim.until:
+            news = "Background work is still running. Look at it with `job`, and stop what is stuck or not needed."
+            check_ins += 1
+    ctx.step("wake", lambda: app.part(Goals).post(ctx.tx, goal, "continue", goal.move, news=news, check_ins=check_ins))
+
+
+def listen(ctx: Context) -> bool:
+    """Started as soon as the worker asks, so that an event before the end of its turn is not missed."""
+    ctx.wait(ctx.input["event"], ctx.input["until"])
+    return bool(ctx.step("heard", lambda: ctx.clock() < ctx.input["until"]))
+
+
+def aborted(app: App, run: Run, reason: str | None, tx: Batch) -> None:
+    """A turn, a review or a wait failed, or was cancelled by its id."""
+    goals = app.part(Goals)
+    goal = goals.get(str(run.conversation))
+    if not goal or (goal.status == "waiting" and run.id != _run_id(goal)):
+        return
+    if reason:
+        goals.post(tx, goal, "block", reason=reason)
+    else:
+        goals.post(tx, goal, "pause", by=run.id, reason="Its work was cancelled.")

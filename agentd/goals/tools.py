@@ -1,0 +1,120 @@
+"""create_goal and update_goal."""
+
+import time
+from datetime import datetime
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from agentd.app import App
+from agentd.config import parse_duration
+from agentd.errors import Problem
+from agentd.goals.desk import Desk
+from agentd.goals.rulings import MOST_OBSTACLES
+from agentd.goals.state import WORKING, Claim, Goal
+from agentd.goals.steering import LISTEN, jobs_of, start
+from agentd.goals.store import Goals
+from agentd.goals.terms import LONGEST
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.safety.access import Need
+
+DEADLINE, LONGEST_WAIT = 86400, 30 * 86400
+
+
+class CreateGoal(Arguments):
+    """Only if the owner asks for a goal: work on it, turn after turn, until it is verified."""
+
+    objective: str = Field(pattern=r"\S", max_length=LONGEST)
+
+
+class UpdateGoal(Arguments):
+    """Report on the goal, as its instructions say."""
+
+    status: Literal["complete", "blocked", "waiting", "paused"]
+    reason: str = ""
+    until: str | None = Field(None, description="ISO 8601, or a duration such as 2h")
+    event: str | None = None
+
+
+def install(app: App) -> None:
+    def is_main(scope: Scope) -> bool:
+        return scope.role == "main"
+
+    app.tools.add(
+        Tool("create_goal", CreateGoal, partial(create_goal, app), "keyed", _needs, is_main),
+        Tool("update_goal", UpdateGoal, partial(update_goal, app), "keyed", offered=is_main),
+    )
+
+
+def _needs(scope: Scope, arguments: CreateGoal) -> list[Need]:
+    if scope.sender != "owner":
+        raise Problem("A goal can be created only in a turn that the owner started.")
+    return [Need(kind="standing", subject="goal", detail=f"Start a goal: {arguments.objective}")]
+
+
+def create_goal(app: App, use: Use, arguments: CreateGoal) -> str:
+    """Its objective is only text: no line in it opens a folder, the network or a budget."""
+    scope, tx = use.scope, use.ctx.tx
+    if (old := app.part(Goals).get(scope.chat)) and old.status not in ("complete", "failed"):
+        raise Problem(f"This conversation has a goal that is {old.status}. Only the owner can change it, with /goal.")
+    fields = {"objective": arguments.objective.strip(), "exposed": scope.exposed}
+    notice = app.part(Desk).start(tx, scope.chat, scope.route or "", fields)
+    app.chats.say(tx, scope.chat, notice, scope.route, outside=scope.exposed)
+    return "The goal is set, and the owner has been told. End this turn: work on it starts with the next."
+
+
+def update_goal(app: App, use: Use, arguments: UpdateGoal) -> str | Output:
+    goals, tx, by_owner = app.part(Goals), use.ctx.tx, use.scope.sender == "owner"
+    goal = goals.get(use.scope.chat)
+    if goal and arguments.status == "paused":
+        if not by_owner:
+            raise Problem("Only the owner can pause a goal, and they did not start this turn. Go on with it.")
+        goals.post(tx, goal, "pause", by=goal.turn == use.ctx.run.id and goal.turn)
+        return "The goal is not running now. Tell the owner that /goal resume goes on."
+    if not goal or goal.status not in WORKING or goal.turn != use.ctx.run.id:
+        raise Problem("No goal is being worked on in this turn.")
+    if arguments.status == "waiting":
+        claim, answer = _waiting(app, use, goal, arguments), "End your turn now. You will be woken."
+    elif arguments.status == "blocked":
+        if not arguments.reason.strip():
+            raise Problem("Give the obstacle as the `reason`.")
+        claim = Claim(status="blocked", reason=arguments.reason)
+        answer = f"Noted, turn {goal.obstacles + 1} of the {MOST_OBSTACLES} in a row that it takes. Try another way."
+    else:
+        claim, answer = Claim(status="complete", reason=arguments.reason), "Noted. End your turn, and it is verified."
+        if jobs_of(app, goal):
+            answer += " That waits for the background jobs, so first stop those that are not needed."
+    goals.post(tx, goal, "note", goal.move, claim=claim)
+    # What follows in the owner's turn would stream into the chat before it is proven.
+    return Output(answer, final=True) if by_owner and claim.status == "complete" else answer
+
+
+def _waiting(app: App, use: Use, goal: Goal, arguments: UpdateGoal) -> Claim:
+    tx, reason, listener = use.ctx.tx, arguments.reason.strip(), None
+    until = _moment(app, arguments.until) if arguments.until else time.time() + DEADLINE
+    if arguments.event:
+        listener = start(tx, goal, LISTEN, {"event": arguments.event, "until": until})
+    elif not arguments.until and not jobs_of(app, goal):
+        if not reason:
+            raise Problem("Give `until`, an `event`, or a question for the owner as the `reason`.")
+        if reason != goal.asked:
+            question = f"The goal waits for your answer: {reason}"
+            app.chats.say(tx, goal.conversation, question, goal.route, outside=use.scope.exposed)
+            app.part(Goals).post(tx, goal, "note", asked=reason)
+    return Claim(status="waiting", reason=reason, until=until, event=arguments.event, listener=listener)
+
+
+def _moment(app: App, text: str) -> float:
+    try:
+        when = time.time() + parse_duration(text)
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text.strip())
+        except ValueError:
+            raise Problem("`until` is neither an ISO 8601 time nor a duration such as 2h.") from None
+        when = moment.replace(tzinfo=moment.tzinfo or app.settings.zone).timestamp()
+    if not 0 < when - time.time() <= LONGEST_WAIT:
+        raise Problem(f"`until` must lie in the next {LONGEST_WAIT // 86400} days.")
+    return when

@@ -1,0 +1,109 @@
+"""How a goal takes part in its conversation's turns."""
+
+from agentd.app import App
+from agentd.durable import Batch, Context
+from agentd.goals import wording
+from agentd.goals.review import scope_of
+from agentd.goals.state import RUNNING, WORKING, Goal
+from agentd.goals.steering import go_on
+from agentd.goals.store import Goals
+from agentd.llm.entries import Said
+from agentd.llm.spending import Payer
+from agentd.loop.outputs import clip
+from agentd.loop.scope import Ending, Halt, Opening, Scope
+
+WRAP_UP = (
+    "The goal's budget is used up, and this is your last response. Start nothing new. "
+    "Say what is done, what is not, and what you would do next."
+)
+OWNER_FIRST = "The owner's message below comes before the goal. Answer it. The goal then goes on by itself."
+CHECKING = "I will check the goal's evidence now, and report."
+
+
+class GoalTurns:
+    def __init__(self, app: App) -> None:
+        self.app = app
+        self.goals = app.part(Goals)
+
+    def section(self, scope: Scope) -> str:
+        if scope.role != "main" or not (goal := self.goals.get(scope.chat)):
+            return ""
+        if goal.status in ("paused", "blocked", "budget_limited"):
+            return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
+        # An objective written under outside text goes only where the exposure goes with it.
+        return wording.briefing(self.app, goal, whole=False) if scope.goal or not goal.exposed else ""
+
+    def opening(self, ctx: Context, opening: Opening) -> None:
+        goal = self.goals.get(opening.scope.chat)
+        if not goal or goal.status not in RUNNING:
+            return
+        if opening.tag == "compaction":
+            opening.scope = scope_of(goal, opening.scope)
+            return
+        is_next = opening.tag == [goal.id, goal.move]
+        is_owners = opening.scope.sender == "owner"
+        waking = [entry for entry in opening.entries if entry.wakes]
+        # A guest or a schedule gets an answer, and so does the owner when the budget is gone, but outside the goal.
+        if self.goals.is_spent(goal) if is_owners else any(entry.goal != goal.id for entry in waking):
+            if is_next or is_owners:
+                go_on(self.app, ctx.tx, goal)
+            return
+        if not (waking or is_next):
+            return
+        opening.scope = scope_of(goal, opening.scope)
+        afresh = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
+        self.goals.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **afresh)
+        if is_owners:
+            opening.entries.insert(0, Said(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
+        else:
+            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{wording.briefing(self.app, goal)}"
+            opening.entries.append(Said(text=text, wakes=True, exposed=goal.exposed))
+
+    def thinking(self, ctx: Context, scope: Scope) -> str | None:
+        if not scope.goal:
+            return None
+        goal, is_turn = self._of(scope.chat, scope.goal), scope.role == "main"
+        is_current = goal and (goal.turn == ctx.run.id if is_turn else goal.status in RUNNING)
+        if not goal or not (is_current or (is_turn and scope.sender == "owner")):
+            raise Halt("The goal was changed or stopped.")
+        if goal.status == "usage_limited":
+            self.goals.post(ctx.tx, goal, "lift")  # stored with this step, so only once the call has gone through
+        if not self.goals.is_spent(goal):
+            return None
+        calls = self.goals.spent(goal).calls
+        if not is_turn or goal.wrap_up not in (None, calls) or not is_current:
+            raise Halt("The goal's budget is used up.")
+        self.goals.post(ctx.tx, goal, "note", wrap_up=calls)
+        return WRAP_UP
+
+    def ending(self, ctx: Context, ending: Ending) -> None:
+        scope, outcome = ending.scope, ending.outcome
+        if not scope.goal:
+            return
+        ending.deliver = by_owner = scope.sender == "owner"
+        goal = self._of(scope.chat, scope.goal)
+        if outcome.final:
+            ending.outcome = outcome.model_copy(update={"text": CHECKING})
+        if not goal or goal.turn != ctx.run.id:
+            return
+        words = (outcome.reply and outcome.text.strip()) or (goal.claim.reason if goal.claim else "")
+        fields = {"summary": clip(words, 20_000), "exposed": goal.exposed or outcome.exposed}
+        if goal.wrap_up is not None:
+            self.goals.post(ctx.tx, goal, "exhaust", goal.move, **fields)
+        else:
+            findings = {"acted": any(name != "update_goal" for name in outcome.used), "by_owner": by_owner}
+            self.goals.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
+
+    def held(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
+        if (goal := self._of(payer.conversation or "", payer.goal)) and goal.status in WORKING:
+            with self.app.engine.batch() as tx:
+                self.goals.post(tx, goal, "hold", reason=reason)
+
+    def stopped(self, conversation: str, tx: Batch) -> None:
+        if (goal := self.goals.get(conversation)) and goal.status in RUNNING:
+            self.goals.post(tx, goal, "pause")
+            self.app.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
+
+    def _of(self, conversation: str, id: str | None) -> Goal | None:
+        goal = self.goals.get(conversation) if id else None
+        return goal if goal and goal.id == id else None

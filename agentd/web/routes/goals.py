@@ -1,0 +1,39 @@
+import asyncio
+from typing import Literal
+
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.channels.intake import check_name
+from agentd.goals.desk import NO_GOAL, Desk
+from agentd.web.requests import read_json
+
+
+class Action(BaseModel):
+    action: Literal["set", "edit", "budget", "pause", "resume", "clear"] = "set"
+    text: str = ""
+
+
+def routes(app: App) -> list[Route]:
+    desk = app.part(Desk)
+
+    def show(request: Request) -> Response:
+        if not (goal := desk.show(request.path_params["name"])):
+            raise HTTPException(404, NO_GOAL)
+        return JSONResponse(goal)
+
+    async def act(request: Request) -> Response:
+        check_name(app, name := request.path_params["name"])
+        posted = await read_json(request, Action)
+        reply = await asyncio.to_thread(desk.do, name, posted.action, posted.text)
+        return JSONResponse({"reply": reply, "goal": await asyncio.to_thread(desk.show, name)})
+
+    return [
+        Route("/api/goals", lambda _: JSONResponse({"goals": desk.all()})),
+        Route("/api/conversations/{name:path}/goal", show),
+        Route("/api/conversations/{name:path}/goal", act, methods=["POST"]),
+    ]

@@ -1,0 +1,87 @@
+"""A small repository with a test suite, and a scripted worker and judge for a goal on it."""
+
+from contextlib import suppress
+from http.client import HTTPException
+
+from tests.harness import unique, until
+from tests.scripted.model import call, calls
+
+CHECK = "check: python3 -m unittest discover -q -s tests -t ."
+PARTS = 10
+CLAIM = "Everything is finished!"
+
+
+def shop(folder):
+    """Ten functions to write, each with its test."""
+    (folder / "tests").mkdir(parents=True)
+    (folder / "tests/__init__.py").touch()
+    cases = (f"    def test_{n}(self):\n        self.assertEqual(shop.times_{n}(2), {2 * n})\n" for n in range(PARTS))
+    header = "import unittest\nimport shop\n\nclass Shop(unittest.TestCase):\n"
+    (folder / "tests/test_shop.py").write_text(header + "".join(cases))
+    (folder / "shop.py").touch()
+    return folder
+
+
+def implement(parts):
+    return call("write", path="shop.py", content="".join(f"times_{n} = lambda x: x * {n}\n" for n in range(parts)))
+
+
+def claiming(*steps):
+    return calls(*steps, call("update_goal", status="complete"))
+
+
+def verdict(status, reason="Looked.", **shown):
+    listed = [{"text": text, "shown": value, "evidence": f"saw {text}"} for text, value in shown.items()]
+    return call("verdict", status=status, reason=reason, requirements=listed)
+
+
+class Scene:
+    """`worker` gives the first response of each turn, and `CLAIM` is the second. Both are steps of a script."""
+
+    def __init__(self, daemon, worker, judge=None):
+        self.daemon = daemon
+        self.name = unique("goal")
+        self.worked, self.judged = [], []
+        self.worker, self.judge = worker, judge or verdict("met")
+        daemon.model.when(lambda request: self.name in request.system + request.text and request.tools, self._answer)
+
+    def _answer(self, request):
+        is_judge = "verdict" in request.tools
+        (self.judged if is_judge else self.worked).append(request)
+        return self.judge if is_judge else CLAIM if request.results else self.worker
+
+    def set(self, *lines):
+        return self.command("\n".join([f"/goal Finish {self.name}", *lines]))
+
+    def command(self, text):
+        return self.daemon.command(self.name, text)
+
+    @property
+    def goal(self):
+        return self.daemon.http("GET", f"/api/conversations/{self.name}/goal")[1]
+
+    def reaches(self, status, **waiting):
+        def look():
+            with suppress(OSError, HTTPException):
+                return (goal := self.goal).get("status") == status and goal
+
+        return until(look, what=status, **waiting)
+
+    def rests(self):
+        """Wait until none of its runs has anything to do."""
+        engine = self.daemon.app.engine
+
+        def is_idle():
+            busy = any(run.status in ("queued", "running") for run in engine.members(f"chat:{self.name}"))
+            return not busy and not engine.query("EXISTS", f"goal-changes:{self.name}")
+
+        until(lambda: is_idle() and is_idle())
+
+    @property
+    def openings(self):
+        """What each turn began with."""
+        return [request.last for request in self.worked if not request.results]
+
+    @property
+    def said(self):
+        return self.daemon.replies(self.name)
