@@ -12,7 +12,7 @@ from agentd.llm import local
 from tests.harness import Daemon, until
 
 CONTEXT = 6144
-QUESTION = "Use the read tool on the file code.txt."
+QUESTION = "Call the read tool with path code.txt and tell me the door code."
 
 
 def converse(daemon, conversation, *messages):

@@ -1,0 +1,39 @@
+"""Run with DBOS's own Python: prints the seconds for the same workflows as `steps.py`, on SQLite in WAL mode."""
+
+import json
+import sqlite3
+import statistics
+import sys
+import time
+from contextlib import closing
+
+from dbos import DBOS
+
+database, repeats = sys.argv[1], int(sys.argv[2])
+with closing(sqlite3.connect(database)) as connection:
+    connection.execute("PRAGMA journal_mode=WAL")
+DBOS(config={"name": "steps", "system_database_url": f"sqlite:///{database}", "log_level": "ERROR"})
+
+
+@DBOS.step()
+def step(number):
+    return number
+
+
+@DBOS.workflow()
+def workflow(steps):
+    for number in range(steps):
+        step(number)
+
+
+def seconds(runs, steps):
+    started = time.perf_counter()
+    for handle in [DBOS.start_workflow(workflow, steps) for _ in range(runs)]:
+        handle.get_result()
+    return time.perf_counter() - started
+
+
+DBOS.launch()
+seconds(1, 1)
+print(json.dumps([statistics.median(seconds(*shape) for _ in range(repeats)) for shape in ((1, 100), (50, 10))]))
+DBOS.destroy()

@@ -1,0 +1,52 @@
+"""Checkpointed steps that do nothing, from spawning to the end: through the daemon's Redis, clock and Celery."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+from agentd.durable import Kind
+from agentd.durable.runner import Runner
+from agentd.service import broker, wiring
+from benchmarks.measure import running_daemon, timed
+
+NAMES = "100 checkpointed steps", "50 runs of 10 steps at once"
+REPEATS = 9
+STEPS = Kind("steps", queue="steps")
+
+
+def workflow(ctx):
+    for number in range(ctx.input):
+        ctx.step("step", int, number)
+
+
+def of_agentd():
+    with running_daemon() as daemon:
+        app, ready, ended = daemon.app, threading.Event(), threading.Semaphore(0)
+        runner = Runner(app.engine, {STEPS.name: (STEPS, workflow)}, "benchmark", app.settings.runs.lease)
+
+        def execute(run):
+            runner.execute(run)
+            ended.release()
+
+        def run_all(runs, steps):
+            ids = [app.engine.spawn(STEPS, steps) for _ in range(runs)]
+            for _ in ids:
+                ended.acquire()
+            assert app.engine.get(ids[-1]).status == "completed"
+
+        celery = broker.celery_for(wiring.redis_url(daemon.home, app.settings))
+        arguments = celery, STEPS.queue, app.settings.runs.threads, execute, ready.set
+        threading.Thread(target=broker.consume, args=arguments, daemon=True).start()
+        ready.wait()
+        run_all(1, 1)
+        times = [timed(lambda shape=shape: run_all(*shape), REPEATS) for shape in ((1, 100), (50, 10))]
+        return list(map(statistics.median, times))
+
+
+def of_dbos(python):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, Path(__file__).with_name("dbos_steps.py"), f"{folder}/dbos.sqlite", str(REPEATS)]
+        return json.loads(subprocess.check_output(command, cwd=folder).splitlines()[-1])
