@@ -25,7 +25,7 @@ def measure_catalog(home, count, at_most=None):
     report_ms(f"{count} skills: the prompt's section", timed(lambda: skills.catalog().listing, 100), at_most)
     report(f"{count} skills: its size", len(skills.catalog().listing), "chars")
     report_ms(f"{count} skills: a search", timed(lambda: skills.catalog().search("job on topic77"), 10))
-    report_ms(f"{count} skills: the watcher looks for changes", timed(history.settle, 5))
+    report_ms(f"{count} skills: the history's scan after an edit", timed(history.settle, 5))
 
 
 def main():

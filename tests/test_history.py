@@ -239,4 +239,5 @@ def test_a_history_that_fails_stops_no_save_and_catches_up(daemon, chat):
     finally:
         config.write_text(module.CONFIG)
     assert daemon.app.engine.find(runs(History(daemon.home), name)[0]).conversation == chat
+    (daemon.workspace / name).unlink()
     until(lambda: "not being recorded" not in problems())

@@ -91,9 +91,9 @@ class History:
         """Record what has changed, there or anywhere: as a run's if it claimed that moment, else as the owner's."""
         with self._locked() as lock:
             started = time.time() - CLOCK_TICK
-            ended = [file for file in self.claims.iterdir() if not _is_held(file)]
+            ended = [] if path else [file for file in self.claims.iterdir() if not _is_held(file)]
             changes = self._changes([self._name(path)] if path else STANDING)
-            claims = list(filter(None, map(_read_claim, self.claims.iterdir())))
+            claims = list(filter(None, map(_read_claim, self.claims.iterdir()))) if changes else []
             claims.sort(key=lambda claim: (not claim.name, -claim.start))
             authors = defaultdict[Claim | None, list[str]](list)
             for name in changes:
@@ -101,10 +101,10 @@ class History:
                 authors[next((claim for claim in claims if claim.covers(name, at)), None)].append(name)
             for claim, names in authors.items():
                 self._record(lock, claim.message if claim else BY_OWNER, claim.run if claim else None, names)
+            for file in ended:
+                file.unlink()
             if not path:
                 self._settled = started
-                for file in ended:
-                    file.unlink()
 
     def log(self, path: str | Path, limit: int = 20) -> list[Revision]:
         """Newest first, and up to date even when no daemon watches."""

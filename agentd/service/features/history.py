@@ -46,7 +46,7 @@ class Trail:
             with self.history.claim(ctx.run.id, message, path):
                 yield
             with self._reporting():
-                self.history.settle(path)
+                self.history.commit(message, ctx.run.id, [path])
         else:
             yield
 
@@ -68,11 +68,10 @@ class Trail:
         writes += [events.FileMovedEvent, events.FileDeletedEvent]
         writes += [events.DirCreatedEvent, events.DirMovedEvent, events.DirDeletedEvent]
         # Not the whole workspace, which may hold projects of any size.
-        folders = [workspace, self.history.claims, *(workspace / name for name in STANDING if "." not in name)]
+        folders = [workspace, *(workspace / name for name in STANDING if "." not in name)]
         watches: dict[Path, tuple[int, ObservedWatch]] = {}
         observer, packed = Observer(), 0.0
         observer.start()
-        self.history.claims.mkdir(parents=True, exist_ok=True)
         while True:
             stirred.clear()
             for folder in folders:
