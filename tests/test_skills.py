@@ -61,6 +61,7 @@ def cli(skills, capsys):
         ("description:\n  Use when: thirsty\n  or cold", "Use when: thirsty or cold"),
         ("description: |\n  Brew\n\n  tea", "Brew tea"),
         ("Description: yes", "yes"),
+        ("description:\xa0Pasted\xa0text", "Pasted text"),
         ("description: Tea\nargument-hint: [a] [b]\nmetadata:\n  version: 1\nallowed-tools: [a, b]", "Tea"),
     ],
 )

@@ -1,5 +1,6 @@
 """Skills: Markdown with front matter, as `NAME/SKILL.md` or `NAME.md`, in the workspace and in the package."""
 
+import io
 import os
 import re
 import stat
@@ -60,10 +61,10 @@ def split(content: bytes) -> tuple[str, str]:
     """The front matter and the body."""
     if b"\0" in content:
         raise Problem("It is not UTF-8 text. Save it as UTF-8.")
-    text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()
     if not (found := HEADER.match(text)):
         raise Problem("It must begin with a `name:` and a `description:` between two lines of `---`.")
-    return found[1], text[found.end() :].strip()
+    return found[1].replace("\N{NO-BREAK SPACE}", " "), text[found.end() :].strip()
 
 
 def parse(path: Path, content: bytes, changed: float = 0) -> Skill:
