@@ -1,19 +1,17 @@
-"""Recurring runs. A schedule is one quiet run that waits for its slot, then spawns the work and its own successor."""
+"""Runs on a timetable. A schedule is a quiet run that waits for its slot, then spawns the work and its successor."""
 
 import hashlib
-import json
 import time
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, model_validator
 
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine
-from agentd.durable.records import Kind
+from agentd.durable.records import Kind, Run
 from agentd.errors import Problem
 
 SLOT = Kind("slot", queue="gateway", quiet=True)
@@ -21,32 +19,30 @@ SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 10 * 366 * 86400
 JUST_AFTER = 0.001
 
 
-class Timetable(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Timetable(BaseModel, frozen=True):
     cron: str | None = None
-    every: float | None = None
+    every: float | None = None  # seconds
+    at: float | None = None  # one slot only
     zone: str = "UTC"
 
     @model_validator(mode="after")
-    def _has_a_next_time(self) -> Self:
-        if (self.cron is None) == (self.every is None):
-            raise Problem("A timetable needs either `cron` or `every`.")
+    def _is_sound(self) -> Self:
+        if [self.cron, self.every, self.at].count(None) != 2:
+            raise Problem("A timetable needs exactly one of `cron`, `every` and `at`.")
         if self.every is not None and not SHORTEST_INTERVAL <= self.every <= LONGEST_INTERVAL:
             raise Problem(f"An interval must be between a second and ten years, not {self.every:g} seconds.")
-        try:
-            ZoneInfo(self.zone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Problem(f"{self.zone!r} is not a time zone such as Europe/Oslo.") from None
-        if not self.upcoming(time.time(), 1):
+        zone_named(self.zone)
+        if self.cron is not None and not self.upcoming(time.time(), 1):
             raise Problem(f"The cron expression {self.cron!r} matches no date. Check its day and month.")
         return self
 
     def upcoming(self, after: float, count: int, since: float | None = None) -> list[datetime]:
         """The next slots, in the timetable's zone. Intervals count from the slot `since`, else from `after`."""
+        zone = ZoneInfo(self.zone)
+        if self.at is not None:
+            return [datetime.fromtimestamp(self.at, zone)] if self.at > after else []
         from agentd.durable import triggers
 
-        zone = ZoneInfo(self.zone)
         trigger = triggers.interval(self.every, since or after) if self.every else triggers.Cron(self.cron or "", zone)
         slots: list[datetime] = []
         while len(slots) < count:
@@ -57,54 +53,88 @@ class Timetable(BaseModel):
         return slots
 
 
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Problem(f"{name!r} is not a time zone such as Europe/Oslo.") from None
+
+
+class Slot(BaseModel, frozen=True):
+    """A schedule, and when it is next due."""
+
+    name: str
+    timetable: Timetable
+    kind: Kind
+    input: Any
+    options: dict[str, Any]
+    due: float = 0
+
+    def due_at(self, due: float) -> Self:
+        return self.model_copy(update={"due": due})
+
+
 class Schedules:
-    """The waiting run is the only record of a schedule, so reading one cannot advance it."""
+    """Only a slot's own run advances a schedule. The hash `schedules` is an index of those runs."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
     def set(self, tx: Batch, name: str, timetable: Timetable, kind: Kind, input: Any = None, **options: Any) -> None:
         """Spawn `kind` at each slot, with the input `{"input", "due"}`. Nothing changes if this is what is stored."""
-        described = {"name": name, "timetable": timetable, "kind": asdict(kind), "input": input, "options": options}
-        plan = json.loads(self.engine.encode(described))
-        old, now = self._slot(name), self.engine.now()
-        if old and old["plan"] == plan:
-            return
+        slot = Slot(name=name, timetable=timetable, kind=kind, input=input, options=options)
+        old, now = self.get(name), self.engine.now()
         # An edit neither restarts an interval nor loses a slot that is overdue.
-        if old and (old["due"] <= now or old["plan"]["timetable"] == plan["timetable"]):
-            due = old["due"]
+        if old and (old.due <= now or old.timetable == timetable):
+            slot = slot.due_at(old.due)
         else:
-            due = timetable.upcoming(now, 1)[0].timestamp()
-        self.remove(tx, name)
-        _await_slot(tx, plan, due)
+            slot = slot.due_at(timetable.at or timetable.upcoming(now, 1)[0].timestamp())
+        if old != Slot.model_validate_json(tx.encode(slot)):
+            self.remove(tx, name)
+            _await(tx, slot)
 
     def remove(self, tx: Batch, name: str) -> None:
         """Work that has already been spawned goes on."""
         tx.cancel(f"schedule:{name}")
+        tx.redis("HDEL", "schedules", name)
+
+    def get(self, name: str) -> Slot | None:
+        stored = self.engine.query("HGET", "schedules", name)
+        return Slot.model_validate_json(stored) if stored else None
 
     def next(self, name: str) -> float | None:
         """When the next slot is due, in epoch seconds."""
-        slot = self._slot(name)
-        return slot["due"] if slot else None
+        return slot.due if (slot := self.get(name)) else None
 
-    def _slot(self, name: str) -> dict[str, Any] | None:
-        slots = self.engine.members(f"schedule:{name}")
-        return slots[-1].input if slots else None
+    def all(self, prefix: str = "") -> list[Slot]:
+        """The soonest first."""
+        stored = dict(self.engine.redis.hscan_iter("schedules", f"{prefix}*", count=1000))
+        return sorted(map(Slot.model_validate_json, stored.values()), key=lambda slot: slot.due)
+
+    def count(self) -> int:
+        return int(self.engine.query("HLEN", "schedules"))
 
 
 def fire(ctx: Context) -> None:
     """The handler of `SLOT`. The next slot is the first from now, so those missed in an outage make this one run."""
-    plan, due = ctx.input["plan"], ctx.input["due"]
+    slot = Slot.model_validate(ctx.input)
 
     def advance() -> None:
         # An edit may bring back a slot just as it fires. The id makes both the same run.
-        id = hashlib.sha256(f"{plan['name']} {due}".encode()).hexdigest()[:12]
-        ctx.tx.spawn(Kind(**plan["kind"]), {"input": plan["input"], "due": due}, id=id, **plan["options"])
-        for slot in Timetable(**plan["timetable"]).upcoming(max(ctx.clock(), due), 1, since=due):
-            _await_slot(ctx.tx, plan, slot.timestamp())
+        id = hashlib.sha256(f"{slot.name} {slot.due}".encode()).hexdigest()[:12]
+        ctx.tx.spawn(slot.kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
+        ctx.tx.redis("HDEL", "schedules", slot.name)
+        for following in slot.timetable.upcoming(max(ctx.clock(), slot.due), 1, since=slot.due):
+            _await(ctx.tx, slot.due_at(following.timestamp()))
 
     ctx.step("fire", advance)
 
 
-def _await_slot(tx: Batch, plan: dict[str, Any], due: float) -> None:
-    tx.spawn(SLOT, {"plan": plan, "due": due}, at=due, group=f"schedule:{plan['name']}")
+def abandon(run: Run, reason: str | None, tx: Batch) -> None:
+    """A schedule ends with its slot's run, if that fails or is cancelled by hand."""
+    tx.redis("HDEL", "schedules", run.input["name"])
+
+
+def _await(tx: Batch, slot: Slot) -> None:
+    tx.spawn(SLOT, slot, at=slot.due, group=f"schedule:{slot.name}")
+    tx.redis("HSET", "schedules", slot.name, tx.encode(slot))

@@ -1,8 +1,12 @@
-"""Recurring runs."""
+"""Timetables, and the reminders and tasks that run on them."""
 
 from agentd.app import App
-from agentd.durable.schedules import SLOT, fire
+from agentd.durable.schedules import SLOT, abandon, fire
+from agentd.loop.reminders import REMINDER
+from agentd.tools.schedule import reminders_of
 
 
 def install(app: App) -> None:
     app.handle(SLOT, fire)
+    app.engine.on_abort[SLOT.name] = abandon
+    app.handle(REMINDER, app.part(reminders_of).run)

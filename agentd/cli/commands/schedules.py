@@ -1,0 +1,91 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, record, say, table
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.loop.reminders import Reminder, Reminders
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
+At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
+Cron = Annotated[str | None, typer.Option(help="A recurring time, such as '30 8 * * 1-5'.")]
+Zone = Annotated[str | None, typer.Option(help="The time zone, such as Europe/Oslo.")]
+Say = Annotated[str | None, typer.Option(help="Text to send as it is.")]
+Task = Annotated[str | None, typer.Option(help="Work for a sub-agent.")]
+Conversation = Annotated[str | None, typer.Option("--conversation", "-c", help="The conversation that it goes to.")]
+
+
+def register(cli: typer.Typer) -> None:
+    schedules = typer.Typer(help="List, add, change and cancel reminders and scheduled tasks.")
+    schedules.callback(invoke_without_command=True)(list_schedules)
+    schedules.command("list")(list_schedules)
+    for command in (show, add, change, cancel):
+        schedules.command()(command)
+    cli.add_typer(schedules, name="schedules")
+
+
+def list_schedules(context: typer.Context, conversation: Conversation = None, as_json: AsJson = False) -> None:
+    """List what is pending, the soonest first."""
+    if not context.invoked_subcommand:
+        rows = [each.row() for each in _reminders().all() if conversation in (None, each.chat)]
+        table(rows, as_json, ("id", "next", "cron", "kind", "conversation", "text"), empty="Nothing is scheduled.")
+
+
+def show(id: Id, as_json: AsJson = False) -> None:
+    """Show one in full."""
+    record(_reminders().find(id).row(), as_json)
+
+
+def add(
+    at: At = None,
+    cron: Cron = None,
+    say: Say = None,
+    task: Task = None,
+    zone: Zone = None,
+    conversation: Conversation = None,
+) -> None:
+    """Add one: --at or --cron, with --say or --task."""
+    from agentd.channels.intake import check_name
+    from agentd.durable import new_id
+    from agentd.loop.reminders import Reminders, Wish
+    from agentd.loop.scope import Scope
+    from agentd.service.wiring import connect
+
+    app = connect(Home.find())
+    name = conversation or app.chats.default()
+    check_name(app, name)
+    reminders, chat = Reminders(app.chats), app.chats.get(name)
+    scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
+    wish = Wish(at=at, cron=cron, zone=zone, say=say, task=task)
+    _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
+
+
+def change(id: Id, at: At = None, cron: Cron = None, say: Say = None, task: Task = None, zone: Zone = None) -> None:
+    """Change its time or its text."""
+    from agentd.loop.reminders import Wish
+
+    reminders, wish = _reminders(), Wish(at=at, cron=cron, zone=zone, say=say, task=task)
+    _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
+
+
+def cancel(id: Id) -> None:
+    """Cancel one, and stop its task if that is running."""
+    reminders = _reminders()
+    with reminders.engine.batch() as tx:
+        reminders.cancel(tx, reminder := reminders.find(id))
+    say(f"Cancelled {reminder.id}.")
+
+
+def _save(reminders: "Reminders", reminder: "Reminder", done: str) -> None:
+    with reminders.engine.batch() as tx:
+        reminders.save(tx, reminder)
+    say(f"{done} {reminder.id}: {reminder.when(reminders.engine.now())}.")
+
+
+def _reminders() -> "Reminders":
+    from agentd.loop.reminders import Reminders
+    from agentd.service.wiring import connect
+
+    return Reminders(connect(Home.find()).chats)
