@@ -1,0 +1,1 @@
+"""Scores the first thing that the model does with a message: the feedback loop for the prompts."""

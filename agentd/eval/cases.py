@@ -1,0 +1,98 @@
+"""What the eval asks, and what it takes a response to have chosen."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from agentd.errors import Problem
+from agentd.llm.entries import Call, Reply
+from agentd.loop.reminders import Wish, content_of, timetable_for
+
+Action = Literal["answer", "tool", "delegate", "background", "schedule", "function", "remember"]
+ACTIONS: tuple[Action, ...] = get_args(Action)
+WRONG_TIME, NOTHING, ERROR = "wrong time", "nothing", "error"
+# A response with several calls counts as the first of these that it holds.
+RANKING = ("function", "schedule", WRONG_TIME, "background", "delegate", "remember", "tool")
+SHIPPED = Path(__file__).with_name("cases.yaml")
+LARGEST_FILE = 2_000_000
+SLOTS_COMPARED = 60
+
+
+def present(zone: str) -> datetime:
+    """Every case is asked on this Wednesday morning, so that a file can state the right time."""
+    return datetime(2027, 2, 10, 10, 0, tzinfo=ZoneInfo(zone))
+
+
+class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
+    ask: str = Field(min_length=1)
+    expect: Annotated[Action, BeforeValidator(lambda action: str(action).strip().lower())]
+    at: str | None = None
+    cron: str | None = None
+
+    @model_validator(mode="after")
+    def _has_a_time_if_it_schedules(self) -> Self:
+        if self.expect == "schedule":
+            self._slots(Wish(at=self.at, cron=self.cron), "UTC")
+        elif self.at or self.cron:
+            raise Problem("Only `expect: schedule` takes `at` or `cron`.")
+        return self
+
+    def choice_in(self, reply: Reply, zone: str) -> str:
+        if reply.calls:
+            return min((self._choice(call, zone) for call in reply.calls), key=RANKING.index)
+        return "answer" if reply.text.strip() and reply.stop == "end" else NOTHING
+
+    def _choice(self, call: Call, zone: str) -> str:
+        path = str(call.object.get("path", "")).lower()
+        if call.name in ("write", "edit") and re.search(r"(^|/)functions/[^/]+\.py$", path):
+            return "function"
+        # The prompt asks the model to read the skill before it writes one.
+        if call.name == "read" and re.search(r"skills/[^/]*function", path):
+            return "function"
+        if call.name == "schedule":
+            return "schedule" if self.expect != "schedule" or self._is_on_time(call, zone) else WRONG_TIME
+        if call.name == "delegate":
+            return "background" if str(call.object.get("background")).lower() == "true" else "delegate"
+        return "remember" if call.name == "remember" else "tool"
+
+    def _is_on_time(self, call: Call, zone: str) -> bool:
+        try:
+            content_of(wish := Wish.model_validate(call.object))
+            return self._slots(wish, zone) == self._slots(Wish(at=self.at, cron=self.cron), zone)
+        except (Problem, ValidationError):
+            return False
+
+    @staticmethod
+    def _slots(wish: Wish, zone: str) -> list[float]:
+        now = present(zone).timestamp()
+        timetable = timetable_for(wish, zone, now)
+        return [slot.timestamp() for slot in timetable.upcoming(now, SLOTS_COMPARED)]
+
+
+def load(file: Path) -> list[Case]:
+    if file.stat().st_size > LARGEST_FILE:
+        raise Problem(f"{file} is larger than {LARGEST_FILE // 10**6} MB. Split it.")
+    try:
+        # Every value stays text, so that `no` and `17:00` mean what they say.
+        entries = yaml.load(file.read_bytes(), yaml.BaseLoader) or []
+    except (yaml.YAMLError, RecursionError) as error:
+        fault = " ".join(str(error).split())[:300]
+        raise Problem(f"{file} is not valid YAML: {fault}. Quote any value that holds `: ` or `*`.") from None
+    if not isinstance(entries, list):
+        raise Problem(f"{file} must be a list of cases, each starting with `- ask:`.")
+    return [_case(entry, f"Case {number} in {file}") for number, entry in enumerate(entries, 1)]
+
+
+def _case(entry: object, where: str) -> Case:
+    try:
+        return Case.model_validate(entry)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        raise Problem(": ".join(map(str, [f"{where} is wrong", *error["loc"], f"{error['msg']}."]))) from None
+    except Problem as problem:
+        raise Problem(f"{where} is wrong: {problem}") from None
