@@ -1,0 +1,1 @@
+"""Functions: watching their files, storing their versions, and running them in sandboxed children."""

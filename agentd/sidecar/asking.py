@@ -1,0 +1,48 @@
+"""`ctx.llm`. It is a run of its own on the worker, so that the sidecar needs no model's SDK."""
+
+import json
+import re
+from typing import Any
+
+from agentd.durable import Context
+from agentd.errors import Problem
+from agentd.llm.entries import Request, Said
+from agentd.llm.models import Models
+from agentd.llm.spending import Payer
+
+SYSTEM = "A program sent this prompt and reads your answer. Give only what is asked for."
+AS_JSON = "Answer with JSON alone, which fits this JSON Schema:"
+
+
+def answer(models: Models, ctx: Context) -> Any:
+    schema = ctx.input["schema"]
+    if schema is None:
+        return ctx.step("think", _think, models, ctx, SYSTEM)
+
+    from jsonschema import SchemaError, ValidationError, validators
+    from referencing import Registry
+
+    validator = validators.validator_for(schema)
+    try:
+        validator.check_schema(schema)
+        text = ctx.step("think", _think, models, ctx, f"{SYSTEM}\n{AS_JSON}\n{json.dumps(schema)}")
+        fenced = re.search(r"(?ms)^```\w*\n(.*)^```", text)
+        data = json.loads(fenced[1] if fenced else text)
+        # An empty registry, or a `$ref` would be fetched from outside the sandbox.
+        validator(schema, registry=Registry()).validate(data)
+    except SchemaError as error:
+        raise Problem(f"The schema is not a JSON Schema: {error.message}") from None
+    except ValidationError as error:
+        raise Problem(f"The answer does not fit the schema: {error.message[:300]}") from None
+    except ValueError:
+        raise Problem(f"The answer is not JSON: {text[:300]}") from None
+    return data
+
+
+def _think(models: Models, ctx: Context, system: str) -> str:
+    request = Request([system], [Said(text=ctx.input["prompt"])], max_tokens=16_000)
+    payer = Payer(cause="function", function=ctx.input["function"])
+    reply = models.complete(ctx, request, payer, models.small if ctx.input["small"] else None)
+    if reply.stop != "end":
+        raise Problem("The model refused." if reply.stop == "refusal" else "The answer was cut off.")
+    return reply.text.strip()

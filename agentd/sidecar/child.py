@@ -1,0 +1,148 @@
+"""The sidecar's end of a sandboxed child. Nothing that comes from it is trusted."""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from agentd.home import PACKAGE
+from agentd.safety.access import Access
+from agentd.safety.sandbox import Sandbox, kill
+from agentd.sidecar import packages
+from agentd.sidecar.guest import LARGEST_MESSAGE, errors, main
+from agentd.sidecar.records import Error
+from agentd.sidecar.versions import Version
+
+# Imported here so that their bytecode is cached, which the sandbox could not do.
+GUEST = main, errors
+# The path is taken off again, since it may hold the daemon's other packages.
+BOOT = f"import sys; sys.path.append(sys.argv[1]); from {main.__name__} import main; sys.path.pop(); main()"
+MOST_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
+
+
+class Fault(Exception):
+    """The child broke a limit or the protocol. It is past catching anything."""
+
+
+class Killed(Fault):
+    """Something else ended it, so its run can go on."""
+
+
+class Outcome(BaseModel):
+    value: Any = None
+    error: Error | None = None
+
+
+class Message(Outcome):
+    """A request, or with no `op` the outcome of a call."""
+
+    op: str | None = None
+    key: str = ""
+    arguments: dict[str, Any] = {}
+
+
+class Child:
+    def __init__(self, process: "subprocess.Popen[bytes]", seconds: float, overtime: str) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self.process = process
+        self.output = b""  # the newest part
+        self._input, self._requests, self._prints = (
+            p.fileno() for p in (process.stdin, process.stdout, process.stderr)
+        )
+        self._deadline = time.monotonic() + seconds
+        self._overtime = overtime
+        self._printed = 0
+        self._received, self._unsent = bytearray(), memoryview(b"")
+        self._poll = select.poll()
+        os.set_blocking(self._input, False)
+        for descriptor in (self._requests, self._prints):
+            self._poll.register(descriptor, select.POLLIN)
+
+    @property
+    def used_network(self) -> bool:
+        return bool(getattr(self.process, "used_network", True))
+
+    def kill(self) -> None:
+        kill(self.process)
+
+    def exchange(self, sent: object) -> Message:
+        """Send one line, and wait for the next."""
+        self._unsent = memoryview(to_json(sent) + b"\n")
+        self._poll.register(self._input, select.POLLOUT)
+        while not self._received.endswith(b"\n"):
+            if (left := self._deadline - time.monotonic()) <= 0:
+                raise Fault(self._overtime)
+            ready = dict(self._poll.poll(min(left, 3600) * 1000))
+            if self._prints in ready:  # first, so that what was printed before a request is here before it
+                self._read_prints()
+            elif self._requests in ready:
+                self._read_request()
+            elif self._input in ready:
+                self._write()
+        line, self._received = self._received, bytearray()
+        try:
+            return Message.model_validate_json(line)
+        except ValidationError as error:
+            raise Fault(f"It sent what the sidecar cannot read: {error.errors()[0]['msg']}.") from None
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._input, self._unsent) :]
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._poll.unregister(self._input)
+
+    def _read_prints(self) -> None:
+        if not (chunk := os.read(self._prints, 65536)):
+            self._poll.unregister(self._prints)
+        self.output = (self.output + chunk)[-OUTPUT_KEPT:]
+        self._printed += len(chunk)
+        if self._printed > MOST_OUTPUT:
+            raise Fault(f"It printed more than {MOST_OUTPUT // 10**6} MB of output.")
+
+    def _read_request(self) -> None:
+        if not (chunk := os.read(self._requests, 65536)):
+            raise self._ending()
+        self._received += chunk
+        if len(self._received) > LARGEST_MESSAGE + 1000:
+            raise Fault(f"It sent more than {LARGEST_MESSAGE // 10**6} MB at once.")
+
+    def _ending(self) -> Fault:
+        try:
+            code = self.process.wait(max(self._deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            return Fault(self._overtime)
+        number = -code if code < 0 else code - 128  # bubblewrap reports a signal as a shell does
+        if number in (signal.SIGKILL, signal.SIGTERM):
+            return Killed("Its process was killed, perhaps for want of memory.")
+        how = f"crashed ({signal.strsignal(number)})" if 0 < number < 32 else f"exited with code {code}"
+        return Fault(f"Its process {how}. {self.output[-500:].decode(errors='replace')}".strip())
+
+
+@contextmanager
+def start(
+    sandbox: Sandbox, access: Access, version: Version, seconds: float, overtime: str, zone: str, network: bool
+) -> Iterator[tuple[Child, dict[str, Any]]]:
+    """A child that has `seconds` to live, and the part of its order that every child gets."""
+    folder = packages.provide(sandbox, access, version)
+    memory = sandbox.policy.settings.functions.memory_mb * 2**20
+    with sandbox.start(
+        [sys.executable, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
+        access,
+        network=network,
+        guard_standing=True,
+        mounts={folder: False} if folder else {},
+        env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
+        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+    ) as process:
+        order = {"file": version.file, "sources": version.sources, "packages": folder, "memory": memory, "zone": zone}
+        yield Child(process, seconds, overtime), order

@@ -1,0 +1,50 @@
+"""The guest's end of the conversation with the sidecar."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+
+from agentd.sidecar.guest import LARGEST_MESSAGE
+
+TYPE_CHECKING = False  # `typing` would add a tenth to the start of every run
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def encode(value: object, what: str) -> bytes:
+    try:
+        line = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TypeError(f"{what} is not JSON: {error}. Use dicts, lists, text, numbers, booleans and None.") from None
+    if len(line) > LARGEST_MESSAGE:
+        raise ValueError(f"{what} is larger than {LARGEST_MESSAGE // 10**6} MB. Keep it in a file, and pass the path.")
+    return line
+
+
+def outcome(work: Callable[[], object], what: str) -> bytes:
+    """Do the work, and encode what it returned or raised."""
+    try:
+        return encode({"value": work()}, what)
+    except BaseException as error:
+        from agentd.sidecar.guest.errors import describe
+
+        return json.dumps({"error": describe(error)}, ensure_ascii=False).encode(errors="replace")
+
+
+class Pipe:
+    def __init__(self) -> None:
+        """Takes over standard input and output, so that nothing printed can pass for a request."""
+        self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def send(self, line: bytes) -> None:
+        self._out.write(line + b"\n")
+        self._out.flush()
+
+    def receive(self) -> Any:
+        if not (line := self._in.readline()):
+            os._exit(1)
+        return json.loads(line)

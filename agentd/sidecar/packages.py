@@ -1,0 +1,74 @@
+"""Third-party packages from a PEP 723 header, installed once on each machine, inside the sandbox."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from agentd.errors import Problem
+from agentd.safety.access import Access
+from agentd.safety.sandbox import Sandbox
+from agentd.sidecar.versions import Version
+
+HEADER = re.compile(r"(?m)^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$")
+SECONDS = 600
+PASSED_ON = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+
+
+def requirements(version: Version) -> list[str]:
+    wanted = set()
+    for name, source in version.sources.items():
+        if header := HEADER.search(source):
+            try:
+                listed = tomllib.loads(re.sub(r"(?m)^# ?", "", header[1])).get("dependencies", [])
+            except tomllib.TOMLDecodeError as error:
+                raise Problem(f"The `# /// script` header of {name} is not valid TOML: {error}.") from None
+            if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
+                raise Problem(f'`dependencies` in the header of {name} must be a list such as ["httpx"].')
+            wanted |= set(listed)
+    return sorted(wanted)
+
+
+def provide(sandbox: Sandbox, access: Access, version: Version) -> Path | None:
+    """The folder that holds the version's packages, if it has any."""
+    if not (wanted := requirements(version)):
+        return None
+    digest = hashlib.sha256(repr((wanted, sys.version_info[:2])).encode()).hexdigest()[:16]
+    folder = sandbox.policy.home.local / "packages" / digest
+    if not folder.exists():
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+            _install(sandbox, access, wanted, Path(draft))
+            with suppress(OSError):  # another process was first
+                Path(draft, "packages").rename(folder)
+    return folder
+
+
+def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path) -> None:
+    from uv import find_uv_bin
+
+    # No configuration from the workspace, and no cache that one package's build could spoil for another's.
+    command = [uv := find_uv_bin(), "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
+    command += ["--python", sys.executable, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
+    env = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    with sandbox.start(
+        [*command, "--", *wanted],
+        access,
+        network=True,
+        guard_standing=True,
+        mounts={draft: True, Path(uv): False},
+        env=env,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+    ) as process:
+        try:
+            complaint = process.communicate(timeout=SECONDS)[1].decode(errors="replace").strip()
+        except subprocess.TimeoutExpired:
+            raise Problem(f"Installing {', '.join(wanted)} took longer than {SECONDS} s.") from None
+        if process.returncode:
+            raise Problem(f"Installing {', '.join(wanted)} failed:\n{complaint[-2000:]}")

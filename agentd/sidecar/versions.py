@@ -1,0 +1,83 @@
+"""A version is a file together with the helpers that it names. It is stored by its hash and never changes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import decode_source
+
+from agentd.errors import Problem, explain
+from agentd.files import write_atomically
+from agentd.home import Home
+from agentd.safety.boundary import Boundary
+
+LARGEST_FILE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Version:
+    file: str
+    sources: Mapping[str, str]
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps({"file": self.file, "sources": self.sources}, sort_keys=True)
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
+
+
+def is_source(name: str) -> bool:
+    return name.endswith(".py") and not name.startswith(".")
+
+
+def is_helper(name: str) -> bool:
+    return name.startswith("_")
+
+
+class Versions:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.folder = home.workspace / "functions"
+        self.stored = home.root / "functions"
+
+    def files(self) -> list[str]:
+        return sorted(path.name for path in self.folder.glob("*.py") if is_source(path.name))
+
+    def exists(self, file: str) -> bool:
+        return (self.folder / file).is_symlink() or (self.folder / file).exists()
+
+    def read(self, file: str) -> Version:
+        """As it is in the workspace now. Any word that names a helper counts, so no way of importing one is missed."""
+        sources, wanted = {}, [file]
+        while wanted:
+            if (name := wanted.pop()) not in sources:
+                sources[name] = self._text(name)
+                helpers = {f"{word}.py" for word in re.findall(r"\b_\w{1,100}\b", sources[name])}
+                wanted += filter(self.exists, helpers)
+        return Version(file, sources)
+
+    def store(self, version: Version) -> None:
+        if not (path := self.stored / f"{version.id}.json").exists():
+            write_atomically(path, version.text)
+
+    def load(self, id: str) -> Version:
+        return Version(**json.loads((self.stored / f"{id}.json").read_text()))
+
+    @cached_property
+    def _boundary(self) -> Boundary:
+        return Boundary.around(self.home, (), None)
+
+    def _text(self, name: str) -> str:
+        # What a link leads to could be changed without the approval that a function needs.
+        if (self.folder / name).is_symlink():
+            raise Problem(f"{name} is a symbolic link. Put the file itself in functions/.")
+        try:
+            if len(content := self._boundary.read(self.folder / name)) > LARGEST_FILE:
+                raise Problem(f"{name} is larger than {LARGEST_FILE // 10**6} MB. Keep data in a file of its own.")
+            return decode_source(content)
+        except (OSError, SyntaxError, UnicodeError) as error:
+            raise Problem(f"{name} cannot be read as Python source: {explain(error)}.") from None
