@@ -4,49 +4,83 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentd.errors import Problem
-from agentd.safety.access import Access
-from agentd.safety.boundary import STANDING, Boundary
+from agentd.safety import launch, walls
+from agentd.safety.access import Access, Need
+from agentd.safety.boundary import Boundary, Right
+from agentd.safety.policy import Policy
+from agentd.safety.proxy import BEAT_SECONDS, Proxy
 
-if TYPE_CHECKING:
-    from agentd.safety.policy import Policy
-
-ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
-SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
-# Only these parts of /etc: the rest holds passwords, keys and the environment of services.
-ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nsswitch.conf os-release passwd pki"
-ETC += " protocols resolv.conf services ssl/certs ssl/openssl.cnf timezone"
+LAUNCH = [str(Path(sys.executable).resolve()), "-IS", str(Path(launch.__file__).resolve())]
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 def fault() -> str | None:
     """Why no sandbox works on this machine, with the fix."""
     if not shutil.which("bwrap"):
-        return "bubblewrap is not installed. `agentd setup` installs it."
-    trial = subprocess.run(["bwrap", *ISOLATION, *_system(), "true"], capture_output=True, text=True, check=False)
+        return "bubblewrap is not installed, so commands ask first. `agentd setup` installs it."
+    trial = subprocess.run(["bwrap", *walls.system(), "true"], capture_output=True, text=True, check=False)
     if trial.returncode:
         return (
-            f"The sandbox cannot start ({trial.stderr.strip()}). On Ubuntu 24.04, `agentd setup` adds the AppArmor"
-            ' profile that it needs. Or set `sandbox = "off"` in config.toml, to run commands unprotected.'
+            f"The sandbox cannot start ({trial.stderr.strip()}), so commands ask first. On Ubuntu 24.04, `agentd setup`"
+            ' adds the AppArmor profile that it needs. Or set `sandbox = "off"` in config.toml, to run unprotected.'
         )
     return None
 
 
+class Process(subprocess.Popen[bytes]):
+    proxy: Proxy | None = None
+    is_walled = True
+    is_unwatched = False  # it has the network, and no proxy sees what it does there
+
+    @property
+    def used_network(self) -> bool:
+        return self.is_unwatched or bool(self.proxy and self.proxy.first_used)
+
+    @property
+    def refused(self) -> list[str]:
+        """The hosts that it could not reach for want of a grant."""
+        return list(self.proxy.refused) if self.proxy else []
+
+    def kill(self) -> None:
+        """End it and all that it started."""
+        if self.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL if self.is_walled else signal.SIGTERM)
+
+
+def kill(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+
+
 class Sandbox:
-    def __init__(self, policy: "Policy") -> None:
+    def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self.is_off = policy.settings.sandbox == "off"
         self._works = False
 
     def fault(self) -> str | None:
-        if self.policy.settings.sandbox == "off" or self._works:
+        if self.is_off or self._works:
             return None
         found = fault()
         self._works = not found
         return found
+
+    def needs(self, access: Access, subject: str, detail: str) -> list[Need]:
+        """What running code takes where there are no walls to enforce the policy."""
+        is_unguarded = self.fault() or (self.is_off and access.exposed)
+        return [Need(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
+
+    def is_direct(self, holder: str | None) -> bool:
+        return bool(holder) and holder in self.policy.grants.subjects("direct")
 
     @contextmanager
     def start(
@@ -56,54 +90,75 @@ class Sandbox:
         *,
         network: bool = False,
         guard_standing: bool = False,
-        mounts: Mapping[Path, bool] | None = None,
+        mounts: Mapping[Path, bool | None] | None = None,
         env: Mapping[str, str] | None = None,
+        holder: str | None = None,
+        approved: bool = False,
         **streams: Any,
-    ) -> Iterator["subprocess.Popen[bytes]"]:
+    ) -> Iterator[Process]:
         """Run a command, and end its whole process tree when the block ends.
 
-        `mounts` are further folders, each with whether it is writable. `streams` go to `Popen`.
+        `mounts` are further folders, each with whether it is writable, or None to hide it. `holder` is the
+        `function:NAME` or `command:PROGRAM` that runs. `approved` says that `needs` is met. `streams` go to `Popen`.
         """
-        if problem := self.fault():
+        if (problem := self.fault()) and not approved:
             raise Problem(problem)
-        boundary = self.policy.boundary(access)
-        if self.policy.settings.sandbox == "on":
-            walls = self._walls(boundary, guard_standing or access.exposed, mounts or {})
-            command = ["bwrap", *ISOLATION, *(["--share-net"] if network else []), *walls, "--", *command]
-        environment = {
-            "PATH": os.environ.get("PATH", os.defpath),
+        boundary, is_walled = self.policy.boundary(access), not (problem or self.is_off)
+        is_unwatched = network and (not is_walled or self.is_direct(holder))
+        environment, proxy, started = self._environment(), None, time.time()
+        streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
+        with ExitStack() as stack:
+            if network and not is_unwatched:
+                proxy = stack.enter_context(self._proxy(access))
+                command = [*LAUNCH, "listen", str(proxy.far_end.fileno()), *command]
+                streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.far_end.fileno()]
+                environment |= self._proxy_variables()
+            if is_walled:
+                # With the network, it can take in outside text at any moment.
+                is_guarded = guard_standing or access.exposed or network
+                guarded = stack.enter_context(walls.standing(boundary.workspace)) if is_guarded else []
+                options = walls.around(self._narrowed(boundary, guarded, mounts or {}))
+                command = ["bwrap", *options, *(["--share-net"] if is_unwatched else []), "--", *command]
+            else:
+                command = [*LAUNCH, "keep", str(os.getpid()), *command]
+            process = Process(command, env=environment | dict(env or {}), **streams)
+            process.proxy, process.is_walled, process.is_unwatched = proxy, is_walled, is_unwatched
+            try:
+                with process, ExitStack() as ending:
+                    ending.callback(process.kill)
+                    yield process
+            finally:
+                if process.used_network:
+                    self.policy.downloads.mark(access, (proxy and proxy.first_used) or started, time.time())
+
+    def _narrowed(self, boundary: Boundary, guarded: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
+        meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}
+        mounts = {self.policy.home.outside: None, **mounts, **dict.fromkeys(guarded, False)}
+        return replace(boundary, rights=boundary.rights | {path: meaning[given] for path, given in mounts.items()})
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            # Python's own folder holds pip, which a version manager's shims, being outside, cannot supply.
+            "PATH": f"{os.environ.get('PATH', os.defpath)}:{sys.base_prefix}/bin",
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "TZ": self.policy.settings.timezone,
-            **(env or {}),
         }
-        streams = {"stdin": subprocess.DEVNULL, **streams}
-        with subprocess.Popen(command, cwd=boundary.cwd, env=environment, start_new_session=True, **streams) as process:
-            try:
-                yield process
-            finally:
-                kill(process)
 
-    def _walls(self, boundary: Boundary, guard_standing: bool, mounts: Mapping[Path, bool]) -> list[str]:
-        rights = boundary.rights | {path: "write" if writable else "read" for path, writable in mounts.items()}
-        rights[self.policy.home.outside] = "none"
-        if guard_standing:
-            rights |= {boundary.workspace / name: "read" for name in STANDING}
-        walls = _system()
-        for path, right in sorted(rights.items()):
-            mount = (
-                ["--tmpfs"] if right == "none" else ["--bind-try" if right == "write" else "--ro-bind-try", str(path)]
-            )
-            walls += [*mount, str(path)]
-        return [*walls, "--chdir", str(boundary.cwd)]
+    def _proxy(self, access: Access) -> Proxy:
+        def is_granted(host: str) -> bool:
+            return not self.policy.unmet(access, [Need(kind="host", subject=host, detail="")])
 
+        def in_use(since: float) -> None:
+            """Marked ahead, so that a crash leaves no download unmarked."""
+            self.policy.downloads.mark(access, since, time.time() + BEAT_SECONDS)
 
-def kill(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+        return Proxy(self.policy.network, is_granted, in_use)
 
-
-def _system() -> list[str]:
-    paths = [*SYSTEM, *(f"/etc/{name}" for name in ETC.split())]
-    binds = [word for path in paths for word in ("--ro-bind-try", path, path)]
-    return [*binds, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    def _proxy_variables(self) -> dict[str, str]:
+        variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{launch.PORT}") | {"NODE_USE_ENV_PROXY": "1"}
+        # `localhost` means the sandbox itself, unless the owner listed an address on this machine.
+        own = ("localhost", "127.0.0.1")
+        if not any(entry.host in own for entry in self.policy.network.listed):
+            variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(own))
+        return variables

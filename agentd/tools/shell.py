@@ -4,7 +4,8 @@ import os
 import select
 import subprocess
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -13,15 +14,21 @@ from pydantic import Field
 
 from agentd.app import App
 from agentd.durable import Context
+from agentd.errors import Problem
 from agentd.files import write_atomically
 from agentd.loop.acting import LONGEST_RESULT
 from agentd.loop.outputs import clip
+from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
-from agentd.safety.access import Access
-from agentd.safety.sandbox import kill
+from agentd.safety import commands
+from agentd.safety.access import Access, Need
+from agentd.safety.approvals import Refused
 
 FOREGROUND_SECONDS, BACKGROUND_SECONDS = 120, 86400
 MOST_OUTPUT = 20_000_000  # bytes
+LONGEST_OUTPUT = LONGEST_RESULT - 1000
+MOST_RUNS = 5  # of one command, as it comes upon further hosts
+GUARDED = "[Near outside text, a command cannot change functions, skills or memory. Use `write` or `edit`.]"
 
 
 class Bash(Arguments):
@@ -38,44 +45,121 @@ class Finished:
     code: int | None  # None if it ran out of time
     output: str  # the head and the tail, if it is long
     path: Path | None  # of all the output, if it is long
+    outside: bool = False  # it used the network, or named a file that came from outside
+    refused: Sequence[str] = ()  # the hosts that it could not reach for want of a grant
 
 
 def install(app: App) -> None:
-    app.tools.add(Tool("bash", Bash, partial(bash, app), "job"))
+    app.tools.add(Tool("bash", Bash, partial(bash, app), "job", partial(needs, app)))
+
+
+def needs(app: App, scope: Scope, arguments: Bash) -> list[Need]:
+    """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
+    command = arguments.command
+    found = app.sandbox.needs(scope, "bash", command)
+    if found or not arguments.network:
+        return found
+    if (holder := _holder(command)) and (app.secrets.granted(holder) or app.sandbox.is_direct(holder)):
+        rights = [*app.secrets.granted(holder), *(["direct network access"] if app.sandbox.is_direct(holder) else [])]
+        found.append(Need(kind="tool", subject=f"{holder} with {', '.join(rights)}", detail=command))
+    for address in commands.addresses(command):
+        if not address.is_plainly_private or app.policy.network.is_listed(address):
+            found.append(Need(kind="host", subject=str(address), detail=command))
+    return list(dict.fromkeys(found))
 
 
 def bash(app: App, use: Use, arguments: Bash) -> Output:
     seconds = arguments.timeout or (BACKGROUND_SECONDS if arguments.background else FOREGROUND_SECONDS)
-    outside = arguments.network
+    command, approved = arguments.command, list(use.approved)
 
-    def run() -> Output:
-        log = app.outputs.folder(outside or use.scope.exposed) / f"{use.id}.txt"
-        ended = run_command(app, use.ctx, use.scope, arguments.command, seconds, arguments.network, log)
+    def run() -> tuple[Output, Sequence[str]]:
+        if any(need not in approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
+            raise Problem("The owner's grants changed before the command began. It was not run.")
+        access = use.scope.but(hosts=(*use.scope.hosts, *(need.subject for need in approved if need.kind == "host")))
+        # While exposed, a command that nobody was asked about gets no secrets.
+        holder = _holder(command) if arguments.network or not access.exposed else None
+        log = app.home.outputs / f"{use.id}.txt"
+        ended = run_command(app, use.ctx, access, command, seconds, arguments.network, log, True, holder)
         status = f"[Stopped after {seconds:g} s]" if ended.code is None else f"[Exit code {ended.code}]"
+        if "Read-only file system" in ended.output and (access.exposed or arguments.network or ended.outside):
+            status += f"\n{GUARDED}"
         text = ended.output if ended.code == 0 else f"{ended.output}\n{status}".lstrip()
-        return Output(text, error=ended.code != 0, outside=outside, path=ended.path)
+        return Output(text, ended.code != 0, ended.outside, access.exposed, path=ended.path), ended.refused
 
-    return Output.parse(use.ctx.step("command", run, effect=True))
+    outside = False
+    for left in reversed(range(MOST_RUNS)):
+        stored, refused = use.ctx.step("command", run, effect=True)
+        output = Output.parse(stored)
+        output = replace(output, outside=(outside := outside or output.outside))
+        if not refused or not left:
+            break
+        detail = f"{command}\n\n# It has run once, and was refused the connection. Approving runs it again in full."
+        asked = [Need(kind="host", subject=host, detail=detail) for host in refused]
+        try:
+            app.policy.ask(use.ctx, use.scope, asked)
+        except Refused as refusal:
+            return replace(output, text=f"{output.text}\n[{refusal}]", error=True)
+        approved += asked
+    return output
+
+
+def _holder(command: str) -> str | None:
+    return (program := commands.program(command)) and f"command:{program}"
 
 
 def run_command(
-    app: App, ctx: Context, access: Access, command: str, seconds: float, network: bool, log: Path
+    app: App,
+    ctx: Context,
+    access: Access,
+    command: str,
+    seconds: float,
+    network: bool,
+    log: Path,
+    approved: bool = False,
+    holder: str | None = None,
 ) -> Finished:
-    """Call it inside a step. The output is in `log` while it runs, and stays there if it is long."""
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    """Call it inside a step. The output is in `log` while it runs, and stays there if it is long.
+
+    Output that may be outside text goes under the same name in the folder for that.
+    """
+    home, boundary, started = app.home, app.policy.boundary(access), time.time()
+    named = {path for path in commands.paths(command, boundary.cwd) if boundary.right(path) != "none"}
+    reads_outside = any(map(app.policy.is_outside, named))
+    # What people sent stays out of sight of a command that does not name it, so that none reads it unnoticed.
+    mounts: dict[Path, bool | None] = {home.outside: False}
+    if not (reads_outside or access.exposed):
+        mounts = {home.inbox: None} if home.inbox.is_dir() and not home.inbox.is_symlink() else {}
+    live = home.outside / log.name if network or reads_outside or access.exposed else log
+    sandboxed = app.sandbox.start(
+        ["bash", "-c", command],
+        access,
+        network=network,
+        guard_standing=reads_outside,
+        mounts=mounts,
+        env=app.secrets.granted(holder) if holder else {},
+        holder=holder,
+        approved=approved,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
     with (
         app.changing(ctx, None),
-        app.sandbox.start(["bash", "-c", command], access, network=network, **streams) as process,  # type: ignore[arg-type]
-        ctx.interruptible(lambda: kill(process)),
-        log.open("w+b", buffering=0) as file,
+        sandboxed as process,
+        ctx.interruptible(process.kill),
+        live.open("w+b", buffering=0) as file,
     ):
         code = _follow(process, file, time.monotonic() + seconds)
-    output = app.secrets.redact(log.read_text(encoding="utf-8", errors="replace"))
-    if len(output) <= LONGEST_RESULT - 500:
-        log.unlink()
-        return Finished(code, output, None)
-    write_atomically(log, output)
-    return Finished(code, clip(output, LONGEST_RESULT - 500, log), log)
+    if reads_outside:  # what it made of such a file is no better
+        app.policy.downloads.mark(access, started, time.time())
+    output = live.read_text(encoding="utf-8", errors="replace")
+    live.unlink()
+    denials = process.proxy.denials if process.proxy else []
+    output = app.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
+    outside = reads_outside or process.used_network
+    if len(output) <= LONGEST_OUTPUT:
+        return Finished(code, output, None, outside, process.refused)
+    write_atomically(path := live if outside or access.exposed else log, output)
+    return Finished(code, clip(output, LONGEST_OUTPUT, path), path, outside, process.refused)
 
 
 def _follow(process: "subprocess.Popen[bytes]", file: BinaryIO, deadline: float) -> int | None:

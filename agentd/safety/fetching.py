@@ -1,0 +1,143 @@
+"""Downloads from the web within limits, and has a short-lived child turn what came into text."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from string import punctuation
+from typing import Any
+from urllib.parse import quote, urljoin, urlsplit
+
+from agentd.durable import Context
+from agentd.errors import Problem
+from agentd.safety.addresses import PORTS, Address, Network
+
+MOST_BYTES = 20_000_000  # before and after decompression
+MOST_REDIRECTS = 8
+SECONDS = 30
+REDIRECTS = (301, 302, 303, 307, 308)
+HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
+
+
+@dataclass(frozen=True)
+class Page:
+    url: str  # after any redirects
+    status: int
+    type: str
+    charset: str | None
+    body: bytes
+
+
+def address_of(url: str) -> Address:
+    if url.partition("://")[0].lower() not in PORTS:
+        raise Problem("Only http:// and https:// addresses can be fetched.")
+    return Address.parse(url)
+
+
+def download(
+    ctx: Context, network: Network, url: str, may_follow: Callable[[str], bool], headers: Mapping[str, str] = {}
+) -> Page:
+    from http.client import HTTPConnection, HTTPException
+
+    with _deadline(ctx) as watched:
+        for _ in range(MOST_REDIRECTS + 1):
+            address, parts = address_of(url), urlsplit(url)
+            target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe=punctuation)
+            connection = HTTPConnection(address.host, address.port)
+            connection.default_port = PORTS[parts.scheme]
+            try:
+                connection.sock = network.connect(address)
+                watched(connection.sock)
+                connection.sock.settimeout(SECONDS)
+                if parts.scheme == "https":
+                    connection.sock = _secured(connection.sock, address.host)
+                connection.request("GET", target, headers={**HEADERS, **headers})
+                with connection.getresponse() as response:
+                    found = response.headers
+                    if response.status not in REDIRECTS or not found["Location"]:
+                        body = _decoded(response.read(MOST_BYTES + 1), found["Content-Encoding"], response.length)
+                        return Page(url, response.status, found.get_content_type(), found.get_content_charset(), body)
+                # A header arrives as Latin-1, whatever its bytes were meant as.
+                url = urljoin(url, quote(found["Location"], safe=punctuation, encoding="latin-1"))
+            except (OSError, HTTPException, ValueError, zlib.error) as error:
+                # Only the kind of a protocol error: its text is the server's, and would not count as outside text.
+                cause = error if isinstance(error, OSError) else type(error).__name__
+                raise Problem(f"The request failed: {cause}.") from None
+            finally:
+                connection.close()
+            if not may_follow(url):
+                raise Problem(f"It redirects to {address_of(url)}, which is not granted.")
+    raise Problem(f"It redirects more than {MOST_REDIRECTS} times.")
+
+
+def _secured(connection: socket.socket, host: str) -> socket.socket:
+    import ssl
+
+    return ssl.create_default_context().wrap_socket(connection, server_hostname=host)
+
+
+def _decoded(body: bytes, encoding: str | None, missing: int | None) -> bytes:
+    encoding = (encoding or "identity").lower()
+    if len(body) <= MOST_BYTES and missing:
+        raise Problem("The server hung up before the end of the page.")
+    if len(body) <= MOST_BYTES and encoding != "identity":
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MOST_BYTES + 1)  # gzip or deflate
+    if len(body) > MOST_BYTES:
+        raise Problem(f"It is larger than {MOST_BYTES // 10**6} MB. Download it with a command.")
+    return body
+
+
+@contextmanager
+def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
+    """A socket's own timeout starts again with each byte, so a timer hangs up on a server that drips them."""
+    copies: list[socket.socket] = []
+    ended = threading.Event()
+
+    def hang_up() -> None:
+        ended.set()
+        for copy in copies:
+            with suppress(OSError):
+                copy.shutdown(socket.SHUT_RDWR)
+
+    def watched(connection: socket.socket) -> None:
+        copies.append(connection.dup())
+        if ended.is_set():
+            hang_up()
+
+    timer = threading.Timer(SECONDS, hang_up)
+    timer.start()
+    try:
+        with ctx.interruptible(hang_up):
+            try:
+                yield watched
+            finally:
+                if ended.is_set():
+                    raise Problem(f"It took longer than {SECONDS} s.") from None
+    finally:
+        timer.cancel()
+        for copy in copies:
+            copy.close()
+
+
+def in_child(ctx: Context, task: str, arguments: list[str], body: bytes = b"") -> Any:
+    """The libraries for this are large, and a hostile file can keep them busy, so they never enter the daemon."""
+    command = [sys.executable, "-I", str(Path(__file__).with_name("reading.py")), task, *arguments]
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env={"LANG": "C.UTF-8"}) as child,
+        ctx.interruptible(child.kill),
+    ):
+        try:
+            answer = json.loads(child.communicate(body, SECONDS)[0])
+        except (subprocess.TimeoutExpired, ValueError):
+            child.kill()
+            raise Problem(f"Reading it took more than {SECONDS} s or too much memory.") from None
+    if "error" in answer:
+        raise Problem(answer["error"])
+    return answer["value"]

@@ -1,0 +1,154 @@
+"""The only way out of a sandbox: an HTTP proxy of its own, which listens inside it and connects from outside."""
+
+import re
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from agentd.errors import Problem
+from agentd.safety.addresses import Address, Network
+
+MOST_CONNECTIONS = 128
+MOST_REFUSED = 20
+LONGEST_HEAD = 65_536
+HEAD_SECONDS = 30
+BEAT_SECONDS = 5
+REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
+
+
+class Proxy:
+    def __init__(self, network: Network, is_granted: Callable[[str], bool], in_use: Callable[[float], None]) -> None:
+        """`in_use` is given the time of the first connection: then, and every few seconds from then on."""
+        self.network = network
+        self.is_granted = is_granted
+        self.in_use = in_use
+        self.first_used: float | None = None
+        self.refused: list[str] = []
+        self.denials: list[str] = []  # why other connections failed, which few clients print
+        self._channel, self.far_end = socket.socketpair()
+        self._open: set[socket.socket] = set()
+        self._slots = threading.Semaphore(MOST_CONNECTIONS)
+        self._closed = False
+        self._thread = threading.Thread(target=self._accept, daemon=True)
+
+    def __enter__(self) -> "Proxy":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed = True
+        for connection in (self._channel, *list(self._open)):
+            _hang_up(connection, socket.SHUT_RDWR)
+        self._thread.join()
+        self._channel.close()
+        self.far_end.close()
+
+    def _accept(self) -> None:
+        if not (descriptors := socket.recv_fds(self._channel, 1, 1)[1]):
+            return
+        with socket.socket(fileno=descriptors[0]) as listener:
+            listener.setblocking(False)
+            watched, beat = select.poll(), time.monotonic()
+            watched.register(listener, select.POLLIN)
+            watched.register(self._channel, select.POLLIN)
+            while not self._closed:
+                if self.first_used and time.monotonic() - beat > BEAT_SECONDS / 2:
+                    beat = time.monotonic()
+                    self.in_use(self.first_used)
+                if watched.poll(BEAT_SECONDS * 500) and self._slots.acquire(timeout=0.1):
+                    try:
+                        threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
+                    except OSError:
+                        self._slots.release()
+
+    def _serve(self, client: socket.socket) -> None:
+        self._open.add(client)
+        try:
+            with client, suppress(OSError):
+                try:
+                    self._forward(client)
+                except Problem as problem:
+                    _add(self.denials, str(problem))
+                    body = f"agentd: {problem}\n".encode()
+                    head = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(body)
+                    client.sendall(head + body)
+        finally:
+            self._open.discard(client)
+            self._slots.release()
+
+    def _forward(self, client: socket.socket) -> None:
+        head, early = _read_head(client)
+        address, forwarded = _parse(head)
+        self.network.check(address)
+        if not self.is_granted(str(address)):
+            _add(self.refused, str(address))
+            raise Problem(f"A connection to {address} needs the owner's approval.")
+        with self.network.connect(address) as server:
+            self._open.add(server)
+            try:
+                if self._closed:
+                    return
+                if not self.first_used:
+                    self.first_used = time.time()
+                    self.in_use(self.first_used)
+                for end in (client, server):
+                    end.settimeout(None)
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                if not forwarded:
+                    client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                server.sendall(forwarded + early)
+                upload = threading.Thread(target=_copy, args=(client, server), daemon=True)
+                upload.start()
+                _copy(server, client)
+                upload.join()
+            finally:
+                self._open.discard(server)
+
+
+def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
+    """The request's head, and what has come after it."""
+    client.settimeout(HEAD_SECONDS)
+    received = b""
+    while not (end := re.search(rb"\r?\n\r?\n", received)):
+        if len(received) > LONGEST_HEAD:
+            raise Problem(f"The request's head is longer than {LONGEST_HEAD:,} bytes.")
+        if not (chunk := client.recv(LONGEST_HEAD)):
+            raise ConnectionAbortedError
+        received += chunk
+    return received[: end.start()], received[end.end() :]
+
+
+def _parse(head: bytes) -> tuple[Address, bytes]:
+    """Where to connect, and the head to send there: none for a tunnel."""
+    line, *headers = head.splitlines() or [b""]
+    if not (request := re.fullmatch(r"(CONNECT) (\S+:\d+) \S+|(\S+) (http://\S+) (\S+)", line.decode("latin-1"))):
+        raise Problem("The proxy takes CONNECT requests and http:// addresses.")
+    if request[1]:
+        return Address.parse(request[2]), b""
+    address, url = Address.parse(request[4]), urlsplit(request[4])
+    target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    # One request a connection, since the next could be meant for another host.
+    start = f"{request[3]} {target} {request[5]}\r\nHost: {url.netloc.rpartition('@')[2]}\r\nConnection: close"
+    kept = [header for header in headers if not REWRITTEN.match(header)]
+    return address, b"\r\n".join([start.encode("latin-1"), *kept, b"\r\n"])
+
+
+def _copy(source: socket.socket, target: socket.socket) -> None:
+    with suppress(OSError):
+        while chunk := source.recv(262_144):
+            target.sendall(chunk)
+    _hang_up(target, socket.SHUT_WR)
+
+
+def _hang_up(connection: socket.socket, how: int) -> None:
+    with suppress(OSError):
+        connection.shutdown(how)
+
+
+def _add(items: list[str], item: str) -> None:
+    if item not in items and len(items) < MOST_REFUSED:
+        items.append(item)

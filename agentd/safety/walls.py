@@ -1,0 +1,91 @@
+"""What a sandbox holds, as arguments for bubblewrap."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from agentd.errors import Problem
+from agentd.safety.boundary import STANDING, Boundary
+
+ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
+# Only these parts of /etc: the rest holds passwords, keys and the environment of services.
+ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nsswitch.conf os-release passwd pki"
+ETC += " protocols resolv.conf services ssl/certs ssl/openssl.cnf timezone"
+
+
+def system() -> list[str]:
+    paths = [*SYSTEM, *(f"/etc/{name}" for name in ETC.split())]
+    binds = [word for path in paths for word in ("--ro-bind-try", path, path)]
+    return [*ISOLATION, *binds, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+
+
+def around(boundary: Boundary) -> list[str]:
+    # A mount point cannot be renamed, so nothing that is guarded can be carried off with a folder above it.
+    guarded = [path for path, right in boundary.rights.items() if right != "write"]
+    pinned = {above: "write" for path in guarded for above in path.parents if boundary.right(above) == "write"}
+    mounts, last = [], []
+    for path, right in sorted((pinned | boundary.rights).items()):
+        if right != "none":
+            mounts += ["--bind-try" if right == "write" else "--ro-bind-try", str(path), str(path)]
+        elif path.is_dir():
+            mounts += ["--tmpfs", str(path)]
+            last += ["--remount-ro", str(path)]  # or what is saved there would vanish without a word
+        elif path.exists():
+            mounts += ["--ro-bind", os.devnull, str(path)]
+    return [*system(), *mounts, *last, "--chdir", str(boundary.cwd)]
+
+
+@contextmanager
+def standing(workspace: Path) -> Iterator[list[Path]]:
+    """The places of standing behaviour, each of which exists while the block lasts, so that a mount can cover it."""
+    places = [workspace / name for name in STANDING]
+    with ExitStack() as stack:
+        for place in places:
+            if place.is_symlink():
+                raise Problem(f"{place} is a symlink, which the sandbox cannot guard. Put the real thing there.")
+            if not place.suffix and not place.exists():
+                place.mkdir(exist_ok=True)
+            elif not place.is_dir():
+                stack.enter_context(_held(place))
+        yield places
+
+
+@contextmanager
+def _held(file: Path) -> Iterator[None]:
+    """Replacing a file would lift the mount from it, so the lock tells `replace_in` to write in place.
+
+    A missing file gets an empty stand-in, dated 1970, which the last sandbox to need it removes.
+    """
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    while True:
+        with suppress(FileExistsError):
+            file.touch(0o644, exist_ok=False)
+            os.utime(file, (0, 0))
+        with suppress(FileNotFoundError), ExitStack() as stack:
+            descriptor = os.open(file, flags)
+            stack.callback(os.close, descriptor)
+            _share(descriptor)
+            if os.fstat(descriptor).st_nlink:
+                stack.pop_all()
+                break
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if (status := os.fstat(descriptor)).st_nlink and status.st_size == status.st_mtime == 0:
+                file.unlink()
+        os.close(descriptor)
+
+
+def _share(descriptor: int) -> None:
+    """Waits for a writer, but not for ever: a command can hold the lock too."""
+    for _ in range(1000):
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        time.sleep(0.005)
+    raise Problem("A running command holds a lock on one of the identity files. Stop it first.")

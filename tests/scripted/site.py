@@ -1,0 +1,53 @@
+"""A web server on loopback that serves what a test gives it, and notes what it was asked."""
+
+import threading
+from contextlib import suppress
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Site(ThreadingHTTPServer):
+    """Serves `pages`, each `(status, headers, body)` or a function of the handler, and then the files in `folder`."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), lambda *arguments: Handler(*arguments, directory=folder))
+        self.folder = folder
+        self.pages = {}
+        self.requests = []
+        self.host = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.host}"
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def page(self, path, body="", type="text/plain", status=200, **headers):
+        headers = {"Content-Type": type, **{name.replace("_", "-"): value for name, value in headers.items()}}
+        self.pages[path] = status, headers, body.encode() if isinstance(body, str) else body
+        return self.url + path
+
+    def hits(self, part):
+        return [request for request in self.requests if part in request.path]
+
+
+class Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self)
+        page = self.server.pages.get(self.path.partition("?")[0])
+        with suppress(ConnectionError):
+            if not page:
+                super().do_GET()
+            elif answer := page(self) if callable(page) else page:
+                status, headers, body = answer
+                self.send_response(status)
+                for name, value in {"Content-Length": len(body), **headers}.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(body)
+
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
+    def log_message(self, *arguments):
+        pass
