@@ -1,0 +1,77 @@
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, note, say, table
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.safety.secrets import Secrets
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The secret's name, such as GITHUB_TOKEN.")]
+Holder = Annotated[str, typer.Argument(metavar="TO", help="function:NAME, command:PROGRAM or mcp:SERVER.")]
+
+
+def register(cli: typer.Typer) -> None:
+    secrets = typer.Typer(help="Store secrets, and grant them to functions, commands and MCP servers.")
+    secrets.callback(invoke_without_command=True)(list_secrets)
+    secrets.command("list")(list_secrets)
+    secrets.command("set")(set_secret)
+    for command in (remove, grant, revoke):
+        secrets.command()(command)
+    cli.add_typer(secrets, name="secrets")
+
+
+def list_secrets(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the secrets and who has them, never their values."""
+    if context.invoked_subcommand:
+        return
+    secrets = _secrets()
+    grants = secrets.grants()
+    holders = {name: grants.get(name, []) for name in sorted({*secrets.stored(), *filter(grants.get, grants)})}
+    rows = [{"name": name, "granted": to if as_json else ", ".join(to)} for name, to in holders.items()]
+    table(rows, as_json, empty="No secrets. Store one with `agentd secrets set NAME`.")
+
+
+def set_secret(
+    name: Name,
+    value: Annotated[str | None, typer.Argument(help="Leave it out, to keep it from your shell's history.")] = None,
+) -> None:
+    """Store a secret. Type its value at the prompt, or pipe it in."""
+    from agentd.safety.secrets import SHORTEST_HIDDEN
+
+    if value is None and sys.stdin.isatty():
+        value = str(typer.prompt(name, hide_input=True, err=True))
+    elif value is None:
+        value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    _secrets().set(name, value)
+    say(f"Stored {name}.")
+    if len(value.strip()) < SHORTEST_HIDDEN:
+        note(f"It is shorter than {SHORTEST_HIDDEN} characters, so it cannot be told from other text and hidden.")
+
+
+def remove(name: Name) -> None:
+    """Remove a secret and its grants."""
+    _secrets().remove(name)
+    say(f"Removed {name}.")
+
+
+def grant(name: Name, to: Holder) -> None:
+    """Let one function, program or MCP server have a secret."""
+    _secrets().grant(name, to)
+    say(f"Granted {name} to {to}.")
+
+
+def revoke(name: Name, to: Holder) -> None:
+    """Take a grant back."""
+    _secrets().revoke(name, to)
+    say(f"{to} no longer gets {name}.")
+
+
+def _secrets() -> "Secrets":
+    from agentd.safety.secrets import Secrets
+
+    home = Home.find()
+    home.create()
+    return Secrets(home)
