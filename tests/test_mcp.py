@@ -9,7 +9,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from agentd.service.features.mcp import CALL
+from tests.functions import Bench
 from tests.harness import Daemon, is_gone, unique, until
 from tests.mcp_servers import configure, reference_by_npx, reference_on_http, scripted
 from tests.scripted.model import call
@@ -47,13 +47,12 @@ def all_end(processes):
     until(lambda: all(map(is_gone, processes)), what=f"the end of {processes}")
 
 
-def as_function(daemon, function, server, tool, **arguments):
-    input = {"function": function, "server": server, "tool": tool, "arguments": arguments}
-    return daemon.app.engine.spawn(CALL, input)
-
-
-def ended(daemon, run):
-    return until(lambda: (found := daemon.app.engine.get(run)).finished and found)
+@pytest.fixture(scope="module")
+def bench(own_daemon):
+    """With a function, `relay`, that makes the call in its input."""
+    bench = Bench(own_daemon)
+    bench.define("return ctx.mcp(*ctx.input)", name="relay")
+    return bench
 
 
 def test_the_sdk_is_not_imported_until_a_server_is_used(fresh):
@@ -76,9 +75,9 @@ print([name for name in sys.modules if name.startswith("mcp")])
     assert subprocess.check_output([sys.executable, "-c", program], env=fresh.env).split() == [b"0", b"2", b"[]"]
 
 
-def test_the_reference_server_works_over_both_transports(daemon):
+def test_the_reference_server_works_over_both_transports(daemon, bench):
     with reference_on_http() as url:
-        grants = {"functions": {"weather": ["get-structured-*"]}}
+        grants = {"functions": {"relay": ["get-structured-*"]}}
         configure(daemon.home, local=reference_by_npx(**grants), remote={"type": "http", "url": url, **grants})
         for server in ("local", "remote"):
             assert "42" in quoted(daemon.use(mcp_call(server, "get-sum", a=40, b=2)))
@@ -86,8 +85,8 @@ def test_the_reference_server_works_over_both_transports(daemon):
             assert found.startswith(f"server: {server}\ntool: get-sum\n") and '"required":["a","b"]' in found
             assert len(daemon.use(mcp_call(server, "get-tiny-image")).images) == 1
             assert daemon.use(mcp_call(server, "get-sum", a="forty")).is_error
-            run = ended(daemon, as_function(daemon, "weather", server, "get-structured-content", location="Chicago"))
-            assert "temperature" in run.result["structured"] and not run.result["error"]
+            result = bench.result("relay", [server, "get-structured-content", {"location": "Chicago"}])
+            assert "temperature" in result["structured"] and not result["error"]
     down = daemon.use(mcp_call("remote", "echo", message="hello"))
     assert down.is_error and "remote" in down.text
 
@@ -127,13 +126,13 @@ def test_a_server_that_fails_in_a_call_is_ended_and_starts_again(daemon, chat, t
     assert quoted(daemon.use(mcp_call(chat, "echo", words="back"))) == "back"
 
 
-def test_a_crash_repeats_no_call_and_leaves_no_process(daemon, chat, tmp_path):
-    configure(daemon.home, one=scripted("stubborn", functions={"nightly": True}))
+def test_a_crash_repeats_no_call_and_leaves_no_process(daemon, bench, chat, tmp_path):
+    configure(daemon.home, one=scripted("stubborn", functions={"relay": True}))
     processes, gate = family(daemon, "one"), str(tmp_path / "never")
     by_chat, by_function = tmp_path / "chat", tmp_path / "function"
     daemon.model.script(chat, mcp_call("one", "record", path=str(by_chat), gate=gate), "done")
     daemon.send(chat, chat)
-    run = as_function(daemon, "nightly", "one", "record", path=str(by_function), gate=gate)
+    run = bench.start("relay", ["one", "record", {"path": str(by_function), "gate": gate}])
     until(lambda: by_chat.exists() and by_function.exists())
     processes += psutil.Process(daemon.process.pid).children()
     daemon.process.kill()
@@ -141,20 +140,21 @@ def test_a_crash_repeats_no_call_and_leaves_no_process(daemon, chat, tmp_path):
     all_end(processes)
     daemon.start().heard(chat, "done")
     assert "outcome is unknown" in daemon.model.seen(chat)[-1].results[0].text
-    assert "outcome is unknown" in ended(daemon, run).error
+    assert "outcome is unknown" in bench.ended(run).error
     assert by_chat.read_text() == by_function.read_text() == "called\n"
 
 
 def test_a_slow_call_goes_on_behind_a_new_message_and_ends_on_stop(daemon, tmp_path):
-    configure(daemon.home, one=scripted())
+    configure(daemon.home, slow=scripted())
     late, stopped = unique(), unique()
     for chat in (late, stopped):
-        daemon.model.script(chat, mcp_call("one", "record", path=str(tmp_path / chat), gate=str(tmp_path / "gate")))
+        daemon.model.script(chat, mcp_call("slow", "record", path=str(tmp_path / chat), gate=str(tmp_path / "gate")))
         daemon.send(chat, chat)
         until((tmp_path / chat).exists)
     assert daemon.ask(late, "meanwhile") == "ok"
     daemon.command(stopped, "/stop")
     assert [run.status for run in daemon.app.engine.runs(kind="job", conversation=stopped)] == ["cancelled"]
+    until((daemon.home.root / "mcp/slow/cancelled").exists, what="the server to hear of it")
     (tmp_path / "gate").touch()
     until(lambda: any(late in request.text and "recorded" in request.text for request in daemon.model.requests))
 
@@ -232,11 +232,14 @@ def test_bad_entries_are_named_in_status_and_the_rest_work(daemon):
     assert status["healthy"] and "no licence key" in daemon.cli("status").stdout
 
 
-def test_a_function_calls_only_what_it_was_granted(daemon, tmp_path):
-    configure(daemon.home, one=scripted(functions={"nightly": ["echo"]}))
-    run = ended(daemon, as_function(daemon, "nightly", "one", "echo", words="hello"))
-    assert run.result == {"text": "hello", "structured": None, "error": False}
-    for function, tool in (("nightly", "record"), ("other", "echo")):
-        run = ended(daemon, as_function(daemon, function, "one", tool, path=str(tmp_path / "touched")))
-        assert run.status == "failed" and f"agentd mcp grant one {function} {tool}" in run.error
+def test_a_function_calls_only_what_it_was_granted(daemon, bench, tmp_path):
+    configure(daemon.home, one=scripted(functions={"relay": ["echo"], "other": True}), two=scripted())
+    result = bench.result("relay", ["one", "echo", {"words": "hello"}])
+    assert result == {"text": "hello", "structured": None, "error": False}
+    for server in ("one", "two"):
+        run = bench.run("relay", [server, "record", {"path": str(tmp_path / "touched")}])
+        assert run.status == "failed" and f"agentd mcp grant {server} relay record" in run.error
     assert not (tmp_path / "touched").exists()
+    assert "1,000,000" in bench.run("relay", ["one", "echo", {"words": "x", "times": 1_000_001}]).error
+    sizes = bench.define('return len(ctx.mcp("one", "echo", {"words": "x", "times": 1_000_000})["text"])', name="other")
+    assert bench.result(sizes) == 1_000_000

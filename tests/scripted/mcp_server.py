@@ -102,4 +102,6 @@ if __name__ == "__main__":
     for line in sys.stdin:
         if "id" in (request := json.loads(line)) and MODE != "mute":
             threading.Thread(target=serve, args=[request], daemon=True).start()
+        elif request["method"] == "notifications/cancelled":
+            Path("cancelled").touch()
     time.sleep(600 if MODE == "stubborn" else 0)

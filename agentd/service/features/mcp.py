@@ -3,12 +3,12 @@
 from typing import Any
 
 from agentd.app import App
-from agentd.durable import Context, Kind, OutcomeUnknown
+from agentd.durable import Context, OutcomeUnknown
 from agentd.errors import Problem
 from agentd.loop.scope import Scope
+from agentd.sidecar.records import MCP_CALL
 from agentd.tools.mcp import hub
 
-CALL = Kind("mcp-call", quiet=True)
 LONGEST_FOR_FUNCTIONS = 1_000_000  # characters
 
 
@@ -41,7 +41,7 @@ def install(app: App) -> None:
         except OutcomeUnknown:
             raise Problem(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
 
-    app.handle(CALL, call)
+    app.handle(MCP_CALL, call)
     app.hooks.sections["MCP servers"] = section
     app.problems.append(servers.problems)
     app.details["MCP servers"] = lambda: ", ".join(servers.active())
