@@ -72,7 +72,9 @@ def test_a_first_message_waits_for_the_key_and_outlives_a_restart(fresh):
         with pexpect.spawn(agentd[0], [*agentd[1:], "setup"], env=env, encoding="utf-8") as setup:
             setup.expect_exact("hidden")
             setup.sendline(f' ANTHROPIC_API_KEY="{key}" ')
-            setup.expect_exact("Setup is done")
+            while setup.expect_exact(["Setup is done", "Connect a chat app?"]):
+                assert key not in setup.before
+                setup.sendline("")
             assert key not in setup.before
 
         subprocess.run([*agentd, "ask", "-c", "other", "/help"], env=env, check=True, **pipes)
