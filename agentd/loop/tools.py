@@ -122,5 +122,6 @@ def _plain(schema: Any, naming: bool = False) -> Any:
     return {
         key: _plain(value, naming=key in ("properties", "$defs"))
         for key, value in schema.items()
-        if key not in ("title", "additionalProperties") and (key != "default" or value)
+        # llama.cpp refuses a whole request over one pattern that it cannot make a grammar of. `parse` checks them.
+        if key not in ("title", "additionalProperties", "pattern", "maxLength") and (key != "default" or value)
     }
