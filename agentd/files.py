@@ -1,6 +1,8 @@
 """Reading and writing whole files."""
 
+import fcntl
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 
@@ -26,13 +28,36 @@ def replace_in(folder: int, name: str, content: str | bytes, mode: int) -> None:
     """`write_atomically` inside a folder that is already open."""
     draft = f".{os.urandom(6).hex()}.tmp"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
+    content = content.encode() if isinstance(content, str) else content
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content)
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        _put_in_place(folder, draft, name, content)
     except BaseException:
         os.unlink(draft, dir_fd=folder)
         raise
     os.fsync(folder)
+
+
+def _put_in_place(folder: int, draft: str, name: str, content: bytes) -> None:
+    """A sandbox locks the files that it mounts read-only, since renaming over one would lift the mount.
+
+    Such a file is overwritten, and until that is done the synced draft beside it holds the new content.
+    """
+    with ExitStack() as stack:
+        try:
+            old = os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            stack.callback(os.close, old)
+            fcntl.flock(old, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with os.fdopen(old, "wb", closefd=False) as file:
+                file.write(content)
+                file.truncate()
+            os.fsync(old)
+            os.unlink(draft, dir_fd=folder)
+            return
+        except OSError:
+            pass  # there is no plain file yet
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
