@@ -1,4 +1,4 @@
-"""Run with DBOS's own Python: prints the seconds for the same workflows as `steps.py`, on SQLite in WAL mode."""
+"""Run with DBOS's own Python: prints the milliseconds for the same workflows as `steps.py`, on SQLite in WAL mode."""
 
 import json
 import sqlite3
@@ -26,14 +26,14 @@ def workflow(steps):
         step(number)
 
 
-def seconds(runs, steps):
+def milliseconds(runs, steps):
     started = time.perf_counter()
     for handle in [DBOS.start_workflow(workflow, steps) for _ in range(runs)]:
         handle.get_result()
-    return time.perf_counter() - started
+    return (time.perf_counter() - started) * 1000
 
 
 DBOS.launch()
-seconds(1, 1)
-print(json.dumps([statistics.median(seconds(*shape) for _ in range(repeats)) for shape in ((1, 100), (50, 10))]))
+milliseconds(1, 1)
+print(json.dumps([statistics.median(milliseconds(*shape) for _ in range(repeats)) for shape in ((1, 100), (50, 10))]))
 DBOS.destroy()

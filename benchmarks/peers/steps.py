@@ -12,7 +12,7 @@ from agentd.durable.runner import Runner
 from agentd.service import broker, wiring
 from benchmarks.measure import running_daemon, timed
 
-NAMES = "100 checkpointed steps", "50 runs of 10 steps at once"
+NAMES = "100 checkpointed steps, ms", "50 runs of 10 steps at once, ms"
 REPEATS = 9
 STEPS = Kind("steps", queue="steps")
 
@@ -43,7 +43,7 @@ def of_agentd():
         ready.wait()
         run_all(1, 1)
         times = [timed(lambda shape=shape: run_all(*shape), REPEATS) for shape in ((1, 100), (50, 10))]
-        return list(map(statistics.median, times))
+        return [statistics.median(each) * 1000 for each in times]
 
 
 def of_dbos(python):
