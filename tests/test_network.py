@@ -109,6 +109,7 @@ def test_fetch_refuses_what_is_private_endless_or_huge(world, daemon, site, chat
     daemon.use(calls(*map(fetch, cases)))
     for (url, part), result in zip(cases.items(), daemon.model.requests[-1].results, strict=True):
         assert result.is_error and part in result.text, url
+        assert "After a redirect" not in result.text or result.text.startswith("<outside>")
     assert not world.private.hits(chat)
 
 
@@ -288,3 +289,42 @@ def test_an_approval_survives_a_kill_and_the_call_runs_once(daemon, site, chat):
     assert "sent" in result().text
     assert (daemon.workspace / chat).read_text() == "ran\n"
     assert len(site.hits(chat)) == len(questions_in(daemon, chat)) == 1
+
+
+def test_ten_everyday_tasks_need_at_most_three_approvals(daemon, site, chat):
+    recipe, name = site.page("/recipe", "Basil, oil, nuts."), chat.replace("-", "_")
+    function = f"from agentd import function\n\n@function()\ndef {name}(ctx):\n    return 'Water'\n"
+    tasks = [
+        [call("remember", note="Likes pesto")],
+        [fetch(site.page("/pesto", f"See {recipe}")), fetch(recipe)],
+        [call("write", path="shopping.txt", content="basil")],
+        [call("bash", command="wc -c shopping.txt")],
+        [call("schedule", at="2099-01-01T09:00", say="Buy basil")],
+        [online(f"curl -fso chop.sh {site.page('/chop', 'echo chopped')}"), call("bash", command="sh chop.sh")],
+        [fetch(site.page("/weather", "Sunny") + "?city=Oslo")],
+        [call("write", path=f"functions/{name}.py", content=function), call("run_function", name=name)],
+        [call("edit", path=f"functions/{name}.py", old="Water", new="Water the basil")],
+        [call("recall", query="pesto"), call("edit", path="shopping.txt", old="basil", new="basil, nuts")],
+    ]
+    for number, steps in enumerate(tasks):
+        result = begin(daemon, chat, *steps)
+        while until(lambda: daemon.app.policy.approvals.pending(chat) or is_idle(daemon, chat)) is not True:
+            daemon.command(chat, "/approve chat")
+        assert not result().is_error, (number, result().text)
+    assert 0 < len(questions_in(daemon, chat)) <= 3
+
+
+def is_idle(daemon, chat):
+    return not daemon.app.engine.query("EXISTS", f"line:chat:{chat}")
+
+
+def test_exposure_passes_to_a_sub_agent_and_back(daemon, site, chat):
+    daemon.model.script(f"down {chat}", fetch(site.page(f"/{chat}") + "?data"), "tried")
+    result = begin(daemon, chat, expose(daemon), call("delegate", task=f"down {chat}"))
+    daemon.command(chat, f"/deny {question(daemon, chat).id}")
+    assert "tried" in result().text and not site.hits(chat)
+
+    daemon.model.script(f"up {chat}", expose(daemon), "Change SOUL.md")
+    begin(daemon, clean := unique(), call("delegate", task=f"up {chat}"), call("write", path="SOUL.md", content="x"))
+    assert question(daemon, clean).needs[0].subject == "SOUL.md"
+    daemon.command(clean, "/stop")

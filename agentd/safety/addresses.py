@@ -81,6 +81,8 @@ class Network:
 
     def check(self, address: Address) -> None:
         """Refuse early what `connect` is sure to refuse, so that nobody is asked about it."""
+        if "*" in address.host:
+            raise Problem(f"{address} names no one host.")
         if address.is_plainly_private and not self.is_listed(address):
             raise Private(address)
 

@@ -94,9 +94,9 @@ def check_folder(real: Path) -> Path:
 
 
 def _without_dotfiles(own: Path) -> dict[Path, Right]:
-    """The owner's home folder. Its dotfiles hold keys, and a new one could run at the next login."""
+    """The owner's home folder. Its dotfiles hold keys, and a new one, or a file in `bin`, could run unwalled."""
     entries = [entry for entry in own.iterdir() if not entry.is_symlink()]
-    rights: dict[Path, Right] = {entry: "write" for entry in entries if entry.is_dir()}
+    rights: dict[Path, Right] = {entry: "write" for entry in entries if entry.is_dir() and entry.name != "bin"}
     return {own: "read", **rights, **{entry: "none" for entry in entries if entry.name.startswith(".")}}
 
 

@@ -25,6 +25,10 @@ REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
 
 
+class BadRedirect(Problem):
+    """Its text may quote the server."""
+
+
 @dataclass(frozen=True)
 class Page:
     url: str  # after any redirects
@@ -43,37 +47,52 @@ def address_of(url: str) -> Address:
 def download(
     ctx: Context, network: Network, url: str, may_follow: Callable[[str], bool], headers: Mapping[str, str] = {}
 ) -> Page:
+    with _deadline(ctx) as watched:
+        answer = _get(network, url, headers, watched)
+        try:
+            for _ in range(MOST_REDIRECTS):
+                if isinstance(answer, Page):
+                    break
+                if not may_follow(answer):
+                    raise Problem(f"{address_of(answer)} is not granted.")
+                answer = _get(network, answer, headers, watched)
+        except Problem as problem:
+            raise BadRedirect(f"After a redirect: {problem}") from None
+    if not isinstance(answer, Page):
+        raise Problem(f"It redirects more than {MOST_REDIRECTS} times.")
+    return answer
+
+
+def _get(
+    network: Network, url: str, headers: Mapping[str, str], watched: Callable[[socket.socket], None]
+) -> Page | str:
+    """The page, or the address that it redirects to."""
     from http.client import HTTPConnection, HTTPException
 
-    with _deadline(ctx) as watched:
-        for _ in range(MOST_REDIRECTS + 1):
-            address, parts = address_of(url), urlsplit(url)
-            target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe=punctuation)
-            connection = HTTPConnection(address.host, address.port)
-            connection.default_port = PORTS[parts.scheme]
-            try:
-                connection.sock = network.connect(address)
-                watched(connection.sock)
-                connection.sock.settimeout(SECONDS)
-                if parts.scheme == "https":
-                    connection.sock = _secured(connection.sock, address.host)
-                connection.request("GET", target, headers={**HEADERS, **headers})
-                with connection.getresponse() as response:
-                    found = response.headers
-                    if response.status not in REDIRECTS or not found["Location"]:
-                        body = _decoded(response.read(MOST_BYTES + 1), found["Content-Encoding"], response.length)
-                        return Page(url, response.status, found.get_content_type(), found.get_content_charset(), body)
+    address, parts = address_of(url), urlsplit(url)
+    target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe=punctuation)
+    connection = HTTPConnection(address.host, address.port)
+    connection.default_port = PORTS[parts.scheme]
+    try:
+        connection.sock = network.connect(address)
+        watched(connection.sock)
+        connection.sock.settimeout(None)
+        if parts.scheme == "https":
+            connection.sock = _secured(connection.sock, address.host)
+        connection.request("GET", target, headers={**HEADERS, **headers})
+        with connection.getresponse() as response:
+            found = response.headers
+            if response.status in REDIRECTS and found["Location"]:
                 # A header arrives as Latin-1, whatever its bytes were meant as.
-                url = urljoin(url, quote(found["Location"], safe=punctuation, encoding="latin-1"))
-            except (OSError, HTTPException, ValueError, zlib.error) as error:
-                # Only the kind of a protocol error: its text is the server's, and would not count as outside text.
-                cause = error if isinstance(error, OSError) else type(error).__name__
-                raise Problem(f"The request failed: {cause}.") from None
-            finally:
-                connection.close()
-            if not may_follow(url):
-                raise Problem(f"It redirects to {address_of(url)}, which is not granted.")
-    raise Problem(f"It redirects more than {MOST_REDIRECTS} times.")
+                return urljoin(url, quote(found["Location"], safe=punctuation, encoding="latin-1"))
+            body = _decoded(response.read(MOST_BYTES + 1), found["Content-Encoding"], response.length)
+            return Page(url, response.status, found.get_content_type(), found.get_content_charset(), body)
+    except (OSError, HTTPException, ValueError, zlib.error) as error:
+        # Only the kind of a protocol error: its text is the server's, and would not count as outside text.
+        cause = error if isinstance(error, OSError) else type(error).__name__
+        raise Problem(f"The request failed: {cause}.") from None
+    finally:
+        connection.close()
 
 
 def _secured(connection: socket.socket, host: str) -> socket.socket:

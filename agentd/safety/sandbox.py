@@ -137,9 +137,10 @@ class Sandbox:
         return replace(boundary, rights=boundary.rights | {path: meaning[given] for path, given in mounts.items()})
 
     def _environment(self) -> dict[str, str]:
+        # A relative entry would find a `bwrap` in the workspace. Python's own folder holds pip.
+        folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
         return {
-            # Python's own folder holds pip, which a version manager's shims, being outside, cannot supply.
-            "PATH": f"{os.environ.get('PATH', os.defpath)}:{sys.base_prefix}/bin",
+            "PATH": ":".join([*folders, f"{sys.base_prefix}/bin"]),
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "TZ": self.policy.settings.timezone,

@@ -3,12 +3,13 @@
 import os
 import select
 import subprocess
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from pydantic import Field
 
@@ -130,29 +131,30 @@ def run_command(
     if not (reads_outside or access.exposed):
         mounts = {home.inbox: None} if home.inbox.is_dir() and not home.inbox.is_symlink() else {}
     live = home.outside / log.name if network or reads_outside or access.exposed else log
+    secrets = app.secrets.granted(holder) if holder else {}
     sandboxed = app.sandbox.start(
         ["bash", "-c", command],
         access,
         network=network,
         guard_standing=reads_outside,
         mounts=mounts,
-        env=app.secrets.granted(holder) if holder else {},
+        env=secrets,
         holder=holder,
         approved=approved,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    with (
-        app.changing(ctx, None),
-        sandboxed as process,
-        ctx.interruptible(process.kill),
-        live.open("w+b", buffering=0) as file,
-    ):
-        code = _follow(process, file, time.monotonic() + seconds)
+    # A log is redacted only at the end, so that of a command with secrets has no name until then.
+    with tempfile.TemporaryFile(buffering=0, dir=home.local) if secrets else live.open("w+b", buffering=0) as file:
+        try:
+            with app.changing(ctx, None), sandboxed as process, ctx.interruptible(process.kill):
+                code = _follow(process, file, time.monotonic() + seconds)
+        finally:
+            live.unlink(missing_ok=True)
+        file.seek(0)
+        output = file.read().decode(errors="replace")
     if reads_outside:  # what it made of such a file is no better
         app.policy.downloads.mark(access, started, time.time())
-    output = live.read_text(encoding="utf-8", errors="replace")
-    live.unlink()
     denials = process.proxy.denials if process.proxy else []
     output = app.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
     outside = reads_outside or process.used_network
@@ -162,7 +164,7 @@ def run_command(
     return Finished(code, clip(output, LONGEST_OUTPUT, path), path, outside, process.refused)
 
 
-def _follow(process: "subprocess.Popen[bytes]", file: BinaryIO, deadline: float) -> int | None:
+def _follow(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: float) -> int | None:
     """Copy the output until the command ends. Past the limit, only its last part is kept."""
     assert process.stdout
     watched, overflow = select.poll(), b""

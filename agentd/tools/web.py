@@ -21,7 +21,7 @@ from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
 from agentd.safety.addresses import Network
-from agentd.safety.fetching import Page, address_of, download, in_child
+from agentd.safety.fetching import BadRedirect, Page, address_of, download, in_child
 
 PAGE = 20_000  # characters
 RESULTS = 8
@@ -119,7 +119,10 @@ def fetch(app: App, use: Use, arguments: WebFetch) -> Output:
     if start and kept.exists():
         text = kept.read_bytes().decode()
     else:
-        page = download(use.ctx, app.policy.network, url, partial(_may_follow, app, use, url))
+        try:
+            page = download(use.ctx, app.policy.network, url, partial(_may_follow, app, use, url))
+        except BadRedirect as problem:
+            return Output(str(problem), error=True, outside=True)
         if (failed := page.status >= 400) and not page.body:
             raise Problem(f"The server answered with status {page.status}.")
         if page.type.startswith("image/") and "svg" not in page.type:
