@@ -41,6 +41,7 @@ def test_a_grant_for_the_chat_covers_that_subject_there_until_it_is_revoked(daem
     policy, need = daemon.app.policy, Need(kind="standing", subject=f"skills/{chat}/notes.txt", detail="")
     assert policy.unmet(Access(chat="another", exposed=True), [need])
     assert policy.unmet(Access(chat=chat, exposed=True), [need.model_copy(update={"subject": "SOUL.md"})])
+    assert policy.unmet(Access(chat=chat, exposed=True, function="repaired"), [need])
     assert need.subject in daemon.command(chat, "/grants")
     daemon.command(chat, f"/revoke {need.subject}")
     assert policy.unmet(Access(chat=chat, exposed=True), [need])

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from agentd.durable import Batch, Context, Engine, new_id
 from agentd.errors import Problem
 from agentd.safety.access import Access, Need
-from agentd.safety.grants import Grants, grant_for, holder_of
+from agentd.safety.grants import Grant, Grants, grants_for, holder_of
 
 Extent = Literal["once", "chat", "always"]
 LONGEST_QUESTION = 60_000
@@ -48,7 +48,9 @@ class Question(BaseModel, frozen=True):
     def choices(self) -> dict[str, str]:
         """The chat command for each label."""
         holder = holder_of(self.access).partition(":")[0]
-        choices = {"Approve once": f"/approve {self.id}", f"For this {holder}": f"/approve {self.id} chat"}
+        choices = {"Approve once": f"/approve {self.id}"}
+        if grants_for(self.access, self.needs, always=False):
+            choices[f"For this {holder}"] = f"/approve {self.id} chat"
         if any(need.kind != "standing" for need in self.needs):
             choices["Always"] = f"/approve {self.id} always"
         return choices | {"Deny": f"/deny {self.id}"}
@@ -99,17 +101,16 @@ class Approvals:
             raise Problem(f"No approval {id} is waiting. It was answered, stopped or timed out.")
         return found[0]
 
-    def approve(self, tx: Batch, question: Question, extent: Extent = "once") -> None:
-        """A grant also answers the other questions that it covers."""
+    def approve(self, tx: Batch, question: Question, extent: Extent = "once") -> list[Grant]:
+        """Returns the grants that it makes, which also answer the other questions that they cover."""
         self._answer(tx, question, True)
-        if extent == "once":
-            return
-        grants = [grant_for(question.access, need, extent == "always") for need in question.needs]
+        grants = [] if extent == "once" else grants_for(question.access, question.needs, extent == "always")
         for grant in grants:
             self.grants.add(tx, grant)
-        for other in self.pending():
+        for other in self.pending() if grants else ():
             if all(any(grant.meets(other.access, need) for grant in grants) for need in other.needs):
                 self._answer(tx, other, True)
+        return grants
 
     def deny(self, tx: Batch, question: Question, reason: str = "") -> None:
         self._answer(tx, question, False, reason)

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
@@ -27,7 +28,9 @@ class Grant(BaseModel, frozen=True):
         return hashlib.sha256(f"{self.kind} {self.holder} {self.subject}".encode()).hexdigest()[:10]
 
     def meets(self, access: Access, need: Need) -> bool:
-        if self.kind != need.kind or self.holder not in (ALWAYS, f"chat:{access.chat}", holder_of(access)):
+        # A function works unwatched, so what was allowed in its chat does not pass to it.
+        holders = ALWAYS, holder_of(access), None if access.function else f"chat:{access.chat}"
+        if self.kind != need.kind or self.holder not in holders:
             return False
         return covers(self.subject, need.subject) if self.kind == "host" else self.subject == need.subject
 
@@ -38,13 +41,17 @@ def holder_of(access: Access) -> str:
     return f"function:{access.function}" if access.function else f"chat:{access.chat}"
 
 
-def grant_for(access: Access, need: Need, always: bool) -> Grant:
-    """Standing behaviour is never opened for good: any page read later could rewrite it."""
-    if always and need.kind != "standing":
-        return Grant(kind=need.kind, subject=need.subject)
+def grants_for(access: Access, needs: Sequence[Need], always: bool) -> list[Grant]:
+    """Standing behaviour is opened only for a while, to a chat or a goal: any page read later could rewrite it."""
     holder = holder_of(access)
     until = None if holder.startswith("function:") else time.time() + DAYS_KEPT * 86400
-    return Grant(kind=need.kind, subject=need.subject, holder=holder, until=until)
+    return [
+        Grant(kind=need.kind, subject=need.subject)
+        if always and need.kind != "standing"
+        else Grant(kind=need.kind, subject=need.subject, holder=holder, until=until)
+        for need in needs
+        if until or need.kind != "standing"
+    ]
 
 
 class Grants:

@@ -10,7 +10,7 @@ from agentd.llm.entries import Said
 from agentd.loop.chats import Button
 from agentd.loop.scope import Opening, Scope
 from agentd.safety.approvals import Extent, Question, span
-from agentd.safety.grants import ALWAYS, Grant, holder_of
+from agentd.safety.grants import ALWAYS, Grant
 
 EXTENTS: dict[str, Extent] = {"": "once", "once": "once", "always": "always"}
 EXTENTS |= dict.fromkeys(("chat", "conversation", "goal", "function"), "chat")
@@ -58,12 +58,12 @@ def approve(app: App, typed: Invocation) -> str:
     question, rest = _meant(app, typed)
     if not (extent := EXTENTS.get(rest.lower())):
         raise Problem("Say /approve ID, /approve ID chat or /approve ID always.")
-    app.policy.approvals.approve(typed.tx, question, extent)
-    if extent == "once":
+    if not (grants := app.policy.approvals.approve(typed.tx, question, extent)):
         return "Approved."
-    lasts = extent == "always" and any(need.kind != "standing" for need in question.needs)
-    holder = holder_of(question.access).partition(":")[0]
-    return f"Approved {'from now on' if lasts else f'for this {holder}'}. /grants lists what you have allowed."
+    holder = min(grant.holder for grant in grants).partition(":")[0]
+    return (
+        f"Approved {'from now on' if holder == ALWAYS else f'for this {holder}'}. /grants lists what you have allowed."
+    )
 
 
 def deny(app: App, typed: Invocation) -> str:
