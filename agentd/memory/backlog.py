@@ -69,7 +69,7 @@ class Backlog:
                 return True
         return False
 
-    def expire(self, seconds: float) -> list[str]:
+    def expire(self, seconds: float) -> None:
         """Delete the logs that are older than this and wholly distilled."""
         limit = (datetime.now(self.logs.zone) - timedelta(seconds=seconds)).date().isoformat()
         with self.logs.lock():
@@ -81,7 +81,9 @@ class Backlog:
             ]
             for file in old:
                 self.logs.delete(file)
-        return old
+                del cursor[file]
+            if old:
+                write_atomically(self.cursor, json.dumps(cursor))
 
     def section(self) -> str:
         """The newest waiting notes, for the prompt. While nothing changes it costs a few `stat` calls."""

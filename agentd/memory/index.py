@@ -1,6 +1,5 @@
 """A SQLite FTS5 index of the memory files and the conversations. It is derived from them, and may be deleted."""
 
-import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from agentd.errors import Problem
 from agentd.memory import words
 from agentd.memory.logs import MEMORY, Logs, stamp_of
 from agentd.memory.messages import FOLDER, Messages
-from agentd.memory.notes import Note, day_of, digest
+from agentd.memory.notes import DATED, Note, day_of, digest
 
 T = TypeVar("T")
 VERSION = 1  # raise it when the schema or `words.indexed` changes
@@ -35,7 +34,6 @@ SCHEMA = f"""
 """
 SELECT = f"SELECT notes.id, name, line, text, at, outside, role FROM notes JOIN files ON files.id = notes.id / {SPAN}"
 WORDS = "id, indexed(text), date_words(at) FROM notes WHERE id BETWEEN ? AND ?"
-DATED = re.compile(r"\((?:\w+ )?(\d{4}-\d\d-\d\d)\)$")
 
 
 def load(db: sqlite3.Connection, where: str, *values: object) -> dict[int, Note]:

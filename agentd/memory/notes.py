@@ -10,6 +10,7 @@ BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])(?:\s+|$)")
 HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 RULE = re.compile(r"[-*_=`~\s]*|```\w+\s*")
 TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)\s+(?![ap]\.?m\b)(?=\S)", re.IGNORECASE)
+DATED = re.compile(r" ?\((\d{4}-\d\d-\d\d)\)\.?$")  # how an entry of MEMORY.md ends
 DAY = re.compile(r"(\d{4})[-_.]?(\d\d?)[-_.]?(\d\d?)(?!\d)")
 
 
@@ -35,8 +36,12 @@ class Note:
         """The same wherever in its file the note moves."""
         return digest(f"{self.at[11:]} {self.text}")
 
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, (self.source, self.at, self.role, "outside text" * self.outside)))
+
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.at, self.role and f"{self.role}:", self.text)))
+        return f"{self.at} {self.text}"
 
 
 def digest(text: str) -> str:

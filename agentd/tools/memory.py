@@ -11,6 +11,7 @@ from agentd.errors import Problem
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.memory import words
+from agentd.memory.distilling import Distiller
 from agentd.memory.library import Library
 from agentd.memory.notes import Note, one_line
 from agentd.safety.access import Need
@@ -39,6 +40,10 @@ def library(app: App) -> Library:
     return Library(app.home, app.settings, app.feed.archive)
 
 
+def distiller(app: App) -> Distiller:
+    return Distiller(app.part(library), app.models)
+
+
 def install(app: App) -> None:
     app.tools.add(
         Tool("remember", Remember, partial(remember, app), "keyed", offered=lambda scope: scope.private),
@@ -54,7 +59,13 @@ def remember(app: App, use: Use, arguments: Remember) -> str:
     if app.policy.unmet(use.scope, [_need([note])]):
         note_later(use.ctx.tx, use.scope, [note])
         return "Outside text was read, so the owner is asked whether to keep this note. Go on without waiting."
-    app.part(library).logs.remember([note], use.ctx.run.created)
+    return _write(app, use.ctx, [note])
+
+
+def _write(app: App, ctx: Context, notes: Sequence[str]) -> str:
+    memory = app.part(library)
+    with memory.history.claim(ctx.run.id, "Take a note"):
+        memory.logs.remember(notes, ctx.run.created)
     return "Noted."
 
 
@@ -71,8 +82,7 @@ def noting(app: App, ctx: Context) -> str:
             app.policy.ask(ctx, scope, needs)
         except Problem as refusal:
             return str(refusal)
-    ctx.step("note", app.part(library).logs.remember, notes, ctx.run.created)
-    return "Noted."
+    return str(ctx.step("note", _write, app, ctx, notes))
 
 
 def _need(notes: Sequence[str]) -> Need:
@@ -100,5 +110,4 @@ def recall(app: App, use: Use, arguments: Recall) -> Output:
 
 def _line(note: Note, arguments: Recall) -> str:
     text = words.excerpt(note.text, arguments.query, OPENED if note.source == arguments.source else EXCERPT)
-    facts = ", ".join(filter(None, (note.source, note.at, note.role, "outside text" * note.outside)))
-    return f"[{facts}] {text}"
+    return f"[{note.label}] {text}"

@@ -1,8 +1,34 @@
-"""Puts waiting notes in the prompt."""
+"""Waiting notes in the prompt, and the heartbeat that has them distilled."""
+
+import logging
+from datetime import UTC, datetime
+from functools import partial
 
 from agentd.app import App
-from agentd.tools.memory import library
+from agentd.memory.distilling import DISTILLATION
+from agentd.tools.memory import distiller, library
 
 
 def install(app: App) -> None:
     app.hooks.sections["Recent notes"] = lambda scope: app.part(library).backlog.section() if scope.private else ""
+    app.handle(DISTILLATION, lambda ctx: app.part(distiller).run(ctx))
+    app.services["gateway"].append(partial(heartbeat, app))
+    app.problems.append(partial(problems, app))
+
+
+def heartbeat(app: App) -> None:
+    from apscheduler.schedulers.blocking import BlockingScheduler
+
+    logging.getLogger("apscheduler").setLevel(logging.ERROR)
+    # The first beat comes at once, or a daemon that is often restarted would never have one.
+    options = {"seconds": app.settings.heartbeat.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
+    scheduler = BlockingScheduler(timezone=UTC)
+    scheduler.add_job(app.part(distiller).beat, "interval", **options)
+    scheduler.add_job(app.part(library).index.update, "interval", **options)
+    scheduler.start()
+
+
+def problems(app: App) -> list[str]:
+    unread = app.part(library).logs.unreadable()[:5]
+    files = [f"{file} is left out of the memory: it is a symlink, or not a file of at most 50 MB." for file in unread]
+    return files + app.part(distiller).problems()

@@ -1,0 +1,142 @@
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, dump, moment, note, say, table
+from agentd.errors import Problem
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.memory.library import Found, Library
+    from agentd.memory.notes import Note
+
+Words = Annotated[list[str], typer.Argument(metavar="TEXT")]
+ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+WAITING_SHOWN = 50
+
+
+def register(cli: typer.Typer) -> None:
+    memory = typer.Typer(help="Show, search, distil, roll back and forget what the agent remembers.")
+    memory.callback(invoke_without_command=True)(overview)
+    for command in (show, search, distill, history, rollback, forget):
+        memory.command(context_settings=ANY_TEXT if command is search else None)(command)
+    cli.add_typer(memory, name="memory")
+
+
+def overview(context: typer.Context, as_json: AsJson = False) -> None:
+    if not context.invoked_subcommand:
+        show(None, as_json)
+
+
+def show(
+    source: Annotated[str | None, typer.Argument(help="A search result's source, to read around it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show MEMORY.md and the notes that wait to be distilled."""
+    if source:
+        _print(_library().around(source), as_json)
+        return
+    shown = _library().show()
+    if as_json:
+        dump(shown)
+        return
+    say(shown["text"].strip())
+    if waiting := shown["waiting"]:
+        part = f" (the newest {WAITING_SHOWN} of {len(waiting):,})" if len(waiting) > WAITING_SHOWN else ""
+        say(f"\nWaiting to be distilled{part}:")
+        say("\n".join(f"- {each['at']} {each['text']}" for each in waiting[-WAITING_SHOWN:]))
+
+
+def search(
+    query: Words,
+    limit: Annotated[int, typer.Option(min=1, max=200, help="At most this many.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Search the logs, MEMORY.md and all conversations."""
+    _print(_library().search(" ".join(query), limit), as_json, " ".join(query))
+
+
+def distill() -> None:
+    """Distil the waiting notes into MEMORY.md now, and wait for the end."""
+    from agentd.service.wiring import connect
+    from agentd.tools.memory import distiller
+
+    count = connect(Home.find()).part(distiller).now()
+    say(f"Distilled {count:,} note{'s' * (count != 1)}." if count else "No notes are waiting.")
+
+
+def history(
+    version: Annotated[str | None, typer.Argument(help="Show what this version changed.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List the versions of MEMORY.md."""
+    library = _library()
+    if version:
+        diff = library.history.diff(version, "MEMORY.md")
+        dump({"id": version, "diff": diff}) if as_json else say(diff or "It did not change MEMORY.md.")
+    else:
+        rows = [asdict(each) | ({} if as_json else {"at": moment(each.at)}) for each in library.versions(limit)]
+        table(rows, as_json)
+
+
+def rollback(
+    version: Annotated[str | None, typer.Argument(help="From `history`; the one before if unset.")] = None,
+) -> None:
+    """Put back an earlier version of MEMORY.md."""
+    say(f"MEMORY.md is back at version {_library().rollback(version)}.")
+
+
+def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False) -> None:
+    """Remove every note that holds this text, and hide every such message from recall."""
+    library = _library()
+    if not (matches := library.holding(" ".join(text))):
+        say("Nothing holds that text.")
+        return
+    _print_notes(matches, " ".join(text))
+    if not yes:
+        print(
+            f"Forget {'this' if len(matches) == 1 else f'these {len(matches):,}'}? [y/N] ",
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            note("")
+            raise Problem("Nothing was removed. Answer yes, or add --yes.")
+    places = library.forget(matches)
+    say("Removed from the memory files and the search index. Copies remain in:")
+    say("\n".join(f"- {place}" for place in places))
+
+
+def _print(found: "Found", as_json: bool, query: str | None = None) -> None:
+    dump(found.results()) if as_json else _print_notes(found.notes, query)
+
+
+def _print_notes(notes: "list[Note]", query: str | None) -> None:
+    from agentd.memory.words import excerpt
+
+    lines = [f"[{each.label}] {each.text if query is None else excerpt(each.text, query, 400)}" for each in notes]
+    say("\n".join(lines) or "Nothing matches.")
+
+
+def _library() -> "Library":
+    """The files are enough, so no daemon need run. One that does has the newest messages."""
+    from agentd import config
+    from agentd.memory.library import Library
+
+    home = Home.find()
+    if not home.exists():
+        raise Problem(f"There is no agentd home at {home.root}. Run `agentd setup` first.")
+    settings = config.load(home)
+
+    def archive() -> None:
+        from agentd.service.wiring import NotRunning, connect
+
+        with suppress(NotRunning):
+            connect(home).feed.archive()
+
+    return Library(home, settings, archive)

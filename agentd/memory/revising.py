@@ -1,0 +1,125 @@
+"""Applies the distiller's changes to the text of MEMORY.md, and leaves every other line as it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from agentd.memory.logs import ARCHIVE, MEMORY
+from agentd.memory.notes import BULLET, DATED, Note, one_line, parse, without
+
+POINTER = f"Older entries are in {ARCHIVE}, where `recall` finds them."
+SMALL_LOSS = 300  # characters
+
+
+class Replacement(BaseModel, extra="forbid"):
+    old: str
+    new: str
+
+
+class Changes(BaseModel, extra="forbid"):
+    add: list[str] = []
+    replace: list[Replacement] = []
+    remove: list[str] = []
+
+
+@dataclass(frozen=True)
+class Revised:
+    text: str
+    left: list[str]  # the entries that are no longer in it
+
+
+def entries(text: str) -> list[Note]:
+    return [note for note in parse(MEMORY, text) if not note.is_heading and note.text != POINTER]
+
+
+def revise(seen: str, current: str, changes: Changes, day: str) -> Revised:
+    """The model quotes the text that it has `seen`. An entry that the owner has since changed is left alone.
+
+    Revising the result again changes nothing, so a replay is harmless.
+    """
+    known, text, left = entries(seen), current, []
+    pairs = [(pair.old, pair.new) for pair in changes.replace] + [(old, "") for old in changes.remove]
+    for old, new in [*pairs, *(("", new) for new in changes.add)]:
+        quoted, new = _quoted(known, old), _bare(new)
+        present = entries(text)
+        target = next((entry for entry in present if quoted and entry.text == quoted.text), None)
+        if quoted and new and _is_small_part(old, quoted):
+            new = _undated(quoted.text).replace(_undated(_bare(old)), _undated(new))
+        if target and _key(new) == _key(target.text):
+            continue
+        is_new = _key(new) and all(_key(entry.text) != _key(new) for entry in present)
+        line = f"- {new}" if DATED.search(new) else f"- {new} ({day})"
+        if target:
+            left.append(target.text)
+            text = _spliced(text, target, [line] if is_new else [])
+        elif is_new:
+            text = _appended(text, line)
+    return Revised(text, left)
+
+
+def is_drastic(before: str, after: str, budget: int) -> bool:
+    """Whether more than half is gone, unless that is only an entry or two of a short file."""
+    old, new = ([len(entry.text) for entry in entries(text)] for text in (before, after))
+    is_much = sum(old) - sum(new) > SMALL_LOSS or len(old) - len(new) > 2
+    return is_much and sum(new) < min(sum(old), budget) / 2
+
+
+def fit(revised: Revised, seen: str, budget: int) -> Revised:
+    """Within the budget. The oldest dated entries leave first, then the owner's from the end, and what is new last."""
+    if len(revised.text) <= budget:
+        return revised
+    text = revised.text if POINTER in revised.text else _appended(_appended(revised.text, ""), POINTER)
+    lines, old = text.split("\n"), {entry.text for entry in entries(seen)}
+
+    def staying_power(entry: Note) -> tuple[bool, bool, str, int]:
+        dated = DATED.search(entry.text)
+        return entry.text not in old, not dated, dated[1] if dated else "", entry.line if dated else -entry.line
+
+    leaving, excess = [], len(text) - budget
+    for entry in sorted(entries(text), key=staying_power):
+        if excess > 0:
+            leaving.append(entry)
+            excess -= sum(len(line) + 1 for line in lines[entry.line - 1 :][: entry.lines])
+    return Revised(without(text, leaving), revised.left + [entry.text for entry in leaving])
+
+
+def _bare(entry: str) -> str:
+    entry = one_line(entry)
+    return entry[bullet.end() :] if (bullet := BULLET.match(entry)) else entry
+
+
+def _undated(entry: str) -> str:
+    return DATED.sub("", entry)
+
+
+def _key(entry: str) -> str:
+    return _undated(_bare(entry)).casefold().rstrip(".")
+
+
+def _quoted(known: Sequence[Note], quote: str) -> Note | None:
+    """The entry that is this quote, or the only one that holds it."""
+    if not (key := _key(quote)):
+        return None
+    holding = [entry for entry in known if key in _key(entry.text)]
+    return next((entry for entry in holding if _key(entry.text) == key), holding[0] if len(holding) == 1 else None)
+
+
+def _is_small_part(quote: str, entry: Note) -> bool:
+    """Then only that part is replaced, as the rest may hold other facts."""
+    return _undated(_bare(quote)) in entry.text and len(_key(quote)) < len(_key(entry.text)) / 2
+
+
+def _ending(text: str) -> str:
+    return "\r" * ("\r\n" in text)
+
+
+def _spliced(text: str, entry: Note, new: list[str]) -> str:
+    lines = text.split("\n")
+    lines[entry.line - 1 : entry.line - 1 + entry.lines] = [line + _ending(text) for line in new]
+    return "\n".join(lines)
+
+
+def _appended(text: str, line: str) -> str:
+    newline = f"{_ending(text)}\n"
+    return text + newline * bool(text and not text.endswith("\n")) + line + newline
