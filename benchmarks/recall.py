@@ -1,21 +1,27 @@
 """How much recall finds, and how fast.
 
-    python -m benchmarks.recall [FOLDER]
+    python -m benchmarks.recall [FOLDER] [--messages COUNT]
 
 FOLDER holds conversations from LoCoMo (snap-research/locomo; Maharana et al., "Evaluating Very Long-Term
 Conversational Memory of LLM Agents", ACL 2024), whose texts and evidence labels are its authors' work. Each is a JSON
 file with `notes` (`id`, `at`, `text`) and `questions` (`question`, `evidence`). Without it, only speed is measured.
 """
 
+import argparse
 import json
+import random
 import statistics
 import tempfile
 from collections import defaultdict
+from datetime import datetime, timedelta
+from itertools import accumulate
 from pathlib import Path
+from urllib.parse import quote
 
 from agentd.config import Settings
 from agentd.home import Home
 from agentd.memory.library import Library
+from benchmarks.measure import p95, report, report_ms, running_daemon, timed
 
 
 def write_logs(home, notes):
@@ -41,3 +47,67 @@ def shares_found(file):
         for question in data["questions"]:
             found = {ids[note.source] for note in library.search(question["question"]).notes}
             yield statistics.mean(id in found for id in question["evidence"])
+
+
+def quality(folder):
+    shares = {file.stem: list(shares_found(file)) for file in sorted(folder.glob("*.json"))}
+    for name, each in shares.items():
+        report(f"Recall at 10, conversation {name} ({len(each)} questions)", statistics.mean(each), "")
+    pooled = [share for each in shares.values() for share in each]
+    report("Recall at 10, all questions", statistics.mean(pooled), "", at_least=0.8)
+
+
+def material(folder):
+    """Endless texts and 200 queries: the conversations' own, or made of words as frequent as a language's are."""
+    chance = random.Random(1)
+    if folder:
+        data = [json.loads(file.read_text()) for file in sorted(folder.glob("*.json"))]
+        texts = [note["text"] for each in data for note in each["notes"]]
+        questions = [question["question"] for each in data for question in each["questions"]]
+        return lambda: chance.choice(texts), chance.sample(questions, 200)
+    words = ["".join(chance.choices("abcdefghilmnoprstu", k=chance.randint(3, 9))) for _ in range(30_000)]
+    weights = list(accumulate(1 / rank for rank in range(20, len(words) + 20)))
+
+    def text(length=20):
+        return " ".join(chance.choices(words, cum_weights=weights, k=length))
+
+    return text, [text(chance.randint(1, 6)) for _ in range(200)]
+
+
+def speed(folder, messages):
+    text, queries = material(folder)
+    times = [datetime.now() - timedelta(minutes=15 * number) for number in range(100_000, 0, -1)]
+    with running_daemon(AGENTD_HEARTBEAT__EVERY="1w") as daemon:
+        home, library = daemon.home, Library(daemon.home, Settings(timezone="UTC"))
+
+        def searches(what, target=None):
+            paths = iter(f"/api/memory/search?q={quote(query)}" for query in queries)
+            each = timed(lambda: daemon.http("GET", next(paths))[1]["results"], len(queries))
+            report_ms(f"Search over HTTP, {what}, p50", each)
+            report(f"Search over HTTP, {what}, p95", p95(each) * 1000, "ms", at_most=target)
+
+        write_logs(home, [{"id": 0, "at": at.isoformat(), "text": text()} for at in times])
+        report("Indexing 100,000 notes", timed(library.index.update)[0], "s")
+        report_ms("Starting on the same workspace", timed(Library(home, library.settings).index.update))
+        searches("100,000 notes", 50)
+        library.backlog.section()
+        report_ms("The prompt's section, on each turn", timed(library.backlog.section, 200), at_most=1)
+        for number in range(100 if messages else 0):
+            file = home.conversation(f"chat-{number}") / "messages.jsonl"
+            file.parent.mkdir(parents=True)
+            lines = ({"role": "user", "text": text(), "at": 1.7e9 + 9000 * n} for n in range(messages // 100))
+            file.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        if messages:
+            report(f"Indexing {messages:,} messages", timed(library.index.update)[0], "s")
+            searches(f"with {messages:,} messages too")
+        report("Size of the index", library.index.path.stat().st_size / 1e6, "MB")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--messages", type=int, default=0)
+    arguments = parser.parse_args()
+    if arguments.folder:
+        quality(arguments.folder)
+    speed(arguments.folder, arguments.messages)

@@ -25,7 +25,7 @@ FORGOTTEN = "forgotten"
 SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN;
-    CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT);
+    CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT, size INTEGER DEFAULT 0);
     CREATE TABLE progress (file INTEGER PRIMARY KEY, lines INTEGER, offset INTEGER, last_line TEXT);
     CREATE TABLE notes (id INTEGER PRIMARY KEY, line INTEGER, text TEXT, at TEXT, outside INTEGER, role TEXT);
     CREATE VIRTUAL TABLE words USING fts5(text, day, content='', tokenize='{words.TOKENIZER}');
@@ -203,8 +203,10 @@ def _insert(db: sqlite3.Connection, notes: Sequence[tuple[int, Note]]) -> None:
         rows: Iterable[tuple[object, ...]] = ((id, n.line, n.text, n.at, n.outside, n.role) for id, n in notes)
         db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?)", rows)
         db.execute(f"INSERT INTO words (rowid, text, day) SELECT {WORDS}", [notes[0][0], notes[-1][0]])
+        db.execute("UPDATE files SET size = size + ? WHERE id = ?", [len(notes), notes[0][0] // SPAN])
 
 
 def _delete(db: sqlite3.Connection, first: int, last: int) -> None:
     db.execute(f"INSERT INTO words (words, rowid, text, day) SELECT 'delete', {WORDS}", [first, last])
-    db.execute("DELETE FROM notes WHERE id BETWEEN ? AND ?", [first, last])
+    deleted = db.execute("DELETE FROM notes WHERE id BETWEEN ? AND ?", [first, last]).rowcount
+    db.execute("UPDATE files SET size = size - ? WHERE id = ?", [deleted, first // SPAN])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 MOST_TERMS = 48
+PREFIX = 5
 # Thai, Japanese, Chinese and Korean do not put a space after every word, so each character is indexed alone.
 UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 CHARACTER = re.compile(f"([{UNSPACED}])")
@@ -73,6 +74,9 @@ def terms(query: str) -> list[Term]:
             found += [Term(character, f'"{character}"', 0.3) for character in word]
         else:
             found.append(Term(word, "(" + " OR ".join(f'"{form}"' for form in FORMS.get(word, [word])) + ")"))
+            # Its start also finds a short form, a derived word, or the word that was mistyped.
+            if len(word) >= PREFIX and word.isalpha():
+                found.append(Term(word[:PREFIX], f'"{word[:PREFIX]}"*', 0.7))
     return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MOST_TERMS]
 
 
