@@ -74,16 +74,12 @@ class Backlog:
         limit = (datetime.now(self.logs.zone) - timedelta(seconds=seconds)).date().isoformat()
         with self.logs.lock():
             cursor = self._load()
-            old = [
-                file
-                for file, stamp in self._daily().items()
-                if day_of(file) < limit and stamp == cursor.get(file, [""])[0]
-            ]
-            for file in old:
+            old = {file: stamp for file, stamp in self._daily().items() if day_of(file) < limit}
+            expired = old.keys() - {notes[0].file for notes in self._by_log(old) if notes}
+            for file in expired:
                 self.logs.delete(file)
-                del cursor[file]
-            if old:
-                write_atomically(self.cursor, json.dumps(cursor))
+            if expired:
+                write_atomically(self.cursor, json.dumps({file: cursor[file] for file in cursor.keys() - expired}))
 
     def section(self) -> str:
         """The newest waiting notes, for the prompt. While nothing changes it costs a few `stat` calls."""
@@ -94,10 +90,12 @@ class Backlog:
 
     def _render(self) -> tuple[dict[str, str], str]:
         workspace = self.logs.home.workspace
-        watched = {str(path): stamp_of(path) for path in (self.cursor, workspace / FOLDER)}
-        logs = dict(reversed(self._daily().items()))
         today = datetime.now(self.logs.zone).date().isoformat()
-        files = {*[file for file in logs if day_of(file) <= today][:NEWEST_WATCHED], *list(logs)[:NEWEST_WATCHED]}
+        paths = self.cursor, workspace / FOLDER, workspace / FOLDER / f"{today}.md"
+        watched = {str(path): stamp_of(path) for path in paths}
+        logs = dict(reversed(self._daily().items()))
+        # A note written into an older log shows once the heartbeat has marked that log in the cursor.
+        files = set(list(logs)[:NEWEST_WATCHED])
         lines, room = [], SECTION_LENGTH
         for note in (note for notes in self._by_log(logs) for note in reversed(notes)):
             files.add(note.file)

@@ -15,6 +15,7 @@ from agentd.memory.notes import Note, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
+DEEPEST = 5  # folders
 
 
 def stamp(status: os.stat_result) -> str:
@@ -42,22 +43,22 @@ class Logs:
 
     def files(self) -> dict[str, str]:
         """The stamp of each file that can be read."""
-        return {name: stamp(status) for name, status in self._walk() if _is_readable(status)}
+        return {file: stamp for file, stamp in self._walk() if stamp}
 
     def unreadable(self) -> list[str]:
-        return [name for name, status in self._walk() if not _is_readable(status)]
+        return [file for file, stamp in self._walk() if not stamp]
 
-    def _walk(self, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    def _walk(self, folder: str = "") -> Iterator[tuple[str, str]]:
         with suppress(FileNotFoundError), os.scandir(self.home.workspace / folder) as entries:
             for entry in entries:
                 name = folder + entry.name
                 if entry.name.startswith(".") or not name.isprintable() or not (folder or name in (MEMORY, FOLDER)):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    yield from self._walk(f"{name}/")
+                    can_enter = name.count("/") < DEEPEST and os.access(entry, os.R_OK | os.X_OK)
+                    yield from self._walk(f"{name}/") if can_enter else [(name, "")]
                 elif name.lower().endswith(".md") or entry.is_symlink():
-                    with suppress(FileNotFoundError):
-                        yield name, entry.stat(follow_symlinks=False)
+                    yield name, _stamp_if_readable(entry)
 
     def read(self, file: str) -> str:
         """Bytes that are not UTF-8 survive a `write` of this text."""
@@ -112,5 +113,10 @@ class Logs:
         folder.mkdir(exist_ok=True)
 
 
-def _is_readable(status: os.stat_result) -> bool:
-    return stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST
+def _stamp_if_readable(entry: os.DirEntry[str]) -> str:
+    try:
+        status = entry.stat(follow_symlinks=False)
+    except FileNotFoundError:
+        return ""
+    is_open = status.st_mode & 0o444 == 0o444 or os.access(entry, os.R_OK)
+    return stamp(status) if is_open and stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST else ""

@@ -9,7 +9,7 @@ from datetime import date
 BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])(?:\s+|$)")
 HEADING = re.compile(r"#{1,6}(?:\s+|$)")
 RULE = re.compile(r"[-*_=`~\s]*|```\w+\s*")
-TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)\s+(?![ap]\.?m\b)(?=\S)", re.IGNORECASE)
+TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)\s+(?=\S)")
 DATED = re.compile(r" ?\((\d{4}-\d\d-\d\d)\)\.?$")  # how an entry of MEMORY.md ends
 DAY = re.compile(r"(\d{4})[-_.]?(\d\d?)[-_.]?(\d\d?)(?!\d)")
 
@@ -80,7 +80,7 @@ def parse(file: str, text: str) -> list[Note]:
         words, at = one_line(" ".join(lines)), day
         if day and (time := TIME.match(words)):
             words, at = words[time.end() :], f"{day} {time[1]:0>2}:{time[2]}"
-        if words and words != day:
+        if words and not (is_heading and words == day):
             notes.append(Note(file, number, words, at, lines=len(lines), is_heading=is_heading))
     return notes
 

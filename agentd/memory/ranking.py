@@ -47,7 +47,9 @@ def search(db: sqlite3.Connection, query: str, limit: int, file: str | None = No
     def rank(id: int) -> tuple[float, str, int]:
         return scores[id] * _promise(notes[id], asked, asks_when), notes[id].at, id
 
-    return [notes[id] for id in sorted(notes, key=rank, reverse=True)[:limit]]
+    # Whoever gives a single word wants the notes that hold it, not their neighbours.
+    shown = hits if len(words.WORD.findall(query)) == 1 else notes
+    return [notes[id] for id in sorted(shown, key=rank, reverse=True)[:limit]]
 
 
 def _count(db: sqlite3.Connection, term: Term, ids: Ids) -> int:
@@ -103,7 +105,8 @@ def _holders(notes: Mapping[int, Note], terms: Iterable[Term]) -> dict[Term, set
 def _promise(note: Note, asked: set[str], asks_when: bool) -> float:
     """How likely a note of this form is to be an answer."""
     said = words.WORD.findall(words.fold(note.text[:1000]))
-    is_subject = bool(said) and said[0] in asked  # a note starts with whom or what it is about
+    is_subject = len(said) > 3 and said[0] in asked  # a note starts with whom or what it is about
     is_event = not TELLS_WHEN.isdisjoint(said)
     is_question = note.text.endswith("?")
-    return (1 + 0.5 * is_subject) * (1 + (0.4 if asks_when else 0.1) * is_event) * (1 - 0.1 * is_question)
+    focus: float = min(1, 500 / len(note.text)) ** 0.2  # a long text holds many words by chance
+    return focus * (1 + 0.5 * is_subject) * (1 + (0.4 if asks_when else 0.1) * is_event) * (1 - 0.1 * is_question)

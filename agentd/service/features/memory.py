@@ -1,6 +1,7 @@
 """Waiting notes in the prompt, and the heartbeat that has them distilled."""
 
 import logging
+import time
 from datetime import UTC, datetime
 from functools import partial
 
@@ -17,10 +18,11 @@ def install(app: App) -> None:
 
 
 def heartbeat(app: App) -> None:
+    time.sleep(min(app.settings.heartbeat.every, 5))  # the first reply after a start goes first
     from apscheduler.schedulers.blocking import BlockingScheduler
 
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
-    # The first beat comes at once, or a daemon that is often restarted would never have one.
+    # The first beat comes now, or a daemon that is often restarted would never have one.
     options = {"seconds": app.settings.heartbeat.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
     scheduler = BlockingScheduler(timezone=UTC)
     scheduler.add_job(app.part(distiller).beat, "interval", **options)
@@ -30,5 +32,8 @@ def heartbeat(app: App) -> None:
 
 def problems(app: App) -> list[str]:
     unread = app.part(library).logs.unreadable()[:5]
-    files = [f"{file} is left out of the memory: it is a symlink, or not a file of at most 50 MB." for file in unread]
+    files = [
+        f"{file} is left out of the memory: it is a symlink, unreadable, nested too deep or over 50 MB."
+        for file in unread
+    ]
     return files + app.part(distiller).problems()
