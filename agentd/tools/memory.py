@@ -86,7 +86,7 @@ def noting(app: App, ctx: Context) -> str:
 
 
 def _need(notes: Sequence[str]) -> Need:
-    return Need(kind="standing", subject="memory", detail="\n".join(f"Keep this note: {note}" for note in notes))
+    return Need(kind="standing", subject="a note", detail="\n".join(notes))
 
 
 def recall(app: App, use: Use, arguments: Recall) -> Output:
