@@ -16,7 +16,7 @@ from agentd.safety.grants import Grant, Grants, grants_for, holder_of
 Extent = Literal["once", "chat", "always"]
 LONGEST_QUESTION = 60_000
 ANSWER_SECONDS = 90 * 86400  # in case the run is held, or the daemon is off
-ACTIONS = {"host": "connect to", "standing": "change or run", "tool": "use", "unsandboxed": "run, with no sandbox,"}
+ACTIONS = {"host": "connect to", "standing": "work on", "tool": "use", "unsandboxed": "run, with no sandbox,"}
 # Letters and marks that draw nothing, though Unicode does not class them as controls.
 BLANKS = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0d\U000e0100-\U000e01ef]")
 
