@@ -79,3 +79,10 @@ def test_a_question_shows_everything_as_inert_text(text):
     assert [token.content for token in tokens if token.type == "fence"] == [f"{visible(text)}\n"]
     assert [child.type for token in tokens for child in token.children or ()] == ["text", "text", "code_inline", "text"]
     assert not [char for char in shown if unicodedata.category(char)[0] == "C" and char not in "\n\t"]
+
+
+def test_a_note_is_offered_with_a_keep_button():
+    need = Need(kind="standing", subject="a note", detail="Likes basil")
+    offer = Question(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0)
+    assert "Keep this in memory?\n\n```\nLikes basil\n```" in offer.text
+    assert offer.choices == {"Keep": "/approve 1", "Discard": "/deny 1"}

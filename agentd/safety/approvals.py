@@ -14,6 +14,7 @@ from agentd.safety.access import Access, Need
 from agentd.safety.grants import Grant, Grants, grants_for, holder_of
 
 Extent = Literal["once", "chat", "always"]
+NOTE = "a note"  # the subject of an offer to keep something in memory
 LONGEST_QUESTION = 60_000
 ANSWER_SECONDS = 90 * 86400  # in case the run is held, or the daemon is off
 ACTIONS = {"host": "connect to", "standing": "work on", "tool": "use", "unsandboxed": "run, with no sandbox,"}
@@ -34,12 +35,16 @@ class Question(BaseModel, frozen=True):
     until: float
 
     @property
+    def is_offer(self) -> bool:
+        return all(need.kind == "standing" and need.subject == NOTE for need in self.needs)
+
+    @property
     def text(self) -> str:
         """Markdown that shows all of what is approved, in which none of that can act as markup."""
         parts = [f"Approval needed ({self.id})."]
         for detail in dict.fromkeys(need.detail for need in self.needs):
             actions = (f"{ACTIONS[need.kind]} {span(need.subject)}" for need in self.needs if need.detail == detail)
-            parts += [f"May I {' and '.join(actions)}?", _block(detail)]
+            parts += ["Keep this in memory?" if self.is_offer else f"May I {' and '.join(actions)}?", _block(detail)]
         if self.access.exposed:
             parts.append("I ask because text from outside was read, and could be behind this.")
         return "\n\n".join(parts)
@@ -47,6 +52,8 @@ class Question(BaseModel, frozen=True):
     @property
     def choices(self) -> dict[str, str]:
         """The chat command for each label."""
+        if self.is_offer:
+            return {"Keep": f"/approve {self.id}", "Discard": f"/deny {self.id}"}
         holder = holder_of(self.access).partition(":")[0]
         choices = {"Approve once": f"/approve {self.id}"}
         if grants_for(self.access, self.needs, always=False):
