@@ -42,6 +42,8 @@ def install(app: App) -> None:
 
 def _add_section(app: App, file: Path) -> None:
     def section(scope: Scope) -> str:
+        if scope.role == "judge":  # the worker that it judges can write these files
+            return ""
         # A symlink could lead to a file that the agent may not read.
         if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():
             return ""
