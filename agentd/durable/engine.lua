@@ -293,6 +293,26 @@ function api.tick(renudge)
   return reply
 end
 
+-- The newest ids that are in every index from ARGV[4] on. Only the first index is walked.
+function api.list(latest, count, smallest)
+  local found, start = {}, call('ZCOUNT', smallest, '(' .. latest, '+inf')
+  for first = start, call('ZCARD', smallest) - 1, 500 do
+    local ids = call('ZREVRANGE', smallest, first, first + 499)
+    for other = 5, #ARGV do
+      local kept = {}
+      for place, score in ipairs(#ids > 0 and call('ZMSCORE', ARGV[other], unpack(ids)) or {}) do
+        if score then table.insert(kept, ids[place]) end
+      end
+      ids = kept
+    end
+    for _, id in ipairs(ids) do
+      if #found == tonumber(count) then return found end
+      table.insert(found, id)
+    end
+  end
+  return found
+end
+
 -- Forgets finished runs that are too old or too many. Returns how many it looked at.
 function api.sweep(seconds, most)
   local count = math.max(call('ZCOUNT', 'finished', '-inf', now - seconds), call('ZCARD', 'finished') - most)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
 from agentd.errors import Problem
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
-PAGE = 200
 
 
 class Engine:
@@ -119,20 +117,13 @@ class Engine:
     def counts(self) -> dict[str, int]:
         return {status: self.query("ZCARD", f"runs:status:{status}") for status in STATUSES}
 
-    def runs(self, limit: int = 50, skip: int = 0, **filters: str | None) -> list[Run]:
-        """The newest runs that match each given `kind`, `status`, `conversation`, `subject` and `cause`."""
+    def runs(self, limit: int = 50, skip: int = 0, until: float = float("inf"), **filters: str | None) -> list[Run]:
+        """The newest runs up to a time that match each given `kind`, `status`, `conversation`, `subject`, `cause`."""
         if filters.get("status") not in (None, *STATUSES):
             raise Problem(f"No run can have the status {filters['status']!r}. Use one of: {', '.join(STATUSES)}.")
         indexes = [f"runs:{field}:{value}" for field, value in filters.items() if value] or ["runs"]
         indexes.sort(key=lambda index: self.query("ZCARD", index))
-        return self._load(list(islice(self._ids_in_all(*indexes), skip, skip + limit)))
-
-    def _ids_in_all(self, smallest: str, *others: str) -> Iterator[str]:
-        for start in count(0, PAGE):
-            if not (ids := self.query("ZREVRANGE", smallest, start, start + PAGE - 1)):
-                return
-            scores = [self.query("ZMSCORE", index, *ids) for index in others]
-            yield from (id for id, *found in zip(ids, *scores, strict=True) if None not in found)
+        return self._load(self.call("list", until, skip + limit, *indexes)[skip:])
 
     def _load(self, ids: list[str]) -> list[Run]:
         pipeline = self.redis.pipeline(transaction=False)

@@ -80,10 +80,16 @@ class Spending:
 
     def by(self, dimension: str, days: int = 1) -> dict[str, Spent]:
         """What was spent over the last days, by one of `DIMENSIONS`, or by `day`."""
-        dates = [self.today() - timedelta(days=ago) for ago in reversed(range(min(days, DAYS_KEPT)))]
         if dimension == "day":
-            return {str(day): self._total(f"spent:{day}") for day in dates}
-        return self._read([f"spent:{day}" for day in dates], dimension)
+            return {str(day): self._total(f"spent:{day}") for day in self._dates(days)}
+        return self._read([f"spent:{day}" for day in self._dates(days)], dimension)
+
+    def daily(self, dimension: str, days: int) -> dict[date, dict[str, Spent]]:
+        """The same, for each day apart."""
+        return {day: self._read([f"spent:{day}"], dimension) for day in self._dates(days)}
+
+    def _dates(self, days: int) -> list[date]:
+        return [self.today() - timedelta(days=ago) for ago in reversed(range(min(days, DAYS_KEPT)))]
 
     def on_goal(self, goal: str) -> Spent:
         return self._total(f"spent:goal:{goal}")
