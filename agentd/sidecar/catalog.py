@@ -77,9 +77,35 @@ class Catalog:
                 slots |= {datetime.fromtimestamp(due, ZoneInfo(timetable.zone)), *timetable.upcoming(due, count - 1)}
         return sorted(slots)[:count]
 
+    def describe(self, file: str) -> str:
+        """What became of a file, for whoever saved it."""
+        source = self.source(file) or Source(version="", error="It has been removed.")
+        if source.error:
+            kept = f"\nThe last good version of {', '.join(source.names)} still runs." if source.names else ""
+            return f"functions/{file} was not deployed. {source.error}{kept}"
+        return "\n".join(self._describe(function) for function in filter(None, map(self.get, source.names)))
+
+    def _describe(self, function: Function) -> str:
+        name = function.name
+        if self.standing(name).pauses(function):
+            return f"{name} is deployed but paused. The owner can start it with `agentd functions resume {name}`."
+        parts = [f"{name} is live. Triggers: {'; '.join(function.triggers) or 'none, so it runs only when called'}."]
+        if slots := self.upcoming(function):
+            times = ", ".join(f"{slot:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") for slot in slots)
+            parts.append(f"Next runs: {times} ({slots[0].tzinfo}).")
+        if function.webhook:
+            parts.append(f"The owner gets the webhook's secret from `agentd functions show {name}`.")
+        return " ".join(parts)
+
     def start(self, tx: Batch, function: Function, trigger: Trigger, data: Any, outside: bool, **options: Any) -> str:
         input = {"input": {"trigger": trigger, "outside": outside}, "data": data}
         return tx.spawn(FUNCTION, input, **function.run_options, **options)
+
+    def adopt(self, tx: Batch, file: str, chat: str, route: str | None) -> None:
+        """A function reports to the chat where it was written, wherever it is edited later."""
+        for name in source.names if (source := self.source(file)) else ():
+            if (standing := self.standing(name)).removed or not standing.chat:
+                self.note(tx, name, chat=chat, route=route, removed=None)
 
     def tell(self, tx: Batch, name: str, text: str, outside: bool = False) -> None:
         standing = self.standing(name)
@@ -111,6 +137,16 @@ class Catalog:
                 self.schedules.set(tx, schedule, timetable, FUNCTION, {"trigger": "schedule"}, **new.run_options)
             for event in () if is_paused else new.on:
                 tx.subscribe(channel(event), new.name, FUNCTION, {"trigger": "event", "on": event}, **new.run_options)
+
+    def follow_zone(self) -> None:
+        """Move the schedules, if the owner's time zone is not the one that they were set in."""
+        if self.engine.query("GET", "functions-zone") == self.settings.timezone:
+            return
+        for name in self.engine.query("HKEYS", "functions"):
+            with self.changing() as tx:
+                if (function := self.get(name)) and not self.standing(name).pauses(function):
+                    self.replace(tx, function, function)
+        self.engine.query("SET", "functions-zone", self.settings.timezone)
 
     def pause(self, tx: Batch, function: Function, why: str) -> None:
         self.note(tx, function.name, paused=why)

@@ -8,16 +8,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import ValidationError
 
-from agentd.durable import Batch, Run
+from agentd.durable import Batch, Context, Run
 from agentd.errors import Problem
-from agentd.safety.access import Access
-from agentd.safety.sandbox import Sandbox
+from agentd.safety.access import Access, Need
 from agentd.sidecar import child
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.records import Function, Source
+from agentd.sidecar.records import CONSENT, Function, Source
 from agentd.sidecar.versions import Version, Versions, is_helper
 
-IMPORT_SECONDS = 10
 IMPORTS_AT_ONCE = 3
 log = logging.getLogger(__name__)
 
@@ -27,10 +25,10 @@ class Clash(Problem):
 
 
 class Deployer:
-    def __init__(self, catalog: Catalog, versions: Versions, sandbox: Sandbox) -> None:
+    def __init__(self, catalog: Catalog, versions: Versions, children: child.Children) -> None:
         self.catalog = catalog
         self.versions = versions
-        self.sandbox = sandbox
+        self.children = children
 
     def sync(self, files: Collection[str] | None = None, again: bool = False, cause: Run | None = None) -> list[str]:
         """Catch up with these files, or with all, and return those that they bear on.
@@ -74,7 +72,7 @@ class Deployer:
         while self.versions.exists(file):
             version = self._read(file)
             try:
-                found = version if isinstance(version, Problem) else self._inspect(version)
+                found = version if isinstance(version, Problem) else self._inspect(version, cause)
             except Problem as problem:
                 found = problem
             with self.catalog.changing() as tx:
@@ -83,12 +81,41 @@ class Deployer:
                     self._record(tx, file, _id(version), found)
                     return
 
-    def _inspect(self, version: Version) -> list[Function]:
+    def seek_consent(self, ctx: Context) -> None:
+        """The handler of `CONSENT`."""
+        version, sandbox = self.versions.load(ctx.input["version"]), self.children.sandbox
+        access = Access(chat=str(ctx.run.conversation))
+        code = "\n\n".join(f"# functions/{name}\n{source}" for name, source in version.sources.items())
+
+        def unmet() -> list[Need]:
+            return sandbox.policy.unmet(access, sandbox.needs(access, f"functions/{version.file}", code))
+
+        def deploy() -> None:
+            self.children.approve(ctx.tx, version)
+            ctx.flush()
+            self.sync([version.file], again=True, cause=ctx.run)
+            self.catalog.adopt(ctx.tx, version.file, access.chat, None)
+            self.catalog.chats.notify(ctx.tx, access.chat, self.catalog.describe(version.file))
+
+        if needs := ctx.step("check", unmet):
+            sandbox.policy.ask(ctx, access, [Need.model_validate(need) for need in needs])
+        ctx.step("deploy", deploy)
+
+    def _ask_first(self, version: Version, cause: Run | None) -> None:
+        """Once for each version. The question about an earlier one is withdrawn."""
+        chat, group = (cause and cause.conversation) or self.catalog.chats.default(), f"consent:{version.file}"
+        self.versions.store(version)
+        with self.catalog.engine.batch(once=f"consent {version.id}") as tx:
+            tx.cancel(group)
+            tx.spawn(CONSENT, {"version": version.id}, group=group, conversation=chat)
+        raise Problem("No sandbox works on this machine, so it goes live once the owner has approved it.")
+
+    def _inspect(self, version: Version, cause: Run | None) -> list[Function]:
         """Import it in a child that is thrown away."""
-        access, zone = Access(chat=self.catalog.chats.default()), self.catalog.settings.timezone
-        overtime = f"Importing it took more than {IMPORT_SECONDS} s. Do no work at import, only inside the function."
+        if not self.children.may_run(version):
+            self._ask_first(version, cause)
         try:
-            with child.start(self.sandbox, access, version, IMPORT_SECONDS, overtime, zone, False) as (guest, order):
+            with self.children.start(version) as (guest, order):
                 ended = child.Outcome.model_validate(guest.exchange(order).arguments)
         except child.Fault as fault:
             raise Problem(f"The import did not finish. {fault}") from None

@@ -12,6 +12,7 @@ from agentd.memory.history import History, Revision
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
+from agentd.sidecar.child import Children
 from agentd.sidecar.deploying import Deployer
 from agentd.sidecar.records import FUNCTION, Function, Source
 from agentd.sidecar.versions import Versions
@@ -43,7 +44,8 @@ class Functions:
         self.engine = catalog.engine
         self.home = sandbox.policy.home
         self.versions = Versions(self.home)
-        self.deployer = Deployer(catalog, self.versions, sandbox)
+        self.children = Children(sandbox, catalog)
+        self.deployer = Deployer(catalog, self.versions, self.children)
 
     def list(self) -> builtins.list[dict[str, Any]]:
         """Every live function, then every file that has an error and no live function."""
@@ -150,7 +152,7 @@ class Functions:
         path = self.path(name)
         restored = History(self.home).restore(path, revision)
         files = self.deployer.sync([path.removeprefix("functions/")], again=True)
-        return "\n".join([f"Rolled {path} back to {restored}.", *map(self.describe, files)])
+        return "\n".join([f"Rolled {path} back to {restored}.", *map(self.catalog.describe, files)])
 
     def path(self, name: str) -> str:
         """The name of a file also serves, for a helper and for what is broken or deleted."""
@@ -159,26 +161,6 @@ class Functions:
         if "/" in (file := f"{name.removeprefix('functions/').removesuffix('.py')}.py"):
             raise Problem(f"{name!r} is not the name of a function or of a file in functions/.")
         return f"functions/{file}"
-
-    def describe(self, file: str) -> str:
-        """What became of a file, for whoever saved it."""
-        source = self.catalog.source(file) or Source(version="", error="It has been removed.")
-        if source.error:
-            kept = f"\nThe last good version of {', '.join(source.names)} still runs." if source.names else ""
-            return f"functions/{file} was not deployed. {source.error}{kept}"
-        return "\n".join(self._describe(function) for function in filter(None, map(self.catalog.get, source.names)))
-
-    def _describe(self, function: Function) -> str:
-        name = function.name
-        if self.catalog.standing(name).pauses(function):
-            return f"{name} is deployed but paused. The owner can start it with `agentd functions resume {name}`."
-        parts = [f"{name} is live. Triggers: {'; '.join(function.triggers) or 'none, so it runs only when called'}."]
-        if slots := self.catalog.upcoming(function):
-            times = ", ".join(f"{slot:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") for slot in slots)
-            parts.append(f"Next runs: {times} ({slots[0].tzinfo}).")
-        if function.webhook:
-            parts.append(f"The owner gets the webhook's secret from `agentd functions show {name}`.")
-        return " ".join(parts)
 
     def problems(self) -> builtins.list[str]:
         errors = {file: source.error for file, source in self.catalog.sources().items() if source.error}

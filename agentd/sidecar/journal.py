@@ -30,7 +30,7 @@ class Journal:
 
     @property
     def outside(self) -> bool:
-        return self._outside or bool(self.child and self.child.used_network)
+        return self._outside or bool(self.child and self.child.process.used_network)
 
     def meet(self, outside: object) -> None:
         self._outside |= bool(outside)

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from contextlib import suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from agentd.errors import Problem
 from agentd.safety.access import Access
@@ -18,6 +19,10 @@ from agentd.sidecar.versions import Version
 HEADER = re.compile(r"(?m)^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$")
 SECONDS = 600
 PASSED_ON = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+
+
+class NotInstalled(Problem):
+    pass
 
 
 def requirements(version: Version) -> list[str]:
@@ -34,22 +39,21 @@ def requirements(version: Version) -> list[str]:
     return sorted(wanted)
 
 
-def provide(sandbox: Sandbox, access: Access, version: Version) -> Path | None:
+def provide(sandbox: Sandbox, access: Access, version: Version, approved: bool) -> Path | None:
     """The folder that holds the version's packages, if it has any."""
     if not (wanted := requirements(version)):
         return None
     digest = hashlib.sha256(repr((wanted, sys.version_info[:2])).encode()).hexdigest()[:16]
     folder = sandbox.policy.home.local / "packages" / digest
-    if not folder.exists():
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
-            _install(sandbox, access, wanted, Path(draft))
-            with suppress(OSError):  # another process was first
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
+                _install(sandbox, access, wanted, Path(draft), approved)
                 Path(draft, "packages").rename(folder)
     return folder
 
 
-def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path) -> None:
+def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, approved: bool) -> None:
     from uv import find_uv_bin
 
     # No configuration from the workspace, and no cache that one package's build could spoil for another's.
@@ -60,7 +64,7 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path) -
         [*command, "--", *wanted],
         access,
         network=True,
-        guard_standing=True,
+        approved=approved,
         mounts={draft: True, Path(uv): False},
         env=env,
         stdout=subprocess.DEVNULL,
@@ -69,6 +73,6 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path) -
         try:
             complaint = process.communicate(timeout=SECONDS)[1].decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
-            raise Problem(f"Installing {', '.join(wanted)} took longer than {SECONDS} s.") from None
+            raise NotInstalled(f"Installing {', '.join(wanted)} took longer than {SECONDS} s.") from None
         if process.returncode:
-            raise Problem(f"Installing {', '.join(wanted)} failed:\n{complaint[-2000:]}")
+            raise NotInstalled(f"Installing {', '.join(wanted)} failed:\n{complaint[-2000:]}")

@@ -15,6 +15,7 @@ LATER = Kind("function-event", queue="gateway", quiet=True)
 LLM = Kind("function-llm", quiet=True)
 FAILURE = Kind("function-failure", quiet=True)
 REPAIR = Kind("repair", attempts=5)
+CONSENT = Kind("function-consent", quiet=True)
 MCP_CALL = Kind("mcp-call", quiet=True)
 
 BUILT_IN = {"message.received", "reply.sent", "run.completed", "run.failed"}

@@ -13,33 +13,33 @@ from zoneinfo import ZoneInfo
 
 from agentd.durable import Batch, Context, Retry, Run, Suspended
 from agentd.errors import Problem
-from agentd.safety.access import Access
-from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.sidecar import child
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.child import Fault, Killed, Outcome
+from agentd.sidecar.child import Children, Fault, Killed, Outcome
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
+from agentd.sidecar.packages import NotInstalled
 from agentd.sidecar.records import FAILURE, FUNCTION, Error, Function, data_of, is_outside
-from agentd.sidecar.requests import Requests, backoff, next_event
+from agentd.sidecar.requests import LONGEST_BACKOFF, Requests, backoff, next_event
 from agentd.sidecar.versions import Versions
 
 
 class Running:
-    def __init__(self, catalog: Catalog, versions: Versions, sandbox: Sandbox, secrets: Secrets) -> None:
+    def __init__(self, catalog: Catalog, versions: Versions, children: Children, secrets: Secrets) -> None:
         self.catalog = catalog
         self.versions = versions
-        self.sandbox = sandbox
+        self.children = children
         self.secrets = secrets
         self.engine = catalog.engine
-        self.settings = catalog.settings
         self.limits = Limits(catalog)
-        share = max(self.settings.functions.threads // 2, 1)
+        share = max(catalog.settings.functions.threads // 2, 1)
         self._seats = defaultdict[str, threading.Semaphore](lambda: threading.Semaphore(share))
 
     def run(self, ctx: Context) -> Any:
-        journal = Journal(ctx)
+        with self._seat(str(ctx.run.subject)):
+            return self._advance(ctx, Journal(ctx))
+
+    def _advance(self, ctx: Context, journal: Journal) -> Any:
         if "end" in journal.done:
             return journal.done["end"]["value"]
         begun = journal.step("begin", lambda: self._begin(journal))
@@ -52,7 +52,10 @@ class Running:
         attempt = next(number for number in count(1) if f"retry {number}" not in journal.done)
         if attempt > 1:
             journal.wait_until(journal.done[f"retry {attempt - 1}"]["at"])
-        ended = self._compute(journal, function)
+        try:
+            ended = self._compute(journal, function)
+        except NotInstalled as problem:  # they were once, but on another machine or before a restore
+            raise Retry(str(problem), after=LONGEST_BACKOFF) from None
         if not (error := ended.error):
             return journal.step("end", lambda: self._end(journal, function, ended.value))["value"]
         if attempt <= function.retries and error.type != "OutcomeUnknown":
@@ -80,32 +83,30 @@ class Running:
             return "A function does not hear of its own runs."
         if refusal := self.limits.refusal(run):
             return refusal
-        if function.overlap in ("skip", "cancel"):
-            others = self.engine.members(function.run_options["group"])
-        elif origin["trigger"] == "schedule" and not function.overlap:
-            others = self.engine.runs(subject=function.name, kind=FUNCTION.name, status="running")
-        else:
-            return None
+        if "due" in run.input and function.overlap != "queue":
+            newest = self.engine.runs(10, subject=function.name, kind=FUNCTION.name)
+            if any(other.input.get("due", 0) > run.input["due"] for other in newest):
+                return "It was so late that the run of a later slot took its place."
+        others = self.engine.members(function.run_options["group"]) if function.overlap in ("skip", "cancel") else []
         for earlier in (other for other in others if (other.created, other.id) < (run.created, run.id)):
-            if function.overlap != "cancel":
+            if function.overlap == "cancel":
+                ctx.tx.redis("HSET", f"run:{earlier.id}", "refusal", f"Run {run.id} took its place.")
+                ctx.tx.cancel(earlier.id)
+            # A slot that has not begun by now gives way to a later one.
+            elif not ("due" in earlier.input and "due" in run.input) or self.engine.query(
+                "HEXISTS", f"steps:{earlier.id}", "begin"
+            ):
                 return f"Skipped, since run {earlier.id} had not ended."
-            ctx.tx.redis("HSET", f"run:{earlier.id}", "refusal", f"Run {run.id} took its place.")
-            ctx.tx.cancel(earlier.id)
         return None
 
     def _compute(self, journal: Journal, function: Function) -> Outcome:
-        ctx, name, zone = journal.ctx, function.name, function.timezone or self.settings.timezone
-        seconds = function.timeout or self.settings.functions.timeout
-        overtime = f"It ran past its timeout of {seconds:g} s without ending or sleeping."
-        access = Access(chat=self.catalog.standing(name).chat or self.catalog.chats.default(), function=name)
-        version = self.versions.load(function.version)
+        ctx, name = journal.ctx, function.name
         with (
-            self._seat(name),
-            child.start(self.sandbox, access, version, seconds, overtime, zone, network=True) as (guest, order),
-            ctx.interruptible(guest.kill),
+            self.children.start(self.versions.load(function.version), function) as (guest, order),
+            ctx.interruptible(guest.process.kill),
         ):
             journal.child, requests = guest, Requests(journal, self.limits, function, guest)
-            order |= {"name": name, "input": _input(ctx.run, zone), "journal": journal.values()}
+            order |= {"name": name, "input": _input(ctx.run, order["zone"]), "journal": journal.values()}
             try:
                 request = guest.exchange(order | {"secrets": self.secrets.granted(f"function:{name}")})
                 if "output" in journal.notes and request.op != "end":

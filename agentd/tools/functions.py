@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from agentd.app import App
-from agentd.durable import Batch
 from agentd.errors import Problem
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
@@ -93,17 +92,9 @@ def saved(app: App, use: Use, path: Path) -> str | None:
     if path.parent != functions.versions.folder:
         return "It was not deployed: only the files directly in functions/ are."
     files = functions.deployer.sync([path.name], again=True, cause=use.ctx.run)
-    if use.scope.role != "repair" and (source := functions.catalog.source(path.name)):
-        for name in source.names:
-            _adopt(functions.catalog, use.ctx.tx, name, use.scope)
+    if use.scope.role != "repair":
+        functions.catalog.adopt(use.ctx.tx, path.name, use.scope.chat, use.scope.route)
     # What went wrong comes first.
-    reports = sorted(map(functions.describe, files), key=lambda report: not report.startswith("functions/"))
+    reports = sorted(map(functions.catalog.describe, files), key=lambda report: not report.startswith("functions/"))
     more = [f"[and {len(reports) - MOST_SHOWN} more]"] * (len(reports) > MOST_SHOWN)
     return "\n".join(reports[:MOST_SHOWN] + more) or "No function uses this helper yet."
-
-
-def _adopt(catalog: Catalog, tx: Batch, name: str, scope: Scope) -> None:
-    """A function reports to the chat where it was written, wherever it is edited later."""
-    standing = catalog.standing(name)
-    if standing.removed or not standing.chat:
-        catalog.note(tx, name, chat=scope.chat, route=scope.route, removed=None)

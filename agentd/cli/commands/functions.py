@@ -95,7 +95,7 @@ def resume(name: Name) -> None:
     """Start a paused function's triggers."""
     functions = _functions()
     functions.resume(name)
-    say(functions.describe(functions.catalog.find(name).file))
+    say(functions.catalog.describe(functions.catalog.find(name).file))
 
 
 def history(name: Name, revision: Revision = None, limit: Limit = 20, as_json: AsJson = False) -> None:

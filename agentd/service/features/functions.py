@@ -9,7 +9,7 @@ from agentd.llm.entries import Said
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.sidecar import asking, failures
-from agentd.sidecar.records import FAILURE, FUNCTION, LATER, LLM, REPAIR, Error, Function
+from agentd.sidecar.records import CONSENT, FAILURE, FUNCTION, LATER, LLM, REPAIR, Error, Function
 from agentd.sidecar.running import Running, emit_later
 from agentd.tools.functions import functions_of
 
@@ -18,14 +18,16 @@ REPAIR_TOOLS = ("read", "edit", "write", "grep")
 
 def install(app: App) -> None:
     functions = app.part(functions_of)
-    running = Running(functions.catalog, functions.versions, app.sandbox, app.secrets)
+    running = Running(functions.catalog, functions.versions, functions.children, app.secrets)
 
     def watch() -> None:
         from agentd.sidecar import watching
 
+        functions.catalog.follow_zone()
         watching.watch(functions.deployer, polling=bool(app.settings.redis_url))
 
     app.handle(FUNCTION, running.run)
+    app.handle(CONSENT, functions.deployer.seek_consent)
     app.handle(LATER, emit_later)
     app.handle(LLM, partial(asking.answer, app.models))
     app.handle(FAILURE, partial(failures.judge, functions.catalog))

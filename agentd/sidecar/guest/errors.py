@@ -31,6 +31,7 @@ def describe(error: BaseException) -> dict[str, Any]:
         "traceback": _traceback(error)[-LONGEST_TRACEBACK:],
         "details": {name: value for name, value in details.items() if _is_small(value)},
         "blame": next(filter(None, map(_blame, _chain(error))), "code"),
+        "step": next((vars(each)["_recorded"]["step"] for each in _chain(error) if "_recorded" in vars(each)), None),
     }
 
 
