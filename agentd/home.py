@@ -18,10 +18,12 @@ STARTER = PACKAGE / "starter" if (PACKAGE / "starter").is_dir() else PACKAGE.par
 @dataclass(frozen=True)
 class Home:
     root: Path
+    local_elsewhere: Path | None = None
 
     @classmethod
     def find(cls) -> "Home":
-        return cls(Path(os.environ.get("AGENTD_HOME") or "~/.agentd").expanduser().resolve())
+        root, local = os.environ.get("AGENTD_HOME") or "~/.agentd", os.environ.get("AGENTD_LOCAL_DIR")
+        return cls(Path(root).expanduser().resolve(), Path(local).expanduser().resolve() if local else None)
 
     @property
     def config(self) -> Path:
@@ -58,7 +60,7 @@ class Home:
     @property
     def local(self) -> Path:
         """What belongs to this machine alone, even when the rest of the home is shared."""
-        return self.root / "local"
+        return self.local_elsewhere or self.root / "local"
 
     @property
     def lock(self) -> Path:

@@ -31,13 +31,15 @@ class Boundary:
     def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None) -> "Boundary":
         if cwd and cwd != cwd.resolve():
             raise Problem(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
-        opened = [folder for folder in (*folders, *([cwd] if cwd else [])) if not folder.is_relative_to(home.root)]
+        closed = list(filter(None, (home.root, home.local_elsewhere)))
+        opened = [path for path in (*folders, *([cwd] if cwd else [])) if not any(map(path.is_relative_to, closed))]
         rights: dict[Path, Right] = dict.fromkeys(map(check_folder, opened), "write")
         if opened and any((own := Path.home().resolve()).is_relative_to(folder) for folder in opened):
             rights = rights | _without_dotfiles(own) | {folder: "write" for folder in opened if own in folder.parents}
         # An opened folder may hold agentd's own code or home, which stay out of reach all the same.
         rights |= dict.fromkeys(PROGRAM, "read")
-        rights |= {home.root: "none", home.workspace: "write", home.outputs: "read"}
+        rights |= dict.fromkeys(closed, "none")
+        rights |= {home.workspace: "write", home.outputs: "read"}
         return cls(cwd or home.workspace, home.workspace, rights)
 
     def right(self, real: Path) -> Right:
