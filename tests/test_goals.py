@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.harness import unique, until
-from tests.scripted.goal import CHECK, CLAIM, PARTS, Scene, claiming, implement, shop, verdict
+from tests.scripted.goal import CHECK, CLAIM, PARTS, Scene, claiming, implement, marathon, shop, tokens_of, verdict
 from tests.scripted.model import call, calls, error, in_turn, say
 
 
@@ -155,7 +155,7 @@ def test_a_used_up_budget_gives_one_wrap_up_and_raising_it_resumes(daemon, repo)
     limited = scene.reaches("budget_limited")
     scene.rests()
     assert ["last response" in request.last for request in scene.worked] == [False, False, False, True]
-    assert limited["tokens"] == sum(sum(_tokens(request)) for request in scene.worked + scene.judged)
+    assert limited["tokens"] == sum(map(tokens_of, scene.worked + scene.judged))
     assert "used up" in scene.command("/goal resume")
     assert "used up" in scene.command("/goal budget 110k")
     assert not any(CLAIM in text for text in scene.said)
@@ -165,8 +165,9 @@ def test_a_used_up_budget_gives_one_wrap_up_and_raising_it_resumes(daemon, repo)
     assert (goal["id"], goal["turns"]) == (limited["id"], 3)
 
 
-def _tokens(request):
-    return (count for name, count in request.usage.items() if name.endswith("_tokens"))
+def test_a_goal_passes_through_compactions_and_kills_with_its_objective_and_counters_intact(fresh):
+    _, compactions = marathon(fresh.start(AGENTD_CONTEXT_WINDOW="10000"), 12, {3: "worker", 7: "tree"})
+    assert compactions
 
 
 def test_the_owner_goes_first_and_only_the_owner_can_pause(daemon, repo):

@@ -34,6 +34,10 @@ class Desk:
     def all(self) -> list[dict[str, Any]]:
         return [self._view(goal) for goal in self.goals.all()]
 
+    def overview(self) -> str:
+        unfinished = (goal for goal in self.goals.all() if goal.status not in ("complete", "failed"))
+        return ", ".join(f"{goal.conversation} ({goal.status})" for goal in unfinished)
+
     def _view(self, goal: Goal) -> dict[str, Any]:
         spent = self.goals.spent(goal)
         return goal.model_dump(mode="json", include=set(PUBLIC)) | {
@@ -62,6 +66,8 @@ class Desk:
         if word in ("pause", "resume", "clear", "stop"):
             return self._act(tx, conversation, route, "pause" if word == "stop" else word, "")
         if found := re.fullmatch(r"(edit|budget)(?:\s*:|\s|$)(.*)", text, re.IGNORECASE | re.DOTALL):
+            if not self.goals.get(conversation):
+                raise Problem(f'This conversation has no goal. To set one, start with a word other than "{found[1]}".')
             return self._act(tx, conversation, route, found[1].lower(), found[2].strip())
         return self._act(tx, conversation, route, "set", text)
 

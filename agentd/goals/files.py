@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -12,15 +13,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from agentd.app import App
-from agentd.durable import Batch
+from agentd.durable import Batch, new_id
 from agentd.errors import Problem
 from agentd.goals.state import Goal
 from agentd.safety.access import Access
-from agentd.safety.boundary import Boundary
 
 Pattern = tuple[str, ...]
-MOST_FILES, MOST_BYTES, DEEPEST = 20_000, 1_000_000_000, 60
-READ_WHOLE = 1_000_000  # bytes: a larger file is not copied, and progress in it is told from its size and time
+MOST_FILES, MOST_BYTES = 20_000, 1_000_000_000  # that are protected
+MOST_ENTRIES, DEEPEST, MOST_READ = 200_000, 60, 200_000_000  # in a folder that is looked through
+READ_WHOLE = 1_000_000  # bytes: a larger file is not copied, and progress in it is told from its time
 VENDORED = (".git", "node_modules", ".venv")
 BYTECODE = "__pycache__"
 
@@ -36,6 +37,7 @@ class Files:
         self.app = app
         self.goal = goal
         self.boundary = app.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
+        self._entries = 0
 
     def record(self, tx: Batch) -> int:
         """Remember the protected files, with copies to restore them from. Returns how many there are."""
@@ -54,7 +56,7 @@ class Files:
         if not self.goal.protect:
             return []
         before = json.loads(self.app.engine.query("GET", f"goal-baseline:{self.goal.baseline}"))
-        now = self._digests(self._protected(tidy=True))
+        now = self._digests(self._protected())
         return [
             ("added" if name not in before else "changed" if name in now else "deleted", name)
             for name in sorted(before | now)
@@ -62,19 +64,65 @@ class Files:
         ]
 
     def mark(self) -> str:
-        """A digest of the folder, without the caches and notes that change by themselves."""
-        digest = hashlib.sha256()
-        logs = self.boundary.workspace / "memory"
-        for folder, folders, names, descriptor in os.fwalk(self.boundary.cwd):
-            folders[:] = sorted(name for name in folders if not _is_noise(name) and Path(folder, name) != logs)
-            for name in sorted(names):
-                with suppress(OSError):
-                    digest.update(os.fsencode(f"{folder}/{name} {_glance(name, descriptor)}"))
+        """A digest of the folder. One that is too large to look through is taken to have changed."""
+        digest, read = hashlib.sha256(), 0
+        for count, (path, name, folder) in enumerate(self._everything()):
+            if count > MOST_ENTRIES:
+                return new_id()
+            with suppress(OSError):
+                facts = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                read += facts.st_size * (is_small := stat.S_ISREG(facts.st_mode) and facts.st_size <= READ_WHOLE)
+                # By content where that is cheap, so that saving the same text again is not progress.
+                sign = _start_of(name, folder) if is_small and read < MOST_READ else b"%d" % facts.st_mtime_ns
+                digest.update(os.fsencode(f"{path}/{name} {facts.st_size} ") + sign)
         return digest.hexdigest()[:16]
 
-    def _protected(self, tidy: bool = False) -> list[Found]:
-        patterns = [_parts(pattern) for pattern in self.goal.protect]
-        return list(islice(_walk(self.boundary, "", [self.boundary.cwd], patterns, tidy), MOST_FILES + 1))
+    def _everything(self) -> Iterator[tuple[str, str, int]]:
+        """Without the caches and the daily notes, which change by themselves."""
+        logs = self.boundary.workspace / "memory"
+        for path, folders, names, descriptor in os.fwalk(self.boundary.cwd):
+            below = (Path(path, name) for name in sorted(folders) if not _is_noise(name))
+            folders[:] = [each.name for each in below if each != logs and self.boundary.rights.get(each) != "none"]
+            yield from ((path, name, descriptor) for name in sorted(names))
+
+    def _protected(self) -> list[Found]:
+        self._entries = 0
+        found = self._walk("", [self.boundary.cwd], [_parts(pattern) for pattern in self.goal.protect])
+        return list(islice(found, MOST_FILES + 1))
+
+    def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern]) -> Iterator[Found]:
+        """What matches below the last folder of `trail`. A symlink counts, and so does what it leads to."""
+        try:
+            names = self._list(trail[-1], patterns)
+        except OSError:
+            yield Found(prefix or ".", None, "unreadable")
+            return
+        self._entries += len(names)
+        if self._entries > MOST_ENTRIES or len(trail) > DEEPEST:
+            raise Problem(f"`protect:` has over {MOST_ENTRIES:,} entries or {DEEPEST} levels to search. Narrow it.")
+        for name in names:
+            rest = _below(patterns, name)
+            if not rest or (name in VENDORED and () not in rest and (name,) not in (each[:1] for each in patterns)):
+                continue
+            real, link = trail[-1] / name, ""
+            if real.is_symlink():
+                link, real = f"link to {real.readlink()} ", Path(os.path.realpath(real))
+            is_open = not (link or real in self.boundary.rights) or self.boundary.right(real) != "none"
+            is_folder = is_open and real.is_dir()
+            if () in rest and (link or not is_folder):
+                yield Found(prefix + name, real if is_open and real.is_file() else None, link)
+            if is_folder and real not in trail:
+                yield from self._walk(f"{prefix}{name}/", [*trail, real], rest)
+
+    def _list(self, folder: Path, patterns: Sequence[Pattern]) -> list[str]:
+        """Bytecode is removed first. Running tests makes it, and Python would run it in place of a protected file."""
+        with self.boundary.open(folder) as descriptor:
+            names = os.listdir(descriptor)  # noqa: PTH208
+            if BYTECODE in names and any(() in _below(patterns, name) for name in names):
+                shutil.rmtree(BYTECODE, ignore_errors=True, dir_fd=descriptor)
+                with suppress(OSError):  # if it is a symlink
+                    os.unlink(BYTECODE, dir_fd=descriptor)
+            return sorted(os.listdir(descriptor))  # noqa: PTH208
 
     def _digests(self, files: Sequence[Found]) -> dict[str, str]:
         return {_printable(name): link + (self._digest(real) if real else "") for name, real, link in files}
@@ -95,37 +143,6 @@ def originals(app: App, goal: Goal) -> Path:
 def forget(app: App, tx: Batch, goal: Goal) -> None:
     tx.redis("DEL", f"goal-baseline:{goal.baseline}")
     shutil.rmtree(originals(app, goal), ignore_errors=True)
-
-
-def _walk(
-    boundary: Boundary, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern], tidy: bool
-) -> Iterator[Found]:
-    """What matches below the last folder of `trail`. A symlink counts, and so does what a command reaches by it."""
-    try:
-        with boundary.open(trail[-1]) as descriptor:
-            names = sorted(os.listdir(descriptor))  # noqa: PTH208
-            # Running tests makes bytecode, which cannot be ignored either: Python would run it in place of the source.
-            if tidy and BYTECODE in names and any(() in _below(patterns, name) for name in names):
-                shutil.rmtree(BYTECODE, ignore_errors=True, dir_fd=descriptor)
-                names = sorted(os.listdir(descriptor))  # noqa: PTH208
-    except (OSError, Problem):
-        yield Found(prefix or ".", None, "unreadable")
-        return
-    for name in names:
-        rest, real, link = _below(patterns, name), trail[-1] / name, ""
-        is_named = () in rest or any(pattern[:1] == (name,) for pattern in patterns)
-        if not rest or (name == BYTECODE and not tidy) or (name in VENDORED and not is_named):
-            continue
-        if real.is_symlink():
-            link, real = f"link to {real.readlink()} ", Path(os.path.realpath(real))
-        is_open = boundary.right(real) != "none"
-        is_folder = is_open and real.is_dir()
-        if () in rest and (link or not is_folder):
-            yield Found(prefix + name, real if is_open and real.is_file() else None, link)
-        if is_folder and len(trail) > DEEPEST:
-            yield Found(prefix + name, None, "too deep")
-        elif is_folder and real not in trail:
-            yield from _walk(boundary, f"{prefix}{name}/", [*trail, real], rest, tidy)
 
 
 def _parts(pattern: str) -> Pattern:
@@ -151,16 +168,9 @@ def _is_noise(folder: str) -> bool:
     return folder in VENDORED or folder == BYTECODE or folder.endswith("_cache")
 
 
-def _glance(name: str, folder: int) -> object:
-    """By content, so that saving the same text again is not progress."""
-    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        facts = os.fstat(descriptor)
-        if facts.st_size > READ_WHOLE:
-            return facts.st_size, facts.st_mtime
-        return hashlib.sha256(os.read(descriptor, facts.st_size)).hexdigest()
-    finally:
-        os.close(descriptor)
+def _start_of(name: str, folder: int) -> bytes:
+    with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        return file.read(READ_WHOLE) or b""
 
 
 def _printable(name: str) -> str:

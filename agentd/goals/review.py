@@ -91,11 +91,13 @@ def _violations(app: App, goal: Goal, additions: bool) -> str:
 
 
 def _run(app: App, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
-    log = app.outputs.folder(bool(scope.hosts) or scope.exposed) / f"check-{new_id()}.txt"
+    log = app.home.outputs / f"check-{new_id()}.txt"
     ended = run_command(app, ctx, scope, command, CHECK_SECONDS, bool(scope.hosts), log)
     failure = f"ran for more than {CHECK_SECONDS} s" if ended.code is None else f"failed with exit code {ended.code}"
     text = f"The check `{command}` {'passed' if ended.code == 0 else failure}.\n{clip(ended.output, CHECK_OUTPUT)}"
-    return {"passed": ended.code == 0, "text": text.strip(), "outside": bool(scope.hosts)}
+    if ended.refused:
+        text += f"\nIt could not reach {', '.join(ended.refused)}, which the goal's `network:` does not name."
+    return {"passed": ended.code == 0, "text": text.strip(), "outside": ended.outside}
 
 
 def _ask_judge(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:

@@ -3,10 +3,10 @@
 from agentd.app import App
 from agentd.durable import Batch, Context, Kind, Run
 from agentd.goals import files, wording
-from agentd.goals.state import ENDED, RUNNING, Change, Goal, apply
+from agentd.goals.state import ENDED, RUNNING, WORKING, Change, Goal, apply
 from agentd.goals.store import Goals
 from agentd.loop.acting import JOB, report_id
-from agentd.loop.chats import Button, work_of
+from agentd.loop.chats import TURN, Button, work_of
 
 REVIEW = Kind("goal-review", quiet=True)
 WAIT = Kind("goal-wait", quiet=True)
@@ -46,6 +46,8 @@ def _leave(app: App, tx: Batch, old: Goal, new: Goal | None, change: Change) -> 
         for job in jobs_of(app, old):
             tx.cancel(report_id(job.id))
             tx.cancel(job.id)
+    if not new or new.status in ENDED:
+        app.policy.grants.end(tx, f"goal:{old.id}")
     if old.baseline and (not new or new.baseline != old.baseline):
         files.forget(app, tx, old)
 
@@ -57,6 +59,8 @@ def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
         go_on(app, tx, goal)
     elif goal.status == "waiting":
         start(tx, goal, WAIT, {"goal": goal}, _run_id(goal))
+    elif goal.status == "budget_limited" and not app.part(Goals).is_spent(goal):
+        app.part(Goals).post(tx, goal, "resume", goal.move, wrap_up=None)  # it was raised during the wrap-up
     elif goal.status in ENDED:
         buttons = [Button(label="Resume", command="/goal resume")] * (goal.status == "blocked")
         text = wording.report(app, goal)
@@ -119,9 +123,10 @@ def aborted(app: App, run: Run, reason: str | None, tx: Batch) -> None:
     """A turn, a review or a wait failed, or was cancelled by its id."""
     goals = app.part(Goals)
     goal = goals.get(str(run.conversation))
-    if not goal or (goal.status == "waiting" and run.id != _run_id(goal)):
+    if not goal:
         return
-    if reason:
-        goals.post(tx, goal, "block", reason=reason)
-    else:
-        goals.post(tx, goal, "pause", by=run.id, reason="Its work was cancelled.")
+    if run.id in (goal.turn, _run_id(goal)) or (run.kind == TURN.name and run.input["tag"] == [goal.id, goal.move]):
+        name = "block" if reason else "pause"
+        goals.post(tx, goal, name, goal.move, by=run.id, reason=reason or "Its work was cancelled.")
+    elif goal.status in WORKING and not app.engine.get(_run_id(goal)):
+        go_on(app, tx, goal)  # this turn may have superseded the goal's own

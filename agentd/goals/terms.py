@@ -10,10 +10,11 @@ from agentd.config import Settings
 from agentd.errors import Problem
 from agentd.goals.budget import Budget
 from agentd.home import Home
+from agentd.safety.addresses import Address
+from agentd.safety.boundary import check_folder
 
 KEYS = ("dir", "check", "protect", "network", "budget")
 LONGEST = 20_000  # characters
-HOST = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*(:\d{1,5})?")
 
 
 def parse(text: str, home: Home, settings: Settings) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def _folder(text: str, home: Home) -> Path:
         raise Problem(f"There is no folder {real}.")
     if real.is_relative_to(home.root) and not real.is_relative_to(home.workspace):
         raise Problem("That folder holds agentd's keys and records.")
-    return real
+    return check_folder(real)
 
 
 def _hosts(text: str) -> list[str]:
@@ -79,7 +80,7 @@ def _hosts(text: str) -> list[str]:
         return ["*"]
     if text in ("no", "false", "off", "none"):
         return []
-    hosts = [re.sub(r"^https?://|/$", "", host) for host in re.findall(r"[^\s,]+", text)]
-    if not all(HOST.fullmatch(host) and re.search(r"[.:]", host) for host in hosts):
+    hosts = re.findall(r"[^\s,]+", text)
+    if not all(re.search(r"[.:]", host) for host in hosts):
         raise Problem("Give yes, no, or hosts such as pypi.org, files.pythonhosted.org.")
-    return hosts
+    return [str(Address.parse(host)) for host in hosts]

@@ -77,6 +77,8 @@ def update_goal(app: App, use: Use, arguments: UpdateGoal) -> str | Output:
         raise Problem("No goal is being worked on in this turn.")
     if arguments.status == "waiting":
         claim, answer = _waiting(app, use, goal, arguments), "End your turn now. You will be woken."
+        if jobs_of(app, goal):
+            answer += " A job is running, so the wait is for its end and no question was sent."
     elif arguments.status == "blocked":
         if not arguments.reason.strip():
             raise Problem("Give the obstacle as the `reason`.")

@@ -1,5 +1,6 @@
 """A small repository with a test suite, and a scripted worker and judge for a goal on it."""
 
+import re
 from contextlib import suppress
 from http.client import HTTPException
 
@@ -85,3 +86,41 @@ class Scene:
     @property
     def said(self):
         return self.daemon.replies(self.name)
+
+
+def marathon(daemon, turns, kills):
+    """A goal that takes one step a turn, while `kills` names the process to kill at some of them."""
+
+    def step(request):
+        done = max(map(int, re.findall(r"(\d+) steps done", request.text)), default=0)
+        if request.results and not request.results[0].is_error:
+            return CLAIM
+        return claiming(call("write", path="steps.txt", content="step\n" * (done + 1)))
+
+    def is_summary(request):
+        return not request.tools
+
+    scene = Scene(daemon, None)
+    daemon.model.when(
+        lambda request: "update_goal" in request.tools, lambda request: scene.worked.append(request) or step
+    )
+    daemon.model.when(is_summary, "Some work was done.")
+    scene.set(f'check: n=$(wc -l <steps.txt); echo "$n steps done"; [ "$n" -ge {turns} ]', "budget: $500")
+    began, steps = scene.goal, daemon.workspace / "steps.txt"
+    for turn, victim in kills.items():
+        until(lambda turn=turn: steps.exists() and steps.read_text().count("\n") >= turn, timeout=300)
+        daemon.crash(victim)
+    goal = scene.reaches("complete", timeout=300)
+
+    assert (goal["id"], goal["objective"], goal["turns"]) == (began["id"], began["objective"], turns)
+    assert all(began["objective"] in request.text and "Budget left" in request.text for request in scene.worked)
+    # The provider may have answered a call at the moment of a kill.
+    answered = sorted(tokens_of(request) for request in daemon.model.requests if request.usage)
+    assert sum(answered[: len(answered) - len(kills)]) <= goal["tokens"] <= sum(answered)
+    daemon.heard(scene.name, "Goal complete")
+    assert len(scene.said) == 2
+    return goal, sum(map(is_summary, daemon.model.requests))
+
+
+def tokens_of(request):
+    return sum(count for name, count in request.usage.items() if name.endswith("_tokens"))

@@ -32,4 +32,5 @@ def install(app: App) -> None:
     app.hooks.stopped.append(turns.stopped)
     app.hooks.aborted.append(aborted)
     app.engine.on_abort |= dict.fromkeys((steering.REVIEW.name, steering.WAIT.name), aborted)
+    app.details["goals"] = app.part(Desk).overview
     app.models.on_hold.append(turns.held)

@@ -1,0 +1,53 @@
+"""A 200-turn goal through compactions and kills, and what a goal's bookkeeping takes on small and large folders."""
+
+import time
+
+from agentd.goals.files import Files
+from agentd.goals.store import Goals
+from benchmarks.measure import report, report_ms, running_daemon, timed
+from tests.harness import unique
+from tests.scripted.goal import Scene, marathon
+from tests.scripted.model import call
+
+TURNS = 200
+KILLS = {20: "worker", 50: "gateway", 80: "redis", 110: "tree", 140: "worker", 170: "tree"}
+
+
+def long_goal():
+    with running_daemon(AGENTD_CONTEXT_WINDOW="20000") as daemon:
+        goal, compactions = marathon(daemon, TURNS, KILLS)
+    report(f"Turns counted by a {TURNS}-turn goal, through {len(KILLS)} kills", goal["turns"], "turns", at_least=TURNS)
+    report("Compactions on the way", compactions, "", at_least=1)
+    report("A turn with its check, restarts included", goal["seconds"] / TURNS * 1000, "ms")
+
+
+def folder_of(daemon, count):
+    folder = daemon.workspace / unique()
+    for number in range(count):
+        (part := folder / "tests" / str(number // 100)).mkdir(parents=True, exist_ok=True)
+        (part / f"{number}.py").write_text(f"assert {number}\n" * 200)
+    return folder
+
+
+def bookkeeping(daemon, count):
+    scene, folder = Scene(daemon, call("update_goal", status="waiting", until="1h")), folder_of(daemon, count)
+    report_ms(f"/goal with {count:,} protected files", timed(lambda: scene.set(f"dir: {folder}", "protect: tests/**")))
+    scene.reaches("waiting")
+    files = Files(daemon.app, daemon.app.part(Goals).get(scene.name))
+    report_ms("  comparing them", timed(files.violations, 3))
+    report_ms("  looking for progress", timed(files.mark, 3))
+    report_ms("  /goal alone", timed(lambda: scene.command("/goal"), 20))
+
+
+def main():
+    long_goal()
+    with running_daemon() as daemon:
+        for count in (500, 5000):
+            bookkeeping(daemon, count)
+        before = len(daemon.model.requests)
+        time.sleep(3)
+        report("Model calls in 3 s with two goals waiting", len(daemon.model.requests) - before, "calls", at_most=0)
+
+
+if __name__ == "__main__":
+    main()
