@@ -1,12 +1,13 @@
 """A 200-turn goal through compactions and kills, and what a goal's bookkeeping takes on small and large folders."""
 
+import random
 import time
 
 from agentd.goals.files import Files
 from agentd.goals.store import Goals
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from tests.harness import unique
-from tests.scripted.goal import Scene, marathon
+from tests.scripted.goal import Scene, marathon, verdict
 from tests.scripted.model import call
 
 TURNS = 200
@@ -19,6 +20,22 @@ def long_goal():
     report(f"Turns counted by a {TURNS}-turn goal, through {len(KILLS)} kills", goal["turns"], "turns", at_least=TURNS)
     report("Compactions on the way", compactions, "", at_least=1)
     report("A turn with its check, restarts included", goal["seconds"] / TURNS * 1000, "ms")
+
+
+def jostled(daemon, seed):
+    """Whether a goal still completes, with one report, after commands and messages that race with its runs."""
+    chance = random.Random(seed)
+    scene = Scene(daemon, lambda _: call("write", path=f"{seed}.txt", content=unique()), verdict("not_met"))
+    scene.set("check: true", "budget: $500")
+    for _ in range(40):
+        words = ["/goal pause", "/goal resume", "/goal resume", "/stop", "/goal edit check: :", "/compact", "Hello"]
+        scene.command(chance.choice(words))
+        time.sleep(chance.random() / 15)
+    scene.judge = verdict("met")
+    scene.command("/goal resume")
+    daemon.heard(scene.name, "Goal complete")
+    scene.rests()
+    return sum("Goal complete" in text for text in scene.said) == 1
 
 
 def folder_of(daemon, count):
@@ -42,6 +59,8 @@ def bookkeeping(daemon, count):
 def main():
     long_goal()
     with running_daemon() as daemon:
+        survivors = sum(jostled(daemon, seed) for seed in range(5))
+        report("Goals that complete once after 40 racing commands, of 5", survivors, "goals", at_least=5)
         for count in (500, 5000):
             bookkeeping(daemon, count)
         before = len(daemon.model.requests)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from agentd.sidecar.records import channel
 from tests.harness import unique, until
 from tests.scripted.goal import CHECK, CLAIM, PARTS, Scene, claiming, implement, marathon, shop, tokens_of, verdict
 from tests.scripted.model import call, calls, error, in_turn, say
@@ -120,7 +121,10 @@ def test_a_waiting_goal_costs_nothing_until_the_answer_the_event_or_the_time(dae
     steps = waiting(reason="Which colour?"), waiting(event=event), waiting(until="0.2s"), claiming(implement(1))
     scene = Scene(daemon, in_turn(*steps))
     scene.set(f"dir: {repo}")
-    for calls_so_far, wake in ((2, lambda: daemon.ask(scene.name, "Red")), (4, lambda: daemon.app.engine.emit(event))):
+    for calls_so_far, wake in (
+        (2, lambda: daemon.ask(scene.name, "Red")),
+        (4, lambda: daemon.app.engine.emit(channel(event))),
+    ):
         assert scene.reaches("waiting")["wake_at"]
         scene.rests()
         assert (len(scene.worked), scene.judged) == (calls_so_far, [])

@@ -29,7 +29,7 @@ BYTECODE = "__pycache__"
 class Found(NamedTuple):
     name: str  # relative to the goal's folder
     real: Path | None  # None unless it is a file
-    link: str = ""
+    link: str = ""  # each symlink on the way to it
 
 
 class Files:
@@ -90,7 +90,7 @@ class Files:
         found = self._walk("", [self.boundary.cwd], [_parts(pattern) for pattern in self.goal.protect])
         return list(islice(found, MOST_FILES + 1))
 
-    def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern]) -> Iterator[Found]:
+    def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern], via: str = "") -> Iterator[Found]:
         """What matches below the last folder of `trail`. A symlink counts, and so does what it leads to."""
         try:
             names = self._list(trail[-1], patterns)
@@ -110,9 +110,9 @@ class Files:
             is_open = not (link or real in self.boundary.rights) or self.boundary.right(real) != "none"
             is_folder = is_open and real.is_dir()
             if () in rest and (link or not is_folder):
-                yield Found(prefix + name, real if is_open and real.is_file() else None, link)
+                yield Found(prefix + name, real if is_open and real.is_file() else None, via + link)
             if is_folder and real not in trail:
-                yield from self._walk(f"{prefix}{name}/", [*trail, real], rest)
+                yield from self._walk(f"{prefix}{name}/", [*trail, real], rest, via + link)
 
     def _list(self, folder: Path, patterns: Sequence[Pattern]) -> list[str]:
         """Bytecode is removed first. Running tests makes it, and Python would run it in place of a protected file."""

@@ -17,6 +17,7 @@ from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.prompts import prompt
+from agentd.safety.access import Need
 from agentd.tools.shell import run_command
 
 JUDGE = Kind("goal-judge", attempts=4, quiet=True)
@@ -73,6 +74,8 @@ def _look(app: App, goal: Goal) -> dict[str, Any]:
 
 
 def _check(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
+    if goal.checks and (needs := ctx.step("needs", _needs, app, goal, scope)):
+        app.policy.ask(ctx, scope, [Need.model_validate(need) for need in needs])
     before = ctx.step("protect", _violations, app, goal, True)
     ran = [ctx.step("check", _run, app, ctx, scope, command) for command in goal.checks]
     # A check runs the worker's code, which could change them too. What it adds shows at the next review.
@@ -80,6 +83,11 @@ def _check(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) ->
     found.failed = bool(tampering) or not all(each["passed"] for each in ran)
     found.checks = "\n\n".join(filter(None, [tampering, *(each["text"] for each in ran)]))
     found.exposed = any(each["outside"] for each in ran)
+
+
+def _needs(app: App, goal: Goal, scope: Scope) -> list[Need]:
+    """None where the sandbox works."""
+    return app.policy.unmet(scope, app.sandbox.needs(scope, "the goal's checks", "\n".join(goal.checks)))
 
 
 def _violations(app: App, goal: Goal, additions: bool) -> str:
@@ -92,7 +100,7 @@ def _violations(app: App, goal: Goal, additions: bool) -> str:
 
 def _run(app: App, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
     log = app.home.outputs / f"check-{new_id()}.txt"
-    ended = run_command(app, ctx, scope, command, CHECK_SECONDS, bool(scope.hosts), log)
+    ended = run_command(app, ctx, scope, command, CHECK_SECONDS, bool(scope.hosts), log, approved=True)
     failure = f"ran for more than {CHECK_SECONDS} s" if ended.code is None else f"failed with exit code {ended.code}"
     text = f"The check `{command}` {'passed' if ended.code == 0 else failure}.\n{clip(ended.output, CHECK_OUTPUT)}"
     if ended.refused:

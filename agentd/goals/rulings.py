@@ -12,6 +12,7 @@ from agentd.goals.state import Goal, Requirement
 MOST_STALLS = MOST_OBSTACLES = 3
 MOST_MISJUDGED = 2
 CHECK_INS = (1800, 3600, 7200)  # seconds from one to the next
+DEADLINE = 86400  # for an answer or an event
 MARKS_KEPT = 30
 # Durations, clock times and addresses, which differ from one run of a check to the next.
 NOISE = re.compile(r"\d+[.:]\d[\d.:]*|\d+ ?[mµn]?s\b|0x[0-9a-f]+")
@@ -27,7 +28,7 @@ class Verdict(BaseModel, frozen=True):
 
 class Findings(BaseModel):
     at: float = 0
-    acted: bool = False  # the turn used a tool other than `update_goal`
+    acted: bool = False  # the turn used a tool, other than to report or ask
     by_owner: bool = False
     files: str = ""  # a digest
     jobs: bool = False  # a sub-agent or a command is still running

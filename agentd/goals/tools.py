@@ -11,7 +11,7 @@ from agentd.app import App
 from agentd.config import parse_duration
 from agentd.errors import Problem
 from agentd.goals.desk import Desk
-from agentd.goals.rulings import MOST_OBSTACLES
+from agentd.goals.rulings import DEADLINE, MOST_OBSTACLES
 from agentd.goals.state import WORKING, Claim, Goal
 from agentd.goals.steering import LISTEN, jobs_of, start
 from agentd.goals.store import Goals
@@ -19,8 +19,9 @@ from agentd.goals.terms import LONGEST
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
+from agentd.sidecar.records import channel
 
-DEADLINE, LONGEST_WAIT = 86400, 30 * 86400
+LONGEST_WAIT = 30 * 86400
 
 
 class CreateGoal(Arguments):
@@ -35,7 +36,7 @@ class UpdateGoal(Arguments):
     status: Literal["complete", "blocked", "waiting", "paused"]
     reason: str = ""
     until: str | None = Field(None, description="ISO 8601, or a duration such as 2h")
-    event: str | None = None
+    event: str | None = Field(None, description="Built in, or emitted by a function")
 
 
 def install(app: App) -> None:
@@ -97,7 +98,7 @@ def _waiting(app: App, use: Use, goal: Goal, arguments: UpdateGoal) -> Claim:
     tx, reason, listener = use.ctx.tx, arguments.reason.strip(), None
     until = _moment(app, arguments.until) if arguments.until else time.time() + DEADLINE
     if arguments.event:
-        listener = start(tx, goal, LISTEN, {"event": arguments.event, "until": until})
+        listener = start(tx, goal, LISTEN, {"event": channel(arguments.event), "until": until})
     elif not arguments.until and not jobs_of(app, goal):
         if not reason:
             raise Problem("Give `until`, an `event`, or a question for the owner as the `reason`.")

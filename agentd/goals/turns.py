@@ -1,10 +1,14 @@
 """How a goal takes part in its conversation's turns."""
 
+import time
+from typing import Any
+
 from agentd.app import App
 from agentd.durable import Batch, Context
 from agentd.goals import wording
 from agentd.goals.review import scope_of
-from agentd.goals.state import RUNNING, WORKING, Goal
+from agentd.goals.rulings import DEADLINE
+from agentd.goals.state import RUNNING, WORKING, Claim, Goal
 from agentd.goals.steering import go_on
 from agentd.goals.store import Goals
 from agentd.llm.entries import Said
@@ -87,11 +91,13 @@ class GoalTurns:
         if not goal or goal.turn != ctx.run.id:
             return
         words = (outcome.reply and outcome.text.strip()) or (goal.claim.reason if goal.claim else "")
-        fields = {"summary": clip(words, 20_000), "exposed": goal.exposed or outcome.exposed}
+        fields: dict[str, Any] = {"summary": clip(words, 20_000), "exposed": goal.exposed or outcome.exposed}
+        if "ask" in outcome.used and not goal.claim:
+            fields["claim"] = Claim(status="waiting", reason="It asked a question.", until=time.time() + DEADLINE)
         if goal.wrap_up is not None:
             self.goals.post(ctx.tx, goal, "exhaust", goal.move, **fields)
         else:
-            findings = {"acted": any(name != "update_goal" for name in outcome.used), "by_owner": by_owner}
+            findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
             self.goals.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
 
     def held(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:

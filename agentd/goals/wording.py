@@ -8,6 +8,7 @@ from agentd.app import App
 from agentd.goals.budget import shown
 from agentd.goals.state import RUNNING, Goal, Requirement
 from agentd.goals.store import Goals
+from agentd.llm.entries import Said
 from agentd.loop.outputs import clip
 from agentd.prompts import prompt
 
@@ -69,6 +70,8 @@ def briefing(app: App, goal: Goal, whole: bool = True) -> str:
         return ""
     unshown = [each for each in goal.requirements if not each.shown]
     missing = goal.missing if whole else clip(" ".join(goal.missing.split()), 400)
+    if goal.exposed and missing:  # it may quote what a check downloaded
+        missing = Said(text=missing, origin="outside").shown
     return prompt(
         "goal",
         objective=goal.objective,
