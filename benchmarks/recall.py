@@ -5,6 +5,7 @@
 FOLDER holds conversations from LoCoMo (snap-research/locomo; Maharana et al., "Evaluating Very Long-Term
 Conversational Memory of LLM Agents", ACL 2024), whose texts and evidence labels are its authors' work. Each is a JSON
 file with `notes` (`id`, `at`, `text`) and `questions` (`question`, `evidence`). Without it, only speed is measured.
+The ranking was developed on conversations 26 and 30; any other is held out.
 """
 
 import argparse

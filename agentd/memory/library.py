@@ -111,5 +111,6 @@ class Library:
             *places,
             "the context of any chat that has seen it, until /new, and its transcript after that",
             "the records of recent runs, until they expire",
+            "any other file that it was copied to, such as USER.md",
             "any backups, chat apps and model providers that it reached",
         ]

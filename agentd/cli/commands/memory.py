@@ -60,7 +60,7 @@ def search(
 
 
 def distill() -> None:
-    """Distil the waiting notes into MEMORY.md now, and wait for the end."""
+    """Distil the waiting notes into MEMORY.md now."""
     from agentd.service.wiring import connect
     from agentd.tools.memory import distiller
 
@@ -91,7 +91,7 @@ def rollback(
 
 
 def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False) -> None:
-    """Remove every note that holds this text, and hide every such message from recall."""
+    """Remove what holds this text from the memory and from recall."""
     library = _library()
     if not (matches := library.holding(" ".join(text))):
         say("Nothing holds that text.")
@@ -110,6 +110,8 @@ def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="D
     places = library.forget(matches)
     say("Removed from the memory files and the search index. Copies remain in:")
     say("\n".join(f"- {place}" for place in places))
+    if library.holding(" ".join(text)):
+        raise Problem("More that holds this text was written meanwhile. Run the command again.")
 
 
 def _print(found: "Found", as_json: bool, query: str | None = None) -> None:
