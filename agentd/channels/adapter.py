@@ -1,10 +1,13 @@
 """What a chat platform has to provide. An `address` is a chat's id, then `:` and a topic's or thread's if in one."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Generic, Literal, Protocol, TypeVar
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
+from redis import RedisError
 
 from agentd.app import App
 from agentd.errors import Problem, explain
@@ -20,6 +23,17 @@ class Unavailable(Problem):
     def __init__(self, reason: str, after: float | None = None) -> None:
         super().__init__(reason)
         self.after = after
+
+
+@contextmanager
+def skipping_unreadable() -> Iterator[None]:
+    """Around one event. If it were never acknowledged, it would block all that come after it."""
+    try:
+        yield
+    except (RedisError, OSError):
+        raise
+    except Exception:
+        logging.getLogger(__name__).exception("Skipping an event that cannot be read")
 
 
 class Attachment(BaseModel, frozen=True):
@@ -48,6 +62,9 @@ class Port(Protocol):
 
     async def connected(self) -> None:
         """Say that messages are getting through."""
+
+    def soon(self, work: Coroutine[Any, Any, object]) -> None:
+        """Start a courtesy, which nothing waits for and which may fail."""
 
 
 class Channel(ABC, Generic[Part]):
@@ -81,6 +98,11 @@ class Channel(ABC, Generic[Part]):
 
     async def preview(self, address: str, part: Part, id: str | None) -> str | None:
         """Show a reply in the making, in the message `id` if given. Returns the id, if it takes a message."""
+
+    async def finish(self, address: str, part: Part, id: str) -> bool:
+        """Turn a preview into the reply. False has it sent anew, and the preview removed."""
+        await self.preview(address, part, id)
+        return True
 
     async def delete(self, address: str, id: str) -> None:
         """Remove a preview."""

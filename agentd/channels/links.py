@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from redis import RedisError
+
 from agentd.app import App
 from agentd.channels.adapter import Channel, Unavailable
 from agentd.durable import Context, Retry
@@ -41,6 +43,8 @@ class Link:
             return await work
         except Problem:
             raise
+        except RedisError as error:
+            raise Unavailable(f"Redis failed ({error}).") from None
         except Exception as error:
             raise self.channel.diagnose(error) from error
 
@@ -58,7 +62,7 @@ class Link:
         except Unavailable as error:
             raise Retry(str(error), after=error.after or pause(ctx.run.created), patient=True) from None
 
-    def soon(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+    def soon(self, work: Coroutine[Any, Any, object]) -> None:
         """For courtesies, which nothing waits for and which may fail."""
 
         async def attempt() -> None:
@@ -69,7 +73,6 @@ class Link:
 
         self._tasks.add(task := asyncio.create_task(attempt()))
         task.add_done_callback(self._tasks.discard)
-        return task
 
 
 class Links(dict[str, Link]):

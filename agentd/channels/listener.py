@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-
-from redis import RedisError
+from collections.abc import Coroutine
+from typing import Any
 
 from agentd.app import App
 from agentd.channels.adapter import Message, Unavailable, Verdict
@@ -81,16 +81,16 @@ class Listener:
 
     async def accept(self, message: Message) -> Verdict:
         link = self.link
-        try:
-            async with self._in_order:
-                verdict, answer = await asyncio.to_thread(self.app.part(Arrivals).accept, link.name, message)
-        except RedisError as error:
-            raise Unavailable(f"Redis cannot store messages ({error}).") from None
+        async with self._in_order:
+            verdict, answer = await asyncio.to_thread(self.app.part(Arrivals).accept, link.name, message)
         if answer:
             link.soon(link.channel.send(message.address, link.channel.split(answer)[0]))
         elif verdict == "new" and not message.text.startswith("/"):
             link.soon(link.channel.acknowledge(message))
         return verdict
+
+    def soon(self, work: Coroutine[Any, Any, object]) -> None:
+        self.link.soon(work)
 
     def faults(self) -> list[str]:
         engine = self.app.engine

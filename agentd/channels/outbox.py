@@ -39,7 +39,8 @@ async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> 
     """Turn the preview into the reply, and return its id, if that can be done."""
     with suppress(Problem):
         if id := await app.part(Previews).surrender(message["route"], message["run"]):
-            return await link.call(link.channel.preview(message["route"].partition(":")[2], part, id))
+            is_done = await link.call(link.channel.finish(message["route"].partition(":")[2], part, id))
+            return id if is_done else None
     return None
 
 

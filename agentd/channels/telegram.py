@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import logging
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,6 +11,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import PurePath
 from typing import Any, cast
+from urllib.parse import urlencode
 
 import httpx
 import telegram
@@ -18,7 +20,7 @@ from telegram.request import HTTPXRequest
 
 from agentd.app import App
 from agentd.channels import telegram_text, telegram_updates
-from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable
+from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
 from agentd.channels.roster import Roster
 from agentd.channels.telegram_text import Part
 from agentd.errors import Problem
@@ -52,6 +54,8 @@ def diagnose(error: Exception) -> Problem:
             return Unavailable("Another program is using the bot's token. Stop it, or make a bot for agentd alone.", 2)
         case errors.BadRequest() | errors.Forbidden():
             return Problem(f"Telegram says: {error.message}.")
+        case errors.NetworkError() if "Too Large" in error.message:
+            return Problem("The file is too large for Telegram.")
         case errors.TelegramError():
             return Unavailable(f"Telegram cannot be reached ({error.message}).")
     return Problem(f"{type(error).__name__}: {error}")
@@ -61,42 +65,46 @@ class Telegram(Channel[Part]):
     def __init__(self, app: App) -> None:
         super().__init__(app)
         self.bot = bot_for(str(app.settings.telegram.token), app.settings.telegram.api_url)
-        self._menu: asyncio.Task[None] | None = None
 
     def diagnose(self, error: Exception) -> Problem:
         return diagnose(error)
 
     async def listen(self, port: Port) -> None:
         me = await self.bot.get_me(read_timeout=GRACE_SECONDS * 2)
-        offset, seconds = None, 0
+        offset, seconds = 0, 0
         while True:
-            try:
-                updates = await self.bot.get_updates(
-                    offset, timeout=timedelta(seconds=seconds), allowed_updates=UPDATES, read_timeout=GRACE_SECONDS
-                )
-            except errors.Conflict as conflict:
-                if "webhook is active" not in conflict.message:
-                    raise
-                log.warning("Removing the bot's webhook, which keeps its messages from agentd")
-                await self.bot.delete_webhook()
-                continue
+            updates = await self._poll(offset, seconds)
             for update in updates:
-                await self._take(port, update, me)
+                with skipping_unreadable():
+                    await self._take(port, telegram.Update.de_json(update, self.bot), me)
             await port.connected()
-            self._menu = self._menu or asyncio.create_task(self._set_menu())
+            if not seconds:
+                menu = [(name, command.help[:256]) for name, command in self.app.commands.items()]
+                port.soon(self.bot.set_my_commands(menu))
             # Ids start anew after a quiet week, so an offset is dropped once it has confirmed its updates.
-            offset, seconds = updates[-1].update_id + 1 if updates else None, POLL_SECONDS
+            offset, seconds = updates[-1]["update_id"] + 1 if updates else 0, POLL_SECONDS
 
-    async def _set_menu(self) -> None:
-        with suppress(errors.TelegramError):
-            await self.bot.set_my_commands([(name, command.help[:256]) for name, command in self.app.commands.items()])
+    async def _poll(self, offset: int, seconds: int) -> Any:
+        """Not with `get_updates`, where one update that the library cannot parse fails the whole batch."""
+        query = urlencode({"offset": offset, "timeout": seconds, "allowed_updates": json.dumps(UPDATES)})
+        url = f"{self.bot.base_url}/getUpdates?{query}"
+        try:
+            return await self.bot.request.post(url, read_timeout=seconds + GRACE_SECONDS)
+        except errors.Conflict as conflict:
+            if "webhook is active" not in conflict.message:
+                raise
+        log.warning("Removing the bot's webhook, which keeps its messages from agentd")
+        await self.bot.delete_webhook()
+        return []
 
     async def _take(self, port: Port, update: telegram.Update, me: telegram.User) -> None:
         if update.callback_query:
             await self._tap(port, update.callback_query)
         elif (sent := update.effective_message) and (sent.migrate_to_chat_id or sent.migrate_from_chat_id):
             await self._move(sent.migrate_from_chat_id or sent.chat_id, sent.migrate_to_chat_id or sent.chat_id)
-        elif sent and (message := telegram_updates.read(sent, me, is_edit=bool(update.edited_message))):
+        elif sent and (
+            message := telegram_updates.read(sent, me, self.app.commands, is_edit=bool(update.edited_message))
+        ):
             await port.accept(message)
 
     async def _tap(self, port: Port, tap: telegram.CallbackQuery) -> None:
@@ -114,8 +122,9 @@ class Telegram(Channel[Part]):
                 tapped=True,
             )
             answer = "Only the owner can answer this." if await port.accept(message) == "refused" else ""
-        calls = [tap.answer(answer), *([] if answer else [tap.edit_message_reply_markup(None)])]
-        await asyncio.gather(*calls, return_exceptions=True)
+        port.soon(tap.answer(answer))
+        if not answer:
+            port.soon(tap.edit_message_reply_markup(None))
 
     async def _move(self, old: int, new: int) -> None:
         await asyncio.to_thread(self.app.part(Roster).move, f"telegram:{old}", f"telegram:{new}")

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from telegramify_markdown import MessageEntity, RenderConfig, convert, split_entities, utf16_len
 
+from agentd.channels.markup import is_web, loses_text
+
 Part = tuple[str, list[MessageEntity]]
 LONGEST = 4096  # UTF-16 units
 MOST_ENTITIES = 100
@@ -20,9 +22,11 @@ for level in range(1, 5):
 
 def split(markdown: str) -> list[Part]:
     text, entities = convert(markdown.replace("<", BRACKET), latex_escape=False, config=STYLE)
-    if not text.strip():
+    text = "\n".join([text, *(each.url for each in entities if each.url and not is_web(each.url))])
+    text, entities = text.replace(BRACKET, "<"), list(filter(_is_harmless, entities))
+    if not text.strip() or loses_text(markdown, " ".join([text, *(each.url or "" for each in entities)])):
         text, entities = markdown, []
-    return list(_fitted(text.replace(BRACKET, "<"), list(filter(_is_harmless, entities)), LONGEST))
+    return list(_fitted(text, entities, LONGEST))
 
 
 def plain(part: Part) -> list[Part]:
@@ -32,8 +36,7 @@ def plain(part: Part) -> list[Part]:
 
 
 def _is_harmless(entity: MessageEntity) -> bool:
-    """A link to `tg://user` would ping."""
-    return entity.type != "custom_emoji" and (not entity.url or entity.url.lower().startswith(("http://", "https://")))
+    return entity.type != "custom_emoji" and (entity.type != "text_link" or is_web(entity.url or ""))
 
 
 def _fitted(text: str, entities: list[MessageEntity], length: int) -> Iterator[Part]:

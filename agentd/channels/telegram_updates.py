@@ -3,6 +3,7 @@
 import hashlib
 import mimetypes
 import re
+from collections.abc import Container
 
 import telegram
 
@@ -17,7 +18,7 @@ def address_of(message: telegram.MaybeInaccessibleMessage) -> str:
     return f"{message.chat.id}:{getattr(message, 'message_thread_id', '')}" if is_in_topic else str(message.chat.id)
 
 
-def read(message: telegram.Message, me: telegram.User, is_edit: bool) -> Message | None:
+def read(message: telegram.Message, me: telegram.User, commands: Container[str], is_edit: bool) -> Message | None:
     """None if it is not for the bot, or says nothing."""
     if not (sender := message.from_user) or sender.is_bot or (is_edit and not (message.text or message.caption)):
         return None
@@ -25,7 +26,7 @@ def read(message: telegram.Message, me: telegram.User, is_edit: bool) -> Message
     if replied and replied.forum_topic_created:  # every message in a topic is a reply to its start
         replied = None
     is_private, is_forwarded = message.chat.type == "private", bool(message.forward_origin or message.via_bot)
-    text, is_addressed = ("", False) if is_forwarded else _without_name(words, str(me.username))
+    text, is_addressed = ("", False) if is_forwarded else _without_name(words, str(me.username), commands)
     is_reply_to_me = bool(replied and replied.from_user and replied.from_user.id == me.id)
     if text is None or not (is_private or is_addressed or is_reply_to_me):
         return None
@@ -54,12 +55,13 @@ def read(message: telegram.Message, me: telegram.User, is_edit: bool) -> Message
     )
 
 
-def _without_name(text: str, username: str) -> tuple[str | None, bool]:
+def _without_name(text: str, username: str, commands: Container[str]) -> tuple[str | None, bool]:
     """The text, or None for another bot's command, and whether it is addressed to this one."""
     if command := re.match(r"(/\w+)(?:@(\w+))?(?=\s|$)", text):
         if (command[2] or username).lower() != username.lower():
             return None, False
-        return "/help" if command[1] == "/start" else command[1] + text[command.end() :], True
+        text = "/help" if command[1] == "/start" else command[1] + text[command.end() :]
+        return text, bool(command[2]) or command[1][1:].lower() in commands
     name = rf"(?<!\w)@{re.escape(username)}\b"
     return re.sub(rf"(?i)^{name}[\s,:]*", "", text) or text, bool(re.search(name, text, re.IGNORECASE))
 

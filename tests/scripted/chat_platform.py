@@ -227,7 +227,7 @@ class Handler(BaseHTTPRequestHandler):
         if "json" in type:
             return json.loads(self.body or "{}")
         if "multipart" not in type:
-            return dict(parse_qsl(self.body.decode())) if "urlencoded" in type else {}
+            return dict(parse_qsl(self.body.decode())) if "urlencoded" in type and "/upload/" not in self.path else {}
         form = email.message_from_bytes(f"Content-Type: {type}\r\n\r\n".encode() + self.body, policy=email.policy.HTTP)
         fields = {}
         for part in form.iter_parts():

@@ -18,6 +18,8 @@ from agentd.service import presence
 def install(app: App) -> None:
     if app.settings.telegram.token:
         add(app, "telegram", "agentd.channels.telegram:Telegram", app.settings.telegram.owners)
+    if app.settings.slack.bot_token:
+        add(app, "slack", "agentd.channels.slack:Slack", app.settings.slack.owners)
     app.handle(DELIVERY, partial(outbox.deliver, app))
     app.handle(ARRIVAL, app.part(Arrivals).gather)
     app.handle(TIDYING, app.part(Previews).tidy)

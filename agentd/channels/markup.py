@@ -1,0 +1,22 @@
+"""What the conversions of Markdown share."""
+
+import html
+import re
+from collections import Counter
+
+# Markup that is spelled with letters or digits: list numbers, ticked boxes and the language of a code block.
+SPELLED = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MULTILINE)
+
+
+def is_web(url: str) -> bool:
+    """Other links, such as `tg://user` or Slack's `!channel`, could ping."""
+    return url.lower().startswith(("http://", "https://"))
+
+
+def loses_text(markdown: str, shown: str) -> bool:
+    """Markdown drops some text by its own rules, such as a table's surplus cells. Such a reply goes as it was typed."""
+    return bool(_letters(SPELLED.sub("", markdown)) - _letters(shown))
+
+
+def _letters(text: str) -> Counter[str]:
+    return Counter(filter(str.isalnum, html.unescape(text)))
