@@ -4,7 +4,7 @@ import html
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentd.channels import slack_events, slack_text, telegram_text
@@ -39,6 +39,7 @@ def documents(draw):
 
 @settings(max_examples=150)
 @given(documents())
+@example(("> " * 150 + "жук", 1))
 def test_splitting_for_telegram_loses_no_text_and_exceeds_no_limit(document):
     markdown, letters = document
     parts = telegram_text.split(markdown)

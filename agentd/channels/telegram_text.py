@@ -41,10 +41,10 @@ def _is_harmless(entity: MessageEntity) -> bool:
 
 def _fitted(text: str, entities: list[MessageEntity], length: int) -> Iterator[Part]:
     for piece, its in split_entities(text, entities, length):
-        if len(quieted := [*its, *_mentions(piece, its)]) > MOST_ENTITIES and len(piece) > 1:
-            yield from _fitted(piece, its, utf16_len(piece) // 2 + 1)
-        else:
-            yield piece, quieted[:MOST_ENTITIES]
+        if len(quieted := [*its, *_mentions(piece, its)]) <= MOST_ENTITIES:
+            yield piece, quieted
+        else:  # in a short piece only absurd nesting makes so many
+            yield from _fitted(piece, its if len(piece) > 2 * MOST_ENTITIES else [], utf16_len(piece) // 2 + 100)
 
 
 def _mentions(text: str, entities: list[MessageEntity]) -> Iterator[MessageEntity]:
