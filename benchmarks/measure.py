@@ -5,6 +5,8 @@ import tempfile
 import time
 from contextlib import closing, contextmanager
 
+import psutil
+
 from tests.harness import Daemon
 
 
@@ -23,6 +25,15 @@ def timed(work, repeats=1):
         work()
         times.append(time.perf_counter() - started)
     return times
+
+
+def processes(daemon):
+    supervisor = psutil.Process(daemon.process.pid)
+    return [supervisor, *supervisor.children(recursive=True)]
+
+
+def cpu_seconds(daemon):
+    return sum(sum(process.cpu_times()[:2]) for process in processes(daemon))
 
 
 def p95(times):

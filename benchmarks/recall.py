@@ -38,6 +38,24 @@ def write_logs(home, notes):
     return ids
 
 
+def write_notes(home, text, count):
+    """One for each quarter of an hour, up to now."""
+    times = (datetime.now() - timedelta(minutes=15 * number) for number in range(count, 0, -1))
+    write_logs(home, [{"id": 0, "at": at.isoformat(), "text": text()} for at in times])
+
+
+def write_messages(home, conversation, text, count, start=1.7e9):
+    """As the feed archives them, a minute apart."""
+    file = home.conversation(conversation) / "messages.jsonl"
+    file.parent.mkdir(parents=True)
+    usual = {"type": "message", "conversation": conversation, "run": None, "notice": False, "outside": False}
+    with file.open("w") as lines:
+        for number in range(count):
+            role, at = ("user", "assistant")[number % 2], start + 60 * number
+            own = {"id": f"{number:012x}", "role": role, "text": text(), "at": at, "cursor": f"{at * 1000:.0f}-0"}
+            print(json.dumps(usual | own | {"buttons": [], "files": []}), file=lines)
+
+
 def shares_found(file):
     """For each question, the share of its evidence among the top ten."""
     data = json.loads(file.read_text())
@@ -77,7 +95,6 @@ def material(folder):
 
 def speed(folder, messages):
     text, queries = material(folder)
-    times = [datetime.now() - timedelta(minutes=15 * number) for number in range(100_000, 0, -1)]
     with running_daemon(AGENTD_HEARTBEAT__EVERY="1w") as daemon:
         home, library = daemon.home, Library(daemon.home, Settings(timezone="UTC"))
 
@@ -87,17 +104,14 @@ def speed(folder, messages):
             report_ms(f"Search over HTTP, {what}, p50", each)
             report(f"Search over HTTP, {what}, p95", p95(each) * 1000, "ms", at_most=target)
 
-        write_logs(home, [{"id": 0, "at": at.isoformat(), "text": text()} for at in times])
+        write_notes(home, text, 100_000)
         report("Indexing 100,000 notes", timed(library.index.update)[0], "s")
         report_ms("Starting on the same workspace", timed(Library(home, library.settings).index.update))
         searches("100,000 notes", 50)
         library.backlog.section()
         report_ms("The prompt's section, on each turn", timed(library.backlog.section, 200), at_most=1)
         for number in range(100 if messages else 0):
-            file = home.conversation(f"chat-{number}") / "messages.jsonl"
-            file.parent.mkdir(parents=True)
-            lines = ({"role": "user", "text": text(), "at": 1.7e9 + 9000 * n} for n in range(messages // 100))
-            file.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+            write_messages(home, f"chat-{number}", text, messages // 100)
         if messages:
             report(f"Indexing {messages:,} messages", timed(library.index.update)[0], "s")
             searches(f"with {messages:,} messages too")

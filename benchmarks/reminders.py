@@ -4,12 +4,10 @@ import sys
 import time
 from datetime import UTC, datetime
 
-import psutil
-
 from agentd.durable import new_id
 from agentd.loop.reminders import Reminders, Wish
 from agentd.loop.scope import Scope
-from benchmarks.measure import report, report_ms, running_daemon, timed
+from benchmarks.measure import cpu_seconds, report, report_ms, running_daemon, timed
 from tests.scripted.model import call
 from tests.test_delegation import wait_on_children
 
@@ -32,11 +30,6 @@ def delays(daemon, count):
     remind(daemon, "due", [start + 0.2 * number for number in range(count)])
     events = (event for event in daemon.events("due") if event["type"] == "message")
     return [time.time() - float(event["text"]) for _, event in zip(range(count), events, strict=False)]
-
-
-def cpu_seconds(daemon):
-    supervisor = psutil.Process(daemon.process.pid)
-    return sum(sum(process.cpu_times()[:2]) for process in (supervisor, *supervisor.children(recursive=True)))
 
 
 def main():
