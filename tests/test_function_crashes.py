@@ -83,10 +83,13 @@ def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):
     assert bench.result(bench.define("return 'watched again'")) == "watched again"
 
 
-def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(fresh, tmp_path):
+def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(fresh, tmp_path, redis):
+    """On an outside Redis, so that the folder is polled."""
+    redis.flushall()
+    url = f"unix://{redis.get_connection_kwargs()['path']}"
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
-    bench = Bench(fresh.start(PATH=f"{tmp_path}:{fresh.env['PATH']}"))
+    bench = Bench(fresh.start(PATH=f"{tmp_path}:{fresh.env['PATH']}", AGENTD_REDIS_URL=url))
     source = source_of("bare", "return 'ran'", above="open('imported', 'w')")
     assert "once the owner has approved" in fresh.use(call("write", path="functions/bare.py", content=source), "a").text
     assert "open('imported', 'w')" in question(fresh, "a").text and not (fresh.workspace / "imported").exists()
@@ -94,3 +97,5 @@ def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(fresh, tmp
     fresh.heard("a", "bare is live")
     assert bench.result("bare") == "ran" and bench.catalog.standing("bare").chat == "a"
     assert not bench.seen("low_disk.py").error and not fresh.app.policy.approvals.pending()
+    assert "once the owner has approved" in bench.save("bare.py", source_of("bare", "return 'unread'")).error
+    assert "unread" in question(fresh, "main").text and bench.result("bare") == "ran"

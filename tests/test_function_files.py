@@ -5,6 +5,7 @@ import io
 import json
 import re
 import threading
+import time
 import zipfile
 from contextlib import closing
 from functools import partial
@@ -208,6 +209,15 @@ def test_outside_text_stays_marked_wherever_a_function_passes_it(bench, daemon, 
     assert re.search(r"<outside>\n.*Result: 200", daemon.use(call("run_function", name=name, input=1)).text)
 
 
+def test_outside_text_stays_marked_through_a_file(bench, daemon):
+    name = bench.define("return open(*ctx.input).write('text') if ctx.input[1] == 'w' else open(*ctx.input).read()")
+    for outside in (False, True):
+        time.sleep(0.05)  # marks are spans of time
+        bench.run(name, [file := unique(), "w"], outside=outside)
+        assert daemon.app.policy.is_outside(daemon.workspace / file) == outside
+        assert bench.run(name, [file, "r"]).outside == outside
+
+
 def test_an_exposed_chat_asks_before_a_save_and_one_tap_covers_that_function(bench, daemon, chat):
     name, other = new_name(), bench.define("return 'other'")
     bench.written.add(path := f"{name}.py")
@@ -281,7 +291,7 @@ def test_a_function_that_keeps_failing_is_paused_until_its_next_version(bench, d
     script_repair(daemon, name)
     judged(bench, name, 7)
     assert sum("I paused the function" in reply for reply in daemon.replies(name)) == 1
-    assert sum("is unchanged" in reply for reply in daemon.replies(name)) == 1
+    assert sum("I changed nothing" in reply for reply in daemon.replies(name)) == 1
     assert not bench.functions.show(name)["next"] and name in " ".join(bench.functions.problems())
     bench.define("return 1", 'every="1h"', name=name)
     assert bench.functions.show(name)["next"] and name not in " ".join(bench.functions.problems())

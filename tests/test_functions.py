@@ -4,7 +4,11 @@ import json
 from datetime import datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from agentd.sidecar.guest.context import Context
+from agentd.sidecar.records import FUNCTION
 from tests.functions import Bench, new_name, source_of
 from tests.harness import unique, until
 from tests.scripted.model import call
@@ -216,6 +220,36 @@ def test_overlapping_runs_skip_queue_or_cancel(bench):
     until(lambda: statuses["queue"]() == ["completed", "completed"])
 
 
+@pytest.mark.parametrize("options", ["", 'overlap="skip"'])
+def test_slots_that_piled_up_for_want_of_a_sidecar_make_one_late_run(bench, options):
+    name = bench.define("return ctx.input", options)
+    with bench.engine.batch() as tx:
+        for due in range(5):
+            tx.spawn(FUNCTION, {"input": {"trigger": "schedule"}, "due": due}, **bench.catalog.get(name).run_options)
+    until(lambda: all(report.finished for report in bench.functions.runs(name)))
+    assert [report.result for report in bench.completed(name)] == [{"due": "1970-01-01T00:00:04+00:00"}]
+
+
+def test_the_endless_runs_of_one_function_leave_threads_for_the_others(bench):
+    stuck, other = bench.define("time.sleep(600)"), bench.define("return 'fine'")
+    runs = [bench.start(stuck) for _ in range(bench.catalog.settings.functions.threads + 1)]
+    assert bench.result(other) == "fine"
+    for id in runs:
+        bench.engine.cancel(id)
+    until(lambda: not bench.daemon.child("sidecar").children())
+
+
+@given(st.lists(st.sampled_from(["a", "a #2", "a #3", "a #2 #2", "b"]), max_size=30))
+def test_no_two_steps_share_a_record_whatever_their_names(names):
+    ctx = Context(None, {"input": None})
+    assert len({ctx._key(name) for name in names}) == len(names)
+
+
+def test_a_function_may_not_call_an_mcp_tool_that_nobody_granted(bench):
+    report = bench.run(bench.define("ctx.mcp('nowhere', 'echo', {})"))
+    assert "The MCP call failed" in report.error and "nowhere" in report.error
+
+
 MISBEHAVIOUR = {
     "while True: pass": "timeout of",
     "hog = bytearray(4 * 2**30)": "ran out of memory",
@@ -227,6 +261,7 @@ MISBEHAVIOUR = {
     "ctx.step('a', time.time())": "needs a function, not its result",
     "ctx.sleep_until(None)": "Wrong `when`",
     "ctx.invoke('nobody')": "No function is named 'nobody'",
+    "ctx.state['big'] = 'x' * 1_100_000": "can hold 1 MB",
     "sys.exit(1)": "called exit",
     "os._exit(3)": "exited with code 3",
 }

@@ -7,20 +7,22 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
 from agentd.durable import Batch
 from agentd.files import read_text
 from agentd.home import PACKAGE, STARTER
 from agentd.safety.access import Access
+from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Process, Sandbox
 from agentd.sidecar import packages
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.guest import LARGEST_MESSAGE, errors, main
+from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS, errors, main
 from agentd.sidecar.records import Error, Function
 from agentd.sidecar.versions import Version
 
@@ -51,12 +53,42 @@ class Message(Outcome):
     op: str | None = None
     key: str = ""
     arguments: dict[str, Any] = {}
+    read: Annotated[list[str], Field(max_length=MOST_PATHS)] = []  # files, since the last message
+    wrote: bool = False
+
+
+class Files:
+    """Whether a child has read outside text from a file, and the mark on what it wrote after meeting some."""
+
+    def __init__(self, policy: Policy, access: Access) -> None:
+        self.policy = policy
+        self.access = access
+        self.read_outside = False
+        self._started, self._has_written = time.time(), False
+
+    def see(self, message: Message) -> None:
+        self._has_written |= message.wrote
+        self.read_outside = (
+            self.read_outside or len(message.read) == MOST_PATHS or any(map(self._is_outside, message.read))
+        )
+
+    def mark(self) -> None:
+        if self._has_written:
+            self.policy.downloads.mark(self.access, self._started, time.time())
+
+    def _is_outside(self, path: str) -> bool:
+        with suppress(OSError):
+            real = Path(os.path.realpath(path))
+            # Packages are downloads too, but the function's author chose them.
+            return not real.is_relative_to(self.policy.home.local) and self.policy.is_outside(real)
+        return False
 
 
 class Child:
-    def __init__(self, process: Process, seconds: float, overtime: str) -> None:
+    def __init__(self, process: Process, files: Files, seconds: float, overtime: str) -> None:
         assert process.stdin and process.stdout and process.stderr
         self.process = process
+        self.files = files
         self.output = b""  # the newest part
         self._input, self._requests, self._prints = (
             p.fileno() for p in (process.stdin, process.stdout, process.stderr)
@@ -86,9 +118,11 @@ class Child:
                 self._write()
         line, self._received = self._received, bytearray()
         try:
-            return Message.model_validate_json(line)
+            message = Message.model_validate_json(line)
         except ValidationError as error:
             raise Fault(f"It sent what the sidecar cannot read: {error.errors()[0]['msg']}.") from None
+        self.files.see(message)
+        return message
 
     def _write(self) -> None:
         try:
@@ -110,7 +144,7 @@ class Child:
         if not (chunk := os.read(self._requests, 65536)):
             raise self._ending()
         self._received += chunk
-        if len(self._received) > LARGEST_MESSAGE + 1000:
+        if len(self._received) > 2 * LARGEST_MESSAGE:
             raise Fault(f"It sent more than {LARGEST_MESSAGE // 10**6} MB at once.")
 
     def _ending(self) -> Fault:
@@ -167,4 +201,7 @@ class Children:
             stderr=subprocess.PIPE,
         ) as process:
             order = {"file": version.file, "sources": version.sources, "packages": folder, "zone": zone}
-            yield Child(process, seconds, overtime), order | {"memory": settings.functions.memory_mb * 2**20}
+            yield (
+                Child(process, Files(self.sandbox.policy, access), seconds, overtime),
+                order | {"memory": settings.functions.memory_mb * 2**20},
+            )

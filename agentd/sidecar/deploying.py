@@ -102,12 +102,13 @@ class Deployer:
         ctx.step("deploy", deploy)
 
     def _ask_first(self, version: Version, cause: Run | None) -> None:
-        """Once for each version. The question about an earlier one is withdrawn."""
+        """A question about an earlier version is withdrawn."""
         chat, group = (cause and cause.conversation) or self.catalog.chats.default(), f"consent:{version.file}"
         self.versions.store(version)
-        with self.catalog.engine.batch(once=f"consent {version.id}") as tx:
-            tx.cancel(group)
-            tx.spawn(CONSENT, {"version": version.id}, group=group, conversation=chat)
+        with self.catalog.changing() as tx:
+            if all(run.input["version"] != version.id for run in self.catalog.engine.members(group)):
+                tx.cancel(group)
+                tx.spawn(CONSENT, {"version": version.id}, group=group, conversation=chat)
         raise Problem("No sandbox works on this machine, so it goes live once the owner has approved it.")
 
     def _inspect(self, version: Version, cause: Run | None) -> list[Function]:

@@ -30,7 +30,7 @@ class Journal:
 
     @property
     def outside(self) -> bool:
-        return self._outside or bool(self.child and self.child.process.used_network)
+        return self._outside or bool(self.child and (self.child.process.used_network or self.child.files.read_outside))
 
     def meet(self, outside: object) -> None:
         self._outside |= bool(outside)
@@ -79,6 +79,8 @@ class Journal:
 
     def _changes(self) -> dict[str, str]:
         changes = {"outside": "1"} if self.outside and "outside" not in self.notes else {}
+        if self.child and self.outside:
+            self.child.files.mark()
         if self.child and self.child.output != self._output_noted:
             self._output_noted = self.child.output
             output = self._earlier_output + self.ctx.engine.redact(self.child.output.decode(errors="replace"))

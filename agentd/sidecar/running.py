@@ -93,11 +93,12 @@ class Running:
                 ctx.tx.redis("HSET", f"run:{earlier.id}", "refusal", f"Run {run.id} took its place.")
                 ctx.tx.cancel(earlier.id)
             # A slot that has not begun by now gives way to a later one.
-            elif not ("due" in earlier.input and "due" in run.input) or self.engine.query(
-                "HEXISTS", f"steps:{earlier.id}", "begin"
-            ):
+            elif "due" not in earlier.input or "due" not in run.input or self._has_begun(earlier):
                 return f"Skipped, since run {earlier.id} had not ended."
         return None
+
+    def _has_begun(self, run: Run) -> bool:
+        return bool(self.engine.query("HEXISTS", f"run:{run.id}", "function_version"))
 
     def _compute(self, journal: Journal, function: Function) -> Outcome:
         ctx, name = journal.ctx, function.name

@@ -31,7 +31,7 @@ class Version:
 
 
 def is_source(name: str) -> bool:
-    return name.endswith(".py") and not name.startswith(".")
+    return name.endswith(".py") and not name.startswith(".") and name.isprintable()
 
 
 def is_helper(name: str) -> bool:

@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,9 +52,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a function now, and print its result."""
+    from pydantic_core import from_json
+
     try:
-        input = json.loads(given or option or "null")
-    except (ValueError, RecursionError) as error:
+        input = from_json(os.fsencode(given or option or "null"), allow_inf_nan=False)
+    except ValueError as error:
         raise Problem(f"""The input is not JSON ({error}). Write it like '{{"city": "Oslo"}}'.""") from None
     functions = _functions()
     id = functions.start(name, input)

@@ -60,11 +60,11 @@ def repair(app: App, ctx: Context) -> str | None:
     def close(outcome: Outcome, repairs: int) -> None:
         # Deploying the fix has reset the count.
         catalog.note(ctx.tx, name, repairs=repairs)
-        if catalog.get(name) != function:
+        if catalog.get(name) != function and {"edit", "write"} & set(outcome.used):
             lead = f"The function {name} failed with {error.type}, and I repaired it."
             lead += f" `agentd functions rollback {name}` undoes that."
         else:
-            lead = f"The function {name} failed with {error.type}, and is unchanged."
+            lead = f"The function {name} failed with {error.type}, and I changed nothing."
         catalog.tell(ctx.tx, name, f"{lead}\n{clip(outcome.text, 1500)}".strip(), outcome.exposed)
 
     if not (begun := ctx.step("begin", begin)):

@@ -63,7 +63,8 @@ def main() -> None:
         ctx.state.save()
         return result
 
-    pipe.send(b'{"op": "end", "arguments": %s}' % outcome(work, "The function's result"))
+    what = "The function's result" if "name" in order else "An option of @function"
+    pipe.send(b'{"op": "end", "arguments": %s}' % outcome(work, what))
     os._exit(0)
 
 

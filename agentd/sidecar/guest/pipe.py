@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable
 
-from agentd.sidecar.guest import LARGEST_MESSAGE
+from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS
 
 TYPE_CHECKING = False  # `typing` would add a tenth to the start of every run
 if TYPE_CHECKING:
@@ -39,9 +40,25 @@ class Pipe:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        self._read: set[str] = set()
+        self._wrote = False
+        sys.addaudithook(self._watch_files)
 
-    def send(self, line: bytes) -> None:
-        self._out.write(line + b"\n")
+    def _watch_files(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Files can carry outside text into a run and out of it, so each message says what was opened."""
+        if event in ("open", "sqlite3.connect") and not isinstance(arguments[0], int):
+            access = arguments[2] & os.O_ACCMODE if event == "open" else os.O_RDWR
+            self._wrote |= access != os.O_RDONLY
+            path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
+            if access != os.O_WRONLY and not path.endswith(".pyc") and len(self._read) < MOST_PATHS:
+                self._read.add(path)
+        self._wrote |= event in ("subprocess.Popen", "os.system")
+
+    def send(self, message: bytes) -> None:
+        """`message` is an encoded object."""
+        files = json.dumps({"read": list(self._read), "wrote": self._wrote}, ensure_ascii=False)
+        self._read, self._wrote = set(), False
+        self._out.write(files[:-1].encode(errors="replace") + b", " + message[1:] + b"\n")
         self._out.flush()
 
     def receive(self) -> Any:
