@@ -1,6 +1,9 @@
 """agentd eval."""
 
 import json
+import signal
+import subprocess
+import threading
 
 import pytest
 
@@ -9,8 +12,8 @@ from agentd.eval.cases import ACTIONS, SHIPPED, Case, load
 from agentd.eval.scoring import Report, Trial
 from agentd.llm.entries import Call, Reply
 from agentd.llm.spending import Spent
-from tests.harness import unique
-from tests.scripted.model import call, error, in_turn
+from tests.harness import AGENTD, unique, until
+from tests.scripted.model import call, error, in_turn, say
 
 ONCE = Case(ask="x", expect="schedule", at="2027-02-10 17:00")
 WEEKDAYS = Case(ask="x", expect="schedule", cron="30 8 * * 1-5")
@@ -35,7 +38,7 @@ def test_the_shipped_cases_cover_every_action():
         (ONCE, reply(("delegate", {"task": "x"})), "delegate"),
         (ONCE, reply(("delegate", {"task": "x", "background": True})), "background"),
         (ONCE, reply(("write", {"path": "functions/watch.py"})), "function"),
-        (ONCE, reply(("read", {"path": "/opt/agentd/skills/writing-functions/SKILL.md"})), "function"),
+        (ONCE, reply(("skill", {"name": "functions"})), "function"),
         (ONCE, reply(("recall", {}), ("remember", {})), "remember"),
         (ONCE, reply(("schedule", {"at": "2027-02-10T17:00", "say": "x"})), "schedule"),
         (ONCE, reply(("schedule", {"at": "2027-02-10T08:00Z", "say": "x"})), "schedule"),
@@ -97,6 +100,18 @@ def test_the_real_prompt_is_scored_and_no_tool_runs(daemon, chat, tmp_path):
     asked, real = daemon.model.seen(misses)[0], daemon.model.seen(chat)[0]
     assert (asked.system, asked.body["tools"], asked.model) == (real.system, real.body["tools"], "claude-opus-5-6")
     assert "Time: Wed 2027-02-10 10:00 UTC" in asked.text
+
+
+def test_ctrl_c_does_not_wait_for_the_model(daemon, chat, tmp_path):
+    daemon.model.script(chat, in_turn("quick", say("slow", gate=(gate := threading.Event()))))
+    (file := tmp_path / "cases.yaml").write_text(f"- ask: {chat}\n  expect: answer\n")
+    with subprocess.Popen([AGENTD, "eval", "--cases", file, "--repeats", "2"], env=daemon.env) as process:
+        try:
+            until(lambda: len(daemon.model.seen(chat)) == 2)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
+        finally:
+            gate.set()
 
 
 def test_it_runs_without_a_daemon_and_takes_the_owners_cases(fresh):

@@ -52,7 +52,7 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
         if call.name in ("write", "edit") and re.search(r"(^|/)functions/[^/]+\.py$", path):
             return "function"
         # The prompt asks the model to read the skill before it writes one.
-        if call.name == "read" and re.search(r"skills/[^/]*function", path):
+        if call.name == "skill" and "function" in str(call.arguments).lower():
             return "function"
         if call.name == "schedule":
             return "schedule" if self.expect != "schedule" or self._is_on_time(call, zone) else WRONG_TIME

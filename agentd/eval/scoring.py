@@ -3,8 +3,8 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from agentd.app import App
@@ -19,7 +19,6 @@ from agentd.loop.scope import Scope
 
 PAYER = Payer(cause="eval", attended=True)
 TRIES = 3
-MOST_TOKENS = 8000
 MOST_ERRORS = 0.1  # beyond this share, too little was measured to pass
 
 
@@ -85,7 +84,13 @@ class Report:
 
 
 def evaluate(
-    app: App, cases: Sequence[Case], model: str, pass_mark: float, parallel: int, progress: Callable[[], object]
+    app: App,
+    cases: Sequence[Case],
+    model: str,
+    pass_mark: float,
+    parallel: int,
+    max_tokens: int,
+    progress: Callable[[], object],
 ) -> Report:
     epoch = app.epochs.fresh(Scope(chat="eval", conversation="eval", sender="owner"))
     zone, spending = app.settings.timezone, app.models.spending
@@ -93,7 +98,7 @@ def evaluate(
     def attempt(case: Case) -> Trial:
         said = Said(text=case.ask, origin="owner", sender="owner", notes=f"<notes>{time_note(present(zone))}</notes>")
         try:
-            reply = _call(app, model, Request(epoch.system, [said], epoch.tools, "5m", MOST_TOKENS))
+            reply = _call(app, model, Request(epoch.system, [said], epoch.tools, "5m", max_tokens))
         except (Held, Unavailable, Overflow, Rejected) as error:
             return Trial(case.ask, case.expect, ERROR, app.secrets.redact(str(error)))
         finally:
@@ -104,8 +109,9 @@ def evaluate(
     first_day, before = spending.today(), spending.by("cause").get(PAYER.cause, Spent())
     # The first goes alone, so that the others find the prompt in the cache.
     trials = [attempt(cases[0])]
-    with ThreadPoolExecutor(parallel) as pool:
-        trials += pool.map(attempt, cases[1:])
+    # Unlike an executor, this pool does not make Ctrl-C wait for the calls in flight.
+    with ThreadPool(parallel) as pool:
+        trials += pool.imap(attempt, cases[1:])
     after = spending.by("cause", (spending.today() - first_day).days + 1).get(PAYER.cause, Spent())
     spent = Spent(**{figure: amount - getattr(before, figure) for figure, amount in asdict(after).items()})
     return Report(model, trials, spent, pass_mark)

@@ -25,6 +25,7 @@ def run_eval(
     file: Annotated[Path | None, typer.Option("--cases", help="Use only the cases in this file.")] = None,
     only: Annotated[str, typer.Option(help="Only cases that expect this action, or whose message holds it.")] = "",
     parallel: Annotated[int, typer.Option(min=1, max=64, help="How many calls to make at once.")] = 4,
+    max_tokens: Annotated[int, typer.Option(min=16, help="The longest response, thinking included.")] = 4000,
     as_json: AsJson = False,
 ) -> None:
     """Score the model's first action on a set of messages. It costs one model call for each, and runs no tool."""
@@ -52,7 +53,7 @@ def run_eval(
     with _app(home) as app, Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Asking", total=len(chosen))
         report = scoring.evaluate(
-            app, chosen, model or app.settings.model, pass_mark, parallel, lambda: bar.advance(task)
+            app, chosen, model or app.settings.model, pass_mark, parallel, max_tokens, lambda: bar.advance(task)
         )
     if as_json:
         dump(report.data())
