@@ -13,6 +13,7 @@ from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply
 from agentd.llm.provider import Unavailable, Usage, classify, encode_body, parse_arguments
 
 Part = dict[str, Any]
+SAFE_LIMIT = 4096
 
 
 class OpenAI:
@@ -75,8 +76,10 @@ def _tokens(text: str) -> int:
 
 
 def _body(model: str, request: Request) -> bytes:
-    # No limit on the answer is sent: servers refuse one that is above the model's own, which they do not tell.
     fields: Part = {"model": model, "stream": True, "stream_options": {"include_usage": True}}
+    # Only a small limit is sent: servers refuse one that is above the model's own, which they do not tell.
+    if request.max_tokens <= SAFE_LIMIT:
+        fields["max_completion_tokens"] = request.max_tokens
     if request.tools:
         fields["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
     system = "\n\n".join(text for text in request.system if text)
