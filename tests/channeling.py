@@ -79,7 +79,7 @@ class TelegramSide(Side):
         return self.say(None, voice=self.server.file(content, duration=1))
 
     def forward(self, text, comment):
-        self.say(comment + " " * 3000)
+        self.say(comment + " " * 3000)  # long enough to wait for what follows, which the instant model would not
         origin = {"type": "hidden_user", "date": int(time.time()), "sender_user_name": "Someone"}
         return self.say(text, forward_origin=origin)
 

@@ -474,7 +474,8 @@ def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(
             reached = held.enter_context(side.server.hold(side.sending, lambda fields: "Part1" in fields["text"]))
             side.say(side.script("\n\n".join(paragraphs)))
             assert reached.wait(40)
-        thinking[1].heard("Though")
+        preview = f"{thinking[1].route()} {thinking[1].heard('Though').id}"
+        until(lambda: daemon.app.engine.query("SISMEMBER", "previews", preview))
         daemon.child("redis").suspend()
         updates = [side.say(side.script("Stored at last")) for side in unstored]
         until(lambda: updates[0].fetched)

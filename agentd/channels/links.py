@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import pkgutil
+import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from redis import RedisError
 
@@ -25,17 +26,27 @@ class Link:
 
     channel: Channel[Any]
 
-    def __init__(self, app: App, name: str, adapter: str) -> None:
+    def __init__(self, app: App, name: str, adapter: str, unused: Sequence[str]) -> None:
         self.app = app
         self.name = name
         self.adapter = adapter
+        self.unused = unused
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
         if not self._loop.done():
-            self.channel = (await asyncio.to_thread(pkgutil.resolve_name, self.adapter))(self.app)
+            self.channel = (await asyncio.to_thread(self._load))(self.app)
             self._loop.set_result(asyncio.get_running_loop())
+
+    def _load(self) -> Any:
+        hidden = [name for name in self.unused if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden, cast(Any, None)))  # which makes importing them fail
+        try:
+            return pkgutil.resolve_name(self.adapter)
+        finally:
+            for name in hidden:
+                del sys.modules[name]
 
     async def call(self, work: Awaitable[T]) -> T:
         """Whatever goes wrong comes out as a `Problem`."""

@@ -136,9 +136,9 @@ class ScriptedSlack(Platform):
         connection = request.connection
         head = f"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: {accept}\r\n\r\n"
         connection.sendall(head.encode())
-        self._send(connection, TEXT, b'{"type": "hello"}')
         self.sockets.append(connection)
         self.opened += 1
+        self._send(connection, TEXT, b'{"type": "hello"}')
         try:
             while len(head := request.rfile.read(2)) == 2 and head[0] & 15 != CLOSE:
                 length = head[1] & 127 if head[1] & 127 < 126 else int.from_bytes(request.rfile.read(2))

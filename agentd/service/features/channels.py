@@ -1,7 +1,7 @@
 """Chat platforms. An adapter is imported only in the gateway, and only if its channel is on."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from agentd.app import App, Command
@@ -17,7 +17,8 @@ from agentd.service import presence
 
 def install(app: App) -> None:
     if app.settings.telegram.token:
-        add(app, "telegram", "agentd.channels.telegram:Telegram", app.settings.telegram.owners)
+        unused = "cryptography", "httpx._main"  # 12 MB, for Telegram Passport and for httpx's command line
+        add(app, "telegram", "agentd.channels.telegram:Telegram", app.settings.telegram.owners, unused)
     if app.settings.slack.bot_token:
         add(app, "slack", "agentd.channels.slack:Slack", app.settings.slack.owners)
     app.handle(DELIVERY, partial(outbox.deliver, app))
@@ -26,9 +27,9 @@ def install(app: App) -> None:
     app.problems.append(partial(outbox.problems, app))
 
 
-def add(app: App, name: str, adapter: str, owners: Iterable[str]) -> None:
-    """Turn a channel on. `adapter` is its class, as `module:Class`."""
-    link = app.part(Links)[name] = Link(app, name, adapter)
+def add(app: App, name: str, adapter: str, owners: Iterable[str], unused: Sequence[str] = ()) -> None:
+    """Turn a channel on. `adapter` is its class, as `module:Class`. Its SDK must do without the `unused` modules."""
+    link = app.part(Links)[name] = Link(app, name, adapter, unused)
     listener, roster = Listener(app, link), app.part(Roster)
     roster.configured |= {f"{name}:{owner}" for owner in owners}
 
