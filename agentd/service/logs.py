@@ -1,11 +1,13 @@
 """One JSON object a line in the log file, and readable lines on a terminal or in the journal."""
 
+import fcntl
 import json
 import logging
 import os
 import stat
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
 from logging.handlers import WatchedFileHandler
@@ -45,9 +47,11 @@ def configure(home: Home, role: str, redact: Callable[[str], str]) -> None:
 
 
 def rotate(home: Home) -> None:
-    """Every process notices the new file by itself."""
-    if home.log.exists() and home.log.stat().st_size > ROTATE_AT:
-        files = [home.log, *(home.log.with_suffix(f".log.{number}") for number in range(1, FILES_KEPT + 1))]
-        for newer, older in reversed(list(pairwise(files))):
-            if newer.exists():
-                newer.replace(older)
+    """Any process may do it, and the others notice the new file by themselves."""
+    with suppress(OSError), home.log.open("rb") as current:
+        fcntl.flock(current, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if home.log.stat().st_size > ROTATE_AT:
+            files = [home.log, *(home.log.with_suffix(f".log.{number}") for number in range(1, FILES_KEPT + 1))]
+            for newer, older in reversed(list(pairwise(files))):
+                if newer.exists():
+                    newer.replace(older)

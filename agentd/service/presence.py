@@ -5,6 +5,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from agentd.durable import Engine
@@ -12,6 +13,7 @@ from agentd.durable.runner import Runner
 
 BEAT_SECONDS = 3
 MISSED_BEATS = 4
+STALL_SECONDS = 12
 FORGET_AFTER = 86400
 log = logging.getLogger(__name__)
 
@@ -31,16 +33,18 @@ def release_dead(engine: Engine, role: str, alone: bool) -> None:
             engine.query("ZREM", f"alive:{role}", owner)
 
 
-def beat(runner: Runner, role: str, threads: int, ready: threading.Event) -> None:
+def beat(runner: Runner, role: str, threads: int, ready: threading.Event, each: Callable[[], object]) -> None:
     """For ever, unless the queue stops draining while threads are free: then the process ends, to be restarted."""
     ready.wait()
-    engine, stalled, nudges = runner.engine, 0, runner.nudges
+    engine, stalled, nudges = runner.engine, 0.0, runner.nudges
+    pause = min(BEAT_SECONDS, runner.lease / MISSED_BEATS)
     while True:
-        engine.query("ZADD", f"alive:{role}", engine.now() + BEAT_SECONDS * MISSED_BEATS, runner.owner)
-        time.sleep(BEAT_SECONDS)
+        each()
+        engine.query("ZADD", f"alive:{role}", engine.now() + pause * MISSED_BEATS, runner.owner)
+        time.sleep(pause)
         is_stuck = runner.nudges == nudges and len(runner.active) < threads and engine.query("LLEN", role) > 0
-        stalled, nudges = stalled + 1 if is_stuck else 0, runner.nudges
-        if stalled == MISSED_BEATS and role != "gateway":
+        stalled, nudges = stalled + pause if is_stuck else 0, runner.nudges
+        if stalled >= STALL_SECONDS and role != "gateway":
             log.error("The queue is not draining, so this process ends")
             runner.stop(grace=2)
             os._exit(1)

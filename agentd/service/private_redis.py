@@ -36,11 +36,19 @@ def program() -> str:
 
 def serve(home: Home) -> NoReturn:
     os.chdir(home.local)
+    os.execv(program(), command(home))
+
+
+def command(home: Home) -> list[str]:
+    """To be run in `local/`."""
     if "Bad file format reading the append only file" in last_words(home):
         _cut_torn_end(home)
     (home.local / "redis.log").unlink(missing_ok=True)
-    options = [word for name, value in OPTIONS.items() for word in (f"--{name}", value)]
-    os.execv(program(), [program(), *options])
+    return [program(), *(word for name, value in OPTIONS.items() for word in (f"--{name}", value))]
+
+
+def refusal(home: Home) -> Problem:
+    return Problem(f"Redis does not start: {last_words(home).rpartition('# ')[2]}")
 
 
 def last_words(home: Home) -> str:

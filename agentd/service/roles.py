@@ -26,7 +26,7 @@ from agentd.errors import Problem, explain
 from agentd.files import write_atomically
 from agentd.home import Home
 from agentd.llm.models import preload
-from agentd.service import broker, logs, presence, wiring
+from agentd.service import broker, logs, presence, systemd, wiring
 from agentd.web.server import application
 
 GRACE_SECONDS = 2.5
@@ -44,19 +44,38 @@ def listen(settings: Settings) -> socket.socket:
         raise Problem(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
 
 
+def prepare(home: Home, manager: systemd.Manager) -> Settings:
+    """Check what no restart would mend. A service waits for an outside Redis, which may come up later in a boot."""
+    with systemd.no_restart():
+        settings = config.load(home)
+        home.create()
+        while settings.redis_url:
+            try:
+                wiring.check_redis(home, settings, strictly=True)
+                break
+            except wiring.Unreachable as problem:
+                if not manager.address:
+                    raise
+                manager.waiting(str(problem))
+                time.sleep(1)
+    return settings
+
+
 def run_alone(home: Home, role: str) -> NoReturn:
-    settings = config.load(home)
-    if not settings.redis_url:
-        raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
-    home.create()
-    wiring.check_redis(home, settings)
+    manager = systemd.Manager()
+    settings = prepare(home, manager)
+    with systemd.no_restart():
+        if not settings.redis_url:
+            raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
     if role == "worker":
         preload(settings)
     roles: dict[str, Role] = {name: name for name in get_args(Role)}
-    run(home, settings, roles[role], listen(settings) if role == "gateway" else None)
+    run(home, settings, roles[role], listen(settings) if role == "gateway" else None, manager.alive)
 
 
-def run(home: Home, settings: Settings, role: Role, listener: socket.socket | None) -> NoReturn:
+def run(
+    home: Home, settings: Settings, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object
+) -> NoReturn:
     """Work until SIGTERM, then hand back every run."""
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -70,7 +89,11 @@ def run(home: Home, settings: Settings, role: Role, listener: socket.socket | No
     celery = broker.celery_for(wiring.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
     ready = threading.Event()
-    services = [runner.keep_leases, partial(presence.beat, runner, role, threads, ready), *app.services[role]]
+    services: list[Callable[[], Any]] = [
+        runner.keep_leases,
+        partial(presence.beat, runner, role, threads, ready, on_beat),
+    ]
+    services += [partial(_rotate_logs, home), *app.services[role]]
     if listener:
         services += [partial(_clock, app, runner, celery), partial(_chores, app)]
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
@@ -144,11 +167,16 @@ def _clock(app: App, runner: Runner, celery: Any) -> None:
         keep_time(app.engine, nudge)
 
 
-def _chores(app: App) -> None:
-    chores: list[tuple[float, Callable[[], object]]] = [*app.chores, (60, partial(logs.rotate, app.home))]
-    due = [0.0] * len(chores)
+def _rotate_logs(home: Home) -> None:
     while True:
-        for index, (every, chore) in enumerate(chores):
+        logs.rotate(home)
+        time.sleep(60)
+
+
+def _chores(app: App) -> None:
+    due = [0.0] * len(app.chores)
+    while True:
+        for index, (every, chore) in enumerate(app.chores):
             if due[index] <= time.monotonic():
                 due[index] = time.monotonic() + every
                 try:

@@ -19,15 +19,15 @@ from functools import partial
 from typing import get_args
 
 from filelock import FileLock, Timeout
+from redis import TimeoutError as RedisTimeout
 
-from agentd import config
 from agentd.app import Role
 from agentd.config import Settings
 from agentd.errors import Problem, explain
 from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local, models
-from agentd.service import logs, private_redis, roles, wiring
+from agentd.service import logs, presence, private_redis, roles, systemd, wiring
 
 SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 PR_SET_PDEATHSIG = 1
@@ -74,8 +74,8 @@ class Child:
 
 
 def run(home: Home) -> None:
-    settings = config.load(home)
-    home.create()
+    manager = systemd.Manager()
+    settings = roles.prepare(home, manager)
     try:
         lock = FileLock(home.lock).acquire(timeout=1)
     except Timeout:
@@ -91,7 +91,7 @@ def run(home: Home) -> None:
         children: list[Child] = []
         try:
             _start(home, settings, listener, children)
-            _watch(children)
+            _watch(children, partial(_vouch, home, settings, children, manager))
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
@@ -109,9 +109,7 @@ def _start(home: Home, settings: Settings, listener: socket.socket, children: li
             listener.close()
         roles.run(home, settings, role, listener if role == "gateway" else None)
 
-    if settings.redis_url:
-        wiring.check_redis(home, settings)
-    else:
+    if not settings.redis_url:
         private_redis.program()
         _await_redis(home, settings, start("redis", partial(private_redis.serve, home)))
     if model := local.wanted(settings):
@@ -124,20 +122,36 @@ def _start(home: Home, settings: Settings, listener: socket.socket, children: li
 
 def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
     while True:
-        try:
+        with systemd.no_restart(), suppress(wiring.NotRunning):
             return wiring.check_redis(home, settings)
-        except wiring.NotRunning:
-            if signal.sigpending() - {signal.SIGCHLD}:
-                raise Problem("Stopped before Redis had loaded its data.") from None
+        if signal.sigpending() - {signal.SIGCHLD}:
+            raise Problem("Stopped before Redis had loaded its data.")
         if redis.has_ended():
             if (failures := redis.failures + 1) > 1:  # the second start repairs a torn log
-                raise Problem(f"Redis does not start: {private_redis.last_words(home).rpartition('# ')[2]}")
+                raise private_redis.refusal(home)
             redis.failures = failures
             redis.start()
         time.sleep(0.005)
 
 
-def _watch(children: list[Child]) -> None:
+def _vouch(home: Home, settings: Settings, children: list[Child], manager: systemd.Manager) -> float:
+    """Tell systemd that all is well, unless a process hangs. Returns the seconds until it should hear again."""
+    if not manager.address:
+        return 3600
+    try:
+        with wiring.reach(home, settings) as redis:
+            now, machine = redis.time()[0], presence.machine()
+            players = (child for child in children if child.name in get_args(Role))
+            is_well = all((redis.zscore(f"alive:{one.name}", f"{machine}:{one.pid}") or 0) > now for one in players)
+    except Problem as problem:
+        # A restart brings back neither an outside Redis nor the space on a disk.
+        is_well = manager.is_ready and bool(settings.redis_url or not isinstance(problem.__cause__, RedisTimeout))
+    if is_well:
+        manager.alive()
+    return manager.interval if manager.is_ready else 0.1
+
+
+def _watch(children: list[Child], vouch: Callable[[], float]) -> None:
     while True:
         for child in children:
             if child.pid and child.has_ended():
@@ -146,7 +160,7 @@ def _watch(children: list[Child]) -> None:
                 log.warning("The %s died and is restarted", child.name)
             if not child.pid and child.restart_at <= time.monotonic():
                 child.start()
-        pause = min((child.restart_at - time.monotonic() for child in children if not child.pid), default=3600)
+        pause = min([vouch(), *(child.restart_at - time.monotonic() for child in children if not child.pid)])
         received = signal.sigtimedwait(SIGNALS, max(pause, 0))
         if received and received.si_signo != signal.SIGCHLD:
             return

@@ -3,12 +3,15 @@
 import os
 import pkgutil
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from redis import Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
@@ -27,10 +30,16 @@ FEATURES = [
     for module in pkgutil.iter_modules(package.__path__)
 ]
 LONGEST_SOCKET_PATH = 100
+RESTORING = "restoring"  # stands in for the format until a restore is complete
+OLDEST_REDIS = (6, 2)
 
 
 class NotRunning(Problem):
     pass
+
+
+class Unreachable(Problem):
+    """An outside Redis gives no answer, which may pass."""
 
 
 def redis_url(home: Home, settings: Settings) -> str:
@@ -75,17 +84,46 @@ def build(home: Home, settings: Settings) -> App:
     return app
 
 
-def check_redis(home: Home, settings: Settings) -> None:
-    """That it answers, and that its data is of our format."""
+@contextmanager
+def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator[Redis]:
+    """A connection that repeats nothing, and whose failure is a `Problem`."""
+    options = {"decode_responses": True, "protocol": 2, "socket_connect_timeout": 5, "socket_timeout": timeout}
     try:
-        with Redis.from_url(redis_url(home, settings), decode_responses=True, socket_connect_timeout=5) as redis:
-            redis.set("format", FORMAT, nx=True)
-            check_format(str(redis.get("format")), "Redis")
-    except (RedisError, OSError, ValueError) as error:
+        with Redis.from_url(redis_url(home, settings), **options) as redis:
+            yield redis
+    except (RedisError, ValueError) as error:
         if not settings.redis_url:
-            raise NotRunning("agentd is not running. Start it with `agentd` or `agentd run`.") from None
+            raise NotRunning("agentd is not running. Start it with `agentd` or `agentd run`.") from error
         address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
-        raise Problem(f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL.") from None
+        lasts = isinstance(error, AuthenticationError | ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
+        text = f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL."
+        raise (Problem if lasts else Unreachable)(text) from error
+
+
+def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
+    """That it answers, and that its data is of our format. `strictly` adds that it keeps what it is given."""
+    with reach(home, settings) as redis:
+        if strictly:
+            check_durability(redis)
+        redis.set("format", FORMAT, nx=True)
+        if (stamp := str(redis.get("format"))) == RESTORING:
+            raise Problem("A restore has not finished. Run `agentd restore FILE --force` again.")
+        check_format(stamp, "Redis")
+
+
+def check_durability(redis: Redis) -> None:
+    """From INFO, since hosted servers often forbid CONFIG."""
+    info: Any = redis.info()
+    if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
+        raise Problem(f"Redis {version} is too old. Upgrade it to 6.2 or later.")
+    if info.get("cluster_enabled"):
+        raise Problem("Redis Cluster is not supported. Use a server with `cluster-enabled no`.")
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        raise Problem(
+            f"Redis may evict agentd's data (`maxmemory-policy {policy}`). Set `maxmemory-policy noeviction`."
+        )
+    if not info.get("aof_enabled"):
+        raise Problem("Redis would lose agentd's data in a crash (`appendonly no`). Set `appendonly yes`.")
 
 
 def connect(home: Home) -> App:

@@ -1,0 +1,73 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, moment, say, table
+from agentd.errors import Problem
+from agentd.home import Home
+
+if TYPE_CHECKING:
+    from agentd.durable import Engine, Run
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Ids, or enough of their start.")]
+Every = Annotated[bool, typer.Option("--all", help="Every held run.")]
+
+
+def register(cli: typer.Typer) -> None:
+    held = typer.Typer(help="List, release and drop the runs that a restore has held.")
+    held.callback(invoke_without_command=True)(list_held)
+    held.command("list")(list_held)
+    held.command()(release)
+    held.command()(drop)
+    cli.add_typer(held, name="held")
+
+
+def list_held(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the held runs, oldest first."""
+    if context.invoked_subcommand:
+        return
+    with _engine() as engine:
+        runs = _chosen(engine, None, every=True)
+    rows = [asdict(run) if as_json else {**asdict(run), "created": moment(run.created)} for run in runs]
+    table(rows, as_json, ("id", "kind", "conversation", "subject", "created"), empty="No run is held.")
+
+
+def release(ids: Ids = None, every: Every = False) -> None:
+    """Let held runs go on from their last finished step."""
+    with _engine() as engine:
+        for run in _chosen(engine, ids, every):
+            engine.retry(run.id)
+            say(f"Released {run.id}.")
+
+
+def drop(ids: Ids = None, every: Every = False) -> None:
+    """Cancel held runs and their children."""
+    with _engine() as engine:
+        for run in _chosen(engine, ids, every):
+            if not engine.find(run.id).finished:  # or it went with its parent
+                engine.cancel(run.id)
+            say(f"Dropped {run.id}.")
+
+
+def _chosen(engine: "Engine", ids: list[str] | None, every: bool) -> list["Run"]:
+    if bool(ids) == every:
+        raise Problem("Name the runs, or add --all. `agentd held` lists them.")
+    runs = [engine.find(id) for id in ids] if ids else engine.runs(engine.counts()["held"], status="held")[::-1]
+    if other := next((run for run in runs if run.status != "held"), None):
+        raise Problem(f"Run {other.id} is {other.status}, not held. `agentd held` lists those that are.")
+    return runs
+
+
+@contextmanager
+def _engine() -> Iterator["Engine"]:
+    """Also before the daemon's first start."""
+    from agentd import config
+    from agentd.service import offline, wiring
+
+    if not (home := Home.find()).exists():
+        raise Problem(f"{home.root} is not set up. Run `agentd setup`, or check AGENTD_HOME.")
+    with offline.redis_running(home, config.load(home)):
+        yield wiring.connect(home).engine

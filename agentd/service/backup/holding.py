@@ -1,0 +1,55 @@
+"""After a restore: what may have acted since the backup waits for the owner, and keeps nothing else waiting."""
+
+from agentd.app import App
+from agentd.durable import Batch, Engine, Run
+from agentd.durable.runner import Runner
+from agentd.durable.schedules import SLOT
+from agentd.loop.chats import TURN
+from agentd.loop.reminders import REMINDER
+from agentd.sidecar.records import FUNCTION
+
+NOTICE = (
+    "agentd was restored from a backup. Work that was under way then, or has fallen due since, may already have been"
+    " done, so it is held ({count} in all). `agentd held` lists it, to release or drop."
+)
+IN_CHAT = "A turn in this conversation is held since a restore. Write anything to go on, or /stop to drop it."
+
+
+def hold(app: App) -> list[Run]:
+    engine, runner = app.engine, Runner(app.engine, app.handlers, "restore", lease=60)
+    # A slot only starts its work and its successor. So the schedule goes on, and the work is what is held.
+    for slot in (run for run in _in_doubt(engine) if run.kind == SLOT.name):
+        with engine.batch() as tx:
+            tx.hold(slot.id)
+            tx.retry(slot.id)
+        runner.execute(slot.id)
+    for run in (run for run in _in_doubt(engine) if run.kind != SLOT.name):
+        with engine.batch() as tx:
+            _park(engine, tx, run)
+    if held := engine.runs(engine.counts()["held"], status="held"):
+        with engine.batch() as tx:
+            app.chats.notify(tx, None, NOTICE.format(count=len(held)))
+            for conversation in {str(run.conversation) for run in held if run.kind == TURN.name}:
+                if app.chats.get(conversation).private:
+                    app.chats.say(tx, conversation, IN_CHAT)
+    return held
+
+
+def _in_doubt(engine: Engine) -> list[Run]:
+    """All live runs but those that are asleep until later. One that waits with an error is between two attempts."""
+    due, counts = set(engine.query("ZRANGEBYSCORE", "due", "-inf", engine.now())), engine.counts()
+    runs = (run for status in ("running", "queued", "waiting") for run in engine.runs(counts[status], status=status))
+    return [run for run in runs if run.status != "waiting" or run.error or run.id in due]
+
+
+def _park(engine: Engine, tx: Batch, run: Run) -> None:
+    """Releasing a run puts it back in its line and its group."""
+    key, group = engine.query("HMGET", f"run:{run.id}", "key", "group")
+    tx.hold(run.id)
+    # A turn keeps its place, since a conversation cannot go on around it. The owner's next message supersedes it.
+    if key and run.kind != TURN.name:
+        tx.redis("LREM", f"line:{key}", 0, run.id)
+        tx.redis("HDEL", f"run:{run.id}", "lined")
+    # Or every later time would be skipped, as overlapping this one.
+    if group and run.kind in (REMINDER.name, FUNCTION.name):
+        tx.redis("SREM", f"group:{group}", run.id)

@@ -1,0 +1,76 @@
+"""Redis as plain values, which any version of Redis or Valkey takes back. Its own dumps load only into newer ones."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from redis import Redis
+
+# One script, so that it sees one moment. It leaves out what only describes running processes.
+SNAPSHOT = """
+local READ = {string = {'GET'}, hash = {'HGETALL'}, set = {'SMEMBERS'}, list = {'LRANGE', 0, -1},
+  zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}}
+local PASSING = {format = true, worker = true, sidecar = true, alive = true, attempt = true, listener = true}
+local time = redis.call('TIME')
+local lines = {string.format('%d.%06d', time[1], time[2])}
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  if not PASSING[key:match('^[^:]*')] and key:sub(1, 6) ~= '_kombu' then
+    local type = redis.call('TYPE', key).ok
+    local value = READ[type] and redis.call(READ[type][1], key, unpack(READ[type], 2))
+    if type == 'string' then value = {value} end
+    if value and #value > 0 then
+      lines[#lines + 1] = cjson.encode({key = key, type = type, ttl = redis.call('PTTL', key), items = value})
+    end
+  end
+end
+return lines
+"""
+COMMANDS_AT_ONCE = 2000
+
+
+class Record(BaseModel, frozen=True):
+    key: str
+    type: Literal["string", "hash", "set", "list", "zset", "stream"]
+    ttl: float  # in milliseconds; negative for none
+    items: list[str] | list[tuple[str, list[str]]]
+
+    def commands(self) -> Iterator[tuple[Any, ...]]:
+        if self.type == "stream":
+            yield from (("XADD", self.key, entry[0], *entry[1]) for entry in self.items)
+        elif self.type == "zset":
+            yield "ZADD", self.key, *reversed(self.items)  # each score then stands before its member
+        else:
+            yield {"string": "SET", "hash": "HSET", "set": "SADD", "list": "RPUSH"}[self.type], self.key, *self.items
+        if self.ttl >= 0:
+            yield "PEXPIRE", self.key, int(self.ttl) + 1
+
+
+def snapshot(redis: Redis) -> tuple[float, list[str]]:
+    """The time, and a line for each key."""
+    reply: Any = redis.eval(SNAPSHOT, 0)
+    return float(reply[0]), reply[1:]
+
+
+def load(redis: Redis, records: Iterable[Record]) -> None:
+    commands = (command for record in records for command in record.commands())
+    while some := list(islice(commands, COMMANDS_AT_ONCE)):
+        pipeline: Any = redis.pipeline()
+        for command in some:
+            pipeline.execute_command(*command)
+        pipeline.execute()
+
+
+def relocate(text: str, old: str, new: str) -> str:
+    """JSON whose paths lead into the new home, so that attachments and saved outputs are found there."""
+    if old == new:
+        return text
+    text = json.dumps(json.loads(text), ensure_ascii=False)
+    for depth in (2, 1):  # a record's values are often JSON themselves
+        before, after = f"{old}/", f"{new}/"
+        for _ in range(depth):
+            before, after = (json.dumps(path, ensure_ascii=False)[1:-1] for path in (before, after))
+        if before in text:
+            return text.replace(before, after)
+    return text

@@ -1,0 +1,169 @@
+"""Brings a backup back. The whole archive is unpacked and checked before anything is replaced."""
+
+import gzip
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+import tomllib
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any, get_args
+
+from filelock import FileLock, Timeout
+from redis import Redis
+
+from agentd import config
+from agentd.app import Role
+from agentd.durable import Run
+from agentd.errors import Problem
+from agentd.files import read_text, write_atomically
+from agentd.home import FORMAT, Home, check_format
+from agentd.service import offline, wiring
+from agentd.service.backup import (
+    FILES,
+    MANIFEST,
+    RECORDS,
+    REPLACED,
+    SECRET_FILES,
+    SETTINGS_FILES,
+    STAGING,
+    Manifest,
+    holding,
+    is_data,
+    records,
+)
+from agentd.service.backup.records import Record
+
+RUNNING = "agentd is running on this home or its Redis. Stop it on every machine with `agentd stop` first."
+BESIDE = ".from-backup"
+LARGEST_MANIFEST = 100_000
+
+
+def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run], Path | None]:
+    """Returns the runs that are held, and the folder with what was replaced."""
+    settings = config.load(home)
+    with ExitStack() as stack:
+        file = stack.enter_context(gzip.open(source))
+        if not force and (present := sorted(_data_in(home.root) - {"config.toml"})):
+            raise Problem(f"{home.root} is not empty (it has {present[0]}). Add --force to replace what is there.")
+        for folder in (home.root, home.local):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        staged = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=STAGING, dir=home.root)))
+        try:
+            manifest = _unpack(file, staged, home)
+        except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+            cause = str(error).partition("\n")[0]
+            raise Problem(f"{source} is damaged or is no backup of agentd ({cause}). Nothing was changed.") from None
+
+        if settings.redis_url:
+            try:
+                stack.enter_context(FileLock(home.lock).acquire(timeout=0.1))
+            except Timeout:
+                raise Problem(RUNNING) from None
+        elif not stack.enter_context(offline.redis_running(home, settings)):
+            raise Problem(RUNNING)
+        with wiring.reach(home, settings, timeout=None) as redis:
+            replaced = _clear(home, redis, force)
+            _move_in(home, staged / FILES, replaced, keep=not (force and manifest.secrets))
+            records.load(redis, _records(staged, manifest, home))
+            home.create()
+            held = holding.hold(wiring.build(home, settings))
+            os.sync()
+            redis.set("format", FORMAT)
+    return manifest, held, replaced if replaced.exists() else None
+
+
+def _data_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.glob("*") if is_data(path.name) and path.name != "lost+found"}
+
+
+def _unpack(file: gzip.GzipFile, staged: Path, home: Home) -> Manifest:
+    links: dict[Path, str] = {}
+    with tarfile.open(fileobj=file, mode="r|") as archive:
+        manifest = _manifest(archive)
+        for member in islice(archive, 1, None):
+            top, *rest = parts = member.name.split("/")
+            is_ours = member.name == RECORDS or (top == FILES and rest and is_data(rest[0]))
+            if not is_ours or {"", ".", ".."} & set(parts):
+                raise ValueError(f"it holds {member.name!r}, which is not part of a home")
+            (path := staged / member.name).parent.mkdir(0o700, parents=True, exist_ok=True)
+            if member.isdir():
+                path.mkdir(exist_ok=True)
+                path.chmod(member.mode & 0o777 | 0o700)
+            elif member.issym() and len(rest) > 1:
+                links[path] = member.linkname
+            elif member.isreg() and (content := archive.extractfile(member)):
+                with path.open("xb") as out:
+                    shutil.copyfileobj(content, out)
+                path.chmod(member.mode & 0o777)
+                os.utime(path, (member.mtime, member.mtime))
+            else:
+                raise ValueError(f"{member.name!r} is of a kind that no backup holds")
+    while file.read(1 << 20):  # the checksum is at the very end
+        pass
+    if not (staged / RECORDS).is_file() or sum(1 for _ in _records(staged, manifest, home)) != manifest.keys:
+        raise ValueError("records are missing")
+    check_format(read_text(staged / FILES / "format") or "none", "The backup")
+    for parked in (staged / FILES).glob("conversations/*/context.jsonl"):
+        rows = (records.relocate(row, manifest.home, str(home.root)) for row in read_text(parked).split("\n"))
+        write_atomically(parked, "\n".join(rows))
+    # Last, when every folder is a real one, so that nothing is written through a link.
+    for path, target in links.items():
+        if path.exists():
+            raise ValueError(f"{path.name!r} is both a link and a file or folder")
+        path.symlink_to(target)
+    return manifest
+
+
+def _manifest(archive: tarfile.TarFile) -> Manifest:
+    first = archive.next()
+    if not (first and first.name == MANIFEST and first.isreg() and (content := archive.extractfile(first))):
+        raise ValueError("it has no manifest")
+    fields: Any = json.loads(content.read(LARGEST_MANIFEST))
+    check_format(str(fields["format"]), "The backup")  # first, since a newer manifest may have other fields
+    return Manifest.model_validate(fields)
+
+
+def _records(staged: Path, manifest: Manifest, home: Home) -> Iterator[Record]:
+    with (staged / RECORDS).open(encoding="utf-8", newline="\n") as lines:
+        for line in lines:
+            yield Record.model_validate_json(records.relocate(line, manifest.home, str(home.root)))
+
+
+def _clear(home: Home, redis: Redis, force: bool) -> Path:
+    """Empty Redis, and mark it so that no daemon starts on half a restore. Returns where its old records are."""
+    wiring.check_durability(redis)
+    if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
+        raise Problem(f"{RUNNING} After a crash, wait 12 seconds.")
+    replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    if lines := records.snapshot(redis)[1]:
+        if not force:
+            raise Problem("Redis is not empty. Add --force to replace all that its database holds.")
+        write_atomically(replaced / RECORDS, "".join(f"{line}\n" for line in lines))
+    with redis.pipeline() as together:
+        together.flushdb()
+        together.set("format", wiring.RESTORING)
+        together.execute()
+    return replaced
+
+
+def _move_in(home: Home, files: Path, replaced: Path, keep: bool) -> None:
+    """`keep` leaves the settings and secrets that are here. The address of Redis stays in any case."""
+    present = _data_in(home.root)
+    kept = present & {*SECRET_FILES, *SETTINGS_FILES} if keep else set()
+    for key, url in tomllib.loads(read_text(home.config) + "\n").items():
+        if key.lower() == "redis_url":
+            config.save(Home(files), {"redis_url": url})
+    for name in present - kept:
+        replaced.mkdir(0o700, exist_ok=True)
+        (home.root / name).rename(replaced / name)
+    for name in _data_in(files):
+        (files / name).rename(home.root / (name + BESIDE if name in kept else name))
+    for index in home.local.glob("recall-*"):  # made from the files that have just gone
+        index.unlink()
