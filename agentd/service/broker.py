@@ -10,12 +10,21 @@ import celery.app.trace
 import celery.concurrency.thread
 import celery.worker.components
 import celery.worker.consumer
-import celery.worker.strategy  # noqa: F401
+import celery.worker.strategy
 import kombu.transport.redis  # noqa: F401
 from celery import Celery
 from celery.worker import WorkController
+from kombu.exceptions import OperationalError
+from redis import RedisError
 
 TASK = "agentd.advance"
+
+
+class Consumer(celery.worker.consumer.Consumer):  # type: ignore[misc]
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own pauses grow to half a minute, which work would wait after every long outage."""
+        self.first_connection_attempt = False
+        return conn.ensure_connection(interval_start=0.25, interval_step=0)
 
 
 def celery_for(redis_url: str) -> Any:
@@ -37,7 +46,10 @@ def celery_for(redis_url: str) -> Any:
 
 
 def nudge(app: Any, run: str, queue: str) -> None:
-    app.send_task(TASK, [run], queue=queue, ignore_result=True)
+    try:
+        app.send_task(TASK, [run], queue=queue, ignore_result=True)
+    except OperationalError as error:
+        raise RedisError(str(error)) from error
 
 
 def consume(app: Any, queue: str, threads: int, execute: Callable[[str], None], ready: Callable[[], None]) -> None:
@@ -49,6 +61,7 @@ def consume(app: Any, queue: str, threads: int, execute: Callable[[str], None], 
 
     WorkController(
         app=app,
+        consumer_cls=Consumer,
         pool_cls="threads",
         concurrency=threads,
         queues=[queue],

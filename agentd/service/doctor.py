@@ -20,7 +20,7 @@ from agentd.home import Home, check_format
 from agentd.llm.entries import Request, Said
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
-from agentd.service import offline, wiring
+from agentd.service import disk, offline, wiring
 from agentd.service.features.operating import PROBE
 from agentd.tools.functions import functions_of
 from agentd.tools.skills import skills_of
@@ -130,7 +130,8 @@ def _channels(app: App, is_running: bool) -> list[Finding]:
         return [Finding("channels", "ok", "None is on")]
     if not is_running:
         return [Finding("channels", "warning", f"Start agentd to check {names}.")]
-    return _each("channels", [fault for check in app.faults for fault in check()], f"Receiving from {names}")
+    faults = [fault for check in app.faults for fault in check() if fault != disk.FULL]
+    return _each("channels", faults, f"Receiving from {names}")
 
 
 def _probe(app: App, call_model: bool) -> tuple[list[Finding], list[Finding]]:

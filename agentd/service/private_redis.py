@@ -11,6 +11,7 @@ from typing import NoReturn
 from agentd.errors import Problem
 from agentd.files import read_text
 from agentd.home import Home
+from agentd.service import disk
 
 OPTIONS = {
     "port": "0",
@@ -48,6 +49,8 @@ def command(home: Home) -> list[str]:
 
 
 def refusal(home: Home) -> Problem:
+    if full := disk.fault(home):
+        return Problem(full)
     return Problem(f"Redis does not start: {last_words(home).rpartition('# ')[2]}")
 
 

@@ -26,7 +26,7 @@ from agentd.errors import Problem, explain
 from agentd.files import write_atomically
 from agentd.home import Home
 from agentd.llm.models import preload
-from agentd.service import broker, logs, presence, systemd, wiring
+from agentd.service import broker, disk, logs, presence, systemd, wiring
 from agentd.web.server import application
 
 GRACE_SECONDS = 2.5
@@ -45,9 +45,11 @@ def listen(settings: Settings) -> socket.socket:
 
 
 def prepare(home: Home, manager: systemd.Manager) -> Settings:
-    """Check what no restart would mend. A service waits for an outside Redis, which may come up later in a boot."""
+    """Check what no restart would mend. A service waits for what may pass: a full disk, or an outside Redis."""
     with systemd.no_restart():
         settings = config.load(home)
+        while manager.address and (full := disk.fault(home)):
+            manager.wait(full)
         home.create()
         while settings.redis_url:
             try:
@@ -56,8 +58,7 @@ def prepare(home: Home, manager: systemd.Manager) -> Settings:
             except wiring.Unreachable as problem:
                 if not manager.address:
                     raise
-                manager.waiting(str(problem))
-                time.sleep(1)
+                manager.wait(str(problem))
     return settings
 
 

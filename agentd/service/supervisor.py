@@ -27,7 +27,7 @@ from agentd.errors import Problem, explain
 from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local, models
-from agentd.service import logs, presence, private_redis, roles, systemd, wiring
+from agentd.service import disk, logs, presence, private_redis, roles, systemd, wiring
 
 SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 PR_SET_PDEATHSIG = 1
@@ -91,7 +91,7 @@ def run(home: Home) -> None:
         children: list[Child] = []
         try:
             _start(home, settings, listener, children)
-            _watch(children, partial(_vouch, home, settings, children, manager))
+            _watch(home, children, partial(_vouch, home, settings, children, manager))
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
@@ -151,13 +151,13 @@ def _vouch(home: Home, settings: Settings, children: list[Child], manager: syste
     return manager.interval if manager.is_ready else 0.1
 
 
-def _watch(children: list[Child], vouch: Callable[[], float]) -> None:
+def _watch(home: Home, children: list[Child], vouch: Callable[[], float]) -> None:
     while True:
         for child in children:
             if child.pid and child.has_ended():
                 child.failures = 0 if time.monotonic() - child.started > STEADY_AFTER else child.failures + 1
                 child.restart_at = time.monotonic() + min(max(child.failures - 3, 0) * 0.25, 2)
-                log.warning("The %s died and is restarted", child.name)
+                log.warning("%s", f"The {child.name} died and is restarted. {disk.fault(home)}".strip())
             if not child.pid and child.restart_at <= time.monotonic():
                 child.start()
         pause = min([vouch(), *(child.restart_at - time.monotonic() for child in children if not child.pid)])

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -24,8 +25,10 @@ class Manager:
         self._send("WATCHDOG=1" if self.is_ready else "READY=1\nSTATUS=Running")
         self.is_ready = True
 
-    def waiting(self, reason: str) -> None:
+    def wait(self, reason: str) -> None:
+        """For a second, with the reason in `systemctl status`."""
         self._send(f"STATUS={' '.join(reason.split())}\nEXTEND_TIMEOUT_USEC=60000000")
+        time.sleep(1)
 
     def _send(self, message: str) -> None:
         if self.address:

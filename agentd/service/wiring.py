@@ -22,7 +22,7 @@ from agentd.errors import Problem
 from agentd.files import read_text
 from agentd.home import FORMAT, Home, check_format
 from agentd.safety.secrets import Secrets
-from agentd.service import features
+from agentd.service import disk, features
 
 FEATURES = [
     import_module(f"{package.__name__}.{module.name}")
@@ -93,7 +93,8 @@ def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator
             yield redis
     except (RedisError, ValueError) as error:
         if not settings.redis_url:
-            raise NotRunning("agentd is not running. Start it with `agentd` or `agentd run`.") from error
+            text = disk.fault(home) or "agentd is not running. Start it with `agentd` or `agentd run`."
+            raise NotRunning(text) from error
         address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
         lasts = isinstance(error, AuthenticationError | ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
         text = f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL."

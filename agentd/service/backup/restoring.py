@@ -141,7 +141,7 @@ def _clear(home: Home, redis: Redis, force: bool) -> Path:
     wiring.check_durability(redis)
     if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
         raise Problem(f"{RUNNING} After a crash, wait 12 seconds.")
-    replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     if lines := records.snapshot(redis)[1]:
         if not force:
             raise Problem("Redis is not empty. Add --force to replace all that its database holds.")

@@ -1,7 +1,8 @@
-"""The runs that `agentd doctor` sends through the queues, and a word in `status` about held runs."""
+"""The runs that `agentd doctor` sends through the queues, and what `status` says of held runs and the disk."""
 
 from agentd.app import App
 from agentd.durable import Context, Kind
+from agentd.service import disk
 
 PROBE = Kind("probe", quiet=True, attempts=1)
 
@@ -18,3 +19,4 @@ def install(app: App) -> None:
 
     app.handle(PROBE, probe)
     app.problems.append(problems)
+    app.faults.append(lambda: [full] if (full := disk.fault(app.home)) else [])
