@@ -72,10 +72,13 @@ def briefing(app: App, goal: Goal, whole: bool = True) -> str:
     missing = goal.missing if whole else clip(" ".join(goal.missing.split()), 400)
     if goal.exposed and missing:  # it may quote what a check downloaded
         missing = Said(text=missing, origin="outside").shown
+    missing = "\n".join(filter(None, [missing, listed(unshown, whole)])) or "Nothing has been verified yet."
+    if goal.exposed and not whole:  # the system prompt counts as the owner's words
+        missing = "See the latest message about the goal."
     return prompt(
         "goal",
         objective=goal.objective,
         terms="\n".join(terms(app, goal)),
         budget=goal.budget.left(app.part(Goals).spent(goal), goal.active_seconds(time.time())),
-        missing="\n".join(filter(None, [missing, listed(unshown, whole)])) or "Nothing has been verified yet.",
+        missing=missing,
     )

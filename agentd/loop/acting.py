@@ -214,11 +214,15 @@ def _observe(
 
 
 def _result_of(call: Call, job: Run | None) -> Result:
-    if job and job.status == "completed":
-        return Result.model_validate(job.result)
-    if job and job.status == "failed":
-        return Result(call=call.id, text=f"It failed: {job.error}", error=True)
-    return Result(call=call.id, text="It was stopped before its end." if job else UNKNOWN, error=True)
+    if not job:
+        return Result(call=call.id, text=UNKNOWN, error=True)
+    if job.status == "completed":
+        result = Result.model_validate(job.result)
+    else:
+        text = f"It failed: {job.error}" if job.status == "failed" else "It was stopped before its end."
+        result = Result(call=call.id, text=text, error=True)
+    # However it ends, it must not wake a conversation whose exposure has ended meanwhile as if it were clean.
+    return result.but(exposed=result.exposed or job.input["scope"]["exposed"])
 
 
 def _step(call: Call) -> str:

@@ -94,7 +94,9 @@ class Epochs:
         leaving: Sequence[Entry] = old.entries[:cut]
         if between_turns and not scope.goal:
             leaving = pruning.unexposed(leaving, self.outputs)
-        summary = [self._summary(ctx, scope, leaving, min(window // 12, 3000))] if leaving else []
+        # The model's own replies are read either way, so facts from an exposed context are only offered.
+        noting = scope.but(exposed=scope.exposed or old.exposed)
+        summary = [self._summary(ctx, noting, leaving, min(window // 12, 3000))] if leaving else []
         # A turn that is cut in the middle keeps the request that started it.
         is_mid_turn = not between_turns and not any(_wakes(entry) for entry in entries[cut:])
         request = [entry for entry in entries[:cut] if _wakes(entry)][-1:] if is_mid_turn else []
@@ -107,7 +109,7 @@ class Epochs:
         if exposed and scope.role == "main":
             # A second one, without the outside text, takes its place when the exposure ends.
             clean = summaries.summarise(ctx, self.models, scope, pruning.unexposed(leaving, self.outputs), tokens)
-        self.note_facts(ctx, scope.but(exposed=exposed or scope.exposed), text)
+        self.note_facts(ctx, scope, text)
         return Said(text=text, notes=f"<notes>{SUMMARY_INTRO}</notes>", exposed=exposed, cleared=clean)
 
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:

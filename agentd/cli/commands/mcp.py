@@ -1,6 +1,6 @@
 import os
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -69,7 +69,15 @@ def add(
 
 def remove(name: Name) -> None:
     """Remove a server, and what was granted to it."""
+    from agentd.service.wiring import NotRunning, connect
+
     _servers().remove(name)
+    with suppress(NotRunning):  # what stays covers no other server of this name
+        app = connect(Home.find())
+        with app.engine.batch() as tx:
+            for grant in app.policy.grants.all():
+                if grant.kind == "tool" and grant.subject.startswith(f"{name}/"):
+                    app.policy.grants.revoke(tx, grant.id)
     say(f"Removed {name}.")
 
 
