@@ -1,6 +1,7 @@
 """One server, as `mcp.json` describes it."""
 
 import difflib
+import hashlib
 import os
 import re
 import shutil
@@ -62,6 +63,11 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         if self.timeout > 3600:
             raise ValueError("`timeout` is in seconds, and at most 3600")
         return self
+
+    @property
+    def fingerprint(self) -> str:
+        """Part of a grant's subject, so that another server under the same name inherits nothing."""
+        return hashlib.sha256(repr((self.command, self.args, self.cwd, self.url)).encode()).hexdigest()[:6]
 
     def reads_only(self, tool: str) -> bool:
         return _covers(self.readonly, tool)

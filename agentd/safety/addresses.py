@@ -12,6 +12,8 @@ from agentd.errors import Problem
 
 PORTS = {"http": 80, "https": 443}
 CONNECT_SECONDS = 10
+# A package index and the host that serves its files, which one grant covers.
+FILES_OF = {"pypi.org": "files.pythonhosted.org"}
 GLOBAL_UNICAST, NAT64, PROTOCOL_USE = ip_network("2000::/3"), ip_network("64:ff9b::/96"), ip_network("192.0.0.0/24")
 
 
@@ -52,7 +54,7 @@ class Address:
 def covers(granted: str, subject: str) -> bool:
     with suppress(Problem):
         wanted, given = Address.parse(subject), Address.parse("*.any" if granted == "*" else granted)
-        return granted == "*" or str(given) == str(wanted) or given.includes(wanted)
+        return granted == "*" or str(wanted) in (str(given), FILES_OF.get(str(given))) or given.includes(wanted)
     return False
 
 

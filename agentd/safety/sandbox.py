@@ -57,10 +57,6 @@ class Process(subprocess.Popen[bytes]):
                 os.killpg(self.pid, signal.SIGKILL if self.is_walled else signal.SIGTERM)
 
 
-def kill(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
-
-
 class Sandbox:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import time
 from collections.abc import Iterable
 from functools import partial
 from itertools import islice
@@ -89,9 +90,12 @@ def save(app: App, use: Use, arguments: Write | Edit) -> str:
     # The path or the file may have changed since the policy looked.
     if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
         raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
-    content = _changed(boundary, real, arguments)
+    content, started = _changed(boundary, real, arguments), time.time()
+    stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
     with app.changing(use.ctx, real):
         boundary.write(real, content)
+        if stays_outside:
+            app.policy.downloads.mark(use.scope, started, time.time())
         remarks = [hook(use, real) for hook in app.on_saved]
     return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
 
@@ -103,14 +107,10 @@ def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
         return []
     name = str(real.relative_to(boundary.workspace))
     versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
-    before, after = (version.decode(errors="replace").splitlines() for version in versions)
-    return [
-        Need(
-            kind="standing",
-            subject=name,
-            detail="\n".join(difflib.unified_diff(before, after, name, name, lineterm="")),
-        )
-    ]
+    # Split at newlines alone, so that the question shows every other character that can end a line.
+    before, after = (version.decode(errors="backslashreplace").split("\n") if version else [] for version in versions)
+    diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
+    return [Need(kind="standing", subject=name, detail=diff)]
 
 
 def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:

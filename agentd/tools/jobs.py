@@ -33,7 +33,8 @@ def job(app: App, use: Use, arguments: Job) -> str | Output:
     jobs = {run.id: run for run in running(app, use.scope.chat)}
     if not arguments.id:
         lines = [f"{id}: {describe(Call.model_validate(run.input['call']), 200)}" for id, run in jobs.items()]
-        return "\n".join(lines) or "No job is running."
+        exposed = any(run.input["scope"]["exposed"] for run in jobs.values())
+        return Output("\n".join(lines) or "No job is running.", exposed=exposed)
     if arguments.id not in jobs:
         raise Problem(f"No job {arguments.id} is running. The result of one that has ended arrives as a message.")
     if arguments.stop:

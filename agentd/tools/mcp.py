@@ -73,11 +73,11 @@ def search(app: App, use: Use, arguments: Search) -> Output:
 
 
 def needs(app: App, scope: Scope, arguments: Call) -> list[Need]:
-    if app.part(hub).servers.find(arguments.server).reads_only(arguments.tool):
+    if (server := app.part(hub).servers.find(arguments.server)).reads_only(arguments.tool):
         return []
-    subject = f"{arguments.server}/{arguments.tool}"
-    detail = f"{subject} {json.dumps(arguments.arguments, ensure_ascii=False)}"
-    return [Need(kind="tool", subject=subject, detail=detail)]
+    name = f"{server.name}/{arguments.tool}"
+    detail = f"{name} {json.dumps(arguments.arguments, ensure_ascii=False)}"
+    return [Need(kind="tool", subject=f"{name}#{server.fingerprint}", detail=detail)]
 
 
 def call(app: App, use: Use, arguments: Call) -> Output:

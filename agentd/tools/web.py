@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from string import punctuation
 from typing import Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from pydantic import Field
 
@@ -69,7 +70,9 @@ def _complete(url: str) -> str:
 def _was_given(app: App, scope: Scope, url: str) -> bool:
     """Whether the address stood in text that the model did not write, and so carries nothing that it chose."""
     bare = url.partition("://")[2].removesuffix("/")
-    spellings = "|".join(map(re.escape, {bare, unquote(bare)}))
+    # Only the escapes that sending adds anyway: a free choice of them could spell anything.
+    plain = unquote(bare) if quote(unquote(bare), safe=punctuation) == bare else bare
+    spellings = "|".join(map(re.escape, {bare, plain}))
     pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
     for conversation in {scope.conversation, scope.chat}:
         transcript = app.transcripts.load(conversation)
@@ -98,8 +101,8 @@ def _texts(call: Call) -> Iterator[str]:
 
 def _is_foreign(app: App, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
     """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
-    if isinstance(entry, Said):
-        return entry.origin == "outside" and (entry.sender == "guest" or not entry.wakes)
+    if isinstance(entry, Said):  # not a notice, which a scheduled task or a goal may have written
+        return entry.sender == "guest" or entry.notes.startswith("<notes>Quoted")
     if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
         return False
     if call.name == "read":
