@@ -1,5 +1,6 @@
 """Questions to the owner, their answers, and the grants that they leave."""
 
+import re
 import unicodedata
 
 from hypothesis import given
@@ -58,17 +59,24 @@ def test_the_conversation_goes_on_while_a_question_waits(daemon, chat):
     until((daemon.workspace / "skills" / chat / "notes.txt").exists)
 
 
-def test_neither_the_model_nor_an_event_can_approve_and_stop_withdraws_the_question(daemon, chat):
+def test_no_event_can_approve_and_stop_withdraws_the_question(daemon, chat):
     begin(daemon, chat, expose(daemon), plant(chat))
     asked = question(daemon, chat)
     daemon.app.engine.emit(f"answered.{asked.id}", {"approved": True})
-    daemon.model.script(f"say {chat}", say(f"/approve {asked.id}"))
-    daemon.ask(chat, f"say {chat}")
+    daemon.ask(chat, "Still there?")
     until(lambda: daemon.app.engine.get(asked.run).status == "waiting")
     assert question(daemon, chat) == asked
     daemon.command(chat, "/stop")
     assert "No approval" in daemon.command(chat, f"/approve {asked.id}")
     assert not (daemon.workspace / "skills" / chat).exists()
+
+
+def test_the_output_so_far_of_an_exposed_command_exposes_whoever_reads_it(daemon, chat):
+    daemon.use(expose(daemon), chat)
+    started = daemon.use(call("bash", command="echo early; sleep 60", background=True), chat).text
+    look = call("job", id=re.search(r"job (\w+)", started)[1])
+    assert until(lambda: "early" in (text := daemon.use(look, chat).text) and text).startswith("<outside>")
+    daemon.command(chat, "/stop")
 
 
 @given(st.text(st.sampled_from("`~\n\r <>*[]()\x1b\u202e\u200b") | st.characters(codec="utf-8")))

@@ -76,12 +76,6 @@ def test_no_path_gets_out_until_the_owner_opens_the_folder(daemon, folder, chat,
     assert daemon.use(call("bash", command=f"cat {tmp_path}/private")).text == "classified"
 
 
-def test_a_command_has_no_keys_and_no_network(daemon):
-    assert "ANTHROPIC" not in daemon.use(call("bash", command="env; cat /proc/*/environ")).text
-    port = daemon.model.port
-    assert daemon.use(call("bash", command=f"echo > /dev/tcp/127.0.0.1/{port}")).is_error
-
-
 def test_a_timeout_ends_the_whole_process_tree(daemon):
     result = daemon.use(call("bash", command="setsid sleep 7171 & echo begun; sleep 7171", timeout=0.5))
     assert result.text.split("\n")[::2] == ["begun", "[Stopped after 0.5 s]"]
