@@ -7,11 +7,15 @@ class Problem(Exception):
     """Something the reader can fix. Its text is one line that names the cause and the fix."""
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def explain(error: BaseException) -> str:
     """One line for any error, with no traceback."""
     if isinstance(error, Problem):
         return str(error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         return "The disk is full. Free some space and try again."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror

@@ -1,5 +1,6 @@
 """The five primitives, on a real Redis, with the clock turned by hand."""
 
+import errno
 import threading
 import time
 
@@ -134,6 +135,17 @@ def test_superseding_waits_for_the_outcome_of_an_effect(rig):
     id = rig.start(lambda ctx: [ctx.step("effect", effect, effect=True), ctx.step("next", int)], key="k")
     assert rig.ended(id).status == "superseded"
     assert [step.value for step in rig.engine.steps(id)] == ["kept"]
+
+
+def test_a_run_waits_for_room_on_a_full_disk(rig):
+    errors = [OSError(errno.ENOSPC, "No space left on device")]
+
+    def save():
+        if errors:
+            raise errors.pop()
+        return "saved"
+
+    assert rig.ended(rig.start(lambda ctx: ctx.step("save", save))).result == "saved"
 
 
 def test_a_passing_error_is_never_checkpointed_and_its_retries_are_bounded(rig):

@@ -1,6 +1,8 @@
 """Starting, stopping, and what is in the way of either."""
 
+import os
 import socket
+import subprocess
 import threading
 
 import psutil
@@ -9,6 +11,7 @@ import pytest
 from agentd import config
 from agentd.errors import Problem
 from agentd.home import Home
+from agentd.safety import strays
 from tests.harness import Daemon, is_gone, until
 from tests.scripted.model import call, say
 
@@ -33,6 +36,18 @@ def test_stopping_saves_the_work_and_a_torn_log_does_not_stop_the_next_start(tmp
         assert daemon.app.engine.runs(kind="turn")[0].recoveries == 0
     finally:
         daemon.close()
+
+
+def test_a_sandbox_whose_parent_died_while_it_was_starting_is_ended(tmp_path):
+    home, other = Home(tmp_path / "ours"), Home(tmp_path / "theirs")
+    with subprocess.Popen(["true"]) as dead:
+        pass
+    names = strays.name(home, dead.pid), strays.name(home, os.getpid()), strays.name(other, dead.pid)
+    stray, *rest = (subprocess.Popen([name], executable="bash", stdin=subprocess.PIPE) for name in names)
+    until(lambda: strays.end(home) or stray.poll())
+    for process in (stray, *rest):
+        process.communicate()
+    assert [process.returncode for process in (stray, *rest)] == [-9, 0, 0]
 
 
 def test_nothing_outlives_a_killed_supervisor(fresh):

@@ -130,7 +130,7 @@ def test_agentd_s_home_cannot_be_moved_out_from_under_its_cover(make, tmp_path):
 
 
 def test_where_no_sandbox_works_each_command_asks(make, monkeypatch):
-    monkeypatch.setattr(sandbox, "fault", lambda: "No sandbox.")
+    monkeypatch.setattr(sandbox, "fault", lambda name: "No sandbox.")
     agent = make()
     (asked,) = begin(agent, bash("echo one; exit 3"))
     assert "no sandbox" in asked.text and "echo one" in asked.text

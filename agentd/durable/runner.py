@@ -14,7 +14,7 @@ from agentd.durable.context import Context
 from agentd.durable.engine import Engine
 from agentd.durable.records import Kind, new_id
 from agentd.durable.signals import Interrupted, Retry, Suspended
-from agentd.errors import Problem, explain
+from agentd.errors import Problem, explain, is_disk_full
 
 Handler = Callable[[Context], Any]
 MOST_CRASHES = 5
@@ -63,6 +63,8 @@ class Runner:
         except RedisError as error:
             self._retry(ctx, Retry(f"Redis failed: {error}"), events)
         except Exception as error:
+            if is_disk_full(error):
+                return self._retry(ctx, Retry(explain(error)), events)
             if not isinstance(error, Problem):
                 log.exception("The %s run raised an error", ctx.run.kind)
             self._fail(ctx, explain(error))

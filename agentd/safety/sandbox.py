@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agentd.errors import Problem
-from agentd.safety import launch, walls
+from agentd.safety import launch, strays, walls
 from agentd.safety.access import Access, Need
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
@@ -23,11 +23,12 @@ LAUNCH = [str(Path(sys.executable).resolve()), "-IS", str(Path(launch.__file__).
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
-def fault() -> str | None:
+def fault(name: str = "bwrap") -> str | None:
     """Why no sandbox works on this machine, with the fix."""
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed, so commands ask first. `agentd setup` installs it."
-    trial = subprocess.run(["bwrap", *walls.system(), "true"], capture_output=True, text=True, check=False)
+    command = [name, *walls.system(), "true"]
+    trial = subprocess.run(command, executable="bwrap", capture_output=True, text=True, check=False)
     if trial.returncode:
         return (
             f"The sandbox cannot start ({trial.stderr.strip()}), so commands ask first. On Ubuntu 24.04, `agentd setup`"
@@ -63,10 +64,14 @@ class Sandbox:
         self.is_off = policy.settings.sandbox == "off"
         self._works = False
 
+    @property
+    def _name(self) -> str:
+        return strays.name(self.policy.home, os.getpid())
+
     def fault(self) -> str | None:
         if self.is_off or self._works:
             return None
-        found = fault()
+        found = fault(self._name)
         self._works = not found
         return found
 
@@ -114,7 +119,8 @@ class Sandbox:
                 is_guarded = guard_standing or access.exposed or network
                 guarded = stack.enter_context(walls.standing(boundary.workspace)) if is_guarded else []
                 options = walls.around(self._narrowed(boundary, guarded, mounts or {}))
-                command = ["bwrap", *options, *(["--share-net"] if is_unwatched else []), "--", *command]
+                command = [self._name, *options, *(["--share-net"] if is_unwatched else []), "--", *command]
+                streams["executable"] = "bwrap"
             else:
                 command = [*LAUNCH, "keep", str(os.getpid()), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)

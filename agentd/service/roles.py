@@ -26,6 +26,7 @@ from agentd.errors import Problem, explain
 from agentd.files import write_atomically
 from agentd.home import Home
 from agentd.llm.models import preload
+from agentd.safety import strays
 from agentd.service import broker, disk, logs, presence, systemd, wiring
 from agentd.web.server import application
 
@@ -84,6 +85,7 @@ def run(
     app = wiring.build(home, settings)
     logs.configure(home, role, app.secrets.redact)
     runner = Runner(app.engine, app.handlers, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
+    strays.end(home)
     presence.release_dead(app.engine, role, alone=not settings.redis_url)
     app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
 

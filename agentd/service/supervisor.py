@@ -27,6 +27,7 @@ from agentd.errors import Problem, explain
 from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local, models
+from agentd.safety import strays
 from agentd.service import disk, logs, presence, private_redis, roles, systemd, wiring
 
 SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -95,6 +96,7 @@ def run(home: Home) -> None:
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
+            strays.end(home)
             home.pid.unlink(missing_ok=True)
 
 
