@@ -4,9 +4,11 @@ import shutil
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.functions import Bench, source_of
 from tests.harness import until
+from tests.outside_redis import outside_redis
 from tests.scripted.model import call
 from tests.trusting import question
 
@@ -83,10 +85,14 @@ def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):
     assert bench.result(bench.define("return 'watched again'")) == "watched again"
 
 
-def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(fresh, tmp_path, redis):
+@pytest.fixture
+def url(tmp_path):
+    with outside_redis(tmp_path) as (url, _):
+        yield url
+
+
+def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(url, fresh, tmp_path):
     """On an outside Redis, so that the folder is polled."""
-    redis.flushall()
-    url = f"unix://{redis.get_connection_kwargs()['path']}"
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     bench = Bench(fresh.start(PATH=f"{tmp_path}:{fresh.env['PATH']}", AGENTD_REDIS_URL=url))

@@ -4,12 +4,9 @@ import hmac
 import io
 import json
 import re
-import threading
 import time
 import zipfile
 from contextlib import closing
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -17,32 +14,21 @@ from agentd.home import PACKAGE
 from tests.functions import Bench, new_name, source_of
 from tests.harness import Daemon, unique, until
 from tests.scripted.model import call
+from tests.scripted.site import Site
 from tests.trusting import begin, expose, question, questions_in
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """A folder, served on loopback."""
-    folder = tmp_path_factory.mktemp("site")
-
-    class Handler(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            return self.send_error(503) if self.path == "/down" else super().do_GET()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        server.folder, server.address = folder, f"127.0.0.1:{server.server_port}"
-        yield server
-        server.shutdown()
+    with Site(tmp_path_factory.mktemp("site")) as site:
+        site.page("/down", status=503)
+        yield site
 
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory, site):
     with closing(Daemon(tmp_path_factory.mktemp("functions"))) as daemon:
-        daemon.start(AGENTD_ALLOW_PRIVATE=site.address, UV_DEFAULT_INDEX=f"http://{site.address}/simple")
+        daemon.start(AGENTD_ALLOW_PRIVATE=site.host, UV_DEFAULT_INDEX=f"{site.url}/simple")
         # Its ten seconds pass while the other tests run, which also shows that it holds up none of them.
         (daemon.workspace / "functions/hangs.py").write_text("import time\ntime.sleep(600)\n")
         yield daemon
@@ -192,7 +178,7 @@ def test_outside_text_stays_marked_wherever_a_function_passes_it(bench, daemon, 
         if ctx.input:
             return ctx.state["page"]
         ctx.notify("before")
-        ctx.state["page"] = ctx.step("fetch", lambda: urlopen("http://{site.address}/").status)
+        ctx.state["page"] = ctx.step("fetch", lambda: urlopen("{site.url}/").status)
         ctx.sleep(0.01)
         ctx.notify("after")
         ctx.emit("{event}")
@@ -298,7 +284,7 @@ def test_a_function_that_keeps_failing_is_paused_until_its_next_version(bench, d
 
 
 def test_a_passing_network_fault_is_no_reason_to_rewrite_or_pause(bench, daemon, site):
-    name = bench.define(f'ctx.step("get", urlopen, "http://{site.address}/down")', above="from urllib.request import *")
+    name = bench.define(f'ctx.step("get", urlopen, "{site.url}/down")', above="from urllib.request import *")
     judged(bench, name, 5)
     assert "503" in bench.functions.runs(name)[0].error and not daemon.replies(name)
     bench.engine.query("HINCRBYFLOAT", f"function:{name}", "failing_since", -86400)
@@ -309,7 +295,7 @@ def test_a_passing_network_fault_is_no_reason_to_rewrite_or_pause(bench, daemon,
 
 def test_the_examples_of_the_skill_work(bench, daemon, site):
     feed, alerts = re.findall(r"(?s)```python\n(.*?)```", (PACKAGE / "skills/functions/SKILL.md").read_text())
-    bench.save("feed.py", feed.replace("https://example.com", f"http://{site.address}"))
+    bench.save("feed.py", feed.replace("https://example.com", site.url))
     bench.save("alerts.py", alerts)
     for count, news in ((1, 0), (2, 1), (2, 0)):
         items = "".join(f"<item><title>Post {n}</title><link>/{n}</link></item>" for n in range(count))
