@@ -15,19 +15,21 @@ from agentd.memory.history import History
 from agentd.safety.boundary import STANDING
 
 GATHER_SECONDS = 0.5  # an editor's save is several events
-RESCAN_SECONDS = 600  # for what sends no event, such as an edit from another machine
+RESCAN_SECONDS = 600  # for what sends no event
+SHARED_RESCAN_SECONDS = 10  # an edit from another machine sends none
 log = logging.getLogger(__name__)
 
 
 def install(app: App) -> None:
-    trail = Trail(History(app.home))
+    trail = Trail(History(app.home), SHARED_RESCAN_SECONDS if app.settings.redis_url else RESCAN_SECONDS)
     app.changing = trail.changing
     app.services["gateway"].append(trail.watch)
     app.problems.append(lambda: [trail.trouble] if trail.trouble else [])
 
 
 class Trail:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, rescan: float = RESCAN_SECONDS) -> None:
+        self.rescan = rescan
         self.history = history
         self.workspace = history.home.workspace
         self.trouble = ""
@@ -91,7 +93,7 @@ class Trail:
                 if time.time() - packed > 86400:
                     packed = time.time()
                     self.history.pack()
-            stirred.wait(RESCAN_SECONDS)
+            stirred.wait(self.rescan)
             time.sleep(GATHER_SECONDS)
 
     @contextmanager
