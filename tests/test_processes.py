@@ -3,6 +3,8 @@
 import os
 import socket
 import subprocess
+import sys
+import time
 import threading
 
 import psutil
@@ -48,6 +50,21 @@ def test_a_sandbox_whose_parent_died_while_it_was_starting_is_ended(tmp_path):
     for process in (stray, *rest):
         process.communicate()
     assert [process.returncode for process in (stray, *rest)] == [-9, 0, 0]
+
+
+def test_a_supervisor_that_was_suspended_past_its_next_look_goes_on():
+    watch = "signal.pthread_sigmask(signal.SIG_BLOCK, s.SIGNALS); s._watch(None, [], lambda: print(flush=True) or 0.1)"
+    command = [sys.executable, "-c", f"import signal; from agentd.service import supervisor as s; {watch}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watching:
+        process = psutil.Process(watching.pid)
+        watching.stdout.readline()
+        until(lambda: process.status() == psutil.STATUS_SLEEPING)
+        process.suspend()
+        time.sleep(0.2)
+        process.resume()
+        looks = [watching.stdout.readline() for _ in range(3)]
+        watching.terminate()
+    assert all(looks) and watching.returncode == 0
 
 
 def test_nothing_outlives_a_killed_supervisor(fresh):

@@ -30,7 +30,8 @@ from agentd.llm import local, models
 from agentd.safety import strays
 from agentd.service import disk, logs, presence, private_redis, roles, systemd, wiring
 
-SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}
 PR_SET_PDEATHSIG = 1
 STEADY_AFTER = 10  # seconds of life that reset the backoff
 log = logging.getLogger(__name__)
@@ -126,7 +127,7 @@ def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
     while True:
         with systemd.no_restart(), suppress(wiring.NotRunning):
             return wiring.check_redis(home, settings)
-        if signal.sigpending() - {signal.SIGCHLD}:
+        if signal.sigpending() & STOPS:
             raise Problem("Stopped before Redis had loaded its data.")
         if redis.has_ended():
             if (failures := redis.failures + 1) > 1:  # the second start repairs a torn log
@@ -163,8 +164,9 @@ def _watch(home: Home, children: list[Child], vouch: Callable[[], float]) -> Non
             if not child.pid and child.restart_at <= time.monotonic():
                 child.start()
         pause = min([vouch(), *(child.restart_at - time.monotonic() for child in children if not child.pid)])
-        received = signal.sigtimedwait(SIGNALS, max(pause, 0))
-        if received and received.si_signo != signal.SIGCHLD:
+        # Not `sigtimedwait`, which returns garbage if the process was suspended past its timeout.
+        signal.setitimer(signal.ITIMER_REAL, max(pause, 0.001))
+        if signal.sigwait(SIGNALS) in STOPS:
             return
 
 
