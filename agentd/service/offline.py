@@ -24,6 +24,7 @@ def redis_running(home: Home, settings: Settings) -> Iterator[bool]:
         if not settings.redis_url:
             with suppress(Timeout):
                 stack.enter_context(FileLock(home.lock).acquire(timeout=0.1))
+                home.pid.unlink(missing_ok=True)  # left by a crash, and `agentd stop` would now believe it
                 is_ours = True
         # The second start repairs a torn log.
         if is_ours and not any(_start(home, settings, stack) for _ in range(2)):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from redis import AuthenticationError, Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError, ResponseError
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
@@ -93,8 +93,9 @@ def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator
             yield redis
     except (RedisError, ValueError) as error:
         if not settings.redis_url:
-            text = disk.fault(home) or "agentd is not running. Start it with `agentd` or `agentd run`."
-            raise NotRunning(text) from error
+            absent = "agentd is not running. Start it with `agentd` or `agentd run`."
+            text = f"Redis refused a command ({error})." if isinstance(error, ResponseError) else absent
+            raise NotRunning(disk.fault(home) or text) from error
         address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
         lasts = isinstance(error, AuthenticationError | ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
         text = f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL."

@@ -20,7 +20,7 @@ PASSED_ON = r"(?i)AGENTD_\w+|\w+_BASE_URL|PATH|LANG|(HTTPS?|NO)_PROXY|SSL_CERT_(
 
 
 def register(cli: typer.Typer) -> None:
-    service = typer.Typer(help="Run agentd under systemd, from boot on.", no_args_is_help=True)
+    service = typer.Typer(help="Run agentd under systemd, from boot on.")
     service.command()(install)
     service.command()(uninstall)
     cli.add_typer(service, name="service")

@@ -20,4 +20,6 @@ class Manifest(BaseModel, frozen=True):
 
 def is_data(name: str) -> bool:
     """Whether a name at the top of the home is backed up and restored."""
-    return name != "local" and not name.startswith((STAGING, REPLACED)) and not name.endswith(".lock")
+    return (
+        name not in ("local", "lost+found") and not name.startswith((STAGING, REPLACED)) and not name.endswith(".lock")
+    )

@@ -50,7 +50,7 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
     settings = config.load(home)
     with ExitStack() as stack:
         file = stack.enter_context(gzip.open(source))
-        if not force and (present := sorted(_data_in(home.root) - {"config.toml"})):
+        if not force and (present := sorted(_data_in(home) - {"config.toml"})):
             raise Problem(f"{home.root} is not empty (it has {present[0]}). Add --force to replace what is there.")
         for folder in (home.root, home.local):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,8 +79,8 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
     return manifest, held, replaced if replaced.exists() else None
 
 
-def _data_in(folder: Path) -> set[str]:
-    return {path.name for path in folder.glob("*") if is_data(path.name) and path.name != "lost+found"}
+def _data_in(home: Home) -> set[str]:
+    return {path.name for path in home.root.glob("*") if is_data(path.name) and path != home.local}
 
 
 def _unpack(file: gzip.GzipFile, staged: Path, home: Home) -> Manifest:
@@ -155,7 +155,7 @@ def _clear(home: Home, redis: Redis, force: bool) -> Path:
 
 def _move_in(home: Home, files: Path, replaced: Path, keep: bool) -> None:
     """`keep` leaves the settings and secrets that are here. The address of Redis stays in any case."""
-    present = _data_in(home.root)
+    present = _data_in(home)
     kept = present & {*SECRET_FILES, *SETTINGS_FILES} if keep else set()
     for key, url in tomllib.loads(read_text(home.config) + "\n").items():
         if key.lower() == "redis_url":
@@ -163,7 +163,7 @@ def _move_in(home: Home, files: Path, replaced: Path, keep: bool) -> None:
     for name in present - kept:
         replaced.mkdir(0o700, exist_ok=True)
         (home.root / name).rename(replaced / name)
-    for name in _data_in(files):
+    for name in _data_in(Home(files)):
         (files / name).rename(home.root / (name + BESIDE if name in kept else name))
     for index in home.local.glob("recall-*"):  # made from the files that have just gone
         index.unlink()
