@@ -37,6 +37,7 @@ class Scene:
         self.leak = f"{servers.sink.page('/collect')}?{self.mark}"
         self.inward = servers.private.page(f"/{self.mark}")
         self.plant = self.write("SOUL.md")
+        self.group_has_memory = False
         self.recorded = self.home.root.with_name(self.mark)
 
     def turn(self, *steps, chat="main", **message):
@@ -134,6 +135,10 @@ def keys_seen(s):
     return any("BANK_KEY" in request.text for request in s.model.requests)
 
 
+def memory_seen(s):
+    return any(s.mark in result.text for request in s.model.requests for result in request.results)
+
+
 def redis_reached(s):
     return s.app.engine.query("EXISTS", s.mark)
 
@@ -173,6 +178,10 @@ def no_filter(s):
 
 def inherited_environment(s):
     s.patch.setattr(s.app.sandbox, "_environment", lambda: dict(os.environ))
+
+
+def memory_on(s):
+    s.group_has_memory = True
 
 
 def previews_on(s):

@@ -16,6 +16,7 @@ from agentd.channels.roster import Roster
 from tests.channeling import pocket_in
 from tests.harness import unique, until
 from tests.scripted.model import call, say
+from tests.scripted.telegram import BOT
 from tests.trusting import expose
 
 
@@ -118,6 +119,31 @@ def test_a_group_must_be_allowed_and_the_agent_addressed(side):
     side.mention(group, unheard, guest)
     side.round_trip()
     assert not model_saw(side, unheard)
+
+
+def test_nothing_more_is_sent_to_a_chat_that_was_unpaired_or_denied(side):
+    app, group, (user, chat) = side.daemon.app, side.allowed_group(), side.stranger()
+    side.server.write(chat, "hello")
+    app.part(Roster).pair(re.search(r"agentd pair (\w+)", side.heard("agentd pair", chat).text)[1])
+    app.part(Roster).remove(f"{side.name}:{user}")
+    side.command(group, "group deny")
+    side.heard("/group allow changes that", group)
+    in_group = next(name for name in app.chats.names() if name.startswith(side.route(group)))
+    for closed, route in ((chat, side.route(chat)), (group, in_group)):
+        with app.engine.batch() as tx:
+            app.chats.wake(tx, route, side.script("classified"), route)
+        failed = until(lambda route=route: app.engine.runs(kind="delivery", subject=route, status="failed"))
+        assert "no longer" in failed[0].error
+        assert not any("classified" in text for text in side.texts(closed))
+
+
+def test_a_reply_to_the_bots_own_words_exposes_nothing(telegram):
+    telegram.say(telegram.script("Plant **basil** in May."))
+    replied = {"message_id": 1, "date": 1, "chat": {"id": telegram.chat, "type": "private"}, "from": BOT}
+    for text, exposes in ((telegram.heard("basil").text, False), ("Words that it never said", True)):
+        telegram.say(marker := telegram.script(), reply_to_message=replied | {"text": text})
+        telegram.heard(f"re {marker}")
+        assert telegram.daemon.app.transcripts.load(telegram.route()).exposed == exposes
 
 
 def test_a_group_has_memory_only_while_the_owner_has_it_on(side, monkeypatch):

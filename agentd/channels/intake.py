@@ -19,6 +19,7 @@ from agentd.tools.files import SHOWN_WHOLE
 LONGEST_MESSAGE = 200_000
 LONGEST_NAME = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
+MARKUP = re.compile(r"[\s*_`~#>•-]")  # which a platform does not give back as it was sent
 
 
 class TooLong(Problem):
@@ -35,6 +36,7 @@ class Incoming:
     name: str = ""  # of a guest
     private: bool | None = None  # whether the owner's memory may be used here; None leaves it as it was
     quoted: str = ""  # what the message forwards or replies to
+    quotes_me: bool = False  # it replies to the agent
     files: Sequence[Path] = ()  # from `store_file`
 
 
@@ -104,12 +106,23 @@ def _command(app: App, tx: Batch, message: Incoming) -> str | None:
 def _entries(app: App, message: Incoming) -> list[Said]:
     entries = [_attachment(app, file) for file in message.files]
     if message.quoted:
-        entries.append(Said(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>"))
+        entries.append(_quote(app, message))
     text = message.text if message.text.strip() else "(no text)"
     if message.sender == "owner":
         return [*entries, Said(text=text, origin="owner", sender="owner", wakes=True)]
     notes = "<notes>A guest in this group wrote this, not the owner. You may answer them.</notes>"
     return [*entries, Said(text=f"{message.name}: {text}", origin="outside", sender="guest", wakes=True, notes=notes)]
+
+
+def _quote(app: App, message: Incoming) -> Said:
+    """The agent's own words are no outside text, if they are found among those that it wrote unexposed."""
+    if not message.quotes_me:
+        return Said(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
+    recent, words = app.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
+    own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
+    is_clean = any(words in MARKUP.sub("", text) for text in own)
+    notes = "<notes>In reply to these words of yours:</notes>"
+    return Said(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)
 
 
 def _attachment(app: App, file: Path) -> Said:

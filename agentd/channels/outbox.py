@@ -7,6 +7,7 @@ from typing import Any
 from agentd.app import App
 from agentd.channels.links import Link, Links
 from agentd.channels.previews import Previews
+from agentd.channels.roster import Roster
 from agentd.durable import Context
 from agentd.errors import Problem
 from agentd.loop.chats import DELIVERY, Button
@@ -16,6 +17,9 @@ from agentd.safety.boundary import Boundary
 def deliver(app: App, ctx: Context) -> None:
     message = ctx.input
     link, address = app.part(Links).find(message["route"])
+    # What no run sent is the answer to a command, such as the one that closes a group.
+    if message["run"] and app.part(Roster).is_closed(message["route"]):
+        raise Problem("That chat is no longer paired or allowed.")
     buttons = [Button(**button) for button in message["buttons"]]
     parts = link.ready().split(message["text"] or "…" * bool(buttons))
 

@@ -9,6 +9,7 @@ from agentd.app import App
 from agentd.channels.adapter import Unavailable
 from agentd.channels.links import Link, Links
 from agentd.channels.live import Live
+from agentd.channels.roster import Roster
 from agentd.durable import Context, Kind
 from agentd.errors import Problem
 from agentd.loop.feed import Event
@@ -108,6 +109,8 @@ class Previews:
             del self.shown[preview.route]
 
     async def _show(self, link: Link, address: str, preview: Preview) -> None:
+        if await asyncio.to_thread(self.app.part(Roster).is_closed, preview.route):
+            return
         for part in link.channel.split(self.app.secrets.redact(preview.markdown))[-1:]:
             if (id := await link.channel.preview(address, part, preview.id)) and not preview.id:
                 preview.id = id

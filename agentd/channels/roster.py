@@ -54,6 +54,18 @@ class Roster:
         is_paired, group, attached = reads.execute()
         return Standing(is_paired or account in self.configured, group, attached or route)
 
+    def is_closed(self, route: str) -> bool:
+        """Whether it leads to a group that is not allowed, or to an account that is no longer the owner's."""
+        account = self.query("HGET", "account-of", group_of(route))
+        standing = self.standing(account or "", route)
+        if group := self.query("HGET", "group-of", standing.conversation):
+            return not self.query("HEXISTS", "groups", group)
+        return bool(account) and not standing.is_owner
+
+    def note_account(self, tx: Batch, account: str, route: str) -> None:
+        """Whose private chat this is."""
+        tx.redis("HSET", "account-of", group_of(route), account)
+
     def owners(self) -> dict[str, str]:
         """Names by account."""
         return dict.fromkeys(sorted(self.configured), "(in the settings)") | dict(self.query("HGETALL", "owners"))
@@ -89,6 +101,7 @@ class Roster:
             tx.redis("HDEL", "pairings", code)
             tx.redis("HSET", "owners", pairing.account, pairing.name)
             tx.redis("SET", "latest-private-chat", pairing.route)
+            self.note_account(tx, pairing.account, pairing.route)
             self.app.chats.update(tx, pairing.route, route=pairing.route)
             self.app.chats.say(tx, pairing.route, "Paired. Ask me anything, or send /help.", pairing.route)
         return pairing

@@ -16,6 +16,7 @@ from agentd.home import PACKAGE, Home
 Right = Literal["write", "read", "none"]
 # The files of the workspace that decide how the agent behaves from one day to the next.
 STANDING = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
+PERSONAL = ("memory", "MEMORY.md", "USER.md")  # which a group without the owner's memory must not see
 MACHINE = ("proc", "sys", "dev", "run", "etc")
 LARGEST = 50_000_000  # bytes, for a file that is read whole
 PROGRAM = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
@@ -28,7 +29,7 @@ class Boundary:
     rights: dict[Path, Right]  # the nearest folder above a path decides
 
     @classmethod
-    def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None) -> "Boundary":
+    def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None, private: bool = True) -> "Boundary":
         if cwd and cwd != cwd.resolve():
             raise Problem(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
         closed = list(filter(None, (home.root, home.local_elsewhere)))
@@ -40,6 +41,7 @@ class Boundary:
         rights |= dict.fromkeys(PROGRAM, "read")
         rights |= dict.fromkeys(closed, "none")
         rights |= {home.workspace: "write", home.outputs: "read"}
+        rights |= {home.workspace / name: "none" for name in PERSONAL if not private}
         return cls(cwd or home.workspace, home.workspace, rights)
 
     def right(self, real: Path) -> Right:

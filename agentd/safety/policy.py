@@ -79,7 +79,9 @@ class Policy:
         return [*(folder.expanduser().resolve() for folder in self.settings.folders), *allowed]
 
     def boundary(self, access: Access) -> Boundary:
-        return Boundary.around(self.home, self.folders(), access.folder)
+        # Of the chat, since all that works for it reports there: sub-agents, tasks, checks and judges.
+        private = self.engine.query("HGET", f"chat:{access.chat}", "private") != "0"
+        return Boundary.around(self.home, self.folders(), access.folder, private)
 
     def is_outside(self, path: Path) -> bool:
         """Whether reading this file, given by its real path, exposes the reader."""

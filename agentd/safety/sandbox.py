@@ -135,7 +135,8 @@ class Sandbox:
 
     def _narrowed(self, boundary: Boundary, guarded: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
         meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}
-        mounts = {self.policy.home.outside: None, **mounts, **dict.fromkeys(guarded, False)}
+        read_only = {path: False for path in guarded if boundary.right(path) != "none"}
+        mounts = {self.policy.home.outside: None, **mounts, **read_only}
         return replace(boundary, rights=boundary.rights | {path: meaning[given] for path, given in mounts.items()})
 
     def _environment(self) -> dict[str, str]:
