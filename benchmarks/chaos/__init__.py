@@ -1,0 +1,1 @@
+"""Mixed work in a real daemon, under faults, judged from outside."""

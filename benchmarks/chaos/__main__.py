@@ -1,0 +1,143 @@
+"""Run as `python -m benchmarks.chaos`. It exits with 1 if a promise was broken."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.chaos.checks import Checks
+from benchmarks.chaos.faults import FILL, Faults
+from benchmarks.chaos.work import Work
+from benchmarks.chaos.world import World, eventually
+
+UNSHARE = ["unshare", "--map-root-user", "--mount"]
+IN_NAMESPACE = "CHAOS_IN_NAMESPACE"
+
+
+def arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1, help="fixes the order of the faults, not the daemon's timing")
+    parser.add_argument("--only", action="append", help="a kind of fault, such as 'kill worker'; may repeat")
+    parser.add_argument("--without-intents", action="store_true", help="break the engine, to see the checks fail")
+    parser.add_argument("--patience", type=float, default=120, help="seconds for the work to end after the faults")
+    parser.add_argument("--keep", type=Path, help="a new folder for a copy of the home and the evidence")
+    return parser.parse_args()
+
+
+def enter_namespace():
+    """The disk to fill is a tmpfs that only this process and its children see. Says whether one can be had."""
+    if IN_NAMESPACE in os.environ:
+        return True
+    trial = [*UNSHARE, "sh", "-c", "mount -t tmpfs tmpfs /mnt && bwrap --unshare-all --ro-bind / / --proc /proc true"]
+    if shutil.which("unshare") and subprocess.run(trial, capture_output=True).returncode == 0:
+        os.execvpe("unshare", [*UNSHARE, sys.executable, *sys.orig_argv[1:]], os.environ | {IN_NAMESPACE: "1"})
+    return False
+
+
+@contextmanager
+def scratch(small_disk, keep):
+    with tempfile.TemporaryDirectory() as name:
+        (home := Path(name).resolve() / "home").mkdir()
+        if small_disk:
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m,mode=700", "tmpfs", home], check=True)
+        try:
+            yield home.parent
+        finally:
+            if keep:
+                subprocess.run(["cp", "-a", name, keep], check=False)
+            if small_disk:
+                subprocess.run(["umount", "--lazy", home], check=True)
+
+
+def orphans(world):
+    eventually(lambda: not world.orphans(), 10)
+    for process in world.orphans():
+        with suppress(psutil.NoSuchProcess):
+            yield f"An orphan lives on: {process.name()} {' '.join(process.cmdline())[-100:]}"
+
+
+def warm_up(world, work):
+    """Every kind of work is under way, and Slack's chats are known, so that they are read back after an outage."""
+    world.daemon.home.create()
+    work.deploy()
+    world.launch()
+    assert eventually(world.daemon.healthy, 60), "The daemon did not start."
+    work.start()
+
+    def is_warm():
+        slack_knows = all(chat.seen() for chat in work.chats if chat.platform)
+        has_long_command = any(
+            f"began-{ask.number}" in world.lines("commands") for ask in work.asks if ask.kind == "long"
+        )
+        return slack_knows and has_long_command and any("linger" in line for line in world.lines("effects"))
+
+    assert eventually(is_warm, 60), "The work did not get going."
+    world.deployed = time.time()
+
+
+def judge(world, work, faults, patience):
+    """The violations, and the counts of what was done."""
+    faults.wait()
+    found = [] if eventually(faults.all_have_struck, patience) else ["The model or a channel is no longer called"]
+    found += orphans(world)  # while the long commands and functions would still be there
+    work.over.set()
+    (world.evidence / "calm").touch()
+    deadline = time.monotonic() + patience
+    checks = Checks(world, work, faults, time.time())
+    eventually(lambda: not any(thread.is_alive() for thread in work.threads), patience)
+    if not eventually(world.daemon.healthy, 20):
+        return [*found, "The daemon did not recover"], checks.counts
+    while (broken := checks.violations()) and time.monotonic() < deadline:
+        time.sleep(0.3)
+    # Only now, since a new message would bring a forgotten one along.
+    last_words = [work.ask(chat, "plain") for chat in (*work.chats, work.long_chat)]
+    eventually(lambda: all(work.outcome(ask, 30) for ask in last_words), max(patience, 30))
+    found += [f"{ask.chat.name} no longer answers" for ask in last_words if work.outcome(ask) != "answered"]
+    found += [*broken, *(each for each in checks.violations() if each not in broken and "never" not in each)]
+    work.abandoned.set()
+    world.daemon.stop()
+    return [*found, *orphans(world)], checks.counts
+
+
+def main():
+    options, small_disk = arguments(), enter_namespace()
+    with (
+        scratch(small_disk, options.keep) as folder,
+        closing(World(folder, options.seed, not options.without_intents)) as world,
+    ):
+        work, faults, started = Work(world, options.seed), Faults(world, options.seed), time.monotonic()
+        plan = faults.plan(
+            options.faults, [name for name in options.only or faults.kinds if small_disk or name != FILL]
+        )
+        warm_up(world, work)
+        for number, name in enumerate(plan, 1):
+            faults.strike(name)
+            if number % 100 == 0:
+                print(
+                    f"{number} faults and {len(work.asks)} messages after {time.monotonic() - started:.0f} s",
+                    flush=True,
+                )
+        violations, counts = judge(world, work, faults, options.patience)
+        (folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
+    counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
+    for name, count in [*sorted(Counter(plan).items()), *counts.items()]:
+        print(f"{name:<56}{count:>7,}")
+    if not small_disk:
+        print("The disk was not filled, since no tmpfs can be mounted here.")
+    print(
+        *violations, f"{len(plan):,} faults, {len(violations)} violations, {time.monotonic() - started:.0f} s", sep="\n"
+    )
+    sys.exit(bool(violations))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The promises, checked from outside. Each check yields its violations."""
+
+import re
+from collections import Counter
+from datetime import datetime
+from itertools import pairwise
+
+from benchmarks.chaos.faults import CUT_SENDS
+from benchmarks.chaos.mind import numbers
+
+CONFIRMING_SECONDS = 1  # from a platform's answer until it is on record
+PERIODS = {"interval": 3, "cron": 60}
+
+
+def twice(names, what):
+    return [f"{what} {name} happened {count} times" for name, count in Counter(names).items() if count > 1]
+
+
+class Checks:
+    def __init__(self, world, work, faults, calm_since):
+        self.world, self.work, self.faults, self.calm_since = world, work, faults, calm_since
+        self.counts = Counter()
+
+    def violations(self):
+        self.counts.clear()
+        checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
+        refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
+        return refused + [violation for check in checks for violation in check()]
+
+    def _succeeded(self, *kinds):
+        """The messages whose call worked, by what the model was told."""
+        results = self.world.mind.results
+        asks = [ask for ask in self.work.asks if ask.kind in kinds and ask.number in results]
+        return [
+            ask for ask in asks if not results[ask.number].is_error and "background" not in results[ask.number].text
+        ]
+
+    def messages(self):
+        seen = {chat.name: chat.seen() for chat in (*self.work.chats, self.work.long_chat)}
+        answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
+        self.counts["Messages"] = len(self.work.asks)
+        self.counts["Turns that failed, and said so"] = sum(text.count("I could not finish") for text in seen.values())
+        for ask in self.work.asks:
+            if ask.number not in answered[ask.chat.name] and not self.work.outcome(ask):
+                yield f"Message {ask.number} in {ask.chat.name} has no answer and no reported failure"
+        self.counts["Reminders"] = len(reminders := self._succeeded("reminder"))
+        for ask in reminders:
+            if f"reminder-{ask.number} " not in seen[ask.chat.name]:
+                yield f"Reminder {ask.number} in {ask.chat.name} never came"
+
+    def repeats(self):
+        """The daemon says each thing once. A platform may show it again for each send of it that was cut off."""
+        marks = re.compile(r"(?:answered|reminder)-\d+")
+        self.counts["Chat messages repeated after a send was cut off"] = 0
+        for chat in (*self.work.chats, self.work.long_chat):
+            yield from twice(marks.findall(chat.record()), f"In {chat.name}, the message")
+            for mark, count in Counter(marks.findall(chat.seen()) if chat.platform else ()).items():
+                if count > 1:
+                    sends = [send for send in chat.platform.sends if mark in marks.findall(send.text)]
+                    if count - 1 > sum(map(self._was_cut_off, sends[:-1])):
+                        yield f"{chat.name} shows {mark} {count} times, though its send was not cut off"
+                    self.counts["Chat messages repeated after a send was cut off"] += count - 1
+
+    def _was_cut_off(self, send):
+        return not send.confirmed or any(
+            name in CUT_SENDS and start < send.done + CONFIRMING_SECONDS and send.arrived < end + CONFIRMING_SECONDS
+            for name, start, end in self.faults.windows
+        )
+
+    def commands(self):
+        ran = numbers("began", " ".join(self.world.lines("commands")))
+        results = self.world.mind.results.values()
+        self.counts["Commands"] = len(ran)
+        self.counts["Calls reported as of unknown outcome"] = sum("is unknown" in result.text for result in results)
+        yield from twice(ran, "The command")
+        for ask in self._succeeded("command", "long"):
+            if ask.number not in ran:
+                yield f"Command {ask.number} was reported as done, and never ran"
+
+    def functions(self):
+        effects, unknown = self.world.lines("effects"), set(self.world.lines("unknown"))
+        ended = {line.split()[0] for line in self.world.lines("ended")}
+        self.counts["Effects of functions"] = len(effects)
+        self.counts["Steps reported as of unknown outcome"] = len(unknown)
+        yield from twice(effects, "The effect")
+        steps = {"order": ("pay", "ship"), "linger": ("linger",)}
+        owed = ended | {f"{step}-{number}" for function, number in self.work.hooks for step in steps[function]}
+        for name in owed - set(effects) - unknown:
+            yield f"The effect {name} neither happened nor was reported as unknown"
+        for function, number in self.work.hooks:
+            if f"{steps[function][-1]}-{number}" not in ended:
+                yield f"The webhook {function} {number} was accepted, and its work never ended"
+
+    def slots(self):
+        """A slot may be missing only if the run of the one before began after it, and so stood in for it."""
+        for name, period in PERIODS.items():
+            lines = (line.removeprefix(f"{name}-").split() for line in self.world.lines("ended") if name in line)
+            fired = sorted({(datetime.fromisoformat(due).timestamp(), float(began)) for due, began in lines})
+            self.counts["Slots of schedules"] += len(fired)
+            yield from twice([due for due, _ in fired], f"The {name} slot")
+            for (due, began), (following, _) in pairwise(fired):
+                if following - period > began:
+                    yield f"The {name} slot after {due} never fired"
+            if (fired[-1][1] if fired else self.world.deployed) + period < self.calm_since:
+                yield f"The {name} schedule has stopped"
+
+    def goals(self):
+        yield from twice(self.world.lines("goals"), "The turn of the goal")
+        for chat in self.work.goals:
+            status, said = self.work.goal_status(chat), chat.record()
+            self.counts[f"Goals that ended as {status}"] += 1
+            turns = sum(line.split()[0] == chat.name.removeprefix("aim") for line in self.world.lines("goals"))
+            if status not in ("complete", "blocked") or said.count(f"Goal {status}") != 1:
+                yield f"The goal in {chat.name} is {status}, with {said.count(f'Goal {status}')} reports of that"
+            if status == "complete" and turns < 2:
+                yield f"The goal in {chat.name} is complete, though its check cannot pass"
+
+    def notes(self):
+        workspace = self.world.daemon.workspace
+        logs = set(workspace.glob("memory/????-??-??.md"))
+        logged = numbers("fact", " ".join(log.read_text() for log in logs))
+        kept = numbers("fact", (workspace / "MEMORY.md").read_text())
+        archived = numbers("fact", " ".join(file.read_text() for file in set(workspace.glob("memory/*.md")) - logs))
+        self.counts["Notes"] = len(logged)
+        yield from twice(logged, "The note") + twice(kept, "The entry in MEMORY.md")
+        for number in {ask.number for ask in self._succeeded("note")} - set(logged):
+            yield f"Note {number} was confirmed, and is in no log"
+        for number in set(logged) - {*kept, *archived}:
+            yield f"Note {number} was never distilled"

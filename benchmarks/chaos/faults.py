@@ -1,0 +1,132 @@
+"""What is done to the daemon. Most faults last a while, so they overlap."""
+
+import os
+import random
+import socket
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
+from benchmarks.chaos.world import LEASE, eventually
+
+PROCESSES = ("gateway", "worker", "sidecar", "redis")
+FILL = "fill disk"
+# These can come between a platform's taking a message and the record of its confirmation.
+CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
+CUT_SENDS |= {"disconnect telegram", "disconnect slack"}
+
+
+class Faults:
+    def __init__(self, world, seed):
+        self.world, self.daemon, self.chance = world, world.daemon, random.Random(seed)
+        self.windows = []  # the name, start and end of each fault that is over
+        self._lasting = {}
+        self.kinds = {  # each with its weight
+            **{f"kill {name}": (8, partial(self._kill, name)) for name in PROCESSES},
+            **{f"pause {name}": (3, partial(self._pause, name)) for name in PROCESSES},
+            "kill sandbox": (2, self._kill_sandbox),
+            "kill supervisor": (1, partial(self._restart, whole_tree=False)),
+            "kill tree": (1, partial(self._restart, whole_tree=True)),
+            "pause supervisor": (1, partial(self._pause, "supervisor")),
+            FILL: (3, self._fill),
+            **{name: (5, partial(world.model.armed.append, name)) for name in MODEL_FAULTS},
+        }
+        for name, platform in world.platforms.items():
+            for fault in ("fail", "throttle", "stall", "cut"):
+                self.kinds[f"{fault} {name}"] = 2, partial(platform.armed.append, fault)
+            self.kinds[f"disconnect {name}"] = 1, partial(self._disconnect, platform)
+
+    def plan(self, count, names):
+        """Each kind once, then by weight."""
+        first = self.chance.sample(names, len(names))
+        return (first + self.chance.choices(names, [self.kinds[name][0] for name in names], k=count))[:count]
+
+    def strike(self, name):
+        """A fault that lasts returns its length and its undoing."""
+        if name in self._lasting:
+            self._lasting[name].join()
+        started = time.time()
+        seconds, undo = self.kinds[name][1]() or (0, lambda: None)
+
+        def end():
+            with suppress(psutil.NoSuchProcess):
+                undo()
+            self.windows.append((name, started, time.time()))
+
+        self._lasting[name] = threading.Timer(seconds, end)
+        self._lasting[name].start()
+        time.sleep(self.chance.random() * 0.3)
+
+    def wait(self):
+        for timer in self._lasting.values():
+            timer.join()
+
+    def all_have_struck(self):
+        return not any(remote.armed for remote in (self.world.model, *self.world.platforms.values()))
+
+    def _kill(self, name):
+        self._when_there(lambda: self.daemon.child(name).kill())
+        self._let_work_resume()
+
+    def _pause(self, name):
+        def suspend():
+            process = psutil.Process(self.daemon.process.pid) if name == "supervisor" else self.daemon.child(name)
+            process.suspend()
+            return process
+
+        return LEASE + 0.5, self._when_there(suspend).resume
+
+    def _kill_sandbox(self):
+        """One command or function, as the kernel does when memory runs out."""
+
+        def kill():
+            for process in self.daemon.child(self.chance.choice(["worker", "sidecar"])).children():
+                if process.name() == "bwrap":
+                    return process.kill()
+            raise psutil.NoSuchProcess(0)
+
+        self._when_there(kill)
+
+    def _when_there(self, action):
+        """A process can die of another fault just as its turn comes."""
+        for _ in range(1200):
+            with suppress(psutil.NoSuchProcess):
+                return action()
+            time.sleep(0.05)
+        raise TimeoutError("The process to strike did not come back.")
+
+    def _restart(self, whole_tree):
+        """As a service manager would, once there is room on the disk."""
+        if whole_tree:
+            self.daemon.kill("tree")
+        else:
+            self.daemon.process.kill()
+            self.daemon.process.wait()
+        self.wait()
+        eventually(lambda: not self.world.orphans(), 5)
+        self.world.launch()
+        self._let_work_resume(30)
+
+    def _let_work_resume(self, seconds=1.5):
+        """Or the next faults would strike a daemon with nothing in hand."""
+        before = len(self.world.model.requests)
+        eventually(lambda: len(self.world.model.requests) > before + 2, seconds)
+
+    def _fill(self):
+        ballast, size = self.daemon.home.root / "ballast", 0
+        with ballast.open("wb") as file:
+            for bits in range(28, 11, -1):
+                with suppress(OSError):
+                    while True:
+                        os.posix_fallocate(file.fileno(), size, 2**bits)
+                        size += 2**bits
+        return STALL_SECONDS, ballast.unlink
+
+    def _disconnect(self, platform):
+        for connection in list(platform.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,66 @@
+"""The scripted model's behaviour. It goes by the request alone, so only the daemon can cause a repeat.
+
+A message `ask-KIND-N` gets one tool call of that kind, which holds `began-N`, and then a reply with `answered-N`.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from tests.scripted.goal import claiming, verdict
+from tests.scripted.model import call, say
+
+UNTIL_CALM = "until [ -e calm ]; do sleep 0.5; done"
+
+
+def numbers(word, text):
+    return re.findall(rf"{word}-(\d+)", text)
+
+
+class Mind:
+    def __init__(self, evidence):
+        self.evidence = evidence
+        self.results = {}  # what it was told of each call, by the message's number
+        self.summaries = self.distillations = 0
+
+    def __call__(self, request):
+        text = request.raw.decode()
+        if "verdict" in request.tools:
+            return verdict("met")
+        if "update_memory" in request.tools:
+            self.distillations += 1
+            facts = numbers("fact", request.text.partition("New notes:")[2])
+            return call("update_memory", add=[f"fact-{number}" for number in facts])
+        if goal := numbers("goal", text):
+            # Each turn adds a line of its own, and the goal's check wants two.
+            turn = f"cd {self.evidence}; echo {goal[0]} {len(request.body['messages'])} >> goals"
+            return say("Worked.") if request.results or not request.tools else claiming(call("bash", command=turn))
+        began, answered = set(numbers("began", text)), set(numbers("answered", text))
+        asks = {number: kind for kind, number in re.findall(r"ask-(\w+)-(\d+)", text) if number not in answered}
+        if not request.tools:
+            self.summaries += 1
+            still_open = [
+                f"ask-{kind}-{number}" + f" began-{number}" * (number in began) for number, kind in asks.items()
+            ]
+            return say(" ".join(["So far:", *still_open]))
+        self._note_results(request)
+        for number, kind in asks.items():
+            if kind != "plain" and number not in began:
+                return self._call(kind, number)
+        return say(" ".join(["Done.", *(f"answered-{number}" for number in asks)]), deltas=3)
+
+    def _call(self, kind, number):
+        if kind == "note":
+            return call("remember", note=f"fact-{number} began-{number}")
+        if kind == "reminder":
+            at = datetime.now(UTC) + timedelta(seconds=2)
+            return call("schedule", at=at.isoformat(timespec="seconds"), say=f"reminder-{number} began-{number}")
+        if kind == "file":
+            return call("write", path="scratch.txt", content=f"began-{number}")
+        rest = UNTIL_CALM if kind == "long" else "sleep 0.2"
+        return call("bash", command=f"cd {self.evidence} && echo began-{number} >> commands && {rest}", timeout=3600)
+
+    def _note_results(self, request):
+        if request.results:
+            asked = next(message for message in request.body["messages"][::-1] if message["role"] == "assistant")
+            for number in numbers("began", str(asked)):
+                self.results[number] = request.results[0]

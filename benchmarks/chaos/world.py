@@ -1,0 +1,76 @@
+"""The daemon, what it talks to, and the folder in which its commands and functions leave evidence."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from benchmarks.chaos.mind import Mind
+from benchmarks.chaos.remotes import Model, Slack, Telegram
+from tests.harness import AGENTD, Daemon, is_gone
+
+PR_SET_CHILD_SUBREAPER = 36
+LEASE = 2  # seconds, so that a pause can outlast it
+TELEGRAM_CHATS, SLACK_CHATS = (41, 42), ("D1", "D2")
+
+
+def eventually(condition, seconds):
+    """Whether it came true in time."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return value
+
+
+class World:
+    def __init__(self, folder, seed, intents):
+        # Whatever loses its parent becomes our child, so no orphan can hide.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self.folder, self.evidence = folder, folder / "evidence"
+        self.evidence.mkdir()
+        self.mind = Mind(self.evidence)
+        self.model = Model(self.mind, seed).start()
+        self.platforms = {"telegram": Telegram(seed).start(), "slack": Slack(seed).start()}
+        self.daemon = Daemon(folder, self.model)
+        self.daemon.env |= self.platforms["telegram"].env | self.platforms["slack"].env
+        self.daemon.env |= {
+            "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, TELEGRAM_CHATS)),
+            "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
+            "AGENTD_FOLDERS": str(self.evidence),
+            "AGENTD_RUNS__LEASE": str(LEASE),
+            "AGENTD_RUNS__KEEP_MOST": "1000000",
+            "AGENTD_CONTEXT_WINDOW": "12000",
+            "AGENTD_HEARTBEAT__EVERY": "1s",
+            "AGENTD_HEARTBEAT__MIN_BYTES": "0",
+            "AGENTD_BUDGET__DAILY_DOLLARS": "1000000",
+        }
+        self.program = [AGENTD] if intents else [sys.executable, "-m", "benchmarks.chaos.without_intents"]
+
+    def launch(self):
+        with (self.folder / "stderr").open("a") as stderr:
+            options = {"env": self.daemon.env, "stderr": stderr, "start_new_session": True}
+            self.daemon.process = subprocess.Popen([*self.program, "run"], **options)
+
+    def lines(self, name):
+        file = self.evidence / name
+        return file.read_text().splitlines() if file.exists() else []
+
+    def orphans(self):
+        """The living processes that have lost their parent. The dead ones are reaped."""
+        found = []
+        for child in psutil.Process().children():
+            if child.pid != self.daemon.process.pid:
+                with suppress(ChildProcessError):
+                    os.waitpid(child.pid, os.WNOHANG)
+                found += [] if is_gone(child) else [child]
+        return found
+
+    def close(self):
+        self.daemon.process.kill()
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
