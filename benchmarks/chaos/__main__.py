@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.checks import Checks
+from benchmarks.chaos.checks import Checks, Owed
 from benchmarks.chaos.faults import FILL, Faults
 from benchmarks.chaos.work import Work
 from benchmarks.chaos.world import World, eventually
@@ -87,7 +87,8 @@ def warm_up(world, work):
 def judge(world, work, faults, patience):
     """The violations, and the counts of what was done."""
     faults.wait()
-    found = [] if eventually(faults.all_have_struck, patience) else ["The model or a channel is no longer called"]
+    eventually(lambda: not faults.armed(), patience)
+    found = ["The model or a channel is no longer called"] if faults.armed() else []
     found += orphans(world)  # while the long commands and functions would still be there
     work.over.set()
     (world.evidence / "calm").touch()
@@ -96,13 +97,14 @@ def judge(world, work, faults, patience):
     eventually(lambda: not any(thread.is_alive() for thread in work.threads), patience)
     if not eventually(world.daemon.healthy, 20):
         return [*found, "The daemon did not recover"], checks.counts
-    while (broken := checks.violations()) and time.monotonic() < deadline:
-        time.sleep(0.3)
+    while (owed := [each for each in checks.violations() if isinstance(each, Owed)]) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    found += owed
     # Only now, since a new message would bring a forgotten one along.
     last_words = [work.ask(chat, "plain") for chat in (*work.chats, work.long_chat)]
     eventually(lambda: all(work.outcome(ask, 30) for ask in last_words), max(patience, 30))
     found += [f"{ask.chat.name} no longer answers" for ask in last_words if work.outcome(ask) != "answered"]
-    found += [*broken, *(each for each in checks.violations() if each not in broken and "never" not in each)]
+    found += [each for each in checks.violations() if not isinstance(each, Owed)]
     work.abandoned.set()
     world.daemon.stop()
     return [*found, *orphans(world)], checks.counts

@@ -12,6 +12,10 @@ CONFIRMING_SECONDS = 1  # from a platform's answer until it is on record
 PERIODS = {"interval": 3, "cron": 60}
 
 
+class Owed(str):
+    """A violation that time may still mend."""
+
+
 def twice(names, what):
     return [f"{what} {name} happened {count} times" for name, count in Counter(names).items() if count > 1]
 
@@ -42,11 +46,11 @@ class Checks:
         self.counts["Turns that failed, and said so"] = sum(text.count("I could not finish") for text in seen.values())
         for ask in self.work.asks:
             if ask.number not in answered[ask.chat.name] and not self.work.outcome(ask):
-                yield f"Message {ask.number} in {ask.chat.name} has no answer and no reported failure"
+                yield Owed(f"Message {ask.number} in {ask.chat.name} has no answer and no reported failure")
         self.counts["Reminders"] = len(reminders := self._succeeded("reminder"))
         for ask in reminders:
             if f"reminder-{ask.number} " not in seen[ask.chat.name]:
-                yield f"Reminder {ask.number} in {ask.chat.name} never came"
+                yield Owed(f"Reminder {ask.number} in {ask.chat.name} never came")
 
     def repeats(self):
         """The daemon says each thing once. A platform may show it again for each send of it that was cut off."""
@@ -86,10 +90,10 @@ class Checks:
         steps = {"order": ("pay", "ship"), "linger": ("linger",)}
         owed = ended | {f"{step}-{number}" for function, number in self.work.hooks for step in steps[function]}
         for name in owed - set(effects) - unknown:
-            yield f"The effect {name} neither happened nor was reported as unknown"
+            yield Owed(f"The effect {name} neither happened nor was reported as unknown")
         for function, number in self.work.hooks:
             if f"{steps[function][-1]}-{number}" not in ended:
-                yield f"The webhook {function} {number} was accepted, and its work never ended"
+                yield Owed(f"The webhook {function} {number} was accepted, and its work never ended")
 
     def slots(self):
         """A slot may be missing only if the run of the one before began after it, and so stood in for it."""
@@ -102,7 +106,7 @@ class Checks:
                 if following - period > began:
                     yield f"The {name} slot after {due} never fired"
             if (fired[-1][1] if fired else self.world.deployed) + period < self.calm_since:
-                yield f"The {name} schedule has stopped"
+                yield Owed(f"The {name} schedule has stopped")
 
     def goals(self):
         yield from twice(self.world.lines("goals"), "The turn of the goal")
@@ -111,7 +115,7 @@ class Checks:
             self.counts[f"Goals that ended as {status}"] += 1
             turns = sum(line.split()[0] == chat.name.removeprefix("aim") for line in self.world.lines("goals"))
             if status not in ("complete", "blocked") or said.count(f"Goal {status}") != 1:
-                yield f"The goal in {chat.name} is {status}, with {said.count(f'Goal {status}')} reports of that"
+                yield Owed(f"The goal in {chat.name} is {status}, with {said.count(f'Goal {status}')} reports of that")
             if status == "complete" and turns < 2:
                 yield f"The goal in {chat.name} is complete, though its check cannot pass"
 
@@ -126,4 +130,4 @@ class Checks:
         for number in {ask.number for ask in self._succeeded("note")} - set(logged):
             yield f"Note {number} was confirmed, and is in no log"
         for number in set(logged) - {*kept, *archived}:
-            yield f"Note {number} was never distilled"
+            yield Owed(f"Note {number} was never distilled")

@@ -15,6 +15,7 @@ from benchmarks.chaos.world import LEASE, eventually
 
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
 FILL = "fill disk"
+MOST_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack"}
@@ -49,6 +50,8 @@ class Faults:
         """A fault that lasts returns its length and its undoing."""
         if name in self._lasting:
             self._lasting[name].join()
+        # On a slow machine the faults wait for the work, so that each has something to break.
+        eventually(lambda: self.armed() < MOST_ARMED, 20)
         started = time.time()
         seconds, undo = self.kinds[name][1]() or (0, lambda: None)
 
@@ -65,8 +68,9 @@ class Faults:
         for timer in self._lasting.values():
             timer.join()
 
-    def all_have_struck(self):
-        return not any(remote.armed for remote in (self.world.model, *self.world.platforms.values()))
+    def armed(self):
+        """How many faults still wait for a call."""
+        return sum(len(remote.armed) for remote in (self.world.model, *self.world.platforms.values()))
 
     def _kill(self, name):
         self._when_there(lambda: self.daemon.child(name).kill())
