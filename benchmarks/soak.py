@@ -26,7 +26,7 @@ ctx.state["last"] = ctx.step("double", lambda: ctx.input * 2)
 ctx.emit("counted", ctx.input)
 """
 # How far the highest value of the last quarter may stand above that of the quarter before.
-ALLOWED = {"memory (MB)": 0.03, "Redis (MB)": 0.05, "Redis keys": 0.03, "descriptors": 0.05, "threads": 0.05}
+ALLOWED = {"memory (MB)": 0.03, "Redis (MB)": 0.05, "lasting keys": 0.03, "descriptors": 0.05, "threads": 0.05}
 
 
 class Load:
@@ -55,16 +55,18 @@ class Load:
 
 
 def measure(daemon):
-    """At rest. Memory is the PSS of the Python processes, and Redis is what its data takes."""
+    """At rest. Memory is that of the Python processes, and Redis is what its server has allocated."""
     engine = daemon.app.engine
     until(lambda: not any(engine.counts()[status] for status in ("queued", "running")))
     python = [psutil.Process(daemon.process.pid), *map(daemon.child, ("gateway", "worker", "sidecar"))]
     everyone = [*python, daemon.child("redis")]
+    keys = engine.query("INFO", "keyspace")["db0"]
     figures = {
         # Unlike PSS, this does not move with what other programs on the machine have mapped.
         "memory (MB)": sum(private_bytes(process) for process in python) / 1e6,
         "Redis (MB)": engine.query("INFO", "memory")["used_memory"] / 1e6,
-        "Redis keys": engine.query("DBSIZE"),
+        # Those that expire are mostly of the last minute, so their number follows the speed of the machine.
+        "lasting keys": keys["keys"] - keys["expires"],
         "descriptors": sum(process.num_fds() for process in everyone),
         "threads": sum(process.num_threads() for process in everyone),
     }
