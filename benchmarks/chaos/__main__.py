@@ -75,13 +75,19 @@ def warm_up(world, work):
 
     def is_warm():
         slack_knows = all(chat.seen() for chat in work.chats if chat.platform)
-        has_long_command = any(
-            f"began-{ask.number}" in world.lines("commands") for ask in work.asks if ask.kind == "long"
-        )
+        has_long_command = any(world.lines(f"command-{ask.number}") for ask in work.asks if ask.kind == "long")
         return slack_knows and has_long_command and any("linger" in line for line in world.lines("effects"))
 
     assert eventually(is_warm, 60), "The work did not get going."
     world.deployed = time.time()
+
+
+def strike(faults, plan, work, started):
+    for number, name in enumerate(plan, 1):
+        assert faults.daemon.process.poll() is None, "the supervisor ended by itself"
+        faults.strike(name)
+        if number % 100 == 0:
+            print(f"{number} faults and {len(work.asks)} messages after {time.monotonic() - started:.0f} s", flush=True)
 
 
 def judge(world, work, faults, patience):
@@ -121,14 +127,11 @@ def main():
             options.faults, [name for name in options.only or faults.kinds if small_disk or name != FILL]
         )
         warm_up(world, work)
-        for number, name in enumerate(plan, 1):
-            faults.strike(name)
-            if number % 100 == 0:
-                print(
-                    f"{number} faults and {len(work.asks)} messages after {time.monotonic() - started:.0f} s",
-                    flush=True,
-                )
-        violations, counts = judge(world, work, faults, options.patience)
+        try:
+            strike(faults, plan, work, started)
+            violations, counts = judge(world, work, faults, options.patience)
+        except (AssertionError, TimeoutError) as error:
+            violations, counts = [f"The daemon did not survive: {error}"], Counter()
         (folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
     counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
     for name, count in [*sorted(Counter(plan).items()), *counts.items()]:

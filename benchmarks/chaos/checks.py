@@ -72,7 +72,7 @@ class Checks:
         )
 
     def commands(self):
-        ran = numbers("began", " ".join(self.world.lines("commands")))
+        ran = numbers("began", " ".join(self.world.lines("command-*")))
         results = self.world.mind.results.values()
         self.counts["Commands"] = len(ran)
         self.counts["Calls reported as of unknown outcome"] = sum("is unknown" in result.text for result in results)

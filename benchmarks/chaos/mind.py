@@ -57,7 +57,9 @@ class Mind:
         if kind == "file":
             return call("write", path="scratch.txt", content=f"began-{number}")
         rest = UNTIL_CALM if kind == "long" else "sleep 0.2"
-        return call("bash", command=f"cd {self.evidence} && echo began-{number} >> commands && {rest}", timeout=3600)
+        # A file of its own: one that changed while a webhook's function ran would count as outside text.
+        command = f"cd {self.evidence} && echo began-{number} >> command-{number} && {rest}"
+        return call("bash", command=command, timeout=3600)
 
     def _note_results(self, request):
         if request.results:

@@ -55,9 +55,8 @@ class World:
             options = {"env": self.daemon.env, "stderr": stderr, "start_new_session": True}
             self.daemon.process = subprocess.Popen([*self.program, "run"], **options)
 
-    def lines(self, name):
-        file = self.evidence / name
-        return file.read_text().splitlines() if file.exists() else []
+    def lines(self, pattern):
+        return [line for file in self.evidence.glob(pattern) for line in file.read_text().splitlines()]
 
     def orphans(self):
         """The living processes that have lost their parent. The dead ones are reaped."""
