@@ -1,0 +1,122 @@
+"""The conversation, its live events, and files in both directions."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from agentd.app import App
+from agentd.channels.intake import Incoming, check_name, receive, store_file
+from agentd.channels.live import Live
+from agentd.errors import Problem
+from agentd.loop.chats import work_of
+from agentd.loop.feed import Event, position
+from agentd.safety.boundary import LARGEST, Boundary
+from agentd.web.console.site import Done, Site, parsed
+from agentd.web.requests import read_body
+
+SHOWN, MOST_SHOWN = 50, 5000
+QUIET = {"type": "quiet"}
+PICTURES = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+}
+
+
+def add(site: Site) -> None:
+    app = site.app
+    site.templates.tests["picture"] = lambda file: Path(file).suffix.lower() in PICTURES
+    site.templates.tests["denial"] = lambda command: command.startswith("/deny ")
+    site.templates.filters["file"] = lambda file: _relative(app, file)
+
+    @site.page("/", "chat.html", "Chat")
+    def chat(name: str = "main", last: str = "") -> dict[str, Any]:
+        check_name(app, name)
+        limit = parsed(last, "last", most=MOST_SHOWN) or SHOWN
+        recent, messages = app.feed.after(name, "0-0"), app.feed.messages(name, limit)
+        is_cut = len(messages) == limit
+        first = position(messages[0]["cursor"] if is_cut else "0-0")
+        tools = [event for event in recent if event["type"] == "tool" and position(event["cursor"]) > first]
+        events = sorted(messages + tools, key=lambda event: position(event["cursor"]))
+        return {
+            "name": name,
+            "names": list(dict.fromkeys(["main", *app.chats.names(30)])),
+            "events": events,
+            "cursor": events[-1]["cursor"] if events else "0-0",
+            "more": min(limit * 4, MOST_SHOWN) if is_cut and limit < MOST_SHOWN else 0,
+        }
+
+    @site.action("/send")
+    def send(name: str, text: str, id: str, files: str = "") -> Done:
+        sent = [_file(app, file) for file in files.split("\n") if file]
+        receive(app, Incoming(name, text, id[:200], files=sent))
+        return Done()
+
+    async def upload(request: Request) -> Response:
+        if not (content := await read_body(request, LARGEST)):
+            raise Problem("The file is empty.")
+        stored = await asyncio.to_thread(store_file, app, request.query_params.get("name", ""), content)
+        return JSONResponse({"file": _relative(app, stored)})
+
+    def download(request: Request) -> Response:
+        real = _file(app, request.query_params.get("file", ""))
+        kind = PICTURES.get(real.suffix.lower())
+        # Anything else could be a page, and would run as one of ours.
+        headers = {} if kind else {"Content-Disposition": "attachment"}
+        return Response(
+            Boundary.around(app.home, (), None).read(real), 200, headers, kind or "application/octet-stream"
+        )
+
+    def events(request: Request) -> Response:
+        name, cursor = request.query_params.get("name", ""), request.query_params.get("after", "")
+        if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
+            raise Problem("`after` is not the id of an event.")
+        return StreamingResponse(_stream(site, request, name, cursor), media_type="text/event-stream")
+
+    site.routes += [Route("/upload", upload, methods=["POST"]), Route("/download", download), Route("/events", events)]
+
+
+async def _stream(site: Site, request: Request, name: str, cursor: str) -> AsyncIterator[str]:
+    app, template = site.app, site.templates.get_template("event.html")
+
+    def told(event: Event) -> str:
+        ended = event["run"] if event["type"] == "done" else None
+        state = {
+            "busy": any(run.id != ended for run in app.engine.members(work_of(name))),
+            "questions": [question.id for question in app.policy.approvals.pending(name)],
+            "html": template.render(event=event) if event["type"] in ("message", "tool") else "",
+        }
+        fields = {field: event.get(field) for field in ("type", "cursor", "role", "notice")}
+        return f"data: {json.dumps(fields | state)}\n\n"
+
+    yield await asyncio.to_thread(told, QUIET)
+    async for event in app.part(Live).follow(name, cursor):
+        if event and event.get("flash"):
+            yield f"data: {json.dumps(event)}\n\n"
+        elif await asyncio.to_thread(site.sessions.admits, request):
+            yield await asyncio.to_thread(told, event or QUIET)
+        else:
+            return
+
+
+def _relative(app: App, file: str | Path) -> str:
+    return str(file).removeprefix(f"{app.home.root}/")
+
+
+def _file(app: App, relative: str) -> Path:
+    """One that was sent to a chat or from one."""
+    if relative.isprintable():
+        real = (app.home.root / relative).resolve()
+        if any(map(real.is_relative_to, (app.home.inbox, app.home.outputs))) and real.is_file():
+            return real
+    raise HTTPException(404, "That file is no longer there.")

@@ -1,0 +1,20 @@
+from typing import Any
+
+from agentd.channels.intake import check_name
+from agentd.goals.desk import Desk
+from agentd.goals.state import ENDED, TRANSITIONS
+from agentd.web.console.site import Done, Site
+
+
+def add(site: Site) -> None:
+    desk = site.app.part(Desk)
+
+    @site.page("/goals", "goals.html", "Goals")
+    def goals() -> dict[str, Any]:
+        found = sorted(desk.all(), key=lambda goal: (goal["status"] in ENDED, -goal["changed"]))
+        return {"goals": found, "transitions": TRANSITIONS, "ended": ENDED}
+
+    @site.action("/goals/do")
+    def do(conversation: str, action: str, text: str = "") -> Done:
+        check_name(site.app, conversation)
+        return Done(desk.do(conversation, action, text).partition("\n")[0])

@@ -1,0 +1,73 @@
+"""Memory and skills, which are both Markdown files with a history."""
+
+from pathlib import Path
+from typing import Any
+
+from agentd.memory.shelf import Shelf
+from agentd.memory.words import excerpt
+from agentd.web.console.documents import Documents
+from agentd.web.console.site import Done, Site
+
+RESULTS, WAITING, DAYS = 30, 10, 14  # on a page
+PATIENCE = 3  # seconds that a page waits for the index
+IDENTITY = {"USER.md": "Who you are", "SOUL.md": "How it behaves", "IDENTITY.md": "Its name and manner"}
+
+
+def add(site: Site) -> None:
+    documents, shelf = Documents(site.app), Shelf(site.app.home)
+    library, workspace = documents.library, site.app.home.workspace
+    site.templates.filters["excerpt"] = excerpt
+
+    @site.page("/memory", "memory.html", "Memory")
+    def memory(q: str = "", source: str = "", days: str = "") -> dict[str, Any]:
+        if q.strip() or source:
+            found = (
+                library.around(source, patience=PATIENCE) if source else library.search(q, RESULTS, patience=PATIENCE)
+            )
+            return {"q": q, "source": source, "found": found}
+        logs = sorted((file for file in library.logs.files() if file.startswith("memory/")), reverse=True)
+        shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
+        return {"q": "", "found": None, "memory": library.show(), "most_waiting": WAITING, **shown}
+
+    @site.page("/skills", "skills.html", "Skills")
+    def skills(q: str = "") -> dict[str, Any]:
+        rows = shelf.rows(q)
+        return {"q": q, "skills": [row | {"file": _editable(workspace, Path(row["path"]))} for row in rows]}
+
+    @site.page("/skill", "skill.html", "Skills")
+    def skill(name: str) -> dict[str, Any]:
+        """One that comes with agentd, so it has neither an editor nor a history."""
+        return {"skill": shelf.show(name)}
+
+    @site.page("/file", "file.html", "Memory")
+    def file(path: str, version: str = "", edit: str = "") -> dict[str, Any]:
+        document, versions = documents.open(path), documents.history.log(path)
+        version = version or (versions[0].id if versions else "")
+        catalog = shelf.skills.catalog()
+        skill = next((skill for skill in catalog.skills.values() if skill.path == workspace / path), None)
+        return {
+            "section": "Skills" if path.startswith("skills/") else "Memory",
+            "document": document,
+            "skill": skill and shelf.show(skill.name),
+            "problem": catalog.broken.get(workspace.joinpath(*Path(path).parts[:2])),
+            "editing": bool(edit) and document.is_editable,
+            "versions": versions,
+            "version": version,
+            "diff": version and documents.history.diff(version, path),
+        }
+
+    @site.action("/file/save")
+    def save(path: str, text: str, stamp: str) -> Done:
+        documents.save(path, text, stamp)
+        return Done(shelf.skills.review(workspace / path) or "Saved.", site.url("/file", path=path))
+
+    @site.action("/file/rollback")
+    def rollback(path: str, version: str) -> Done:
+        documents.roll_back(path, version)
+        return Done(f"Rolled back to {version}.", site.url("/file", path=path))
+
+
+def _editable(workspace: Path, path: Path) -> str | None:
+    """A broken skill is known only by its folder."""
+    file = path if path.suffix.lower() == ".md" else path / "SKILL.md"
+    return str(file.relative_to(workspace)) if file.is_relative_to(workspace) else None

@@ -1,0 +1,57 @@
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from agentd.errors import Problem
+from agentd.llm.spending import DAYS_KEPT, DIMENSIONS, Spent
+from agentd.web.console.site import Site, parsed
+
+COLOURS = 6  # the last is shared by all that remain
+ROWS = 50
+
+
+def add(site: Site) -> None:
+    spending = site.app.models.spending
+
+    @site.page("/spending", "spending.html", "Spending")
+    def page(days: str = "", by: str = "cause") -> dict[str, Any]:
+        if by not in DIMENSIONS:
+            raise Problem(f"`by` must be one of: {', '.join(DIMENSIONS)}.")
+        span = parsed(days, "days", most=DAYS_KEPT) or 30
+        daily = spending.daily("cause", span)
+        causes = {
+            cause: _sum(day[cause] for day in daily.values() if cause in day) for cause in set().union(*daily.values())
+        }
+        total = _sum(causes.values())
+        # Local models cost nothing, so they are charted in tokens.
+        figure = "dollars" if total.dollars else "tokens"
+        colours = {cause: min(rank, COLOURS - 1) for rank, cause in enumerate(_ranked(causes, figure))}
+        sums = {day: _sum(spent.values()) for day, spent in daily.items()}
+        rows = causes if by == "cause" else spending.by(by, span)
+        return {
+            "days": span,
+            "by": by,
+            "dimensions": DIMENSIONS,
+            "total": total,
+            "cap": spending.against_cap(),
+            "figure": figure,
+            "colours": colours,
+            "daily": daily,
+            "sums": sums,
+            "top": _round_up(max(getattr(spent, figure) for spent in sums.values())),
+            "rows": [(name, rows[name]) for name in _ranked(rows, figure)[:ROWS]],
+        }
+
+
+def _sum(parts: Iterable[Spent]) -> Spent:
+    return Spent(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def _ranked(totals: Mapping[str, Spent], figure: str) -> list[str]:
+    return sorted(totals, key=lambda name: (-getattr(totals[name], figure), name))
+
+
+def _round_up(amount: float) -> float:
+    """A top for the chart's axis whose quarters are round too."""
+    unit = 10.0 ** math.floor(math.log10(amount or 1))
+    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= amount)

@@ -1,0 +1,73 @@
+// Forms are sent in the background, so that a refusal loses nothing that was typed.
+const main = document.querySelector("main");
+const REFRESH_MS = 1500;
+let fading, leaving;
+
+export function toast(text, isError = false) {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  box.className = isError ? "bad" : "";
+  clearTimeout(fading);
+  fading = setTimeout(() => (box.textContent = ""), isError ? 12000 : 5000);
+}
+
+// The answer, or nothing once the error is on show.
+export async function post(url, body) {
+  try {
+    const response = await fetch(url, { method: "POST", body: body instanceof Blob ? body : JSON.stringify(body) });
+    const answer = await response.json();
+    if (response.ok) return answer;
+    toast(answer.error, true);
+  } catch {
+    toast("The daemon does not answer. Try again in a moment.", true);
+  }
+}
+
+const isEdited = (selector) => [...main.querySelectorAll(selector)].some((field) => field.value !== field.defaultValue);
+
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  event.preventDefault();
+  if (form.dataset.sending || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  form.dataset.sending = "yes";
+  const answer = await post(form.getAttribute("action"), Object.fromEntries(new FormData(form)));
+  if (!answer) return delete form.dataset.sending;
+  leaving = true;
+  sessionStorage.said = answer.say ?? "";
+  const go = new URL(answer.go ?? location.href, location.href);
+  if (go.pathname + go.search === location.pathname + location.search) location.reload();
+  else location.assign(go);
+});
+
+addEventListener("beforeunload", (event) => !leaving && isEdited("#editor textarea") && event.preventDefault());
+
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+});
+
+addEventListener("click", (event) => {
+  if (!event.target.closest(".menu")) document.querySelector(".menu[open]")?.removeAttribute("open");
+});
+
+// A page about work in progress follows it, keeping what is unfolded and where the focus is.
+async function refresh() {
+  const response = !document.hidden && (await fetch(location.href).catch(() => null));
+  const fresh = response?.ok && new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+  const isInUse = isEdited("input") || main.querySelector(":active, [data-sending]") || !getSelection().isCollapsed;
+  if (fresh && !isInUse) {
+    const controls = () => [...main.querySelectorAll("a, button, input, summary")];
+    const focus = controls().indexOf(document.activeElement);
+    for (const { id } of main.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
+    main.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
+    main.replaceChildren(...fresh.childNodes);
+    controls()[focus]?.focus({ preventScroll: true });
+  }
+  if (main.hasAttribute("data-live")) setTimeout(refresh, REFRESH_MS);
+}
+
+if (main.hasAttribute("data-live")) setTimeout(refresh, REFRESH_MS / 3);
+localStorage.home = document.querySelector(".brand").href;
+if (sessionStorage.said) toast(sessionStorage.said);
+sessionStorage.removeItem("said");

@@ -1,0 +1,25 @@
+"""The errors that a request may meet, and how each is told."""
+
+from redis import RedisError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from agentd.app import App
+from agentd.channels.intake import TooLong
+from agentd.errors import Problem, explain
+from agentd.web.status import redis_fault
+
+EXPECTED = HTTPException, Problem, RedisError, OSError, ClientDisconnect
+
+
+def failure(app: App, error: Exception) -> tuple[int, str]:
+    match error:
+        case HTTPException():
+            status, text = error.status_code, error.detail
+        case RedisError():
+            status, text = 503, f"{redis_fault(app, error)} Nothing was stored."
+        case OSError():
+            status, text = 507, explain(error)
+        case _:
+            status, text = 413 if isinstance(error, TooLong) else 400, explain(error)
+    return status, app.secrets.redact(text)
