@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -217,6 +218,22 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
     talk(library, "main", "new message")
     restarted.index.update()
     assert indexed == ["new note", "new message"]
+
+
+def test_a_search_looks_only_at_active_conversations_unless_one_has_come_or_gone(library):
+    library = Library(library.home, library.settings, active=lambda since: ["busy"])
+    quiet = talk(library, "quiet", "old walrus")
+    talk(library, "busy", "hello")
+    assert found(library, "walrus") == ["old walrus"]
+    talk(library, "busy", "busy otter")
+    talk(library, "quiet", "quiet otter")
+    assert (found(library, "otter"), found(library, "walrus")) == (["busy otter"], ["old walrus"])
+    library.index.update()
+    assert len(found(library, "otter")) == 2
+    library.index.path.unlink()
+    assert len(found(library, "otter")) == 2
+    shutil.rmtree(quiet.parent)
+    assert found(library, "otter") == ["busy otter"]
 
 
 def test_a_torn_or_rewritten_conversation_is_followed(library):

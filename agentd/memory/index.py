@@ -1,5 +1,6 @@
 """A SQLite FTS5 index of the memory files and the conversations. It is derived from them, and may be deleted."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,26 +14,31 @@ from filelock import FileLock
 from agentd.errors import Problem
 from agentd.memory import words
 from agentd.memory.logs import MEMORY, Logs, stamp_of
-from agentd.memory.messages import FOLDER, Messages
+from agentd.memory.messages import FOLDER, Active, Messages
 from agentd.memory.notes import DATED, Note, day_of, digest
 
 T = TypeVar("T")
-VERSION = 1  # raise it when the schema or `words.indexed` changes
+VERSION = 2  # raise it when the schema or `words.indexed` changes
 SPAN = 2**32  # a note's id is its file's times this, plus its place in the file, so neighbours have adjacent ids
 LINES_AT_ONCE = 5000
 COMMIT_SECONDS = 0.5
 FORGOTTEN = "forgotten"
+LAG_SECONDS = 600  # how long after a message its file may still change
 SCHEMA = f"""
     PRAGMA journal_mode = WAL;
     BEGIN;
     CREATE TABLE files (id INTEGER PRIMARY KEY, name TEXT UNIQUE, stamp TEXT, size INTEGER DEFAULT 0);
     CREATE TABLE progress (file INTEGER PRIMARY KEY, lines INTEGER, offset INTEGER, last_line TEXT);
     CREATE TABLE notes (id INTEGER PRIMARY KEY, line INTEGER, text TEXT, at TEXT, outside INTEGER, role TEXT);
+    CREATE TABLE scan AS SELECT 0.0 AS at, NULL AS folder;
     CREATE VIRTUAL TABLE words USING fts5(text, day, content='', tokenize='{words.TOKENIZER}');
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
 SELECT = f"SELECT notes.id, name, line, text, at, outside, role FROM notes JOIN files ON files.id = notes.id / {SPAN}"
+STAMPS = "SELECT name, stamp FROM files"
+NO_CONVERSATION = f"name < '{FOLDER}/' OR name >= '{FOLDER}0'"  # as two ranges, which the index on names serves
+LISTED = "name IN (SELECT value FROM json_each(?))"
 WORDS = "id, indexed(text), date_words(at) FROM notes WHERE id BETWEEN ? AND ?"
 
 
@@ -48,28 +54,34 @@ def span(db: sqlite3.Connection, file: str) -> tuple[int, int]:
 
 
 class Index:
-    def __init__(self, logs: Logs, messages: Messages) -> None:
+    def __init__(self, logs: Logs, messages: Messages, active: Active | None = None) -> None:
         self.logs = logs
+        self.active = active
         self.messages = messages
         self.path = logs.home.local / f"recall-{VERSION}.sqlite"
         self._writer = ThreadPoolExecutor(1)
 
-    def read(self, query: Callable[[sqlite3.Connection], T], patience: float | None = None) -> tuple[T, bool]:
-        """The query's result, and whether the index was up to date within `patience`. If not, indexing goes on."""
+    def read(
+        self, query: Callable[[sqlite3.Connection], T], patience: float | None = None, thorough: bool = False
+    ) -> tuple[T, bool]:
+        """The query's result, and whether the index was up to date within `patience`. If not, indexing goes on.
+
+        Only a `thorough` read notices an edit by hand to the file of a quiet conversation.
+        """
         try:
-            return self._read(query, patience)
+            return self._read(query, patience, thorough)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise Problem(f"Cannot use the search index {self.path}: {error}.") from None
         with self._lock():
             self.path.unlink(missing_ok=True)
-        return self._read(query, patience)
+        return self._read(query, patience, thorough)
 
-    def _read(self, query: Callable[[sqlite3.Connection], T], patience: float | None) -> tuple[T, bool]:
+    def _read(self, query: Callable[[sqlite3.Connection], T], patience: float | None, thorough: bool) -> tuple[T, bool]:
         with self._connect() as db:
-            is_current = not self._changed(db)
+            is_current = self._scanned(db) is not None and not self._changed(db, thorough)
             if not is_current:
-                update = self._writer.submit(self._update)
+                update = self._writer.submit(self._update, thorough)
                 try:
                     update.result(patience)
                     is_current = True
@@ -79,7 +91,7 @@ class Index:
             return query(db), is_current
 
     def update(self) -> None:
-        self.read(lambda db: None)
+        self.read(lambda db: None, thorough=True)
 
     def scrub(self) -> None:
         """Leave no trace in the file of what was deleted."""
@@ -105,19 +117,31 @@ class Index:
                         db.executescript(SCHEMA)
             yield db
 
-    def _changed(self, db: sqlite3.Connection) -> dict[str, str]:
+    def _folder(self) -> str:
+        return stamp_of(self.logs.home.root / FOLDER)
+
+    def _scanned(self, db: sqlite3.Connection) -> float | None:
+        """When the last whole update began, unless a conversation has come or gone since."""
+        at, folder = db.execute("SELECT at, folder FROM scan").fetchone()
+        return at if folder == self._folder() else None
+
+    def _changed(self, db: sqlite3.Connection, thorough: bool) -> dict[str, str]:
         """The new stamp of each file that has changed, empty if it is gone. The memory files come first."""
-        known = dict(db.execute("SELECT name, stamp FROM files"))
-        present = self.logs.files() | self.messages.files()
+        if thorough or not self.active or (since := self._scanned(db)) is None:
+            known, talked = dict(db.execute(STAMPS)), None
+        else:
+            talked = [self.messages.file(name) for name in self.active(since - LAG_SECONDS)]
+            known = dict(db.execute(f"{STAMPS} WHERE {NO_CONVERSATION} OR {LISTED}", [json.dumps(talked)]))
+        present = self.logs.files() | self.messages.files(talked)
         if stamp := stamp_of(self.messages.hidden):
             present[FORGOTTEN] = stamp
         changed = sorted((file for file, stamp in present.items() if known.get(file) != stamp), key=_order)
         return dict.fromkeys(known.keys() - present.keys(), "") | {file: present[file] for file in changed}
 
-    def _update(self) -> None:
+    def _update(self, thorough: bool) -> None:
         with self._lock(), self._connect() as db:
-            committed = time.monotonic()
-            for file, stamp in self._changed(db).items():
+            committed, scan = time.monotonic(), (time.time(), self._folder())
+            for file, stamp in self._changed(db, thorough).items():
                 db.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", [file])
                 first, last = span(db, file)
                 if not stamp:
@@ -134,6 +158,7 @@ class Index:
                 if time.monotonic() - committed > COMMIT_SECONDS:
                     db.commit()
                     committed = time.monotonic()
+            db.execute("UPDATE scan SET at = ?, folder = ?", scan)
             db.commit()
 
     def _replace_notes(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:

@@ -12,7 +12,7 @@ from agentd.memory import index, ranking, words
 from agentd.memory.backlog import Backlog
 from agentd.memory.history import History, Revision
 from agentd.memory.logs import MEMORY, Logs
-from agentd.memory.messages import Messages
+from agentd.memory.messages import Active, Messages
 from agentd.memory.notes import Note, one_line, parse, without
 
 MOST_RESULTS = 200
@@ -32,16 +32,21 @@ class Found:
 
 
 class Library:
-    """It works with no daemon. `archive` brings the conversations' files up to date, where there is one."""
+    """It works with no daemon.
 
-    def __init__(self, home: Home, settings: Settings, archive: Callable[[], object] = lambda: None) -> None:
+    Where there is one, `archive` brings the conversations' files up to date, and `active` spares a look at them all.
+    """
+
+    def __init__(
+        self, home: Home, settings: Settings, archive: Callable[[], object] = lambda: None, active: Active | None = None
+    ) -> None:
         self.home = home
         self.settings = settings
         self.archive = archive
         self.logs = Logs(home, settings.zone)
         self.backlog = Backlog(self.logs)
         self.messages = Messages(home, settings.zone)
-        self.index = index.Index(self.logs, self.messages)
+        self.index = index.Index(self.logs, self.messages, active)
         self.history = History(home)
 
     def show(self) -> dict[str, Any]:
@@ -92,7 +97,7 @@ class Library:
 
         self.archive()
         notes = [note for file in sorted(self.logs.files()) for note in self.logs.notes(file)]
-        return [note for note in notes if wanted in words.fold(note.text)] + self.index.read(read)[0]
+        return [note for note in notes if wanted in words.fold(note.text)] + self.index.read(read, thorough=True)[0]
 
     def forget(self, notes: list[Note]) -> list[str]:
         """Remove what `holding` found from the memory files and the index. Returns where copies remain."""

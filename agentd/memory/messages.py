@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -13,6 +13,7 @@ from agentd.memory.logs import stamp_of
 from agentd.memory.notes import Note, digest
 
 FOLDER = "conversations"
+Active = Callable[[float], Iterable[str]]  # the names of the conversations that have had a message since a time
 
 
 class Messages:
@@ -26,11 +27,12 @@ class Messages:
     def file(self, conversation: str) -> str:
         return f"{FOLDER}/{self.home.conversation(conversation).name}"
 
-    def files(self) -> dict[str, str]:
-        """The stamp of each."""
-        root, files = self.home.root, []
-        with suppress(FileNotFoundError):
-            files = [f"{FOLDER}/{name}" for name in os.listdir(root / FOLDER)]  # noqa: PTH208
+    def files(self, among: Iterable[str] | None = None) -> dict[str, str]:
+        """The stamp of each that exists, of all or `among` these."""
+        root, files = self.home.root, among or []
+        if among is None:
+            with suppress(FileNotFoundError):
+                files = [f"{FOLDER}/{name}" for name in os.listdir(root / FOLDER)]  # noqa: PTH208
         return {file: stamp for file in files if (stamp := stamp_of(f"{root}/{file}/messages.jsonl"))}
 
     def read(self, file: str, offset: int, count: int) -> Iterator[tuple[int, bytes]]:
