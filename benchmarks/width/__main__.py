@@ -1,0 +1,93 @@
+"""Prints one table: the median time of each use on a new home and on a heavy one, and their ratio.
+
+The two daemons take turns, so that whatever else the machine does weighs on both.
+"""
+
+import re
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+
+import typer
+
+from agentd.cli.app import _build
+from agentd.config import Settings
+from agentd.web.server import MODULES
+from benchmarks.measure import cpu_seconds, processes
+from benchmarks.width import homes, uses
+from benchmarks.width.trial import Trial
+from tests.harness import Daemon, unique
+from tests.scripted.model import call
+from tests.scripted.site import Site
+
+QUICK_ROUNDS, COMMAND_ROUNDS, RESTARTS = 5, 1, 3
+IDLE_SECONDS = 20
+
+
+def commands_of(command, name="agentd"):
+    if not hasattr(command, "commands"):
+        return [name]
+    return [each for word, inner in command.commands.items() for each in commands_of(inner, f"{name} {word}")]
+
+
+def everything(app):
+    """The name of each command, chat command, route and tool that the product has."""
+    routes = (route for module in MODULES for route in module.routes(app))
+    methods = ((method, route) for route in routes for method in getattr(route, "methods", None) or ["GET"])
+    return {
+        *commands_of(typer.main.get_command(_build(""))),
+        *(f"/{name}" for name in app.commands),
+        *(f"{method} {re.sub(r':[a-z]+}', '}', route.path)}" for method, route in methods if method != "HEAD"),
+        *(f"tool {name}" for name in app.tools.tools),
+    }
+
+
+def prepare(stack, size):
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    daemon, site = stack.enter_context(closing(Daemon(folder))), stack.enter_context(Site(folder))
+    daemon.env |= {"AGENTD_ALLOW_PRIVATE": site.host, "AGENTD_SEARCH__SEARXNG_URL": site.url}
+    daemon.model.when(lambda asked: "update_memory" in asked.tools, lambda _: call("update_memory", add=[unique()]))
+    homes.fill(daemon, size, Settings(timezone="UTC"))
+    return Trial(daemon, site)
+
+
+def idle(daemons):
+    time.sleep(10)  # for the first heartbeat after a start
+    before = [cpu_seconds(daemon) for daemon in daemons]
+    time.sleep(IDLE_SECONDS)
+    used = [cpu_seconds(daemon) - start for daemon, start in zip(daemons, before, strict=True)]
+    memory = [sum(process.memory_full_info().pss for process in processes(daemon)) for daemon in daemons]
+    return {
+        "Idle CPU, %": [100 * seconds / IDLE_SECONDS for seconds in used],
+        "Idle PSS, MiB": [size / 2**20 for size in memory],
+    }
+
+
+def print_table(trials, more):
+    rows = {
+        ", ".join(filter(None, use)): [1000 * statistics.median(trial.times[use]) for trial in trials]
+        for use in sorted(trials[0].times)
+    }
+    print("| Milliseconds, unless it says otherwise | New | Heavy | Ratio |\n|---|---:|---:|---:|")
+    for name, (new, heavy) in (rows | more).items():
+        figures = (f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}" for figure in (new, heavy))
+        print(f"| {name} | {' | '.join(figures)} | {f'{heavy / new:.1f}' if new else ''} |")
+    print("\nLeft out:", *(f"- {name}: {reason}" for name, reason in uses.LEFT_OUT.items()), sep="\n")
+
+
+def main():
+    with ExitStack() as stack:
+        trials = [prepare(stack, size) for size in (homes.NEW, homes.HEAVY)]
+        for use in uses.QUICK * QUICK_ROUNDS + uses.COMMANDS * COMMAND_ROUNDS + (uses.restart,) * RESTARTS:
+            for trial in trials:
+                use(trial)
+        print_table(trials, idle([trial.daemon for trial in trials]))
+        covered = {name for name, _ in trials[0].times} | uses.LEFT_OUT.keys()
+        if missing := everything(trials[0].daemon.app) - covered:
+            sys.exit(f"Neither timed nor left out with a reason: {', '.join(sorted(missing))}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Uses a daemon as people and programs do, and notes how long each use took. A use that fails ends the benchmark."""
+
+import re
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+from benchmarks.width.homes import LONG
+from tests.harness import unique
+from tests.scripted.model import call
+
+
+class Trial:
+    def __init__(self, daemon, site):
+        self.daemon = daemon
+        self.site = site
+        self.times = defaultdict(list)
+
+    @contextmanager
+    def timing(self, name, case=""):
+        """`case` tells apart the uses of one thing."""
+        started = time.perf_counter()
+        yield
+        self.times[name, case].append(time.perf_counter() - started)
+
+    def cli(self, command, *arguments, case="", **options):
+        with self.timing(f"agentd {command}", case):
+            done = self.daemon.cli(*command.split(), *arguments, **options)
+        assert not done.returncode, (command, done.stdout, done.stderr)
+        return done.stdout
+
+    def http(self, route, body=None, case="", headers=None, **values):
+        """`values` fill the route's `{places}`, and the rest is its query."""
+        method, pattern = route.split()
+        path = re.sub(r"{(\w+)}", lambda place: values.pop(place[1]), pattern)
+        with self.timing(route, case):
+            status, answer = self.daemon.http(method, f"{path}?{urlencode(values)}", body, headers)
+        assert status < 400, (route, status, answer)
+        return answer
+
+    def say(self, command, argument="", chat=LONG, case=""):
+        with self.timing(command, case):
+            return self.daemon.command(chat, f"{command} {argument}".strip())
+
+    def tool(self, tool, /, chat=LONG, case="", **arguments):
+        """From the model's call to its next request."""
+        marker, model = unique("use"), self.daemon.model
+        model.script(marker, call(tool, **arguments), "done")
+        self.daemon.ask(chat, marker)
+        asked, told = model.seen(marker)[:2]
+        assert not told.results[0].is_error, (tool, told.results[0].text)
+        self.times[f"tool {tool}", case].append(told.received - asked.answered)
+        return told.results[0].text
