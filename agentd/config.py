@@ -63,6 +63,7 @@ def _switch(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 ModelName = Annotated[str, AfterValidator(check_model)]
+Zone = Annotated[str, AfterValidator(_check_zone)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
@@ -156,7 +157,7 @@ class Settings(BaseSettings):
     openai_url: str | None = setting(None, "The server of `openai:` models, unless OPENAI_BASE_URL names one")
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
-    timezone: Annotated[str, AfterValidator(_check_zone)] = Field(
+    timezone: Zone = Field(
         default_factory=_machine_zone, description="The owner's time zone; the machine's if unset"
     )
     default_chat: str | None = setting(None, "Where notices go; the owner's latest private chat if unset")

@@ -51,7 +51,7 @@ class Policy:
             grant = Grant(kind="direct", subject=direct[1])
             remark = " It now goes around the proxy, and can reach this machine and its network."
         elif text.startswith(("/", "~", ".")):
-            grant = Grant(kind="folder", subject=str(folder := self._folder(text)))
+            grant = Grant(kind="folder", subject=str(folder := self.folder(text)))
             if Path.home().resolve().is_relative_to(folder):
                 remark = " In your home folder, dotfiles stay hidden and only the folders inside it can be changed."
         else:
@@ -64,7 +64,8 @@ class Policy:
         self.grants.add(tx, grant)
         return grant, f"{'Opened' if grant.kind == 'folder' else 'Allowed'} {grant.subject}.{remark}"
 
-    def _folder(self, text: str) -> Path:
+    def folder(self, text: str) -> Path:
+        """The real path of a folder that the owner typed, if it may be opened."""
         path = Path(os.path.expanduser(text))  # noqa: PTH111
         if not path.is_absolute() or not path.is_dir():
             raise Problem(f"{text} is not the full path of a folder.")

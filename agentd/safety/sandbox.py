@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agentd.durable import Context
 from agentd.errors import Problem
 from agentd.safety import launch, strays, walls
 from agentd.safety.access import Access, Need
@@ -79,6 +80,11 @@ class Sandbox:
         """What running code takes where there are no walls to enforce the policy."""
         is_unguarded = self.fault() or (self.is_off and access.exposed)
         return [Need(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
+
+    def seek_approval(self, ctx: Context, access: Access, subject: str, detail: str) -> None:
+        """Return once `needs` is met, or raise `Refused`. Call it outside any step."""
+        if needs := ctx.step("needs", lambda: self.policy.unmet(access, self.needs(access, subject, detail))):
+            self.policy.ask(ctx, access, [Need.model_validate(need) for need in needs])
 
     def is_direct(self, holder: str | None) -> bool:
         return bool(holder) and holder in self.policy.grants.subjects("direct")
