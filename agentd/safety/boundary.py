@@ -27,6 +27,7 @@ class Boundary:
     cwd: Path
     workspace: Path
     rights: dict[Path, Right]  # the nearest folder above a path decides
+    outputs: Path
 
     @classmethod
     def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None, private: bool = True) -> "Boundary":
@@ -40,9 +41,9 @@ class Boundary:
         # An opened folder may hold agentd's own code or home, which stay out of reach all the same.
         rights |= dict.fromkeys(PROGRAM, "read")
         rights |= dict.fromkeys(closed, "none")
-        rights |= {home.workspace: "write", home.outputs: "read"}
+        rights |= {home.workspace: "write", home.outputs: "read" if private else "none"}
         rights |= {home.workspace / name: "none" for name in PERSONAL if not private}
-        return cls(cwd or home.workspace, home.workspace, rights)
+        return cls(cwd or home.workspace, home.workspace, rights, home.outputs)
 
     def right(self, real: Path) -> Right:
         return next((self.rights[folder] for folder in (real, *real.parents) if folder in self.rights), "none")
@@ -53,7 +54,8 @@ class Boundary:
     def resolve(self, path: str | Path, write: bool = False) -> Path:
         """The real path, with `~`, `..` and symlinks followed, if it is inside."""
         real = Path(os.path.realpath(self.cwd / os.path.expanduser(path)))  # noqa: PTH111
-        right = self.right(real)
+        # A group cannot look through other chats' long results, but can read its own: their names cannot be guessed.
+        right = "read" if real.is_relative_to(self.outputs) and real.is_file() else self.right(real)
         if right == "none":
             raise Problem(f"{path} is outside the folders open to you. The owner can open one with /allow PATH.")
         if write and right != "write":
