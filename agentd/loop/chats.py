@@ -54,6 +54,9 @@ class Chats:
         """The most recently active first."""
         return list(self.engine.query("ZREVRANGE", "chats", 0, limit - 1))
 
+    def active_since(self, at: float) -> list[str]:
+        return list(self.engine.query("ZRANGEBYSCORE", "chats", at, "+inf"))
+
     def default(self) -> str:
         """Where notices with no chat of their own go."""
         return str(self.settings.default_chat or self.engine.query("GET", "latest-private-chat") or "main")

@@ -37,7 +37,7 @@ class Recall(Arguments):
 
 
 def library(app: App) -> Library:
-    return Library(app.home, app.settings, app.feed.archive)
+    return Library(app.home, app.settings, app.feed.archive, app.chats.active_since)
 
 
 def distiller(app: App) -> Distiller:
