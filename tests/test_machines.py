@@ -13,9 +13,9 @@ from agentd.errors import Problem
 from agentd.home import Home
 from agentd.service import wiring
 from agentd.service.backup import restoring, saving
-from tests.harness import AGENTD, PATIENCE, Daemon, until
+from tests.harness import AGENTD, PATIENCE, Daemon, unique, until
 from tests.outside_redis import PASSWORD, outside_redis
-from tests.scripted.model import ScriptedModel, call, say
+from tests.scripted.model import ScriptedModel, call, calls, say
 from tests.scripted.telegram import ScriptedTelegram
 
 OWNER = 42
@@ -75,7 +75,7 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
     url, client = outside
     with ExitStack() as stack:
         model, telegram = stack.enter_context(ScriptedModel()), stack.enter_context(ScriptedTelegram(limits=False))
-        env = {"AGENTD_REDIS_URL": url, "AGENTD_RUNS__LEASE": "2s", "AGENTD_TELEGRAM__OWNERS": str(OWNER)}
+        env = {"AGENTD_REDIS_URL": url, "AGENTD_RUNS__LEASE": "3s", "AGENTD_TELEGRAM__OWNERS": str(OWNER)}
         one, two = (Machine(tmp_path, name, model, stack, **env, **telegram.env) for name in ("one", "two"))
         one.home.create()
         for machine in (one.play("gateway", "worker"), two.play("gateway", "worker")):
@@ -91,24 +91,27 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
         def strike(name, number):
             """The worker that is in the middle of a turn, and the gateway that polls."""
             gate = threading.Event()
-            model.script(name, call("bash", command=f"echo {name} >> effects"), say(f"{name} is done", gate=gate))
+            effect = call("bash", command=f"echo {name} >> effects")
+            reminder = call("schedule", at="2090-01-01T00:00", say=f"{name} reminder")
+            model.script(name, calls(effect, reminder), say(f"{name} is done", gate=gate))
             turn_started = engine.now()
             telegram.write(OWNER, name)
-            until(lambda: len(model.seen(name)) == 2)
+            until(lambda: len(model.seen(name)) >= 2)
             (turn,) = (run for run in engine.runs(kind="turn", status="running") if run.created > turn_started)
             victims = owner(f"run:{turn.id}", "owner"), owner("listener:telegram", "holder")
-            command = ["schedules", "add", "--at", "2090-01-01 00:00", "--say", f"{name} reminder"]
-            assert one.cli(*command).returncode == 0
+            asked = len(model.seen(name))
             for victim in victims:
                 victim.send_signal(number)
-            (slot,) = engine.runs(kind="slot", status="waiting")
+            (slot,) = (
+                run for run in engine.runs(kind="slot", status="waiting") if f"{name} reminder" in str(run.input)
+            )
             engine.query("ZADD", "due", engine.now() + 0.5, slot.id)
-            until(lambda: len(model.seen(name)) > 2, what="the other worker")
+            until(lambda: len(model.seen(name)) > asked, what="the other worker")
             gate.set()
             telegram.heard(OWNER, f"{name} is done")
             telegram.heard(OWNER, f"{name} reminder")
-            model.script(f"after-{name}", f"heard after {name}")
-            telegram.write(OWNER, f"after-{name}")
+            model.script(later := unique(), f"heard after {name}")
+            telegram.write(OWNER, later)
             telegram.heard(OWNER, f"heard after {name}")
             until(lambda: engine.runs(kind="delivery")[0].finished)
             return victims

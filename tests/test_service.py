@@ -84,7 +84,7 @@ def test_the_user_unit_is_installed_with_this_shells_settings_and_outlives_logou
 
 
 def test_a_wrong_setting_ends_with_the_status_that_stops_restarts(fresh):
-    result = Daemon.cli(fresh, "run", env={**fresh.env, "AGENTD_MAX_STEPS": "many"})
+    result = fresh.cli("run", env={**fresh.env, "AGENTD_MAX_STEPS": "many"})
     assert (result.returncode, result.stderr.count("\n")) == (78, 1)
     assert "AGENTD_MAX_STEPS" in result.stderr
 
@@ -96,7 +96,7 @@ def service(tmp_path_factory):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as daemon.manager:
         daemon.manager.bind(str(folder / "n"))
         daemon.manager.settimeout(PATIENCE)
-        daemon.start(wait=False, NOTIFY_SOCKET=str(folder / "n"), WATCHDOG_USEC="600000", AGENTD_RUNS__LEASE="1s")
+        daemon.start(wait=False, NOTIFY_SOCKET=str(folder / "n"), WATCHDOG_USEC="600000", AGENTD_RUNS__LEASE="2s")
         try:
             daemon.first_word = daemon.manager.recv(200), daemon.healthy()
             yield daemon
@@ -195,7 +195,7 @@ def test_the_doctor_passes_a_sound_daemon_and_names_the_fix_for_each_fault(servi
     until(lambda: any("broken.py" in problem for problem in service.http("GET", "/api/status")[1]["problems"]))
     service.model.key = "another"
     service.app.engine.redis.config_set("appendfsync", "everysec")
-    monkeypatch.setattr("agentd.service.doctor.QUEUE_SECONDS", 1.5)
+    monkeypatch.setattr("agentd.service.doctor.QUEUE_SECONDS", 2.5)
     (sidecar := service.child("sidecar")).send_signal(signal.SIGSTOP)
     try:
         found = {finding.check: finding.text for finding in examine(service.home, True) if finding.state != "ok"}

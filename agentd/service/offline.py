@@ -35,7 +35,7 @@ def redis_running(home: Home, settings: Settings) -> Iterator[bool]:
 def _start(home: Home, settings: Settings, stack: ExitStack) -> bool:
     prctl = ctypes.CDLL(None).prctl
     server = subprocess.Popen(
-        private_redis.command(home),
+        [*private_redis.command(home), "--hz", "100"],  # it notices SIGTERM only on a tick
         cwd=home.local,
         process_group=0,
         preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
