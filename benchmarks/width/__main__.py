@@ -16,7 +16,7 @@ from agentd.cli.app import _build
 from agentd.config import Settings
 from agentd.web.server import MODULES
 from benchmarks.measure import cpu_seconds, processes
-from benchmarks.width import homes, uses
+from benchmarks.width import console, homes, uses
 from benchmarks.width.trial import Trial
 from tests.harness import Daemon, unique
 from tests.scripted.model import call
@@ -32,14 +32,19 @@ def commands_of(command, name="agentd"):
     return [each for word, inner in command.commands.items() for each in commands_of(inner, f"{name} {word}")]
 
 
+def names_of(routes):
+    for route in routes:
+        path = re.sub(r":\w+}", "}", route.path)
+        yield from (f"{method} {path}" for method in route.methods or ["GET"] if method != "HEAD")
+
+
 def everything(app):
     """The name of each command, chat command, route and tool that the product has."""
-    routes = (route for module in MODULES for route in module.routes(app))
-    methods = ((method, route) for route in routes for method in getattr(route, "methods", None) or ["GET"])
     return {
         *commands_of(typer.main.get_command(_build(""))),
         *(f"/{name}" for name in app.commands),
-        *(f"{method} {re.sub(r':[a-z]+}', '}', route.path)}" for method, route in methods if method != "HEAD"),
+        *(name for module in MODULES for name in names_of(module.routes(app))),
+        *(f"console {name}" for name in names_of(console.routes(app))),
         *(f"tool {name}" for name in app.tools.tools),
     }
 

@@ -5,6 +5,7 @@ import os
 import time
 
 from agentd.loop.chats import TURN
+from benchmarks.width import console
 from benchmarks.width.homes import LONG, QUERIES, function_source, text
 from tests.harness import unique, until
 from tests.mcp_servers import configure, scripted
@@ -22,6 +23,7 @@ LEFT_OUT = {
     "agentd worker": "a part of `agentd run`; see benchmarks.crowd",
     "tool verdict": "ends a goal's review; see benchmarks.goals",
     "tool end_silently": "ends a scheduled task, and touches no data",
+    **console.LEFT_OUT,
 }
 CONVERSATION = "/api/conversations/{name}"
 
@@ -137,6 +139,7 @@ def commands(trial):
     trial.cli("ask", text())
     for command in ("status", "pair", "usage", "logs", "doctor", "held list"):
         trial.cli(command)
+    trial.cli("console", "--no-browser")
     trial.cli("usage", "--by", "conversation", "--days", 400, case="400 days by conversation")
 
 
@@ -216,6 +219,6 @@ def restart(trial):
         daemon.ask(LONG, text())
 
 
-QUICK = turns, routes, chat_commands, tools, outside_tools, goals
+QUICK = turns, routes, chat_commands, tools, outside_tools, goals, console.visit
 COMMANDS = commands, run_commands, function_commands, memory_commands, schedule_commands, skill_commands
 COMMANDS += goal_commands, trust_commands, mcp_commands, backup
