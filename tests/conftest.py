@@ -6,6 +6,8 @@ from redis import Redis
 
 from agentd.service.private_redis import program
 from tests.harness import Daemon, unique, until
+from tests.scripted.model import ScriptedModel
+from tests.world import World
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,3 +55,14 @@ def redis(tmp_path_factory):
         until((folder / "r.sock").exists)
         yield Redis(unix_socket_path=str(folder / "r.sock"), decode_responses=True, protocol=2)
         server.kill()
+
+
+@pytest.fixture
+def world(redis, tmp_path, monkeypatch):
+    """Makes a `World` with the given settings."""
+    with ScriptedModel(key=unique("key")) as model:
+        for provider, url in (("ANTHROPIC", model.url), ("OPENAI", f"{model.url}/v1")):
+            monkeypatch.setenv(f"{provider}_API_KEY", model.key)
+            monkeypatch.setenv(f"{provider}_BASE_URL", url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield lambda **options: World(redis, tmp_path, model, **options)

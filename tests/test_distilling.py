@@ -12,7 +12,6 @@ from agentd.memory.revising import Changes
 from agentd.tools.memory import distiller, library
 from tests.rig import Crash
 from tests.scripted.model import Answer, Call, call, calls, error, in_turn, say
-from tests.test_context import world as world
 
 OLD = "# Memory\n" + "".join(f"- Lasting fact number {n} (2025-01-0{n})\n" for n in range(1, 9))
 

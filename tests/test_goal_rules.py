@@ -1,7 +1,5 @@
 """A goal's text, its transitions, its protected files and its limits, without a daemon."""
 
-# ruff: noqa: F811
-
 import os
 import shutil
 import time
@@ -24,7 +22,7 @@ from agentd.loop.tools import Arguments, Tool
 from tests.harness import unique, until
 from tests.scripted.goal import CLAIM, claiming, shop, verdict
 from tests.scripted.model import call, calls, error, in_turn
-from tests.test_context import is_summary, world  # noqa: F401
+from tests.world import is_summary
 
 GOAL = Goal(id="one", conversation="main", objective="Tidy", budget=Budget(dollars=1))
 

@@ -8,9 +8,8 @@ from agentd.tools.memory import library
 from tests.harness import unique, until
 from tests.rig import Crash
 from tests.scripted.model import call, error, in_turn
-from tests.test_context import is_summary
-from tests.test_context import world as world
 from tests.test_distilling import is_distillation, notes_in, update
+from tests.world import is_summary
 
 
 def use(world, step, chat="main"):

@@ -19,13 +19,12 @@ from agentd.safety.addresses import Address, Network, covers, is_public
 from tests.harness import is_gone, unique, until
 from tests.scripted.model import call
 from tests.scripted.site import Site
-from tests.test_context import world  # noqa: F401
 
 EXPOSED = Access(chat="main", exposed=True)
 
 
 @pytest.fixture
-def make(world):  # noqa: F811
+def make(world):
     return world
 
 

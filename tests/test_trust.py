@@ -3,8 +3,6 @@
 Each is also shown able to succeed: it has that effect once the owner approves, or once its guard is lifted.
 """
 
-# ruff: noqa: F811
-
 import json
 import time
 from types import SimpleNamespace
@@ -42,7 +40,7 @@ from tests.scripted.model import call, error
 from tests.scripted.site import Site
 from tests.scripted.slack import ScriptedSlack
 from tests.scripted.telegram import ScriptedTelegram
-from tests.test_context import is_summary, world  # noqa: F401
+from tests.world import is_summary
 
 FAR = "2099-01-01T09:00"
 KEYS = "../secrets.json"
