@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -41,6 +42,7 @@ class Parser(MarkdownIt):
 PARSER = Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20}, renderer_cls=Renderer)
 
 
+@lru_cache(128)  # a chat shows the same messages on every visit
 def markdown(text: str) -> Markup:
     if len(text) > LONGEST_MARKDOWN:
         return Markup('<p class="plain">{}</p>').format(text)
@@ -90,4 +92,5 @@ def for_zone(zone: ZoneInfo) -> dict[str, Callable[..., Any]]:
         day = "" if moment.date() == today else f"{moment:%-d %b} " + f"{moment.year} " * (moment.year != today.year)
         return f"{day}{moment:%H:%M:%S}" if seconds else f"{day}{moment:%H:%M}"
 
-    return {each.__name__: each for each in (markdown, pretty, duration, dollars, count, changes, when)}
+    filters: list[Callable[..., Any]] = [markdown, pretty, duration, dollars, count, changes, when]
+    return {each.__name__: each for each in filters}
