@@ -42,7 +42,7 @@ def compact(app: App, typed: Invocation) -> str:
 
 
 def status(app: App, typed: Invocation) -> str:
-    name = app.chats.get(typed.conversation).model or app.settings.model
+    name = app.models.of(typed.conversation)
     transcript = app.transcripts.load(typed.conversation)
     lines = [f"Model: {name}", f"Context: {app.epochs.size(transcript):,} of {app.models.window(name):,} tokens"]
     if transcript.exposed:
@@ -94,7 +94,7 @@ def budget(app: App, typed: Invocation) -> str:
 
 def model(app: App, typed: Invocation) -> str:
     if not typed.argument:
-        return f"The model is {app.chats.get(typed.conversation).model or app.settings.model}."
+        return f"The model is {app.models.of(typed.conversation)}."
     try:
         chosen = "" if typed.argument.lower() == "default" else check_model(typed.argument)
     except ValueError as error:

@@ -72,6 +72,10 @@ class Batch:
         """End the runs of this kind under the key, and let their children go on."""
         self.redis("supersede", key, kind.name)
 
+    def give_way(self, run: str) -> None:
+        """Supersede one run, so that the next under its key starts."""
+        self.redis("give_way", run)
+
     def hold(self, run: str) -> None:
         """Park a run until it is retried or cancelled."""
         self.redis("hold", run)

@@ -153,6 +153,8 @@ function operations.supersede(key, kind)
   end
 end
 
+function operations.give_way(id) interrupt(id, 'superseded') end
+
 function operations.hold(id)
   local status = get(id, 'status')
   if not status or ENDED[status] then return end

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 from redis import Redis
 
 from agentd.durable.batch import Batch
@@ -14,6 +14,11 @@ from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
 from agentd.errors import Problem
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
+
+
+def whole(text: str) -> str:
+    """Without the halves of characters that UTF-8 cannot encode."""
+    return text.encode(errors="replace").decode()
 
 
 class Engine:
@@ -29,7 +34,10 @@ class Engine:
 
     def encode(self, value: Any) -> str:
         """JSON without secrets. All that is stored or published passes through here."""
-        text = to_json(value, inf_nan_mode="null").decode()
+        try:
+            text = to_json(value, inf_nan_mode="null").decode()
+        except PydanticSerializationError:  # a lone surrogate, as from a file's name or an emoji cut in two
+            text = whole(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False))
         if self.redact(text) == text:
             return text
         return to_json(self._redacted(json.loads(text))).decode()

@@ -11,7 +11,7 @@ from redis import RedisError
 
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
-from agentd.durable.engine import Engine
+from agentd.durable.engine import Engine, whole
 from agentd.durable.records import Kind, new_id
 from agentd.durable.signals import Interrupted, Retry, Suspended
 from agentd.errors import Problem, explain, is_disk_full
@@ -92,10 +92,11 @@ class Runner:
     def _suspend(
         self, ctx: Context, until: float | None, awaits: Mapping[str, int], reason: str = "", counted: bool = False
     ) -> None:
-        details = json.dumps(awaits), self.engine.redact(reason), int(counted)
+        details = json.dumps(awaits), whole(self.engine.redact(reason)), int(counted)
         self.engine.call("suspend", ctx.run.id, ctx.fence, "" if until is None else until, *details)
 
     def _fail(self, ctx: Context, reason: str) -> None:
+        reason = whole(reason)
         log.warning("The %s run failed: %s", ctx.run.kind, reason)
         batch = Batch(self.engine.encode, ctx.run)
         if on_abort := self.engine.on_abort.get(ctx.run.kind):

@@ -13,7 +13,7 @@ from agentd.config import Settings
 from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
 from agentd.home import Home
-from agentd.llm.provider import Held, Unavailable
+from agentd.llm.provider import Held
 
 DEFAULT = "local:Qwen/Qwen3-4B-GGUF"
 QUANTISATION = "Q4_K_M"
@@ -36,7 +36,7 @@ def address(home: Home, model: str) -> tuple[str, str]:
     if served.get("model") != model:
         raise Held(f"{model} is not being served. Name it in the setting `model` and restart agentd.")
     if "url" not in served:
-        raise Unavailable(served["problem"], retry_after=10)
+        raise Held(served["problem"])
     return served["key"], served["url"]
 
 

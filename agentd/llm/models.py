@@ -19,6 +19,7 @@ from agentd.llm.spending import Capped, Payer, Spending
 
 CHANGED = "models.changed"  # the event that makes held work try again
 TRIES_BEFORE_FALLBACK = 2
+LONG_WAIT = 30
 COOL_DOWN = 300
 HELD_RECHECK = 900
 KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
@@ -53,6 +54,10 @@ class Models:
         is_openai = self.settings.model.startswith("openai:") and not _openai_url(self.settings)
         return "openai:gpt-5-mini" if is_openai else self.settings.model
 
+    def of(self, conversation: str | None) -> str:
+        """The model that /model chose there, or else the default."""
+        return str(self.engine.query("HGET", f"chat:{conversation}", "model") or self.settings.model)
+
     def window(self, model: str) -> int:
         """The working window in tokens."""
         own = self.settings.local.context if model.startswith("local:") else prices.window(model)
@@ -70,13 +75,10 @@ class Models:
         for guard in self.guards:
             guard(payer)
         troubles = self.troubles()
-        chain = dict.fromkeys([model or self.settings.model, self.settings.model, *self.settings.fallback_models])
-        if model not in (None, self.small, self.settings.model):
-            del chain[self.settings.model]
         cooling = {name for name, trouble in troubles.items() if trouble.until > time.time()}
         holds: list[tuple[str, float]] = []
         outages: list[Unavailable] = []
-        for name in sorted(chain, key=cooling.__contains__):
+        for name in sorted(self._chain(model or self.settings.model, payer), key=cooling.__contains__):
             if name in cooling and troubles[name].held:
                 holds.append((troubles[name].reason, troubles[name].since))
                 continue
@@ -90,7 +92,7 @@ class Models:
                 outages.append(outage)
                 if on_text:
                     on_text(None)
-                if ctx.failures < TRIES_BEFORE_FALLBACK and (outage.retry_after or 0) < 30:
+                if ctx.failures < TRIES_BEFORE_FALLBACK and (outage.retry_after or 0) < LONG_WAIT:
                     break
                 self._note(name, outage, max(outage.retry_after or 0, COOL_DOWN), None)
             else:
@@ -98,12 +100,19 @@ class Models:
                     self.engine.query("HDEL", "troubles", name)
                 return reply
         if outages:
-            if ctx.failures == 2 * TRIES_BEFORE_FALLBACK and payer.attended:
+            after = outages[-1].retry_after
+            is_long = ctx.failures >= 2 * TRIES_BEFORE_FALLBACK or (after or 0) >= LONG_WAIT
+            if is_long and payer.attended:
                 self._tell(ctx, payer, f"{outages[0]} I am still trying.", ctx.run.id)
-            raise Retry(str(outages[0]), outages[-1].retry_after)
+            raise Retry(str(outages[0]), after, wake_on=CHANGED if is_long else None)
         reason, since = holds[0]
         self._tell(ctx, payer, f"{reason} The work is kept, and goes on by itself.", f"{since} {reason}")
         raise Retry(reason, after=HELD_RECHECK, wake_on=CHANGED, patient=True)
+
+    def _chain(self, model: str, payer: Payer) -> dict[str, None]:
+        """The models to try, in order. Whatever answers the owner can stand in for the small one."""
+        stand_ins = [self.settings.model, self.of(payer.conversation)] if model == self.small else []
+        return dict.fromkeys([model, *stand_ins, *self.settings.fallback_models])
 
     def call(
         self,
@@ -141,8 +150,9 @@ class Models:
         return _connect(provider, self.key(model), _openai_url(self.settings) if provider == "openai" else None)
 
     def _key_digest(self, model: str) -> str:
-        key = self.secret(KEYS.get(model.partition(":")[0], "")) or ""
-        return hashlib.sha256(key.encode()).hexdigest()[:16]
+        provider = model.partition(":")[0]
+        key = local.state(self.home).get("key") if provider == "local" else self.secret(KEYS[provider])
+        return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
     def _note(self, model: str, error: Exception, seconds: float, earlier: Trouble | None) -> float:
         now, held = time.time(), isinstance(error, Held)

@@ -1,11 +1,10 @@
 """What every provider offers, and the ways in which it can fail."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from agentd.errors import Problem
 from agentd.llm.entries import Message, Reply, Request, paired
@@ -49,6 +48,7 @@ class Rejected(Problem):
     """The provider will not take something in the request."""
 
 
+DEEPEST_ARGUMENTS = 100
 OVERFLOWS = ("prompt is too long", "exceed_context_size", "maximum context length", "context_length_exceeded")
 QUOTAS = ("credit balance is too low", "spend_limit", "spend limit", "usage limits", "insufficient_quota")
 
@@ -92,8 +92,14 @@ def encode_body(
 
 
 def parse_arguments(text: str) -> dict[str, Any] | str:
+    """The text itself, unless it is an object that the transcript can store and read back."""
     try:
-        arguments = json.loads(text or "{}")
-    except ValueError:
+        arguments = from_json(text or "{}", allow_inf_nan=False)
+    except (ValueError, TypeError):
         return text
-    return arguments if isinstance(arguments, dict) else text
+    return arguments if isinstance(arguments, dict) and _depth(arguments) <= DEEPEST_ARGUMENTS else text
+
+
+def _depth(value: Any) -> int:
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + max(map(_depth, inside), default=0)

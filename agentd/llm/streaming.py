@@ -38,12 +38,13 @@ def stream(
     call = asyncio.run_coroutine_threadsafe(provider.stream(model, request, pieces.put, usage), loop)
     call.add_done_callback(lambda _: pieces.put(""))
     with ctx.interruptible(call.cancel) if ctx else nullcontext():
-        while True:
-            text = pieces.get()
+        reply = None
+        while not reply:
+            text = "" if call.done() else pieces.get()
             if call.done() or wait([call], GATHER_SECONDS).done:
-                return call.result()
+                reply = call.result()
             text += "".join(pieces.get() for _ in range(pieces.qsize()))
-            if on_text and text:
+            # The end of an answer comes with its delivery, but words before a call are shown only here.
+            if on_text and text and (not reply or reply.calls):
                 on_text(text)
-            if call.done():
-                return call.result()
+        return reply

@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 from redis import RedisError
 
-from agentd.durable import Batch, Context, Kind, OutcomeUnknown, Retry, Run
+from agentd.durable import Batch, Context, Kind, OutcomeUnknown, Retry, Run, Suspended
+from agentd.durable.engine import whole
 from agentd.errors import Problem, explain
 from agentd.llm.entries import Call, Result
 from agentd.loop.chats import Chats, work_of
@@ -25,6 +26,7 @@ JOB = Kind("job", quiet=True)
 REPORT = Kind("report", quiet=True)
 LONGEST_RESULT = 30_000
 MOST_AT_ONCE = 8
+PATIENCE = 300  # seconds for which a call that only waits may hold up its conversation
 UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
 
 log = logging.getLogger(__name__)
@@ -111,8 +113,25 @@ class Actor:
         return tool, tool.parse(call)
 
     def _collect(self, ctx: Context, scope: Scope, call: Call, job: str) -> Acted:
-        result = _result_of(call, ctx.join(job))
+        try:
+            result = _result_of(call, ctx.join(job))
+        except Suspended as waiting:
+            if scope.role == "main":
+                self._give_way(ctx, scope, job)
+                waiting.until = ctx.clock() + PATIENCE
+            raise
         return Acted.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
+
+    def _give_way(self, ctx: Context, scope: Scope, id: str) -> None:
+        """An approval can take days. If a wake-up is queued, its turn takes over and the job reports later."""
+
+        def hand_over() -> None:
+            self.chats.start_turn(ctx.tx, scope.chat, [], scope.route)
+            ctx.tx.give_way(ctx.run.id)
+
+        job = ctx.engine.get(id) if self.chats.has_waiting(scope.chat) else None
+        if job and job.status == "waiting" and ctx.clock() - job.created >= PATIENCE:
+            ctx.step("give way", hand_over)
 
     def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> Acted:
         self.transcripts.append(ctx.tx, self.transcripts.load(scope.conversation), result)
@@ -128,7 +147,7 @@ class Actor:
     def _result(self, call: Call, output: str | Output) -> Result:
         output = Output(output) if isinstance(output, str) else output
         # Before clipping, which could cut a secret in two.
-        text, path = self.outputs.redact(output.text).encode(errors="replace").decode(), output.path
+        text, path = whole(self.outputs.redact(output.text)), output.path
         if len(text) > LONGEST_RESULT:
             path = path or self.outputs.save(text, output.outside or output.exposed)
             text = clip(text, LONGEST_RESULT, path)
@@ -179,19 +198,20 @@ class Actor:
         route = ctx.input["route"]
         ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, route, **facts))
 
-    def settle(self, tx: Batch, scope: Scope, transcript: Transcript) -> list[Result]:
+    def settle(self, tx: Batch, transcript: Transcript) -> list[Result]:
         """Results for the calls that an interrupted turn left open."""
         if not (reply := transcript.last_reply):
             return []
         answered = {entry.call for entry in transcript.entries[transcript.seen :] if isinstance(entry, Result)}
-        return [self._settled(tx, scope, reply.run, call) for call in reply.calls if call.id not in answered]
+        return [self._settled(tx, reply.run, call) for call in reply.calls if call.id not in answered]
 
-    def _settled(self, tx: Batch, scope: Scope, run: str, call: Call) -> Result:
+    def _settled(self, tx: Batch, run: str, call: Call) -> Result:
         engine = self.chats.engine
         if job := engine.get(job_id(run, call)):
             if job.finished:
                 return _result_of(call, job)
-            return Result(call=call.id, text=self._leave_running(tx, scope, call, job.id))
+            started_in = Scope.model_validate(job.input["scope"])
+            return Result(call=call.id, text=self._leave_running(tx, started_in, call, job.id))
         began = not engine.get(run) or engine.query("HEXISTS", f"steps:{run}", _step(call))
         return Result(call=call.id, text=UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
 

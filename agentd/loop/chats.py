@@ -30,7 +30,6 @@ class Button(BaseModel, frozen=True):
 class Chat(BaseModel, frozen=True):
     route: str = ""
     private: bool = True
-    model: str | None = None
 
 
 def work_of(conversation: str) -> str:
@@ -121,6 +120,9 @@ class Chats:
         tx.redis("ZADD", "unparked", time.time(), conversation)
         work = work_of(conversation)
         return tx.spawn(TURN, {"route": route, "tag": tag}, key=work, group=work, conversation=conversation)
+
+    def has_waiting(self, conversation: str) -> bool:
+        return bool(self.engine.query("EXISTS", f"inbox:{conversation}"))
 
     def drain(self, tx: Batch, conversation: str, before: float = float("inf")) -> list[Said]:
         """What has arrived since the last turn began. It leaves the inbox when `tx` is stored."""

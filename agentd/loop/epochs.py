@@ -9,6 +9,8 @@ from agentd.durable import Batch, Context
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, Said
 from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
+from agentd.loop.acting import JOB
+from agentd.loop.chats import work_of
 from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Hooks, Scope
 from agentd.loop.tools import Toolbox
@@ -76,8 +78,7 @@ class Epochs:
         """In tokens: the provider's last count and an estimate of what came after, or else an estimate of it all."""
         if (reply := transcript.last_reply) and reply.tokens:
             return reply.tokens + sum(entry.size for entry in transcript.entries[transcript.seen :])
-        fixed = len(transcript.epoch.model_dump_json()) / CHARACTERS_PER_TOKEN if transcript.epoch else 0
-        return int(fixed) + sum(entry.size for entry in transcript.entries)
+        return _fixed(transcript) + sum(entry.size for entry in transcript.entries)
 
     def is_full(self, transcript: Transcript, window: int) -> bool:
         if self.size(transcript) < COMPACT_AT * window:
@@ -110,7 +111,12 @@ class Epochs:
             # A second one, without the outside text, takes its place when the exposure ends.
             clean = summaries.summarise(ctx, self.models, scope, pruning.unexposed(leaving, self.outputs), tokens)
         self.note_facts(ctx, scope, text)
-        return Said(text=text, notes=f"<notes>{SUMMARY_INTRO}</notes>", exposed=exposed, cleared=clean)
+        # Not left to the summariser, since a job that is forgotten gets started again.
+        work = ctx.engine.members(work_of(scope.chat)) if scope.role == "main" else []
+        jobs = "".join(
+            f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
+        )
+        return Said(text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean)
 
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
         facts = summaries.lasting_facts(summary)
@@ -123,6 +129,16 @@ class Epochs:
     ) -> None:
         """Start an epoch, which drops all thinking, with each entry from `start` on changed."""
         self._begin(tx, scope, old, [*old.entries[:start], *map(change, old.entries[start:])])
+
+
+def keepable(transcript: Transcript, window: int) -> int:
+    """How many recent tokens stay verbatim: a fifth of the window, unless a large system prompt leaves no headroom."""
+    return min(window // 5, max(window * 3 // 5 - _fixed(transcript), 0))
+
+
+def _fixed(transcript: Transcript) -> int:
+    """Roughly, the tokens of the system prompt and the tools."""
+    return int(len(transcript.epoch.model_dump_json().encode()) / CHARACTERS_PER_TOKEN) if transcript.epoch else 0
 
 
 def time_note(now: datetime) -> str:

@@ -25,7 +25,7 @@ def render(entries: Sequence[Entry]) -> str:
         elif isinstance(entry, Result):
             lines.append(f"Result: {clip(entry.shown, 1500)}")
         else:
-            lines.append(f"{entry.sender.title()}: {entry.shown}")
+            lines.append(f"{entry.sender.title()}: {clip(entry.notes, 600)}{entry.shown}")
     return "\n\n".join(lines)
 
 

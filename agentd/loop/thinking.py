@@ -10,7 +10,7 @@ from agentd.errors import Problem
 from agentd.llm.entries import Reply, Request, Said
 from agentd.llm.provider import Overflow, Rejected
 from agentd.loop import pruning
-from agentd.loop.epochs import Epochs
+from agentd.loop.epochs import Epochs, keepable
 from agentd.loop.feed import Feed
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.transcript import Transcript
@@ -64,7 +64,8 @@ class Thinker:
         return self.transcripts.load(scope.conversation)
 
     def _reply(self, ctx: Context, scope: Scope, transcript: Transcript, first: bool) -> tuple[Transcript, Reply]:
-        model = self._model(scope)
+        # Read on every call, so that /model also frees a turn that waits on a broken one.
+        model = scope.model or self.models.of(scope.chat)
         window = self.models.window(model)
         if self.epochs.is_full(transcript, window):
             transcript = self._compacted_if_possible(ctx, scope, transcript, window, first)
@@ -88,11 +89,6 @@ class Thinker:
                 return transcript, reply
             transcript = self._stored(ctx, scope)
 
-    def _model(self, scope: Scope) -> str:
-        # Read on every call, so that /model also frees a turn that waits on a broken one.
-        chosen = scope.model or self.models.engine.query("HGET", f"chat:{scope.chat}", "model")
-        return str(chosen or self.models.settings.model)
-
     def _compacted_if_possible(
         self, ctx: Context, scope: Scope, old: Transcript, window: int, first: bool
     ) -> Transcript:
@@ -101,7 +97,7 @@ class Thinker:
         if self.models.engine.query("EXISTS", paused):
             return old
         try:
-            self.epochs.compact(ctx, scope, old, window, window // 5, between_turns=first)
+            self.epochs.compact(ctx, scope, old, window, keepable(old, window), between_turns=first)
         except (Retry, Problem) as error:
             log.warning("Compaction failed, and the history is kept: %s", error)
             self.models.engine.query("SET", paused, 1, "EX", COMPACTION_PAUSE)

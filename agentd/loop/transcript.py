@@ -41,7 +41,7 @@ class Transcript:
 
     @property
     def exposed(self) -> bool:
-        return any(entry.exposed or entry.origin == "outside" for entry in self.entries)
+        return any(entry.exposes for entry in self.entries)
 
     @property
     def seen(self) -> int:

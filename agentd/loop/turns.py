@@ -39,9 +39,8 @@ class Turns:
         scope = opening.scope
         if opening.entries:
             transcript = self.transcripts.load(scope.conversation)
-            self.epochs.admit(
-                ctx.tx, scope, transcript, self.agent.actor.settle(ctx.tx, scope, transcript), opening.entries
-            )
+            results = self.agent.actor.settle(ctx.tx, transcript)
+            self.epochs.admit(ctx.tx, scope, transcript, results, opening.entries)
         return scope if any(entry.wakes for entry in opening.entries) else None
 
     def _close(self, ctx: Context, scope: Scope, outcome: Outcome) -> None:

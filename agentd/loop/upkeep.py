@@ -57,8 +57,13 @@ class Upkeep:
         for hook in self.epochs.hooks.opening:
             hook(ctx, opening)
         old = self.transcripts.load(scope.conversation)
+        # A call that a superseded turn left open must get its result, or its job would never report.
+        if not old.parked and (results := self.turns.agent.actor.settle(ctx.tx, old)):
+            self.transcripts.append(ctx.tx, old, *results)
+            ctx.flush()
+            old = self.transcripts.load(scope.conversation)
         if old.seen:
-            window = self.models.window(self.chats.get(scope.chat).model or self.models.settings.model)
+            window = self.models.window(self.models.of(scope.chat))
             self.epochs.compact(ctx, opening.scope, old, window, keep=0, between_turns=True)
         done = f"Compacted about {self.epochs.size(old):,} tokens." if old.seen else "There is nothing to compact."
         self.chats.say(ctx.tx, scope.chat, done, scope.route)

@@ -63,7 +63,7 @@ def cancel(run_id: RunId) -> None:
     """Cancel a run and its children."""
     engine = _engine()
     run = engine.find(run_id)
-    if run.finished:
+    if run.finished and not engine.members(run.id):
         say(f"{run.id} had already ended as {run.status}.")
     else:
         engine.cancel(run.id)

@@ -1,4 +1,4 @@
-"""Tells the owner when work waits for a model, and frees it when the key or the day changes."""
+"""Tells the owner when work waits for a model, and frees it when the key, the day or the local server changes."""
 
 import time
 
@@ -15,7 +15,8 @@ def install(app: App) -> None:
 
     def notice_change() -> None:
         nonlocal last_seen
-        if last_seen != (current := (app.secrets.version(), app.models.spending.today())):
+        served = local.wanted(app.settings) and local.state(app.home).get("url")
+        if last_seen != (current := (app.secrets.version(), app.models.spending.today(), served)):
             app.engine.emit(CHANGED)
             last_seen = current
 
