@@ -153,6 +153,7 @@ def test_a_claim_covers_only_what_changed_while_it_stood(history):
     put(history, "skills/after.md", "x")
     assert runs(history, "functions/gone.py") == ["run", None]
     assert [runs(history, f"skills/{name}") for name in ("before.md", "moved", "after.md")] == [[None], ["run"], [None]]
+    history.settle()
     assert not list(history.claims.iterdir())
 
 

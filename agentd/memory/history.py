@@ -28,6 +28,14 @@ NOT_KEPT = b"[Not kept in the history: "
 IGNORED = re.compile(r"(?i:\.git)|__pycache__|\.\w{12}\.tmp|\..*\.sw[op]")
 BY_OWNER = "Edited by the owner"
 CONFIG = "[core]\nbare = true\nfsync = all\nprotectNTFS = false\nquotePath = false\n[gc]\nautoDetach = false\n"
+GIT_LOCKS = (
+    "HEAD.lock",
+    "packed-refs.lock",
+    "refs/heads/main.lock",
+    "gc.pid",
+    "gc.pid.lock",
+    "objects/info/commit-graph.lock",
+)
 CLOCK_TICK = 0.01  # how far a file's time may lag behind the clock
 
 Version = tuple[str, str]  # a file's mode and the id of its content, as git writes them
@@ -108,7 +116,7 @@ class History:
 
     def log(self, path: str | Path, limit: int = 20) -> list[Revision]:
         """Newest first, and up to date even when no daemon watches."""
-        self.settle()
+        self.settle(path)
         fields = "%H%n%ct%n%s%n%(trailers:key=Run,valueonly)"
         listed = self._git("log", "-z", f"--max-count={limit}", f"--format={fields}", "main", "--", self._name(path))
         rows = (entry.split("\n", 3) for entry in listed.decode(errors="replace").split("\0") if entry)
@@ -149,9 +157,10 @@ class History:
         return revision
 
     def pack(self) -> None:
-        """Compress the repository, if enough has gathered."""
+        """Compress the repository if enough has gathered, and let `log` skip the commits to other files."""
         with self._locked() as lock:
             self._git("-c", "gc.auto=500", "gc", "--auto", "--quiet", lock=lock)
+            self._git("commit-graph", "write", "--reachable", "--changed-paths", lock=lock)
 
     def _name(self, path: str | Path) -> str:
         name = os.path.relpath(self.home.workspace / path, self.home.workspace)
@@ -248,7 +257,7 @@ class History:
         self.claims.mkdir(parents=True, exist_ok=True)
         with (self.folder / "writer").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            for stale in ("HEAD.lock", "packed-refs.lock", "refs/heads/main.lock", "gc.pid", "gc.pid.lock"):
+            for stale in GIT_LOCKS:
                 (self.folder / stale).unlink(missing_ok=True)
             if not (self.folder / "format").exists():
                 self._create(lock.fileno())
