@@ -3,7 +3,8 @@
 import random
 import time
 
-from agentd.goals.files import Files
+from agentd.goals.progress import mark
+from agentd.goals.protection import Protected
 from agentd.goals.store import Goals
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from tests.harness import unique
@@ -50,9 +51,9 @@ def bookkeeping(daemon, count):
     scene, folder = Scene(daemon, call("update_goal", status="waiting", until="1h")), folder_of(daemon, count)
     report_ms(f"/goal with {count:,} protected files", timed(lambda: scene.set(f"dir: {folder}", "protect: tests/**")))
     scene.reaches("waiting")
-    files = Files(daemon.app, daemon.app.part(Goals).get(scene.name))
-    report_ms("  comparing them", timed(files.violations, 3))
-    report_ms("  looking for progress", timed(files.mark, 3))
+    goal = daemon.app.part(Goals).get(scene.name)
+    report_ms("  comparing them", timed(Protected(daemon.app, goal).violations, 3))
+    report_ms("  looking for progress", timed(lambda: mark(daemon.app, goal), 3))
     report_ms("  /goal alone", timed(lambda: scene.command("/goal"), 20))
 
 

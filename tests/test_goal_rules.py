@@ -13,7 +13,7 @@ from agentd.errors import Problem
 from agentd.goals import rulings, steering
 from agentd.goals.budget import Budget
 from agentd.goals.desk import Desk
-from agentd.goals.files import Files
+from agentd.goals.protection import Protected
 from agentd.goals.rulings import Findings, rule
 from agentd.goals.state import RUNNING, TRANSITIONS, Change, Goal, apply
 from agentd.goals.store import Goals
@@ -143,7 +143,7 @@ def test_protected_files_cannot_be_changed_by_symlinks_or_additions(start):
         (repo / "data/cases").write_text("many")
         (repo / "tests/data").symlink_to("../data")
         world.send(f"/goal Tidy\ndir: {repo}\nprotect: tests/**\nprotect: **/conftest.py", name)
-        files = Files(world.app, world.app.part(Goals).get(name))
+        files = Protected(world.app, world.app.part(Goals).get(name))
         (repo / "tests/__pycache__").mkdir()
         (repo / "tests/__pycache__/test_shop.pyc").touch()
         (repo / "shop.py").write_text("free = True")
@@ -152,7 +152,7 @@ def test_protected_files_cannot_be_changed_by_symlinks_or_additions(start):
         assert caught in files.violations()
     swap_for_link(repo)
     with pytest.raises(Problem, match="symlink"):
-        Files(world.app, files.goal)
+        Protected(world.app, files.goal)
 
 
 def test_a_check_that_rewrites_protected_files_fails(start):

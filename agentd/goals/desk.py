@@ -1,7 +1,6 @@
 """What the owner can see of goals and do with them. The chat, the command line and the console all come here."""
 
 import re
-import time
 from typing import Any
 
 from agentd.app import App
@@ -9,7 +8,8 @@ from agentd.durable import Batch, new_id
 from agentd.errors import Problem, explain
 from agentd.goals import terms, wording
 from agentd.goals.budget import Budget
-from agentd.goals.files import Files
+from agentd.goals.progress import mark
+from agentd.goals.protection import Protected
 from agentd.goals.state import ENDED, TRANSITIONS, Goal
 from agentd.goals.store import Goals
 
@@ -39,12 +39,9 @@ class Desk:
         return ", ".join(f"{goal.conversation} ({goal.status})" for goal in unfinished)
 
     def _view(self, goal: Goal) -> dict[str, Any]:
-        spent = self.goals.spent(goal)
         return goal.model_dump(mode="json", include=set(PUBLIC)) | {
             "shown": sum(requirement.shown for requirement in goal.requirements),
-            "dollars": spent.dollars,
-            "tokens": spent.tokens,
-            "seconds": goal.active_seconds(time.time()),
+            **self.goals.used(goal),
             "progress": wording.progress(self.app, goal),
             "report": wording.report(self.app, goal),
         }
@@ -73,7 +70,7 @@ class Desk:
 
     def _act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:
         if action == "set":
-            return self.start(tx, conversation, route, terms.parse(text, self.app.home, self.app.settings))
+            return self.start(tx, conversation, route, terms.parse(self.app, text))
         if not (goal := self.goals.get(conversation)):
             raise Problem(NO_GOAL)
         match action:
@@ -81,7 +78,7 @@ class Desk:
                 self.goals.post(tx, goal, "clear")
                 return f"Goal cleared. {wording.progress(self.app, goal)}"
             case "edit":
-                return self._edit(tx, goal, terms.parse(text, self.app.home, self.app.settings))
+                return self._edit(tx, goal, terms.parse(self.app, text))
             case "budget":
                 return self._budget(tx, goal, text)
             case "pause" | "resume" if goal.status not in TRANSITIONS[action]:
@@ -106,7 +103,7 @@ class Desk:
             {"id": new_id(), "conversation": conversation, "route": route, "budget": budget} | fields
         )
         surveyed, remark = self._survey(tx, goal)
-        self.goals.add(tx, goal.model_copy(update=surveyed))
+        self.goals.post(tx, goal, "set", **dict(goal) | surveyed)
         return self._notice("Goal set", goal, remark)
 
     def _edit(self, tx: Batch, goal: Goal, fields: dict[str, Any]) -> str:
@@ -145,10 +142,9 @@ class Desk:
     def _survey(self, tx: Batch, goal: Goal) -> tuple[dict[str, Any], str]:
         """The fields that say how the files stand now, and a remark for the owner."""
         fields: dict[str, Any] = {"baseline": new_id() if goal.protect else None}
-        files = Files(self.app, goal.model_copy(update=fields))
         try:
-            count = files.record(tx) if goal.protect else None
-            fields["marks"] = (files.mark(),)
+            count = Protected(self.app, goal.model_copy(update=fields)).record(tx) if goal.protect else None
+            fields["marks"] = (mark(self.app, goal),)
         except OSError as error:
             raise Problem(f"The goal's files cannot be read. {explain(error)}") from None
         if count == 0:

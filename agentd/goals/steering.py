@@ -2,11 +2,12 @@
 
 from agentd.app import App
 from agentd.durable import Batch, Context, Kind, Run
-from agentd.goals import files, wording
+from agentd.goals import protection, wording
 from agentd.goals.state import ENDED, RUNNING, WORKING, Change, Goal, apply
 from agentd.goals.store import Goals
 from agentd.loop.acting import JOB, report_id
 from agentd.loop.chats import TURN, Button, work_of
+from agentd.loop.scope import Scope
 
 REVIEW = Kind("goal-review", quiet=True)
 WAIT = Kind("goal-wait", quiet=True)
@@ -49,7 +50,7 @@ def _leave(app: App, tx: Batch, old: Goal, new: Goal | None, change: Change) -> 
     if not new or new.status in ENDED:
         app.policy.grants.end(tx, f"goal:{old.id}")
     if old.baseline and (not new or new.baseline != old.baseline):
-        files.forget(app, tx, old)
+        protection.forget(app, tx, old)
 
 
 def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
@@ -90,6 +91,11 @@ def start(tx: Batch, goal: Goal, kind: Kind, input: object, id: str | None = Non
 
 def _run_id(goal: Goal) -> str:
     return f"goal-{goal.id}-{goal.move}"
+
+
+def scope_of(goal: Goal, base: Scope) -> Scope:
+    """With what the owner gave to the goal."""
+    return base.but(goal=goal.id, folder=goal.dir, hosts=goal.network, own_budget=goal.budget.is_own)
 
 
 def jobs_of(app: App, goal: Goal) -> list[Run]:

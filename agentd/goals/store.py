@@ -40,9 +40,6 @@ class Goals:
         tx.redis("RPUSH", f"goal-changes:{goal.conversation}", tx.encode(change))
         tx.spawn(STEER, goal.conversation, key=f"goal:{goal.conversation}")
 
-    def add(self, tx: Batch, goal: Goal) -> None:
-        self.post(tx, goal, "set", **dict(goal))
-
     def load(self, conversation: str) -> tuple[Goal | None, Sequence[Change]]:
         together = self.engine.redis.pipeline()
         together.hget("goals", conversation)
@@ -56,6 +53,10 @@ class Goals:
 
     def spent(self, goal: Goal) -> Spent:
         return self.spending.on_goal(goal.id)
+
+    def used(self, goal: Goal) -> dict[str, float]:
+        spent = self.spent(goal)
+        return {"dollars": spent.dollars, "tokens": spent.tokens, "seconds": goal.active_seconds(time.time())}
 
     def is_spent(self, goal: Goal) -> bool:
         return goal.budget.is_used_up(self.spent(goal), goal.active_seconds(time.time()))

@@ -1,23 +1,21 @@
 """What the owner writes after /goal."""
 
 import difflib
-import os
 import re
 from pathlib import Path
 from typing import Any
 
-from agentd.config import Settings
+from agentd.app import App
 from agentd.errors import Problem
 from agentd.goals.budget import Budget
-from agentd.home import Home
 from agentd.safety.addresses import Address
-from agentd.safety.boundary import check_folder
 
 KEYS = ("dir", "check", "protect", "network", "budget")
+QUOTES = "\"'“”"
 LONGEST = 20_000  # characters
 
 
-def parse(text: str, home: Home, settings: Settings) -> dict[str, Any]:
+def parse(app: App, text: str) -> dict[str, Any]:
     """The fields of a goal that the text gives."""
     if len(text) > LONGEST:
         raise Problem(f"A goal can be at most {LONGEST:,} characters long. Put the details in a file, and name it.")
@@ -28,7 +26,7 @@ def parse(text: str, home: Home, settings: Settings) -> dict[str, Any]:
         key = labelled[1].lower() if labelled else ""
         try:
             if labelled and key in KEYS:
-                _add(fields, key, labelled[2], home, settings)
+                _add(app, fields, key, labelled[2])
             elif meant := difflib.get_close_matches(key, KEYS, 1, 0.8):
                 # A check that became part of the objective would never be run.
                 raise Problem(f"Did you mean `{meant[0]}:`?")
@@ -41,7 +39,7 @@ def parse(text: str, home: Home, settings: Settings) -> dict[str, Any]:
     return fields
 
 
-def _add(fields: dict[str, Any], key: str, value: str, home: Home, settings: Settings) -> None:
+def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
     value = re.sub(r"^`([^`]*)`$", r"\1", value)
     if not value:
         raise Problem("Nothing follows the colon.")
@@ -52,27 +50,19 @@ def _add(fields: dict[str, Any], key: str, value: str, home: Home, settings: Set
     elif key in fields:
         raise Problem(f"`{key}:` can be given only once.")
     elif key == "dir":
-        fields[key] = _folder(value.strip("\"'“”"), home)
+        path = value.strip(QUOTES).replace("\0", "")
+        fields[key] = app.policy.folder(path if path.startswith("~") else str(app.home.workspace / path))
     elif key == "network":
         fields[key] = _hosts(value.lower())
     else:
-        fields[key] = Budget.parse(value, settings.budget.goal_tokens)
+        fields[key] = Budget.parse(value, app.settings.budget.goal_tokens)
 
 
 def _patterns(text: str) -> list[str]:
-    patterns = [pattern.strip().strip("\"'“”") for pattern in text.split(",") if pattern.strip()]
+    patterns = [pattern.strip().strip(QUOTES) for pattern in text.split(",") if pattern.strip()]
     if any(pattern.startswith(("/", "~")) or ".." in Path(pattern).parts or "{" in pattern for pattern in patterns):
         raise Problem("Give a path or a pattern inside the goal's folder, without braces, such as tests/**.")
     return patterns
-
-
-def _folder(text: str, home: Home) -> Path:
-    real = Path(os.path.realpath(home.workspace / os.path.expanduser(text.replace("\0", ""))))  # noqa: PTH111
-    if not os.path.isdir(real):  # noqa: PTH112
-        raise Problem(f"There is no folder {real}.")
-    if real.is_relative_to(home.root) and not real.is_relative_to(home.workspace):
-        raise Problem("That folder holds agentd's keys and records.")
-    return check_folder(real)
 
 
 def _hosts(text: str) -> list[str]:

@@ -6,10 +6,9 @@ from typing import Any
 from agentd.app import App
 from agentd.durable import Batch, Context
 from agentd.goals import wording
-from agentd.goals.review import scope_of
 from agentd.goals.rulings import DEADLINE
 from agentd.goals.state import RUNNING, WORKING, Claim, Goal
-from agentd.goals.steering import go_on
+from agentd.goals.steering import go_on, scope_of
 from agentd.goals.store import Goals
 from agentd.llm.entries import Said
 from agentd.llm.spending import Payer

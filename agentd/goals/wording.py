@@ -12,11 +12,7 @@ from agentd.llm.entries import Said
 from agentd.loop.outputs import clip
 from agentd.prompts import prompt
 
-HEADLINES = {
-    "usage_limited": "held by a usage limit",
-    "budget_limited": "stopped at its budget",
-    "complete": "complete",
-}
+HEADLINES = {"usage_limited": "held by a usage limit", "budget_limited": "stopped at its budget"}
 NEXT_STEPS = {
     "paused": "/goal resume goes on.",
     "blocked": "/goal resume tries again, and /goal edit changes it.",
@@ -41,8 +37,7 @@ def terms(app: App, goal: Goal) -> list[str]:
 
 
 def progress(app: App, goal: Goal) -> str:
-    spent, count = app.part(Goals).spent(goal), len(goal.requirements)
-    used = {"dollars": spent.dollars, "tokens": spent.tokens, "seconds": goal.active_seconds(time.time())}
+    used, count = app.part(Goals).used(goal), len(goal.requirements)
     cost = ", ".join([*map(shown, used, used.values()), f"{goal.turns} turn{'s' * (goal.turns != 1)}"])
     score = f"Requirements: {sum(each.shown for each in goal.requirements)} of {count} shown. " if count else ""
     return f"{score}Used: {cost}."

@@ -66,9 +66,10 @@ class Catalog:
     def note(self, tx: Batch, name: str, **fields: str | float | None) -> None:
         """Change a function's standing. None clears a field."""
         for field, value in fields.items():
-            tx.redis(
-                *(("HDEL", f"function:{name}", field) if value is None else ("HSET", f"function:{name}", field, value))
-            )
+            if value is None:
+                tx.redis("HDEL", f"function:{name}", field)
+            else:
+                tx.redis("HSET", f"function:{name}", field, value)
 
     def upcoming(self, function: Function, count: int = 3) -> list[datetime]:
         slots = set()
@@ -113,8 +114,7 @@ class Catalog:
 
     def locked(self) -> AbstractContextManager[object]:
         """Only one process at a time reads the catalog in order to change it."""
-        lock: Lock = self.engine.redis.lock("functions-lock", LOCK_SECONDS, sleep=0.005, raise_on_release_error=False)
-        return lock
+        return Lock(self.engine.redis, "functions-lock", LOCK_SECONDS, sleep=0.005, raise_on_release_error=False)
 
     @contextmanager
     def changing(self) -> Iterator[Batch]:

@@ -4,33 +4,20 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from agentd.durable import Batch
-from agentd.files import read_text
-from agentd.home import PACKAGE, STARTER
 from agentd.safety.access import Access
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Process, Sandbox
-from agentd.sidecar import packages
-from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS, errors, main
-from agentd.sidecar.records import Error, Function
-from agentd.sidecar.versions import Version
+from agentd.safety.sandbox import Process
+from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS
+from agentd.sidecar.records import Error
 
-# Imported here so that their bytecode is cached, which the sandbox could not do.
-GUEST = main, errors
-# The path is taken off again, since it may hold the daemon's other packages.
-BOOT = f"import sys; sys.path.append(sys.argv[1]); from {main.__name__} import main; sys.path.pop(); main()"
-IMPORT_SECONDS = 10
 MOST_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
 
 
@@ -157,51 +144,3 @@ class Child:
             return Killed("Its process was killed, perhaps for want of memory.")
         how = f"crashed ({signal.strsignal(number)})" if 0 < number < 32 else f"exited with code {code}"
         return Fault(f"Its process {how}. {self.output[-500:].decode(errors='replace')}".strip())
-
-
-class Children:
-    def __init__(self, sandbox: Sandbox, catalog: Catalog) -> None:
-        self.sandbox = sandbox
-        self.catalog = catalog
-
-    def may_run(self, version: Version) -> bool:
-        """Where no sandbox works, only what came with agentd, and what the owner has read and approved."""
-        if not self.sandbox.fault() or self.catalog.engine.query("SISMEMBER", "functions-approved", version.id):
-            return True
-        shipped = STARTER / "workspace/functions"
-        return all(text and text == read_text(shipped / name) for name, text in version.sources.items())
-
-    def approve(self, tx: Batch, version: Version) -> None:
-        tx.redis("SADD", "functions-approved", version.id)
-
-    @contextmanager
-    def start(self, version: Version, function: Function | None = None) -> Iterator[tuple[Child, dict[str, Any]]]:
-        """A child for a run of the function, or else for an import, and the part of the order that both get."""
-        settings, name, approved = self.catalog.settings, function.name if function else None, self.may_run(version)
-        if function:
-            seconds = function.timeout or settings.functions.timeout
-            overtime = f"It ran past its timeout of {seconds:g} s without ending or sleeping."
-        else:
-            seconds = IMPORT_SECONDS
-            overtime = f"It took more than {seconds} s. Do no work at import, only inside the function."
-        zone = (function and function.timezone) or settings.timezone
-        access = Access(chat=self.catalog.chats.default(), function=name)
-        folder = packages.provide(self.sandbox, access, version, approved)
-        with self.sandbox.start(
-            [sys.executable, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
-            access,
-            network=bool(function),
-            guard_standing=True,
-            mounts={folder: False} if folder else {},
-            env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
-            holder=f"function:{name}" if name else None,
-            approved=approved,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as process:
-            order = {"file": version.file, "sources": version.sources, "packages": folder, "zone": zone}
-            yield (
-                Child(process, Files(self.sandbox.policy, access), seconds, overtime),
-                order | {"memory": settings.functions.memory_mb * 2**20},
-            )

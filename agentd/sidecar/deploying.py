@@ -4,15 +4,15 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import ValidationError
 
 from agentd.durable import Batch, Context, Run
 from agentd.errors import Problem
-from agentd.safety.access import Access, Need
-from agentd.sidecar import child
+from agentd.safety.access import Access
 from agentd.sidecar.catalog import Catalog
+from agentd.sidecar.child import Fault, Outcome
+from agentd.sidecar.children import Children
 from agentd.sidecar.records import CONSENT, Function, Source
 from agentd.sidecar.versions import Version, Versions, is_helper
 
@@ -25,7 +25,7 @@ class Clash(Problem):
 
 
 class Deployer:
-    def __init__(self, catalog: Catalog, versions: Versions, children: child.Children) -> None:
+    def __init__(self, catalog: Catalog, versions: Versions, children: Children) -> None:
         self.catalog = catalog
         self.versions = versions
         self.children = children
@@ -52,11 +52,10 @@ class Deployer:
         return present
 
     def _uses(self, file: str, helpers: Collection[str]) -> bool:
-        try:
-            version = self.versions.read(file)
-        except Problem:
+        version = self._read(file)
+        if isinstance(version, Problem) or any(helper in version.sources for helper in helpers):
             return True
-        return any(helper in version.sources for helper in helpers) or self._is_stale(file, again=False)
+        return self._is_stale(file, again=False)
 
     def _read(self, file: str) -> Version | Problem:
         try:
@@ -83,12 +82,8 @@ class Deployer:
 
     def seek_consent(self, ctx: Context) -> None:
         """The handler of `CONSENT`."""
-        version, sandbox = self.versions.load(ctx.input["version"]), self.children.sandbox
-        access = Access(chat=str(ctx.run.conversation))
+        version, access = self.versions.load(ctx.input["version"]), Access(chat=str(ctx.run.conversation))
         code = "\n\n".join(f"# functions/{name}\n{source}" for name, source in version.sources.items())
-
-        def unmet() -> list[Need]:
-            return sandbox.policy.unmet(access, sandbox.needs(access, f"functions/{version.file}", code))
 
         def deploy() -> None:
             self.children.approve(ctx.tx, version)
@@ -97,8 +92,7 @@ class Deployer:
             self.catalog.adopt(ctx.tx, version.file, access.chat, None)
             self.catalog.chats.notify(ctx.tx, access.chat, self.catalog.describe(version.file))
 
-        if needs := ctx.step("check", unmet):
-            sandbox.policy.ask(ctx, access, [Need.model_validate(need) for need in needs])
+        self.children.sandbox.seek_approval(ctx, access, f"functions/{version.file}", code)
         ctx.step("deploy", deploy)
 
     def _ask_first(self, version: Version, cause: Run | None) -> None:
@@ -117,8 +111,8 @@ class Deployer:
             self._ask_first(version, cause)
         try:
             with self.children.start(version) as (guest, order):
-                ended = child.Outcome.model_validate(guest.exchange(order).arguments)
-        except child.Fault as fault:
+                ended = Outcome.model_validate(guest.exchange(order).arguments)
+        except Fault as fault:
             raise Problem(f"The import did not finish. {fault}") from None
         if ended.error:
             raise Problem(ended.error.text)
@@ -133,13 +127,10 @@ class Deployer:
     def _checked(self, version: Version, declared: dict[str, object]) -> Function:
         try:
             function = Function.model_validate({**declared, "file": version.file, "version": version.id})
-            ZoneInfo(function.timezone or "UTC")
         except ValidationError as errors:
             error = errors.errors()[0]
             why = error["msg"].removeprefix("Value error, ")
             raise Problem(f"Wrong `{error['loc'][0]}` for {declared.get('name')}: {why}.") from None
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Problem(f"{declared['timezone']!r} is not a time zone such as Europe/Oslo.") from None
         function.timetables(self.catalog.settings.timezone)
         return function
 

@@ -12,7 +12,7 @@ from agentd.memory.history import History, Revision
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.child import Children
+from agentd.sidecar.children import Children
 from agentd.sidecar.deploying import Deployer
 from agentd.sidecar.records import FUNCTION, Function, Source
 from agentd.sidecar.versions import Versions

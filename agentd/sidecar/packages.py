@@ -1,6 +1,5 @@
 """Third-party packages from a PEP 723 header, installed once on each machine, inside the sandbox."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -14,6 +13,7 @@ from filelock import FileLock
 from agentd.errors import Problem
 from agentd.safety.access import Access
 from agentd.safety.sandbox import Sandbox
+from agentd.sidecar.catalog import digest
 from agentd.sidecar.versions import Version
 
 HEADER = re.compile(r"(?m)^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$")
@@ -43,8 +43,7 @@ def provide(sandbox: Sandbox, access: Access, version: Version, approved: bool) 
     """The folder that holds the version's packages, if it has any."""
     if not (wanted := requirements(version)):
         return None
-    digest = hashlib.sha256(repr((wanted, sys.version_info[:2])).encode()).hexdigest()[:16]
-    folder = sandbox.policy.home.local / "packages" / digest
+    folder = sandbox.policy.home.local / "packages" / digest([wanted, sys.version_info[:2]])
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as draft:

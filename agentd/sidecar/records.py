@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat
 
-from agentd.config import Duration
+from agentd.config import Duration, Zone
 from agentd.durable import Kind
 from agentd.durable.schedules import Timetable
 
@@ -49,6 +49,8 @@ def _listed(value: Any) -> Any:
 
 
 EventName = Annotated[str, Field(pattern=r"^\S{1,200}$")]
+Moment = Annotated[FiniteFloat, Field(lt=1e11)]
+Words = Annotated[str, Field(pattern=r"\S")]
 
 
 class Function(BaseModel, frozen=True):
@@ -62,7 +64,7 @@ class Function(BaseModel, frozen=True):
     every: Duration | None = None
     on: Annotated[tuple[EventName, ...], BeforeValidator(_listed), Field(max_length=50)] = ()
     webhook: bool = False
-    timezone: str | None = None
+    timezone: Zone | None = None
     timeout: Duration | None = None
     overlap: Literal["skip", "queue", "cancel"] | None = None
     retries: int = Field(0, ge=0, le=100)
@@ -134,7 +136,5 @@ class Error(BaseModel, frozen=True):
 
 
 def _span(seconds: float) -> str:
-    unit, size = next(
-        ((u, size) for u, size in (("d", 86400), ("h", 3600), ("m", 60)) if seconds % size == 0), ("s", 1)
-    )
-    return f"{seconds / size:g}{unit}"
+    units = ("d", 86400), ("h", 3600), ("m", 60)
+    return next((f"{seconds / size:g}{unit}" for unit, size in units if seconds % size == 0), f"{seconds:g}s")

@@ -15,7 +15,8 @@ from agentd.durable import Batch, Context, Retry, Run, Suspended
 from agentd.errors import Problem
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.child import Children, Fault, Killed, Outcome
+from agentd.sidecar.child import Fault, Killed, Outcome
+from agentd.sidecar.children import Children
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
 from agentd.sidecar.packages import NotInstalled
@@ -106,7 +107,7 @@ class Running:
             self.children.start(self.versions.load(function.version), function) as (guest, order),
             ctx.interruptible(guest.process.kill),
         ):
-            journal.child, requests = guest, Requests(journal, self.limits, function, guest)
+            journal.child, requests = guest, Requests(journal, self.limits, name, guest)
             order |= {"name": name, "input": _input(ctx.run, order["zone"]), "journal": journal.values()}
             try:
                 request = guest.exchange(order | {"secrets": self.secrets.granted(f"function:{name}")})

@@ -3,7 +3,7 @@
 from functools import partial
 
 from agentd.app import App, Command, Invocation
-from agentd.goals import review, steering, tools
+from agentd.goals import judging, review, steering, tools
 from agentd.goals.desk import Desk
 from agentd.goals.store import STEER
 from agentd.goals.turns import GoalTurns
@@ -20,9 +20,9 @@ def install(app: App) -> None:
     app.handle(steering.WAIT, partial(steering.wait, app))
     app.handle(steering.LISTEN, steering.listen)
     app.handle(steering.REVIEW, partial(review.review, app))
-    app.handle(review.JUDGE, partial(review.judge, app))
+    app.handle(judging.JUDGE, partial(judging.judge, app))
     tools.install(app)
-    app.tools.add(review.verdict_tool(app))
+    app.tools.add(judging.verdict_tool(app))
 
     turns, aborted = GoalTurns(app), partial(steering.aborted, app)
     app.hooks.sections["Goal"] = turns.section

@@ -1,10 +1,9 @@
-"""A goal's files: whether the protected ones are as they were, and whether any have changed."""
+"""Whether a goal's protected files are as they were when it was set."""
 
 import hashlib
 import json
 import os
 import shutil
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -13,14 +12,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from agentd.app import App
-from agentd.durable import Batch, new_id
+from agentd.durable import Batch
 from agentd.errors import Problem
 from agentd.goals.state import Goal
 from agentd.safety.access import Access
+from agentd.safety.boundary import Boundary
 
 Pattern = tuple[str, ...]
 MOST_FILES, MOST_BYTES = 20_000, 1_000_000_000  # that are protected
-MOST_ENTRIES, DEEPEST, MOST_READ = 200_000, 60, 200_000_000  # in a folder that is looked through
+MOST_ENTRIES, DEEPEST = 200_000, 60  # in a folder that is looked through
 READ_WHOLE = 1_000_000  # bytes: a larger file is not copied, and progress in it is told from its time
 VENDORED = (".git", "node_modules", ".venv")
 BYTECODE = "__pycache__"
@@ -32,11 +32,11 @@ class Found(NamedTuple):
     link: str = ""  # each symlink on the way to it
 
 
-class Files:
+class Protected:
     def __init__(self, app: App, goal: Goal) -> None:
         self.app = app
         self.goal = goal
-        self.boundary = app.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
+        self.boundary = boundary_of(app, goal)
         self._entries = 0
 
     def record(self, tx: Batch) -> int:
@@ -62,28 +62,6 @@ class Files:
             for name in sorted(before | now)
             if before.get(name) != now.get(name)
         ]
-
-    def mark(self) -> str:
-        """A digest of the folder. One that is too large to look through is taken to have changed."""
-        digest, read = hashlib.sha256(), 0
-        for count, (path, name, folder) in enumerate(self._everything()):
-            if count > MOST_ENTRIES:
-                return new_id()
-            with suppress(OSError):
-                facts = os.stat(name, dir_fd=folder, follow_symlinks=False)
-                read += facts.st_size * (is_small := stat.S_ISREG(facts.st_mode) and facts.st_size <= READ_WHOLE)
-                # By content where that is cheap, so that saving the same text again is not progress.
-                sign = _start_of(name, folder) if is_small and read < MOST_READ else b"%d" % facts.st_mtime_ns
-                digest.update(os.fsencode(f"{path}/{name} {facts.st_size} ") + sign)
-        return digest.hexdigest()[:16]
-
-    def _everything(self) -> Iterator[tuple[str, str, int]]:
-        """Without the caches and the daily notes, which change by themselves."""
-        logs = self.boundary.workspace / "memory"
-        for path, folders, names, descriptor in os.fwalk(self.boundary.cwd):
-            below = (Path(path, name) for name in sorted(folders) if not _is_noise(name))
-            folders[:] = [each.name for each in below if each != logs and self.boundary.rights.get(each) != "none"]
-            yield from ((path, name, descriptor) for name in sorted(names))
 
     def _protected(self) -> list[Found]:
         self._entries = 0
@@ -136,6 +114,10 @@ class Files:
             return "unreadable"
 
 
+def boundary_of(app: App, goal: Goal) -> Boundary:
+    return app.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
+
+
 def originals(app: App, goal: Goal) -> Path:
     return app.home.outputs / f"protected-{goal.baseline}"
 
@@ -162,15 +144,6 @@ def _below(patterns: Sequence[Pattern], name: str) -> list[Pattern]:
         elif name == pattern[0] or fnmatchcase(name, pattern[0]):
             rest.append(pattern[1:])
     return list(dict.fromkeys(rest))
-
-
-def _is_noise(folder: str) -> bool:
-    return folder in VENDORED or folder == BYTECODE or folder.endswith("_cache")
-
-
-def _start_of(name: str, folder: int) -> bytes:
-    with os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-        return file.read(READ_WHOLE) or b""
 
 
 def _printable(name: str) -> str:
