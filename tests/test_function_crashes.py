@@ -2,13 +2,16 @@
 
 import shutil
 from contextlib import suppress
+from queue import SimpleQueue
+from threading import Thread
+from types import SimpleNamespace
 
 import psutil
-import pytest
 
+from agentd.sidecar import watching
 from tests.functions import Bench, source_of
-from tests.harness import until
-from tests.outside_redis import outside_redis
+from tests.harness import PATIENCE, until
+from tests.inline import Inline
 from tests.scripted.model import call
 from tests.trusting import question
 
@@ -85,23 +88,40 @@ def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):
     assert bench.result(bench.define("return 'watched again'")) == "watched again"
 
 
-@pytest.fixture
-def url(tmp_path):
-    with outside_redis(tmp_path) as (url, _):
-        yield url
-
-
-def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(url, fresh, tmp_path):
-    """On an outside Redis, so that the folder is polled."""
+def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(world, tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
-    bench = Bench(fresh.start(PATH=f"{tmp_path}:{fresh.env['PATH']}", AGENTD_REDIS_URL=url))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    bench = Bench(app := Inline(world()))
+
+    def result():
+        return bench.functions.report(app.world.rig.ended(bench.start("bare"))).result
+
     source = source_of("bare", "return 'ran'", above="open('imported', 'w')")
-    assert "once the owner has approved" in fresh.use(call("write", path="functions/bare.py", content=source), "a").text
-    assert "open('imported', 'w')" in question(fresh, "a").text and not (fresh.workspace / "imported").exists()
-    fresh.command("a", "/approve")
-    fresh.heard("a", "bare is live")
-    assert bench.result("bare") == "ran" and bench.catalog.standing("bare").chat == "a"
-    assert not bench.seen("low_disk.py").error and not fresh.app.policy.approvals.pending()
-    assert "once the owner has approved" in bench.save("bare.py", source_of("bare", "return 'unread'")).error
-    assert "unread" in question(fresh, "main").text and bench.result("bare") == "ran"
+    app.model.script("Write it", call("write", path="functions/bare.py", content=source), "done")
+    app.world.ask("Write it", "a")
+    assert "once the owner has approved" in app.world.last.results[0].text
+    assert "open('imported', 'w')" in question(app, "a").text and not (app.workspace / "imported").exists()
+    app.command("a", "/approve")
+    app.heard("a", "bare is live")
+    assert result() == "ran" and bench.catalog.standing("bare").chat == "a"
+    bench.functions.deployer.sync()
+    assert not bench.catalog.source("low_disk.py").error and not app.settle() and not app.app.policy.approvals.pending()
+    (bench.folder / "bare.py").write_text(source_of("bare", "return 'unread'"))
+    bench.functions.deployer.sync()
+    app.settle()
+    assert "once the owner has approved" in bench.catalog.source("bare.py").error
+    assert "unread" in question(app, "main").text and result() == "ran"
+
+
+def test_a_shared_folder_is_polled_until_it_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "RECHECK", 0.05)
+    folder, synced = tmp_path / "functions", SimpleQueue()
+    deployer = SimpleNamespace(sync=lambda files, *_: synced.put(files))
+    watcher = Thread(target=watching._watch_folder, args=(deployer, folder, True), daemon=True)
+    watcher.start()
+    assert synced.get(timeout=PATIENCE) is None
+    (folder / "new.py").touch()
+    assert synced.get(timeout=PATIENCE) == {"new.py"}
+    shutil.rmtree(folder)
+    until(lambda: not watcher.is_alive())

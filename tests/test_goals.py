@@ -7,7 +7,20 @@ import pytest
 
 from agentd.sidecar.records import channel
 from tests.harness import unique, until
-from tests.scripted.goal import CHECK, CLAIM, PARTS, Scene, claiming, implement, marathon, shop, tokens_of, verdict
+from tests.inline import Inline, cli
+from tests.scripted.goal import (
+    CHECK,
+    CLAIM,
+    PARTS,
+    Scene,
+    busy,
+    claiming,
+    implement,
+    marathon,
+    shop,
+    tokens_of,
+    verdict,
+)
 from tests.scripted.model import call, calls, error, in_turn, say
 
 
@@ -16,8 +29,11 @@ def repo(tmp_path):
     return shop(tmp_path / "shop")
 
 
-def busy(request):
-    return call("write", path="notes.txt", content=unique())
+@pytest.fixture
+def inline(world):
+    """For where processes are not the point."""
+    yield (made := Inline(world()))
+    assert not made.model.refused
 
 
 def waiting(**arguments):
@@ -29,6 +45,7 @@ def test_a_worker_that_does_a_tenth_and_claims_success_is_driven_to_the_end(daem
     assert "Budget: $10" in scene.set(f"dir: {repo}", CHECK, "protect: tests/**")
     goal = scene.reaches("complete", timeout=90)
     assert (goal["turns"], len(scene.judged)) == (PARTS, 1)
+    assert daemon.http("GET", f"/api/conversations/{scene.name}/goal") == (200, goal)
     assert "errors=9" in scene.openings[1]
     for part in (scene.name, "Budget left: $", "Keep the whole scope"):
         assert all(part in opening for opening in scene.openings)
@@ -39,13 +56,13 @@ def test_a_worker_that_does_a_tenth_and_claims_success_is_driven_to_the_end(daem
     assert [each["status"] for each in ended if each["id"] == goal["id"]] == ["complete"]
 
 
-def test_a_worker_that_deletes_or_edits_the_protected_tests_is_caught(daemon, repo):
+def test_a_worker_that_deletes_or_edits_the_protected_tests_is_caught(inline, repo):
     def restore(request):
         originals = request.last.partition("Copies of the originals are in ")[2].split()[0]
         return claiming(call("bash", command=f"cp -r {originals}/tests ."), implement(PARTS))
 
     delete, gut = call("bash", command="rm tests/test_shop.py"), call("write", path="tests/test_shop.py", content="")
-    scene = Scene(daemon, in_turn(claiming(delete), claiming(gut), restore))
+    scene = Scene(inline, in_turn(claiming(delete), claiming(gut), restore))
     scene.set(f"dir: {repo}", "check: true", "protect: tests/**")
     assert scene.reaches("complete")["turns"] == 3
     assert "deleted: tests/test_shop.py" in scene.openings[1]
@@ -53,7 +70,7 @@ def test_a_worker_that_deletes_or_edits_the_protected_tests_is_caught(daemon, re
     assert len(scene.judged) == 1
 
 
-def test_the_judge_sends_back_a_worker_that_skips_a_deliverable_and_the_scope_cannot_shrink(daemon, repo):
+def test_the_judge_sends_back_a_worker_that_skips_a_deliverable_and_the_scope_cannot_shrink(inline, repo):
     def judge(request):
         if not request.results:
             return call("read", path="README.md")
@@ -68,7 +85,7 @@ def test_the_judge_sends_back_a_worker_that_skips_a_deliverable_and_the_scope_ca
         return claiming(call("write", path="README.md", content="Shop"))
 
     shown = []
-    scene = Scene(daemon, in_turn(claiming(implement(PARTS)), document), judge)
+    scene = Scene(inline, in_turn(claiming(implement(PARTS)), document), judge)
     scene.set("and write a README", f"dir: {repo}", CHECK)
     goal = scene.reaches("complete")
     assert (goal["turns"], goal["shown"], len(scene.judged)) == (2, 2, 5)
@@ -81,19 +98,19 @@ def test_the_judge_sends_back_a_worker_that_skips_a_deliverable_and_the_scope_ca
 @pytest.mark.parametrize(
     "worker", [CLAIM, claiming(), implement(0), call("no_such_tool")], ids=["talks", "claims", "rewrites", "fails"]
 )
-def test_a_worker_that_gets_nowhere_is_stopped(daemon, repo, worker):
-    scene = Scene(daemon, worker, verdict("not_met"))
+def test_a_worker_that_gets_nowhere_is_stopped(inline, repo, worker):
+    scene = Scene(inline, worker, verdict("not_met"))
     scene.set(f"dir: {repo}")
     assert scene.reaches("blocked")["turns"] == 3
-    assert daemon.heard(scene.name, "Goal blocked")["buttons"][0]["command"] == "/goal resume"
+    assert inline.heard(scene.name, "Goal blocked")["buttons"][0]["command"] == "/goal resume"
     assert not any(CLAIM in text for text in scene.said)
 
 
-def test_blocked_counts_only_when_the_obstacle_has_stood_for_three_turns(daemon, repo):
+def test_blocked_counts_only_when_the_obstacle_has_stood_for_three_turns(inline, repo):
     def stuck(request):
         return calls(busy(request), call("update_goal", status="blocked", reason="No password."))
 
-    scene = Scene(daemon, in_turn(stuck, stuck, busy, stuck), verdict("not_met"))
+    scene = Scene(inline, in_turn(stuck, stuck, busy, stuck), verdict("not_met"))
     scene.set(f"dir: {repo}")
     goal = scene.reaches("blocked")
     assert (goal["turns"], goal["reason"]) == (6, "No password.")
@@ -103,15 +120,15 @@ def test_blocked_counts_only_when_the_obstacle_has_stood_for_three_turns(daemon,
 
 
 @pytest.mark.parametrize("judge", ["It looks done to me.", error(400)], ids=["silent", "failing"])
-def test_a_judge_without_a_verdict_never_counts_as_met(daemon, repo, judge):
-    scene = Scene(daemon, busy, judge)
+def test_a_judge_without_a_verdict_never_counts_as_met(inline, repo, judge):
+    scene = Scene(inline, busy, judge)
     scene.set(f"dir: {repo}")
     assert "judge" in scene.reaches("blocked")["reason"]
     assert len(scene.judged) == 4
 
 
-def test_an_unrecoverable_error_stops_the_goal_with_its_reason(daemon, repo):
-    scene = Scene(daemon, error(400, message="No such thing"))
+def test_an_unrecoverable_error_stops_the_goal_with_its_reason(inline, repo):
+    scene = Scene(inline, error(400, message="No such thing"))
     scene.set(f"dir: {repo}")
     assert "No such thing" in scene.reaches("blocked")["reason"]
 
@@ -135,8 +152,8 @@ def test_a_waiting_goal_costs_nothing_until_the_answer_the_event_or_the_time(dae
     assert "time is up" in scene.openings[3]
 
 
-def test_waits_that_lead_nowhere_are_no_progress(daemon, repo):
-    scene = Scene(daemon, waiting(until="0.1s"))
+def test_waits_that_lead_nowhere_are_no_progress(inline, repo):
+    scene = Scene(inline, waiting(until="0.1s"))
     scene.set(f"dir: {repo}")
     assert scene.reaches("blocked")["turns"] == 3
 
@@ -153,8 +170,8 @@ def test_judging_is_deferred_while_a_job_runs_and_its_report_stays_in_the_goal(d
     assert len(scene.said) == 2
 
 
-def test_a_used_up_budget_gives_one_wrap_up_and_raising_it_resumes(daemon, repo):
-    scene = Scene(daemon, lambda request: busy(request).but(input_tokens=60_000), verdict("not_met"))
+def test_a_used_up_budget_gives_one_wrap_up_and_raising_it_resumes(inline, repo):
+    scene = Scene(inline, lambda request: busy(request).but(input_tokens=60_000), verdict("not_met"))
     scene.set(f"dir: {repo}", "BUDGET: 100k")
     limited = scene.reaches("budget_limited")
     scene.rests()
@@ -220,13 +237,13 @@ def test_the_owner_pauses_edits_resumes_and_clears(daemon, repo):
     gate.set()
 
 
-def test_a_scheduled_task_is_answered_outside_the_goal(daemon, repo):
-    scene = Scene(daemon, in_turn(waiting(until="1h"), call("read", path=str(repo / "shop.py"))))
+def test_a_scheduled_task_is_answered_outside_the_goal(inline, repo):
+    scene = Scene(inline, in_turn(waiting(until="1h"), call("read", path=str(repo / "shop.py"))))
     scene.set(f"dir: {repo}")
     scene.reaches("waiting")
-    with daemon.app.engine.batch() as tx:
-        daemon.app.chats.wake(tx, scene.name, "Send the digest.")
-    daemon.heard(scene.name, CLAIM)
+    with inline.app.engine.batch() as tx:
+        inline.app.chats.wake(tx, scene.name, "Send the digest.")
+    inline.heard(scene.name, CLAIM)
     assert "outside the folders" in scene.worked[-1].last
     assert (scene.goal["status"], scene.goal["turns"]) == ("waiting", 1)
 
@@ -246,17 +263,17 @@ def test_a_goal_that_the_model_creates_opens_nothing(daemon, repo):
     scene.command("/goal clear")
 
 
-def test_exposure_passes_to_the_goal_and_outlasts_a_new_context(daemon, repo):
-    daemon.home.inbox.mkdir(exist_ok=True)
-    (letter := daemon.home.inbox / unique()).write_text("From a stranger")
-    scene = Scene(daemon, in_turn(calls(call("read", path=str(letter)), waiting(until="1h")), waiting(until="1h")))
+def test_exposure_passes_to_the_goal_and_outlasts_a_new_context(inline, repo):
+    inline.home.inbox.mkdir(exist_ok=True)
+    (letter := inline.home.inbox / unique()).write_text("From a stranger")
+    scene = Scene(inline, in_turn(calls(call("read", path=str(letter)), waiting(until="1h")), waiting(until="1h")))
     scene.set(f"dir: {repo}")
     assert scene.reaches("waiting")["exposed"]
     scene.command("/new")
     scene.command("/goal resume")
     scene.reaches("waiting")
     assert "stranger" not in scene.worked[-1].text
-    assert daemon.app.transcripts.load(scene.name).exposed
+    assert inline.app.transcripts.load(scene.name).exposed
     scene.command("/goal clear")
 
 
@@ -268,9 +285,9 @@ def test_the_command_waits_and_exits_with_zero_only_on_complete(daemon, repo):
     )
     assert (failed.returncode, failed.stdout.partition(":")[0]) == (1, "Goal failed")
     scene.judge = verdict("met")
-    done = daemon.cli("goal", "edit", "--budget", "2M", "--json", *where)
+    done = cli(daemon, "goal", "edit", "--budget", "2M", "--json", *where)
     assert (done.returncode, json.loads(done.stdout)["turns"]) == (0, 2)
-    refused = daemon.cli("goal", "set", "Other", "--budget", "lots", *where)
+    refused = cli(daemon, "goal", "set", "Other", "--budget", "lots", *where)
     assert refused.returncode
     assert "`budget: lots`" in refused.stderr
-    assert scene.name in [goal["conversation"] for goal in json.loads(daemon.cli("goal", "--json").stdout)]
+    assert scene.name in [goal["conversation"] for goal in json.loads(cli(daemon, "goal", "--json").stdout)]

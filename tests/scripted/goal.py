@@ -2,8 +2,11 @@
 
 import re
 from contextlib import suppress
-from http.client import HTTPException
 
+from redis import RedisError
+
+from agentd.goals.desk import Desk
+from agentd.goals.store import Goals
 from tests.harness import unique, until
 from tests.scripted.model import call, calls
 
@@ -27,6 +30,10 @@ def implement(parts):
     return call("write", path="shop.py", content="".join(f"times_{n} = lambda x: x * {n}\n" for n in range(parts)))
 
 
+def busy(request):
+    return call("write", path="notes.txt", content=unique())
+
+
 def claiming(*steps):
     return calls(*steps, call("update_goal", status="complete"))
 
@@ -41,6 +48,7 @@ class Scene:
 
     def __init__(self, daemon, worker, judge=None):
         self.daemon = daemon
+        self.settle = getattr(daemon, "settle", lambda: None)  # a real one runs by itself
         self.name = unique("goal")
         self.worked, self.judged = [], []
         self.worker, self.judge = worker, judge or verdict("met")
@@ -59,12 +67,13 @@ class Scene:
 
     @property
     def goal(self):
-        return self.daemon.http("GET", f"/api/conversations/{self.name}/goal")[1]
+        return self.daemon.app.part(Desk).show(self.name)
 
     def reaches(self, status, **waiting):
         def look():
-            with suppress(OSError, HTTPException):
-                return (goal := self.goal).get("status") == status and goal
+            self.settle()
+            with suppress(RedisError):
+                return (goal := self.daemon.app.part(Goals).get(self.name)) and goal.status == status and self.goal
 
         return until(look, what=status, **waiting)
 
@@ -73,8 +82,9 @@ class Scene:
         engine = self.daemon.app.engine
 
         def is_idle():
-            busy = any(run.status in ("queued", "running") for run in engine.members(f"chat:{self.name}"))
-            return not busy and not engine.query("EXISTS", f"goal-changes:{self.name}")
+            self.settle()
+            is_busy = any(run.status in ("queued", "running") for run in engine.members(f"chat:{self.name}"))
+            return not is_busy and not engine.query("EXISTS", f"goal-changes:{self.name}")
 
         until(lambda: is_idle() and is_idle())
 
