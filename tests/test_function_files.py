@@ -7,10 +7,12 @@ import re
 import time
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from agentd.home import PACKAGE
+from tests import inline
 from tests.functions import Bench, new_name, source_of
 from tests.harness import Daemon, unique, until
 from tests.scripted.model import call
@@ -59,6 +61,7 @@ def hook(daemon, name, body, **headers):
         (source_of("NAME", "pass", 'every="often"'), "Wrong `every` for NAME: 'often' is not a duration"),
         (source_of("NAME", "pass", 'overlap="never"'), "'skip', 'queue' or 'cancel'"),
         (source_of("NAME", "pass", 'timezone="Mars"'), "'Mars' is not a time zone"),
+        (source_of("NAME", "pass", 'on="Reply.Sent"'), "spelled reply.sent"),
         (source_of("NAME", "pass", "daily=True"), "unexpected keyword argument 'daily'"),
         (source_of("NAME", "pass") * 2, "defines NAME twice"),
         (source_of("NAME", "pass").replace("def ", "async def "), "no `async`"),
@@ -310,9 +313,16 @@ def test_the_examples_of_the_skill_work(bench, daemon, site):
     assert (daemon.workspace / "alerts.log").read_text() == "7 Disk on fire\n"
 
 
+def test_the_example_of_the_manual_works(bench, site):
+    example = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/functions.md").read_text())[0]
+    bench.save("frost.py", example.replace("https://example.com", site.url))
+    (site.folder / "oslo.json").write_text('{"low": 3}')
+    assert bench.run("frost_warning").status == "completed"
+
+
 def test_the_commands_manage_the_example(bench, daemon):
     def cli(*arguments):
-        done = daemon.cli("functions", *arguments)
+        done = inline.cli(daemon, "functions", *arguments)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

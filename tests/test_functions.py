@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentd.sidecar import journal
 from agentd.sidecar.guest.context import Context
 from agentd.sidecar.records import FUNCTION
 from tests.functions import Bench, new_name, source_of
 from tests.harness import unique, until
+from tests.inline import Inline
 from tests.scripted.model import call
 
 
@@ -43,7 +45,7 @@ def test_run_function_returns_the_result_the_steps_and_the_output(bench, daemon)
         """
         print("before")
         total = ctx.step("add", sum, ctx.input["numbers"])
-        ctx.sleep(0.05)
+        ctx.sleep("0.05s")
         print("after", file=sys.stderr)
         return {"total": total, "pair": ctx.step("pair", lambda: (1, 2)) + [3]}
         """
@@ -135,6 +137,7 @@ def test_a_function_hears_built_in_events_and_its_notice_joins_the_conversation(
         if ctx.input["conversation"] == "{chat}" and ctx.input["text"] == "news":
             ctx.notify("1. Frost 2. Rain")
             ctx.notify("")
+            ctx.notify(None)
     """
     name = bench.define(body, 'on="message.received"', chat=chat)
     daemon.ask(chat, "news")
@@ -309,3 +312,29 @@ def test_a_flood_of_notifications_is_cut_off_and_the_owner_hears_once(bench, dae
     bench.result(name)
     *notices, last = daemon.replies(name)
     assert notices == [str(number) for number in range(60)] and "limit of 60 notifications" in last
+
+
+def test_wakes_past_their_rate_start_no_turn_and_the_owner_hears(bench, daemon):
+    name = bench.define("ctx.wake('Up!')")
+    bench.engine.query("SET", f"function-rate:{name}:turns of the agent", 30)
+    assert bench.functions.steps(bench.run(name).id) == ["wake: 'Dropped at the rate limit: Up!'"]
+    assert "limit of 30 turns" in daemon.replies(name)[0] and not bench.engine.runs(kind="turn", conversation=name)
+
+
+def test_a_function_hears_of_deployments_and_failures_but_not_of_its_own_runs(world, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_STEPS", 5)
+    bench = Bench(inline := Inline(world()))
+
+    def deploy(name, *parts):
+        (bench.folder / f"{name}.py").write_text(source_of(name, *parts))
+        bench.functions.deployer.sync([f"{name}.py"])
+        inline.settle()
+
+    deploy("listener", "return ctx.input", 'on=["function.deployed", "run.failed", "run.completed"]')
+    deploy("endless", "while True: ctx.now()")
+    assert "more than 5 steps" in inline.world.rig.ended(bench.start("endless")).error
+    inline.settle()
+    reports = bench.functions.runs("listener")[::-1]
+    *_, deployed, failed = [report for report in reports if report.status == "completed"]
+    assert (deployed.result["function"], failed.result["subject"], failed.outside) == ("endless", "endless", True)
+    assert {report.error for report in reports} == {None, "A function does not hear of its own runs."}

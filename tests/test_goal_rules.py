@@ -20,7 +20,7 @@ from agentd.goals.store import Goals
 from agentd.llm.spending import Spent
 from agentd.loop.tools import Arguments, Tool
 from tests.harness import unique, until
-from tests.scripted.goal import CLAIM, claiming, shop, verdict
+from tests.scripted.goal import CLAIM, busy, claiming, shop, verdict
 from tests.scripted.model import call, calls, error, in_turn
 from tests.world import is_summary
 
@@ -39,10 +39,6 @@ def start(world):
         return made
 
     return make
-
-
-def busy(request):
-    return call("write", path="notes.txt", content=unique())
 
 
 @given(st.lists(st.sampled_from(list(TRANSITIONS)), max_size=30))
@@ -102,15 +98,25 @@ def test_lines_are_read_in_any_case_and_a_wrong_one_is_named(start, tmp_path):
     world = start()
     wrong = ["budget: lots", "Budget: 15", "budget: $0", "budget: -$5", "budget:", "chek: true", "network: maybe"]
     wrong += ["dir: /no/such/folder", "dir: /", f"dir: {world.home.root}", "protect: ../x", "dir: a\0b"]
+    wrong += ["and be quick, budget: $2", "budget = $2", "1. check: true", "Folder: /tmp", "protect: tests/ docs/"]
     for line in wrong:
         assert f"`{line}`" in world.send(f"/goal Tidy\n{line}")
     assert "no objective" in world.send("/goal check: true")
     assert world.goal() is None
-    lines = f"DIR: {tmp_path}", "", "Note: gently", "Check : `a`", "check: b", "Network: PyPI.org, https://x.io/"
+    lines = f"DIR: {tmp_path}", "", "Project: shed", "Check : `a`", "**check:** b", "Network: PyPI.org, https://x.io/"
     world.send("\r\n".join(["/goal Resume the clean-up", *lines]))
     goal = world.goal()
-    assert (goal["objective"], goal["dir"]) == ("Resume the clean-up\n\nNote: gently", str(tmp_path))
+    assert (goal["objective"], goal["dir"]) == ("Resume the clean-up\n\nProject: shed", str(tmp_path))
     assert (goal["checks"], goal["network"]) == (["a", "b"], ["pypi.org", "x.io"])
+
+
+def test_a_word_that_is_meant_as_a_command_starts_no_goal_and_replaces_none(start):
+    world = start(error(400))
+    world.send("/goal Tidy")
+    world.rig.settle()
+    for word in ("continue", "Cancel", "help", "resum", "resume it"):
+        assert "pause, resume, edit" in world.send(f"/goal {word}")
+    assert (world.goal()["objective"], world.goal()["status"]) == ("Tidy", "blocked")
 
 
 def swap_for_link(path):
@@ -204,7 +210,7 @@ def test_a_job_that_never_ends_gets_three_check_ins_and_then_the_goal_is_judged(
 
 
 def test_progress_is_reported_sparsely(start, monkeypatch):
-    world = start(busy, in_turn(*[verdict("not_met", tidy=False)] * 8, verdict("met", tidy=True)))
+    world = start(busy, in_turn(*[verdict("not_met", tidy=False)] * 3, verdict("met", tidy=True)))
     monkeypatch.setattr(steering, "_period", lambda seconds: int(seconds > 0))
     world.send("/goal Tidy")
     world.rig.settle()

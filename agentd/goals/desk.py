@@ -1,5 +1,6 @@
 """What the owner can see of goals and do with them. The chat, the command line and the console all come here."""
 
+import difflib
 import re
 from typing import Any
 
@@ -16,6 +17,12 @@ from agentd.goals.store import Goals
 AFRESH: dict[str, Any] = {"stalls": 0, "obstacles": 0, "misjudged": 0, "check_ins": 0, "wrap_up": None, "asked": ""}
 EDITED = "The owner has edited the goal. What follows overrides all earlier instructions about it."
 NO_GOAL = "This conversation has no goal. Set one with /goal and what you want done."
+USAGE = "Send /goal alone, or with pause, resume, edit, budget, clear, or a sentence that says what you want done."
+# Taken for an objective, such a word would spend money and replace a goal that is blocked.
+NOT_OBJECTIVES = (
+    *("pause", "resume", "clear", "stop", "status", "edit", "budget", "continue", "go on", "retry", "start"),
+    *("cancel", "abort", "delete", "remove", "reset", "off", "end", "done", "help", "list", "set", "?"),
+)
 PUBLIC = (
     *("id", "conversation", "objective", "status", "reason", "dir", "checks", "protect", "network", "budget"),
     *("requirements", "missing", "summary", "turns", "created", "changed", "wake_at", "exposed"),
@@ -66,6 +73,8 @@ class Desk:
             if not self.goals.get(conversation):
                 raise Problem(f'This conversation has no goal. To set one, start with a word other than "{found[1]}".')
             return self._act(tx, conversation, route, found[1].lower(), found[2].strip())
+        if difflib.get_close_matches(word, NOT_OBJECTIVES, 1, 0.8):
+            raise Problem(USAGE)
         return self._act(tx, conversation, route, "set", text)
 
     def _act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:

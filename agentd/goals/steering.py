@@ -5,9 +5,10 @@ from agentd.durable import Batch, Context, Kind, Run
 from agentd.goals import protection, wording
 from agentd.goals.state import ENDED, RUNNING, WORKING, Change, Goal, apply
 from agentd.goals.store import Goals
-from agentd.loop.acting import JOB, report_id
+from agentd.loop.acting import report_id
 from agentd.loop.chats import TURN, Button, work_of
 from agentd.loop.scope import Scope
+from agentd.tools import jobs
 
 REVIEW = Kind("goal-review", quiet=True)
 WAIT = Kind("goal-wait", quiet=True)
@@ -100,8 +101,7 @@ def scope_of(goal: Goal, base: Scope) -> Scope:
 
 def jobs_of(app: App, goal: Goal) -> list[Run]:
     """Its commands and sub-agents that are still running."""
-    runs = app.engine.members(work_of(goal.conversation))
-    return [run for run in runs if run.kind == JOB.name and run.input["scope"]["goal"] == goal.id]
+    return [run for run in jobs.running(app, goal.conversation) if run.input["scope"]["goal"] == goal.id]
 
 
 def wait(app: App, ctx: Context) -> None:

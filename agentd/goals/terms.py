@@ -12,6 +12,10 @@ from agentd.safety.addresses import Address
 
 KEYS = ("dir", "check", "protect", "network", "budget")
 QUOTES = "\"'“”"
+# `budget: $5`, also after a bullet or in bold.
+LABELLED = re.compile(r"(?:[-*•]\s+)?([*_]{0,2})([A-Za-z]+)(?:\1\s*[:\uff1a]|\s*[:\uff1a]\1)\s*(.*)")
+STRAY = re.compile(rf"(?i)(?<![\w`-])({'|'.join(KEYS)}):\s|^(budget)\s*=")
+MEANT = {"folder": "dir", "directory": "dir", "project": None}
 LONGEST = 20_000  # characters
 
 
@@ -22,21 +26,28 @@ def parse(app: App, text: str) -> dict[str, Any]:
     objective: list[str] = []
     fields: dict[str, Any] = {}
     for line in text.removeprefix("\ufeff").splitlines():
-        labelled = re.fullmatch(r"\s*(?:[-*•]\s+)?([A-Za-z]+)\s*:\s*(.*?)\s*", line)
-        key = labelled[1].lower() if labelled else ""
+        labelled = LABELLED.fullmatch(line.strip())
+        key = labelled[2].lower() if labelled else ""
         try:
             if labelled and key in KEYS:
-                _add(app, fields, key, labelled[2])
-            elif meant := difflib.get_close_matches(key, KEYS, 1, 0.8):
-                # A check that became part of the objective would never be run.
-                raise Problem(f"Did you mean `{meant[0]}:`?")
+                _add(app, fields, key, labelled[3])
             else:
+                _refuse_near_miss(key, line)
                 objective.append(line.rstrip())
         except Problem as problem:
             raise Problem(f"The line `{line.strip()}` is wrong. {problem}") from None
     if stated := "\n".join(objective).strip():
         fields["objective"] = stated
     return fields
+
+
+def _refuse_near_miss(key: str, line: str) -> None:
+    """A check or a budget that became part of the objective would never be enforced."""
+    if meant := MEANT.get(key, next(iter(difflib.get_close_matches(key, KEYS, 1, 0.8)), None)):
+        raise Problem(f"Did you mean `{meant}:`? If it is part of the objective, drop the colon.")
+    if stray := STRAY.search(line):
+        meant = (stray[1] or stray[2]).lower()
+        raise Problem(f"Start a line of its own with `{meant}:`. If it is part of the objective, drop the colon.")
 
 
 def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
@@ -62,6 +73,8 @@ def _patterns(text: str) -> list[str]:
     patterns = [pattern.strip().strip(QUOTES) for pattern in text.split(",") if pattern.strip()]
     if any(pattern.startswith(("/", "~")) or ".." in Path(pattern).parts or "{" in pattern for pattern in patterns):
         raise Problem("Give a path or a pattern inside the goal's folder, without braces, such as tests/**.")
+    if any(re.search(r"[/*]\s|\s\*", pattern) for pattern in patterns):
+        raise Problem("Put commas between the patterns.")
     return patterns
 
 

@@ -13,7 +13,7 @@ from agentd.safety.access import Access
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
 from agentd.sidecar.children import Children
-from agentd.sidecar.records import CONSENT, Function, Source
+from agentd.sidecar.records import CONSENT, Function, Source, wrong
 from agentd.sidecar.versions import Version, Versions, is_helper
 
 IMPORTS_AT_ONCE = 3
@@ -128,9 +128,7 @@ class Deployer:
         try:
             function = Function.model_validate({**declared, "file": version.file, "version": version.id})
         except ValidationError as errors:
-            error = errors.errors()[0]
-            why = error["msg"].removeprefix("Value error, ")
-            raise Problem(f"Wrong `{error['loc'][0]}` for {declared.get('name')}: {why}.") from None
+            raise Problem(wrong(errors, declared.get("name"))) from None
         function.timetables(self.catalog.settings.timezone)
         return function
 

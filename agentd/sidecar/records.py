@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
-from agentd.config import Duration, Zone
+from agentd.config import Duration, Zone, parse_duration
 from agentd.durable import Kind
 from agentd.durable.schedules import Timetable
 
@@ -38,9 +38,22 @@ def data_of(event: str, stored: Any) -> Any:
     return stored if event in BUILT_IN else stored["data"]
 
 
+def wrong(errors: ValidationError, what: object) -> str:
+    first = errors.errors()[0]
+    return f"Wrong `{first['loc'][0]}` for {what}: {first['msg'].removeprefix('Value error, ')}."
+
+
 def _check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
         raise ValueError("use up to 100 ASCII letters, digits and underscores")
+    return name
+
+
+def _check_event(name: str) -> str:
+    if not re.fullmatch(r"\S{1,200}", name):
+        raise ValueError("use up to 200 characters and no spaces")
+    if name.lower() in BUILT_IN - {name}:
+        raise ValueError(f"the built-in event is spelled {name.lower()}")
     return name
 
 
@@ -48,8 +61,9 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else () if value is None else value
 
 
-EventName = Annotated[str, Field(pattern=r"^\S{1,200}$")]
+EventName = Annotated[str, AfterValidator(_check_event)]
 Moment = Annotated[FiniteFloat, Field(lt=1e11)]
+Span = Annotated[Moment, BeforeValidator(lambda span: parse_duration(span) if isinstance(span, str) else span)]
 Words = Annotated[str, Field(pattern=r"\S")]
 
 

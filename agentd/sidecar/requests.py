@@ -8,14 +8,25 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, validate_call
 
-from agentd.config import parse_duration
 from agentd.durable import Context, Kind, OutcomeUnknown, Suspended
 from agentd.errors import Problem
 from agentd.sidecar.child import Child, Fault, Message
 from agentd.sidecar.effects import EFFECTS, Effects
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
-from agentd.sidecar.records import LLM, MCP_CALL, Error, EventName, Moment, Words, channel, data_of, is_outside
+from agentd.sidecar.records import (
+    LLM,
+    MCP_CALL,
+    Error,
+    EventName,
+    Moment,
+    Span,
+    Words,
+    channel,
+    data_of,
+    is_outside,
+    wrong,
+)
 
 # Each may take a step of its own first. Then it returns the work of the step that holds its outcome.
 WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm", "mcp")
@@ -87,8 +98,7 @@ class Requests:
 
     def _failure(self, request: Message, cause: Exception) -> dict[str, Any]:
         if isinstance(cause, ValidationError):
-            fault = cause.errors()[0]
-            cause = Problem(f"Wrong `{fault['loc'][0]}` for `{request.key}`: {fault['msg']}.")
+            cause = Problem(wrong(cause, f"`{request.key}`"))
         error = cause.error if isinstance(cause, Failed) else Error(type="ValueError", message=str(cause))
         return {"error": error.model_copy(update={"step": self.name}), "at": self.ctx.clock()}
 
@@ -104,7 +114,7 @@ class Requests:
     def step(self, retries: Annotated[int, Field(ge=0, le=1000, strict=True)]) -> Work:
         return self._call
 
-    def sleep(self, seconds: Moment) -> Work:
+    def sleep(self, seconds: Span) -> Work:
         return self.sleep_until(self._first(lambda: self.ctx.clock() + seconds))
 
     def sleep_until(self, when: Moment) -> Work:
@@ -116,13 +126,9 @@ class Requests:
         taken: list[int],
         fields: dict[str, Any] | None,
         tested: bool,
-        timeout: Moment | str | None,
+        timeout: Span | None,
     ) -> Work:
-        try:
-            seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
-        except ValueError as error:
-            raise Problem(f"Wrong timeout: {error}.") from None
-        until = None if seconds is None else self._first(lambda: self.ctx.clock() + seconds)
+        until = None if timeout is None else self._first(lambda: self.ctx.clock() + timeout)
         wait = {"event": event, "after": int(self.journal.notes["since"]), "fields": fields, "until": until}
 
         def work() -> Any:

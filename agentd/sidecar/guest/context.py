@@ -39,8 +39,11 @@ class Context:
 
         return datetime.fromtimestamp(self._ask("now"), ZoneInfo(self._order["zone"]))
 
-    def sleep(self, seconds: float | timedelta = 0, minutes: float = 0, hours: float = 0, days: float = 0) -> None:
-        self._ask("sleep", seconds=_seconds(seconds) + 60 * (minutes + 60 * (hours + 24 * days)))
+    def sleep(
+        self, seconds: float | str | timedelta = 0, minutes: float = 0, hours: float = 0, days: float = 0
+    ) -> None:
+        more = 60 * (minutes + 60 * (hours + 24 * days))
+        self._ask("sleep", seconds=_seconds(seconds) + more if more else _seconds(seconds))
 
     def sleep_until(self, when: datetime | str | float) -> None:
         self._ask("sleep_until", when=_epoch(when))
@@ -65,8 +68,8 @@ class Context:
     def invoke(self, name: str, input: Any = None) -> Any:
         return self._ask("invoke", name, name=name, input=input)
 
-    def notify(self, text: str) -> None:
-        self._ask("notify", text=str(text))
+    def notify(self, text: str | None) -> None:
+        self._ask("notify", text="" if text is None else str(text))
 
     def wake(self, text: str) -> None:
         self._ask("wake", text=str(text))
