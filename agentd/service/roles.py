@@ -1,6 +1,7 @@
 """What the gateway, the worker and the sidecar each do."""
 
 import asyncio
+import gc
 import inspect
 import json
 import logging
@@ -79,6 +80,7 @@ def run(
     home: Home, settings: Settings, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object
 ) -> NoReturn:
     """Work until SIGTERM, then hand back every run."""
+    gc.set_threshold(700)  # Python's own, which the command line raises
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
