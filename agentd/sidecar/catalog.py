@@ -63,6 +63,12 @@ class Catalog:
     def standing(self, name: str) -> Standing:
         return Standing.model_validate(self.engine.query("HGETALL", f"function:{name}"))
 
+    def standings(self, names: Sequence[str]) -> list[Standing]:
+        pipeline = self.engine.redis.pipeline(transaction=False)
+        for name in names:
+            pipeline.hgetall(f"function:{name}")
+        return [Standing.model_validate(fields) for fields in pipeline.execute()]
+
     def note(self, tx: Batch, name: str, **fields: str | float | None) -> None:
         """Change a function's standing. None clears a field."""
         for field, value in fields.items():

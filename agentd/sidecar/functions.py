@@ -3,6 +3,7 @@
 import builtins
 import secrets as random
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.children import Children
 from agentd.sidecar.deploying import Deployer
-from agentd.sidecar.records import FUNCTION, Function, Source
+from agentd.sidecar.records import FUNCTION, Function, Source, Standing
 from agentd.sidecar.versions import Versions
 
 OWN_STEPS = ("begin", "end")
@@ -49,8 +50,10 @@ class Functions:
 
     def list(self) -> builtins.list[dict[str, Any]]:
         """Every live function, then every file that has an error and no live function."""
-        sources = self.catalog.sources()
-        rows = [self._row(function, sources.get(function.file)) for function in self.catalog.all()]
+        sources, live = self.catalog.sources(), self.catalog.all()
+        dues = {slot.name: slot.due for slot in self.catalog.schedules.all("function ")}
+        pairs = zip(live, self.catalog.standings([function.name for function in live]), strict=True)
+        rows = [_row(function, sources.get(function.file), standing, dues.get) for function, standing in pairs]
         blank: dict[str, Any] = {"status": "broken", "triggers": [], "next": None, "about": "", "version": None}
         return rows + [
             {"name": file.removesuffix(".py"), "file": f"functions/{file}", **blank, "error": source.error}
@@ -64,26 +67,13 @@ class Functions:
             return {"name": name, "file": f"functions/{name}.py", "status": "broken", "error": source.error}
         function = self.catalog.find(name)
         standing = self.catalog.standing(name)
-        return self._row(function, self.catalog.source(function.file)) | {
+        return _row(function, self.catalog.source(function.file), standing, self.catalog.schedules.next) | {
             "upcoming": [slot.isoformat(" ", "seconds") for slot in self.catalog.upcoming(function)],
             **function.model_dump(include={"timezone", "timeout", "overlap", "retries"}),
             "chat": standing.chat or self.catalog.chats.default(),
             "failures": standing.failures,
             "webhook_secret": self._webhook_secret(name) if function.webhook else None,
             "source": self.versions.load(function.version).sources[function.file],
-        }
-
-    def _row(self, function: Function, source: Source | None) -> dict[str, Any]:
-        is_paused = self.catalog.standing(function.name).pauses(function)
-        return {
-            "name": function.name,
-            "file": function.path,
-            "status": "paused" if is_paused else "live",
-            "triggers": function.triggers,
-            "next": min(filter(None, map(self.catalog.schedules.next, function.schedules)), default=None),
-            "about": function.about,
-            "version": function.version,
-            "error": source and source.error,  # of a later edit
         }
 
     def _webhook_secret(self, name: str) -> str | None:
@@ -173,6 +163,21 @@ class Functions:
 
 def webhook_secret_name(function: str) -> str:
     return f"WEBHOOK_{function}"
+
+
+def _row(
+    function: Function, source: Source | None, standing: Standing, due: Callable[[str], float | None]
+) -> dict[str, Any]:
+    return {
+        "name": function.name,
+        "file": function.path,
+        "status": "paused" if standing.pauses(function) else "live",
+        "triggers": function.triggers,
+        "next": min(filter(None, map(due, function.schedules)), default=None),
+        "about": function.about,
+        "version": function.version,
+        "error": source and source.error,  # of a later edit
+    }
 
 
 def _line(step: Step) -> str:
