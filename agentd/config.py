@@ -157,9 +157,7 @@ class Settings(BaseSettings):
     openai_url: str | None = setting(None, "The server of `openai:` models, unless OPENAI_BASE_URL names one")
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
-    timezone: Zone = Field(
-        default_factory=_machine_zone, description="The owner's time zone; the machine's if unset"
-    )
+    timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")
     default_chat: str | None = setting(None, "Where notices go; the owner's latest private chat if unset")
     redis_url: str | None = setting(None, "An outside Redis; a private one if unset", pattern="^(rediss?|unix)://")
     sandbox: Annotated[Literal["on", "off"], BeforeValidator(_switch)] = setting("on", "Whether commands are sandboxed")
