@@ -182,7 +182,8 @@ def test_many_writers_at_once_lose_no_commit(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(save, range(16)))
     History(home).pack()
-    assert sorted(runs(History(home), "functions")) == sorted(f"run-{number}" for number in range(16))
+    by_runs = filter(None, runs(History(home), "functions"))  # the starter function is the owner's
+    assert sorted(by_runs) == sorted(f"run-{number}" for number in range(16))
 
 
 @settings(max_examples=12)
