@@ -76,7 +76,8 @@ class Library:
         def read(db: sqlite3.Connection) -> list[Note]:
             first, last = index.span(db, file)
             at = "SELECT max(id) FROM notes WHERE id BETWEEN ? AND ? AND line <= ?"
-            id = db.execute(at, [first, last, int(line)]).fetchone()[0] or first
+            # No note's place is past its line, so the rest of a long conversation need not be read.
+            id = db.execute(at, [first, min(last, first + int(line)), int(line)]).fetchone()[0] or first
             return list(index.load(db, "notes.id BETWEEN ? AND ?", max(id - CONTEXT, first), id + CONTEXT).values())
 
         is_open = not only or file == self.messages.file(only)
