@@ -8,10 +8,10 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
@@ -38,10 +38,12 @@ def check_model(name: str) -> str:
     return f"{provider.lower()}:{model.strip()}"
 
 
-def _check_zone(name: str) -> str:
+def check_zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (ZoneInfoNotFoundError, ValueError, OSError):
+        if known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower()):
+            return known
         raise ValueError(f"{name!r} is not a time zone such as Europe/Oslo") from None
 
 
@@ -63,7 +65,7 @@ def _switch(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 ModelName = Annotated[str, AfterValidator(check_model)]
-Zone = Annotated[str, AfterValidator(_check_zone)]
+Zone = Annotated[str, AfterValidator(check_zone)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
@@ -154,7 +156,9 @@ class Settings(BaseSettings):
         [], "Models to try, in order, when it keeps failing"
     )
     small_model: ModelName | None = setting(None, "For background work; a cheap one of the same provider if unset")
-    openai_url: str | None = setting(None, "The server of `openai:` models, unless OPENAI_BASE_URL names one")
+    openai_url: str | None = setting(
+        None, "The server of `openai:` models, unless OPENAI_BASE_URL names one", pattern="^(https?://|$)"
+    )
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
     timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")
@@ -228,7 +232,7 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
 def _parse(home: Home, text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text + "\n")
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise Problem(f"{home.config} is not valid TOML: {error}.") from None
 
 
@@ -239,6 +243,8 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
 def _validate(home: Home, text: str) -> Settings:
     try:
         return Settings(**_lowered(_parse(home, text)))
+    except SettingsError as fault:
+        raise Problem(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
     except ValidationError as errors:
         error = errors.errors()[0]
     key = ".".join(part for part in error["loc"] if isinstance(part, str))

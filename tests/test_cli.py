@@ -93,6 +93,15 @@ def test_ask_answers_chat_commands_and_status_reports_health(daemon):
     assert "worker up" in status.stdout
 
 
+def test_an_argument_that_is_not_utf_8_makes_no_traceback(daemon, monkeypatch, capsys, chat):
+    monkeypatch.setenv("AGENTD_HOME", str(daemon.home.root))
+    monkeypatch.setattr(sys, "stdin", None)
+    assert execute(["ask", "-c", chat, "caf\udce9"]) == 0
+    assert daemon.messages(chat)[0]["text"] == "caf\ufffd"
+    assert execute(["runs", "show", "\udcff"]) == 1
+    assert "utf-8" in capsys.readouterr().err
+
+
 def test_a_refused_message_is_one_line(daemon):
     asked = daemon.cli("ask", "-c", "cli-large", input="x" * 30_000_000)
     assert asked.returncode == 1

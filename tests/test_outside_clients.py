@@ -19,7 +19,7 @@ def complete(client, text, **options):
 
 
 def test_user_names_the_conversation(daemon, client, chat):
-    assert [model.id for model in client.models.list()] == ["agentd"]
+    assert [model.id for model in client.models.list()] == [client.models.retrieve("agentd").id] == ["agentd"]
     daemon.model.script(chat, call("find", pattern="SOUL.md"), "found it")
     assert complete(client, chat, user=chat).choices[0].message.content == "found it"
     assert daemon.replies(chat) == ["found it"]

@@ -5,39 +5,44 @@ import json
 import pytest
 
 from agentd.llm.models import CHANGED
-from agentd.loop import acting
-from tests.scripted.model import Answer, Call, call, error, in_turn
+from agentd.loop.acting import PATIENCE
+from tests.scripted.model import Answer, Call, call, error, in_turn, say
 from tests.world import is_summary
 
 MODELS = ["anthropic:claude-sonnet-5-6", "openai:gpt-5"]
 
 
-def awaiting_approval(w):
+def awaiting_approval(w, message="change it"):
     w.model.script("change it", w.file("inbox/page", "outside words"), call("write", path="SOUL.md", content="new"))
-    w.send("change it")
+    w.send(message)
     w.rig.settle()
     assert w.app.policy.approvals.pending("main")
 
 
 def approve(w):
+    before = len(w.model.requests)
     w.send("/approve")
     w.rig.settle()
     assert (w.home.workspace / "SOUL.md").read_text() == "new"
-    assert "has ended" in w.last.text
+    assert "has ended" in w.model.requests[before].text
 
 
-def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, monkeypatch):
+@pytest.mark.parametrize("message", ["change it", "/goal change it"])
+def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, message):
     w = world()
-    awaiting_approval(w)
+    awaiting_approval(w, message)
     w.wake("main")
     assert "rounds" not in w.last.text
     (turn,) = w.app.engine.runs(kind="turn", status="waiting")
     assert w.app.engine.query("ZSCORE", "due", turn.id)
-    monkeypatch.setattr(acting, "PATIENCE", 0)
+    job = w.app.engine.runs(kind="job")[0]
+    w.app.engine.query("HSET", f"run:{job.id}", "created", job.created - PATIENCE)
     w.app.engine.query("ZADD", "due", 0, turn.id)
     w.rig.settle()
     assert "rounds" in w.last.text
     approve(w)
+    (woken, *_) = (request for request in w.model.requests if "has ended" in request.text)
+    assert ("Go on with the goal" in woken.text.partition("has ended")[2]) == message.startswith("/goal")
 
 
 def test_a_job_still_reports_if_its_call_was_summarised(world):
@@ -125,3 +130,25 @@ def test_a_broken_openai_stream_runs_no_tool_and_is_retried(world):
     w.model.script("go", in_turn(call("write", path="f", content="x").but(cut="break"), "recovered"))
     assert w.ask("go") == "recovered"
     assert not (w.home.workspace / "f").exists()
+
+
+def test_new_does_not_wait_behind_a_compaction_that_has_no_model(world):
+    w = world()
+    w.ask("the first words")
+    w.model.default = error(402)
+    w.model.when(is_summary, error(402))
+    w.send("/compact")
+    w.rig.settle()
+    w.send("/new")
+    w.rig.settle()
+    assert not w.app.transcripts.load("main").entries
+
+
+def test_a_refusal_spares_the_summary_unless_it_comes_again(world):
+    w = world()
+    w.ask("hello")
+    w.ask("/compact")
+    w.model.default = say("", stop_reason="refusal")
+    for is_kept in (True, True, False):
+        assert "declined" in w.ask("something")
+        assert ("The story so far." in w.last.text) == is_kept

@@ -8,6 +8,7 @@ from agentd.config import check_model
 from agentd.errors import Problem
 from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent
+from agentd.loop.acting import JOB
 from agentd.loop.chats import TURN, work_of
 from agentd.loop.upkeep import COMPACTION, RENEWAL, line_up
 
@@ -47,8 +48,11 @@ def status(app: App, typed: Invocation) -> str:
     lines = [f"Model: {name}", f"Context: {app.epochs.size(transcript):,} of {app.models.window(name):,} tokens"]
     if transcript.exposed:
         lines.append("Outside text is in the context, so some actions ask first.")
-    work = [run for run in app.engine.members(work_of(typed.conversation)) if run.kind in (TURN.name, "job")]
-    lines += [f"{run.subject or 'Turn'} {run.id}: {run.error or run.status}" for run in work] or ["Nothing is running."]
+    shown = TURN.name, JOB.name, COMPACTION.name
+    work = [run for run in app.engine.members(work_of(typed.conversation)) if run.kind in shown]
+    lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work] or [
+        "Nothing is running."
+    ]
     lines += [f"Problem: {problem}" for check in (*app.faults, *app.problems) for problem in check()]
     return _bullets(lines)
 

@@ -24,6 +24,9 @@ def execute(arguments: list[str]) -> int:
     except (Problem, OSError) as error:
         note(explain(error))
         return 1
+    except UnicodeEncodeError as error:
+        note(f"{error.object[:80]!r} cannot be written as {error.encoding}. Check the arguments and the locale.")
+        return 1
     except typer.TyperException as misuse:
         note(f"{misuse.format_message()} Add --help to see the usage.")
         return misuse.exit_code

@@ -4,10 +4,11 @@ import hashlib
 import time
 from datetime import UTC, datetime
 from typing import Any, Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, model_validator
 
+from agentd.config import check_zone
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine
@@ -38,7 +39,7 @@ class Timetable(BaseModel, frozen=True):
 
     def upcoming(self, after: float, count: int, since: float | None = None) -> list[datetime]:
         """The next slots, in the timetable's zone. Intervals count from the slot `since`, else from `after`."""
-        zone = ZoneInfo(self.zone)
+        zone = zone_named(self.zone)
         if self.at is not None:
             return [datetime.fromtimestamp(self.at, zone)] if self.at > after else []
         from agentd.durable import triggers
@@ -55,9 +56,9 @@ class Timetable(BaseModel, frozen=True):
 
 def zone_named(name: str) -> ZoneInfo:
     try:
-        return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Problem(f"{name!r} is not a time zone such as Europe/Oslo.") from None
+        return ZoneInfo(check_zone(name))
+    except ValueError as error:
+        raise Problem(f"{error}.") from None
 
 
 class Slot(BaseModel, frozen=True):

@@ -145,6 +145,10 @@ def time_note(now: datetime) -> str:
     return f"Time: {now:%a %Y-%m-%d %H:%M} {now.tzinfo}"
 
 
+def is_summary(entry: Entry) -> bool:
+    return isinstance(entry, Said) and SUMMARY_INTRO in entry.notes
+
+
 def _wakes(entry: Entry) -> bool:
     return isinstance(entry, Said) and entry.wakes
 

@@ -3,7 +3,6 @@
 import time
 from datetime import datetime
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
@@ -48,7 +47,7 @@ class Reminder(BaseModel, frozen=True):
         return cls(**slot.input, timetable=slot.timetable, due=slot.due)
 
     def local(self, moment: float) -> datetime:
-        return datetime.fromtimestamp(moment, ZoneInfo(self.timetable.zone))
+        return datetime.fromtimestamp(moment, zone_named(self.timetable.zone))
 
     def when(self, now: float) -> str:
         """Such as `cron 30 8 * * *, zone Asia/Tokyo, next: …`."""

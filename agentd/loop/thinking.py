@@ -10,7 +10,7 @@ from agentd.errors import Problem
 from agentd.llm.entries import Reply, Request, Said
 from agentd.llm.provider import Overflow, Rejected
 from agentd.loop import pruning
-from agentd.loop.epochs import Epochs, keepable
+from agentd.loop.epochs import Epochs, is_summary, keepable
 from agentd.loop.feed import Feed
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.transcript import Transcript
@@ -133,7 +133,10 @@ class Thinker:
     def _give_up(self, ctx: Context, scope: Scope, old: Transcript, reason: str) -> None:
         """Set the newest entries aside first, or every later turn would fail in the same way."""
         what, outputs = "Something that the model could not take", self.epochs.outputs
-        self.epochs.rewrite(ctx.tx, scope, old, lambda entry: pruning.set_aside(entry, what, outputs), old.seen)
+        # A new summary stands for the whole history, so it goes only if the rest has gone before to no avail.
+        spared = is_summary(old.entries[0]) and not any(what in entry.text for entry in old.entries)
+        start = old.seen or int(spared)
+        self.epochs.rewrite(ctx.tx, scope, old, lambda entry: pruning.set_aside(entry, what, outputs), start)
         ctx.flush()
         raise Problem(reason)
 

@@ -19,7 +19,9 @@ PARK_AFTER = 6 * 3600
 
 def line_up(tx: Batch, kind: Kind, conversation: str, route: str | None = None) -> None:
     """Under the key of the conversation's turns, so that the context never changes in the middle of one."""
-    tx.spawn(kind, {"route": route, "at": time.time()}, key=work_of(conversation), conversation=conversation)
+    work = work_of(conversation)
+    group = work if kind is COMPACTION else None  # it may wait long for a model, so /stop and /new must reach it
+    tx.spawn(kind, {"route": route, "at": time.time()}, key=work, group=group, conversation=conversation)
 
 
 class Upkeep:

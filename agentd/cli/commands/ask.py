@@ -1,3 +1,4 @@
+import os
 import select
 import sys
 from contextlib import suppress
@@ -25,7 +26,7 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Send one message and print the reply."""
-    typed = " ".join(word for word in words or [] if word != "-")
+    typed = os.fsencode(" ".join(word for word in words or [] if word != "-")).decode(errors="replace")
     text = f"{typed}\n\n{_piped()}".strip("\n")
     if not text.strip():
         raise Problem('There is nothing to ask. Give the text, as in `agentd ask "Hello"`, or pipe it in.')

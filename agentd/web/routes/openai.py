@@ -32,7 +32,7 @@ class Message(BaseModel):
             return self.content or ""
         if any(part.get("type") != "text" for part in self.content):
             raise Problem("Only text can be sent through this route.")
-        return "\n".join(str(part.get("text", "")) for part in self.content)
+        return "\n".join(str(part.get("text") or "") for part in self.content)
 
 
 class Completion(BaseModel):
@@ -67,10 +67,11 @@ def routes(app: App) -> list[Route]:
         choice = {"index": 0, "message": {"role": "assistant", "content": end["text"]}, "finish_reason": "stop"}
         return JSONResponse({**head, "object": "chat.completion", "choices": [choice]})
 
-    listing = {"object": "list", "data": [{"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}]}
+    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
     return [
         Route("/v1/chat/completions", complete, methods=["POST"]),
-        Route("/v1/models", lambda _: JSONResponse(listing)),
+        Route("/v1/models", lambda _: JSONResponse({"object": "list", "data": [model]})),
+        Route(f"/v1/models/{MODEL}", lambda _: JSONResponse(model)),
     ]
 
 
