@@ -1,6 +1,7 @@
 """The walls around commands, and what takes their place where there are none."""
 
 import io
+import os
 import ssl
 import subprocess
 import time
@@ -260,3 +261,11 @@ def test_only_a_program_that_runs_alone_is_named():
         assert commands.program(command) == "git"
     for rest in ("; env", " | env", " & env", " && env", "\nenv", ' "$(env)"', " `env`", " <(env)", " > f", " #'\nenv"):
         assert commands.program(f"git push{rest}") is None
+
+
+def test_all_of_a_sandbox_is_in_the_group_that_is_killed_and_away_from_our_terminal(make):
+    command = ["sh", "-c", "echo up; sleep 600"]
+    with make().app.sandbox.start(command, Access(chat="main"), stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        inside = psutil.Process(process.pid).children(recursive=True)
+        assert {(os.getpgid(each.pid), os.getsid(each.pid)) for each in inside} == {(process.pid, process.pid)}

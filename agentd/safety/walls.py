@@ -10,7 +10,9 @@ from pathlib import Path
 from agentd.errors import Problem
 from agentd.safety.boundary import STANDING, Boundary
 
-ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+# No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second would take the sandbox's first
+# process out of the group that is killed, at a moment when it does not yet die with its parent.
+ISOLATION = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
 # Only these parts of /etc: the rest holds passwords, keys and the environment of services.
 ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nsswitch.conf os-release passwd pki"
