@@ -28,10 +28,11 @@ def unique(prefix="x"):
 
 def until(condition, timeout=PATIENCE, what=None):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Timed out waiting for {what or condition}"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"Timed out waiting for {what or condition}"
+        time.sleep(min(0.01 + waited / 20, 0.05))  # looking takes CPU from what is looked for
     return value
 
 
