@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from agentd.llm.entries import Request, Said
 from agentd.llm.models import COOL_DOWN
+from agentd.llm.spending import Payer
 from agentd.loop.upkeep import Upkeep
 from tests.rig import Crash
 from tests.scripted.model import call, calls, error, in_turn, say
@@ -286,3 +288,13 @@ def test_old_messages_move_to_a_file_that_survives_a_torn_line(world):
     assert w.app.engine.query("XLEN", "feed:main") == 200
     assert [message["text"] for message in w.app.feed.messages("main", 1000)] == [f"notice {n}" for n in range(300)]
     assert len(w.app.feed.messages("main")) == 200
+
+
+def test_an_openai_server_gets_a_small_length_limit_and_no_patterns(world):
+    w = world(model="openai:gpt-5")
+    w.ask("hello")
+    body = json.loads(w.last.raw)
+    assert "max_completion_tokens" not in body
+    assert not re.search(r'"pattern": "|"maxLength"', json.dumps(body["tools"]))
+    w.app.models.call("openai:gpt-5", Request([], [Said(text="hi")], max_tokens=16), Payer())
+    assert json.loads(w.last.raw)["max_completion_tokens"] == 16
