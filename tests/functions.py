@@ -4,6 +4,7 @@ import textwrap
 
 from agentd.tools.functions import functions_of
 from tests.harness import unique, until
+from tests.inline import Inline
 
 HEAD = "import os, sys, time\nfrom agentd import OutcomeUnknown, function\n"
 
@@ -25,6 +26,14 @@ class Bench:
         self.folder = daemon.workspace / "functions"
         self.written = set()
 
+    def until(self, condition, what=None):
+        def look():
+            if isinstance(self.daemon, Inline):
+                self.daemon.settle()
+            return condition()
+
+        return until(look, what=what)
+
     def save(self, file, text):
         """As an editor would. Returns the sidecar's record of the file once it has seen the change."""
         self.written.add(file)
@@ -32,7 +41,9 @@ class Bench:
         return None if file.startswith("_") else self.seen(file)
 
     def seen(self, file):
-        until(lambda: not self.functions.deployer._is_stale(file, again=False), what=f"a look at {file}")
+        if isinstance(self.daemon, Inline):  # nothing watches its folder
+            self.functions.deployer.sync([file])
+        self.until(lambda: not self.functions.deployer._is_stale(file, again=False), what=f"a look at {file}")
         return self.catalog.source(file)
 
     def define(self, body, options="", above="", name=None, chat=None):
@@ -48,7 +59,7 @@ class Bench:
             return self.catalog.start(tx, self.catalog.find(name), trigger, input, outside)
 
     def ended(self, id):
-        until(lambda: self.engine.get(id).finished, what=f"the end of run {id}")
+        self.until(lambda: self.engine.get(id).finished, what=f"the end of run {id}")
         return self.functions.report(self.engine.get(id))
 
     def run(self, name, input=None, **options):
@@ -60,14 +71,14 @@ class Bench:
         return report.result
 
     def asleep(self, id):
-        until(lambda: self.engine.get(id).status == "waiting", what=f"run {id} to wait")
+        self.until(lambda: self.engine.get(id).status == "waiting", what=f"run {id} to wait")
 
     def completed(self, name, count=1):
         def find():
             reports = [report for report in self.functions.runs(name, 500) if report.status == "completed"]
             return len(reports) >= count and reports[::-1]
 
-        return until(find, what=f"{count} completed runs of {name}")
+        return self.until(find, what=f"{count} completed runs of {name}")
 
     def emit(self, event, data=None, outside=False):
         self.engine.emit(f"function:{event}", {"data": data, "outside": outside})

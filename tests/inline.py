@@ -7,7 +7,7 @@ from subprocess import CompletedProcess
 from unittest import mock
 
 from agentd.cli.app import execute
-from tests.harness import until
+from tests.harness import Daemon, until
 
 
 def cli(daemon, *arguments):
@@ -31,6 +31,13 @@ class Inline:
 
     def command(self, conversation, text):
         return self.world.send(text, conversation)
+
+    def ask(self, conversation, text):
+        """The answer, though a notice may have followed it."""
+        self.world.ask(text, conversation)
+        return [message["text"] for message in self.app.feed.messages(conversation) if not message["notice"]][-1]
+
+    use = Daemon.use
 
     def heard(self, conversation, part):
         def find():

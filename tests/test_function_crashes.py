@@ -92,26 +92,17 @@ def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(world, tmp
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    bench = Bench(app := Inline(world()))
-
-    def result():
-        return bench.functions.report(app.world.rig.ended(bench.start("bare"))).result
-
+    bench = Bench(inline := Inline(world()))
     source = source_of("bare", "return 'ran'", above="open('imported', 'w')")
-    app.model.script("Write it", call("write", path="functions/bare.py", content=source), "done")
-    app.world.ask("Write it", "a")
-    assert "once the owner has approved" in app.world.last.results[0].text
-    assert "open('imported', 'w')" in question(app, "a").text and not (app.workspace / "imported").exists()
-    app.command("a", "/approve")
-    app.heard("a", "bare is live")
-    assert result() == "ran" and bench.catalog.standing("bare").chat == "a"
-    bench.functions.deployer.sync()
-    assert not bench.catalog.source("low_disk.py").error and not app.settle() and not app.app.policy.approvals.pending()
-    (bench.folder / "bare.py").write_text(source_of("bare", "return 'unread'"))
-    bench.functions.deployer.sync()
-    app.settle()
-    assert "once the owner has approved" in bench.catalog.source("bare.py").error
-    assert "unread" in question(app, "main").text and result() == "ran"
+    saved = inline.use(call("write", path="functions/bare.py", content=source), "a")
+    assert "once the owner has approved" in saved.text
+    assert "open('imported', 'w')" in question(inline, "a").text and not (inline.workspace / "imported").exists()
+    inline.command("a", "/approve")
+    inline.heard("a", "bare is live")
+    assert bench.result("bare") == "ran" and bench.catalog.standing("bare").chat == "a"
+    assert not bench.seen("low_disk.py").error and not inline.app.policy.approvals.pending()
+    assert "once the owner has approved" in bench.save("bare.py", source_of("bare", "return 'unread'")).error
+    assert "unread" in question(inline, "main").text and bench.result("bare") == "ran"
 
 
 def test_a_shared_folder_is_polled_until_it_is_replaced(tmp_path, monkeypatch):

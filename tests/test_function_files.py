@@ -6,15 +6,15 @@ import json
 import re
 import time
 import zipfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from agentd.home import PACKAGE
-from tests import inline
+from agentd.sidecar import children
 from tests.functions import Bench, new_name, source_of
-from tests.harness import Daemon, unique, until
+from tests.harness import unique, until
+from tests.inline import Inline, cli
 from tests.scripted.model import call
 from tests.scripted.site import Site
 from tests.trusting import begin, expose, question, questions_in
@@ -27,13 +27,11 @@ def site(tmp_path_factory):
         yield site
 
 
-@pytest.fixture(scope="module")
-def daemon(tmp_path_factory, site):
-    with closing(Daemon(tmp_path_factory.mktemp("functions"))) as daemon:
-        daemon.start(AGENTD_ALLOW_PRIVATE=site.host, UV_DEFAULT_INDEX=f"{site.url}/simple")
-        # Its ten seconds pass while the other tests run, which also shows that it holds up none of them.
-        (daemon.workspace / "functions/hangs.py").write_text("import time\ntime.sleep(600)\n")
-        yield daemon
+@pytest.fixture
+def inline(world, site, monkeypatch):
+    """For where the sidecar's process is not the point. Its functions may reach the site."""
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{site.url}/simple")
+    return Inline(world(allow_private=[site.host]))
 
 
 @pytest.fixture
@@ -48,38 +46,34 @@ def hook(daemon, name, body, **headers):
     return daemon.http("POST", f"/hooks/{name}", body, headers)
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("def broken(:\n", "SyntaxError: invalid syntax (NAME.py"),
-        ("import nowhere", "No module named 'nowhere'"),
-        ("import sys; sys.exit()", "called exit"),
-        ("import os; os._exit(7)", "exited with code 7"),
-        ("", "no @function"),
-        (b"# \xff\xfe", "cannot be read as Python source"),
-        (source_of("NAME", "pass", 'cron="61 * * * *"'), "61 * * * *"),
-        (source_of("NAME", "pass", 'every="often"'), "Wrong `every` for NAME: 'often' is not a duration"),
-        (source_of("NAME", "pass", 'overlap="never"'), "'skip', 'queue' or 'cancel'"),
-        (source_of("NAME", "pass", 'timezone="Mars"'), "'Mars' is not a time zone"),
-        (source_of("NAME", "pass", 'on="Reply.Sent"'), "spelled reply.sent"),
-        (source_of("NAME", "pass", "daily=True"), "unexpected keyword argument 'daily'"),
-        (source_of("NAME", "pass") * 2, "defines NAME twice"),
-        (source_of("NAME", "pass").replace("def ", "async def "), "no `async`"),
-        (source_of("NAME", "pass").replace("(ctx)", "()"), "must take one argument"),
-        ("# /// script\n# dependencies = httpx\n# ///\n", "not valid TOML"),
-    ],
-    ids=lambda value: value[-20:] if isinstance(value, str) else "bytes",
-)
-def test_a_broken_edit_names_the_cause_and_the_last_good_version_stays(bench, text, cause):
-    name = "sturdy"
-    if not bench.catalog.get(name):
-        bench.define("return 'good'", name=name)
-    good = bench.catalog.get(name)
-    bench.save(f"{name}.py", text if isinstance(text, bytes) else text.replace("NAME", name))
-    bench.written.clear()
-    told = bench.functions.catalog.describe(f"{name}.py")
-    assert cause.replace("NAME", name) in told and f"last good version of {name}" in told
-    assert bench.catalog.get(name) == good
+BROKEN = [
+    ("def broken(:\n", "SyntaxError: invalid syntax (NAME.py"),
+    ("import nowhere", "No module named 'nowhere'"),
+    ("import sys; sys.exit()", "called exit"),
+    ("import os; os._exit(7)", "exited with code 7"),
+    ("", "no @function"),
+    (b"# \xff\xfe", "cannot be read as Python source"),
+    (source_of("NAME", "pass", 'cron="61 * * * *"'), "61 * * * *"),
+    (source_of("NAME", "pass", 'every="often"'), "Wrong `every` for NAME: 'often' is not a duration"),
+    (source_of("NAME", "pass", 'overlap="never"'), "'skip', 'queue' or 'cancel'"),
+    (source_of("NAME", "pass", 'timezone="Mars"'), "'Mars' is not a time zone"),
+    (source_of("NAME", "pass", 'on="Reply.Sent"'), "spelled reply.sent"),
+    (source_of("NAME", "pass", "daily=True"), "unexpected keyword argument 'daily'"),
+    (source_of("NAME", "pass") * 2, "defines NAME twice"),
+    (source_of("NAME", "pass").replace("def ", "async def "), "no `async`"),
+    (source_of("NAME", "pass").replace("(ctx)", "()"), "must take one argument"),
+    ("# /// script\n# dependencies = httpx\n# ///\n", "not valid TOML"),
+]
+
+
+def test_a_broken_edit_names_the_cause_and_the_last_good_version_stays(inline):
+    bench = Bench(inline)
+    good = bench.catalog.get(bench.define("return 'good'", name="NAME"))
+    for text, cause in BROKEN:
+        bench.save("NAME.py", text)
+        told = bench.catalog.describe("NAME.py")
+        assert cause in told and "last good version of NAME" in told
+        assert bench.catalog.get("NAME") == good
 
 
 def test_the_author_sees_the_traceback_and_then_that_it_is_live(bench, daemon):
@@ -135,7 +129,8 @@ def test_a_run_in_flight_keeps_its_version_and_its_helpers(bench):
     assert bench.catalog.get(bystander.name) == bystander
 
 
-def test_a_header_installs_its_packages_once(bench, site):
+def test_a_header_installs_its_packages_once(inline, site):
+    bench = Bench(inline)
     wheel, info = io.BytesIO(), "tiny-1.0.dist-info"
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("tiny.py", "ANSWER = 42")
@@ -171,9 +166,10 @@ def test_a_webhook_takes_its_own_secret_and_each_delivery_once(bench, daemon):
     assert len(bench.functions.runs(name)) == 2
 
 
-def test_outside_text_stays_marked_wherever_a_function_passes_it(bench, daemon, site):
+def test_outside_text_stays_marked_wherever_a_function_passes_it(inline, site):
+    bench = Bench(inline)
     event, marker = unique("news"), unique("woken")
-    daemon.model.script(marker, "I have looked.")
+    inline.model.script(marker, "I have looked.")
     echo = bench.define("ctx.notify('invoked'); return 1")
     listener = bench.define("ctx.notify('heard')", f'on="{event}"')
     name = bench.define(
@@ -191,19 +187,20 @@ def test_outside_text_stays_marked_wherever_a_function_passes_it(bench, daemon, 
         above="from urllib.request import urlopen",
     )
     assert bench.run(name).outside
-    assert not daemon.heard(name, "before")["outside"]
+    assert not inline.heard(name, "before")["outside"]
     for chat, text in {name: "after", echo: "invoked", listener: "heard"}.items():
-        assert daemon.heard(chat, text)["outside"]
-    assert daemon.heard(name, "I have looked.")["outside"]
-    assert re.search(r"<outside>\n.*Result: 200", daemon.use(call("run_function", name=name, input=1)).text)
+        assert inline.heard(chat, text)["outside"]
+    assert inline.heard(name, "I have looked.")["outside"]
+    assert re.search(r"<outside>\n.*Result: 200", inline.use(call("run_function", name=name, input=1)).text)
 
 
-def test_outside_text_stays_marked_through_a_file(bench, daemon):
+def test_outside_text_stays_marked_through_a_file(inline):
+    bench = Bench(inline)
     name = bench.define("return open(*ctx.input).write('text') if ctx.input[1] == 'w' else open(*ctx.input).read()")
     for outside in (False, True):
         time.sleep(0.05)  # marks are spans of time
         bench.run(name, [file := unique(), "w"], outside=outside)
-        assert daemon.app.policy.is_outside(daemon.workspace / file) == outside
+        assert inline.app.policy.is_outside(inline.workspace / file) == outside
         assert bench.run(name, [file, "r"]).outside == outside
 
 
@@ -235,13 +232,14 @@ def script_repair(daemon, name, *edits):
     return marker
 
 
-def test_a_failed_run_is_repaired_once(bench, daemon):
+def test_a_failed_run_is_repaired_once(inline):
+    bench = Bench(inline)
     name = bench.define("return 1 / 0")
-    marker = script_repair(daemon, name, ("1 / 0", "1 / 1"))
+    marker = script_repair(inline, name, ("1 / 0", "1 / 1"))
     for id in [bench.start(name, trigger="owner") for _ in range(2)]:
         bench.ended(id)
-    assert "It divided by zero." in daemon.heard(name, "I repaired it")["text"]
-    request, _ = daemon.model.seen(marker)
+    assert "It divided by zero." in inline.heard(name, "I repaired it")["text"]
+    request, _ = inline.model.seen(marker)
     assert "ZeroDivisionError" in request.text and f"def {name}(ctx)" in request.text and "bash" not in request.tools
     assert bench.result(name) == 1
     [repair] = bench.engine.runs(kind="repair", subject=name)
@@ -259,53 +257,63 @@ def test_a_repair_after_outside_text_waits_for_a_tap_on_its_diff(bench, daemon):
     assert bench.result(name) == 1
 
 
-def test_repairs_are_bounded(bench, daemon):
+def test_repairs_are_bounded(inline):
+    bench = Bench(inline)
     name = bench.define("return 1 / 0")
-    marker = script_repair(daemon, name, ("1 / ", "1 / 0 / "))
+    marker = script_repair(inline, name, ("1 / ", "1 / 0 / "))
     for count in range(1, 5):
         bench.run(name, trigger="owner")
-        until(lambda count=count: len(daemon.replies(name)) == count)
-    assert "because 3 repairs did not fix it" in daemon.replies(name)[-1]
-    assert len(daemon.model.seen(marker)) == 6 and bench.functions.show(name)["status"] == "paused"
+        bench.until(lambda count=count: len(inline.replies(name)) == count)
+    assert "because 3 repairs did not fix it" in inline.replies(name)[-1]
+    assert len(inline.model.seen(marker)) == 6 and bench.functions.show(name)["status"] == "paused"
 
 
 def judged(bench, name, count):
     for id in [bench.start(name, trigger="owner") for _ in range(count)]:
         bench.ended(id)
-    until(lambda: all(run.finished for run in bench.engine.runs(subject=name)))
+    bench.until(lambda: all(run.finished for run in bench.engine.runs(subject=name)))
 
 
-def test_a_function_that_keeps_failing_is_paused_until_its_next_version(bench, daemon):
+def test_a_function_that_keeps_failing_is_paused_until_its_next_version(inline):
+    bench = Bench(inline)
     name = bench.define("return 1 / 0", 'every="1h"')
-    script_repair(daemon, name)
+    script_repair(inline, name)
     judged(bench, name, 7)
-    assert sum("I paused the function" in reply for reply in daemon.replies(name)) == 1
-    assert sum("I changed nothing" in reply for reply in daemon.replies(name)) == 1
+    assert sum("I paused the function" in reply for reply in inline.replies(name)) == 1
+    assert sum("I changed nothing" in reply for reply in inline.replies(name)) == 1
     assert not bench.functions.show(name)["next"] and name in " ".join(bench.functions.problems())
     bench.define("return 1", 'every="1h"', name=name)
     assert bench.functions.show(name)["next"] and name not in " ".join(bench.functions.problems())
 
 
-def test_a_passing_network_fault_is_no_reason_to_rewrite_or_pause(bench, daemon, site):
+def test_a_passing_network_fault_is_no_reason_to_rewrite_or_pause(inline, site):
+    bench = Bench(inline)
     name = bench.define(f'ctx.step("get", urlopen, "{site.url}/down")', above="from urllib.request import *")
     judged(bench, name, 5)
-    assert "503" in bench.functions.runs(name)[0].error and not daemon.replies(name)
+    assert "503" in bench.functions.runs(name)[0].error and not inline.replies(name)
     bench.engine.query("HINCRBYFLOAT", f"function:{name}", "failing_since", -86400)
     judged(bench, name, 1)
-    assert "failed 6 times in a row" in daemon.replies(name)[0]
+    assert "failed 6 times in a row" in inline.replies(name)[0]
     assert not bench.engine.runs(kind="repair", subject=name)
 
 
-def test_the_examples_of_the_skill_work(bench, daemon, site):
-    feed, alerts = re.findall(r"(?s)```python\n(.*?)```", (PACKAGE / "skills/functions/SKILL.md").read_text())
+def examples(page):
+    return re.findall(r"(?s)```python\n(.*?)```", page.read_text())
+
+
+def test_the_feed_example_of_the_skill_works(inline, site):
+    bench = Bench(inline)
+    feed, _ = examples(PACKAGE / "skills/functions/SKILL.md")
     bench.save("feed.py", feed.replace("https://example.com", site.url))
-    bench.save("alerts.py", alerts)
     for count, news in ((1, 0), (2, 1), (2, 0)):
         items = "".join(f"<item><title>Post {n}</title><link>/{n}</link></item>" for n in range(count))
         (site.folder / "feed.xml").write_text(f"<rss><channel>{items}</channel></rss>")
         assert bench.result("watch_feed") == news
-    assert "1. Post 1 /1" in daemon.replies("main")
+    assert "1. Post 1 /1" in inline.replies("main")
 
+
+def test_the_alert_example_of_the_skill_works(bench, daemon):
+    bench.save("alerts.py", examples(PACKAGE / "skills/functions/SKILL.md")[1])
     daemon.model.script("Is this alert urgent?", '{"urgent": true}')
     id = hook(daemon, "alert", {"id": 7, "text": "Disk on fire"})[1]["run"]
     hook(daemon, "alert_cleared", {"id": 7})
@@ -313,35 +321,49 @@ def test_the_examples_of_the_skill_work(bench, daemon, site):
     assert (daemon.workspace / "alerts.log").read_text() == "7 Disk on fire\n"
 
 
-def test_the_example_of_the_manual_works(bench, site):
-    example = re.findall(r"(?s)```python\n(.*?)```", (Path(__file__).parents[1] / "docs/functions.md").read_text())[0]
+def test_the_example_of_the_manual_works(inline, site):
+    bench = Bench(inline)
+    example = examples(Path(__file__).parents[1] / "docs/functions.md")[0]
     bench.save("frost.py", example.replace("https://example.com", site.url))
     (site.folder / "oslo.json").write_text('{"low": 3}')
     assert bench.run("frost_warning").status == "completed"
 
 
 def test_the_commands_manage_the_example(bench, daemon):
-    def cli(*arguments):
-        done = inline.cli(daemon, "functions", *arguments)
+    def command(*arguments):
+        done = cli(daemon, "functions", *arguments)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    assert re.search(r"low_disk +paused +every 1h", cli())
+    assert re.search(r"low_disk +paused +every 1h", command())
     assert not bench.functions.show("low_disk")["next"] and not bench.functions.runs("low_disk")
-    assert "low_disk is live" in cli("resume", "low_disk")
-    assert "Paused" in cli("pause", "low_disk")
-    assert json.loads(cli("run", "low_disk"))["free_gb"] > 0
-    assert "step measure" in cli("logs", "low_disk")
+    name = new_name()  # a copy, since the daemon is shared
+    bench.save(f"{name}.py", (bench.folder / "low_disk.py").read_text().replace("low_disk", name))
+    assert f"{name} is live" in command("resume", name)
+    assert "Paused" in command("pause", name)
+    assert json.loads(command("run", name))["free_gb"] > 0
+    assert "step measure" in command("logs", name)
 
-    first = bench.functions.history("low_disk")[0].id
-    bench.define("raise KeyError(ctx.input)", name="low_disk")
-    daemon.model.script("Repair the function low_disk", "Nothing to do.")
-    failed = daemon.cli("functions", "run", "low_disk", '"why"')
+    first = bench.functions.history(name)[0].id
+    bench.define("raise KeyError(ctx.input)", name=name)
+    daemon.model.script(f"Repair the function {name}", "Nothing to do.")
+    failed = daemon.cli("functions", "run", name, '"why"')
     assert failed.returncode and "KeyError: 'why'" in failed.stderr and failed.stderr.count("\n") == 1
-    assert json.loads(cli("history", "low_disk", "--json"))[1]["id"] == first
-    assert f"back to {first}" in cli("rollback", "low_disk")
-    assert "WARN_BELOW_GB" in cli("show", "low_disk")
+    assert json.loads(command("history", name, "--json"))[1]["id"] == first
+    assert f"back to {first}" in command("rollback", name)
+    assert "WARN_BELOW_GB" in command("show", name)
 
 
-def test_an_import_that_hangs_is_ended(bench):
-    assert "took more than 10 s" in bench.seen("hangs.py").error
+def test_an_import_that_hangs_is_ended(inline, monkeypatch):
+    monkeypatch.setattr(children, "IMPORT_SECONDS", 0.2)
+    assert "took more than 0.2 s" in Bench(inline).save("hangs.py", "import time; time.sleep(600)").error
+
+
+def test_a_slow_import_holds_up_no_other(bench, daemon):
+    bench.written.add(file := f"{(name := new_name())}.py")
+    slow = f"open('{name}', 'w')\nwhile not os.path.exists('{name}.go'): time.sleep(0.05)"
+    (bench.folder / file).write_text(source_of(name, "pass", above=slow))
+    until((daemon.workspace / name).exists)
+    bench.define("pass")
+    (daemon.workspace / f"{name}.go").touch()
+    assert not bench.seen(file).error

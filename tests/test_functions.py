@@ -323,17 +323,9 @@ def test_wakes_past_their_rate_start_no_turn_and_the_owner_hears(bench, daemon):
 
 def test_a_function_hears_of_deployments_and_failures_but_not_of_its_own_runs(world, monkeypatch):
     monkeypatch.setattr(journal, "MOST_STEPS", 5)
-    bench = Bench(inline := Inline(world()))
-
-    def deploy(name, *parts):
-        (bench.folder / f"{name}.py").write_text(source_of(name, *parts))
-        bench.functions.deployer.sync([f"{name}.py"])
-        inline.settle()
-
-    deploy("listener", "return ctx.input", 'on=["function.deployed", "run.failed", "run.completed"]')
-    deploy("endless", "while True: ctx.now()")
-    assert "more than 5 steps" in inline.world.rig.ended(bench.start("endless")).error
-    inline.settle()
+    bench = Bench(Inline(world()))
+    bench.define("return ctx.input", 'on=["function.deployed", "run.failed", "run.completed"]', name="listener")
+    assert "more than 5 steps" in bench.run(bench.define("while True: ctx.now()", name="endless")).error
     reports = bench.functions.runs("listener")[::-1]
     *_, deployed, failed = [report for report in reports if report.status == "completed"]
     assert (deployed.result["function"], failed.result["subject"], failed.outside) == ("endless", "endless", True)
