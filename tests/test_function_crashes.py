@@ -10,7 +10,7 @@ import psutil
 
 from agentd.sidecar import watching
 from tests.functions import Bench, source_of
-from tests.harness import PATIENCE, until
+from tests.harness import PATIENCE, is_gone, until
 from tests.inline import Inline
 from tests.scripted.model import call
 from tests.trusting import question
@@ -48,9 +48,12 @@ EFFECTS = {"asleep": "ab", "waiting": "ab", "between": "ab", "effect": "ab?", "r
 
 
 def kill_children(daemon):
-    for child in daemon.child("sidecar").children():
+    """A sandbox's inside outlives it by a moment, in which it could still finish a step."""
+    doomed = daemon.child("sidecar").children(recursive=True)
+    for child in doomed:
         with suppress(psutil.NoSuchProcess):
             child.kill()
+    until(lambda: all(map(is_gone, doomed)))
 
 
 def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):

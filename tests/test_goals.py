@@ -45,7 +45,6 @@ def test_a_worker_that_does_a_tenth_and_claims_success_is_driven_to_the_end(daem
     assert "Budget: $10" in scene.set(f"dir: {repo}", CHECK, "protect: tests/**")
     goal = scene.reaches("complete", timeout=90)
     assert (goal["turns"], len(scene.judged)) == (PARTS, 1)
-    assert daemon.http("GET", f"/api/conversations/{scene.name}/goal") == (200, goal)
     assert "errors=9" in scene.openings[1]
     for part in (scene.name, "Budget left: $", "Keep the whole scope"):
         assert all(part in opening for opening in scene.openings)

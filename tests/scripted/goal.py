@@ -2,12 +2,14 @@
 
 import re
 from contextlib import suppress
+from http.client import HTTPException
 
 from redis import RedisError
 
 from agentd.goals.desk import Desk
 from agentd.goals.store import Goals
 from tests.harness import unique, until
+from tests.inline import Inline
 from tests.scripted.model import call, calls
 
 CHECK = "check: python3 -m unittest discover -q -s tests -t ."
@@ -48,7 +50,7 @@ class Scene:
 
     def __init__(self, daemon, worker, judge=None):
         self.daemon = daemon
-        self.settle = getattr(daemon, "settle", lambda: None)  # a real one runs by itself
+        self.settle = daemon.settle if isinstance(daemon, Inline) else lambda: None
         self.name = unique("goal")
         self.worked, self.judged = [], []
         self.worker, self.judge = worker, judge or verdict("met")
@@ -67,13 +69,16 @@ class Scene:
 
     @property
     def goal(self):
-        return self.daemon.app.part(Desk).show(self.name)
+        if isinstance(self.daemon, Inline):
+            return self.daemon.app.part(Desk).show(self.name)
+        return self.daemon.http("GET", f"/api/conversations/{self.name}/goal")[1]
 
     def reaches(self, status, **waiting):
         def look():
             self.settle()
-            with suppress(RedisError):
-                return (goal := self.daemon.app.part(Goals).get(self.name)) and goal.status == status and self.goal
+            with suppress(RedisError, OSError, HTTPException):
+                stored = self.daemon.app.part(Goals).get(self.name)  # which costs the gateway nothing
+                return stored and stored.status == status and (goal := self.goal).get("status") == status and goal
 
         return until(look, what=status, **waiting)
 
