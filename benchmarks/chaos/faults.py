@@ -121,6 +121,7 @@ class Faults:
         eventually(lambda: len(self.world.model.requests) > before + 2, seconds)
 
     def _fill(self):
+        self._let_work_resume(5)
         ballast, size = self.daemon.home.root / "ballast", 0
         with ballast.open("wb") as file:
             for bits in range(28, 11, -1):

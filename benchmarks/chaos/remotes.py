@@ -57,6 +57,10 @@ class Faulty:
         super().__init__(limits=False)
         self.armed, self.sends = Armed(seed), []
 
+    def respond(self, request):
+        is_whole = len(request.body) == int(request.headers.get("Content-Length", 0))  # not if its sender was killed
+        return is_whole and super().respond(request)
+
     def dispatch(self, method, fields):
         if method not in SENDS:
             return super().dispatch(method, fields)

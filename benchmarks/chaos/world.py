@@ -42,7 +42,7 @@ class World:
             "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
             "AGENTD_FOLDERS": str(self.evidence),
             "AGENTD_RUNS__LEASE": str(LEASE),
-            "AGENTD_CONTEXT_WINDOW": "12000",
+            "AGENTD_CONTEXT_WINDOW": "4500",
             "AGENTD_HEARTBEAT__EVERY": "1s",
             "AGENTD_HEARTBEAT__MIN_BYTES": "0",
             "AGENTD_BUDGET__DAILY_DOLLARS": "1000000",
