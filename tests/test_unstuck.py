@@ -66,7 +66,8 @@ def test_no_arguments_spoil_the_transcript(world, model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_half_a_character_does_not_lose_an_answer_or_an_error(world, model):
+def test_half_a_character_does_not_lose_an_answer_or_an_error(world, model, caplog):
+    caplog.set_level("ERROR")  # xdist cannot pass on a log that holds half a character
     w = world(model=model)
     w.model.script("smile", "a \ud83d b")
     assert w.ask("smile") == "a ? b"
