@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import anthropic
+from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream
 
 from agentd.llm.entries import Call, Media, Message, Reply, Request, Said
 from agentd.llm.provider import Overflow, Unavailable, Usage, classify, encode_body, parse_arguments
@@ -16,7 +16,7 @@ GROWING = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta"
 class Anthropic:
     def __init__(self, key: str) -> None:
         # The engine retries, without holding a thread.
-        self.client = anthropic.AsyncAnthropic(api_key=key, max_retries=0)
+        self.client = AsyncAnthropic(api_key=key, max_retries=0)
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         try:
@@ -26,20 +26,18 @@ class Anthropic:
                 cast_to=object,
                 content=_body(model, request),
                 stream=True,
-                stream_cls=anthropic.AsyncStream[Any],
+                stream_cls=AsyncStream[Any],
             )
             async with events:
                 return await _read(model, events, on_text, usage)
-        except anthropic.APIStatusError as error:
+        except APIStatusError as error:
             message, wait = error.api_message or error.message, error.response.headers.get("retry-after")
             raise classify(model, "ANTHROPIC_API_KEY", error.status_code, message, error.body, wait) from None
-        except anthropic.APIConnectionError as error:
+        except APIConnectionError as error:
             raise Unavailable(f"Cannot reach {self.client.base_url}: {error.message}") from None
 
 
-async def _read(
-    model: str, events: anthropic.AsyncStream[Any], on_text: Callable[[str], object], usage: Usage
-) -> Reply:
+async def _read(model: str, events: AsyncStream[Any], on_text: Callable[[str], object], usage: Usage) -> Reply:
     blocks: dict[int, Block] = {}
     inputs: dict[int, str] = {}
     ending: Block = {}

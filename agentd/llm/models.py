@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from agentd.config import Settings
 from agentd.durable import Context, Engine, Retry
 from agentd.home import Home
-from agentd.llm import local, prices, streaming
+from agentd.llm import lazy, local, prices, streaming
 from agentd.llm.entries import Reply, Request
 from agentd.llm.provider import Held, Provider, Unavailable, Usage
 from agentd.llm.spending import Capped, Payer, Spending
@@ -179,6 +179,8 @@ def key_for(model: str, settings: Settings, secret: Callable[[str], str | None])
 
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
+    for sdk in KEYS:
+        lazy.defer(sdk)
     provider = "anthropic" if settings.model.startswith("anthropic:") else "openai"
     prices.load_during(lambda: import_module(f"agentd.llm.{provider}"))
 

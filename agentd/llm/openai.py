@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-import openai
+from openai import APIConnectionError, APIError, AsyncOpenAI, AsyncStream
 
 from agentd.durable import new_id
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, Said
@@ -18,28 +18,28 @@ SAFE_LIMIT = 4096
 
 class OpenAI:
     def __init__(self, key: str, url: str | None = None) -> None:
-        self.client = openai.AsyncOpenAI(api_key=key, base_url=url, max_retries=0)
+        self.client = AsyncOpenAI(api_key=key, base_url=url, max_retries=0)
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         body = _body(model, request)
         try:
             chunks = await self.client.post(
-                "/chat/completions", cast_to=object, content=body, stream=True, stream_cls=openai.AsyncStream[Any]
+                "/chat/completions", cast_to=object, content=body, stream=True, stream_cls=AsyncStream[Any]
             )
             async with chunks:
                 # The real figures come last, and from some servers never.
                 usage.input = sum(entry.size for entry in request.entries) + _tokens("".join(request.system))
                 return await _read(model, chunks, on_text, usage)
-        except openai.APIConnectionError as error:
+        except APIConnectionError as error:
             raise Unavailable(f"Cannot reach {self.client.base_url}: {error.message}") from None
-        except openai.APIError as error:
+        except APIError as error:
             response = getattr(error, "response", None)
             status, wait = (response.status_code, response.headers.get("retry-after")) if response else (200, None)
             message = error.body.get("message") if isinstance(error.body, dict) else None
             raise classify(model, "OPENAI_API_KEY", status, message or error.message, error.body, wait) from None
 
 
-async def _read(model: str, chunks: openai.AsyncStream[Any], on_text: Callable[[str], object], usage: Usage) -> Reply:
+async def _read(model: str, chunks: AsyncStream[Any], on_text: Callable[[str], object], usage: Usage) -> Reply:
     text, reason, figures = "", None, None
     fragments: defaultdict[int, dict[str, str]] = defaultdict(lambda: {"name": "", "arguments": ""})
     async for chunk in chunks:

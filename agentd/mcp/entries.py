@@ -21,7 +21,7 @@ Tools = bool | list[str]  # all, none, or names that may hold `*`
 
 
 class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
-    name: str = Field(pattern=r"^\w[\w .@-]{0,63}$")
+    name: str = Field(pattern=re.compile(r"^\w[\w .@-]{0,63}\Z"))  # pydantic's own engine would take 6 MB for it
     description: str = ""
     type: str = ""
     command: str = ""

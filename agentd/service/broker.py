@@ -5,11 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 # Celery would import these in each role after the fork, where the memory is no longer shared.
+import billiard.pool  # noqa: F401
 import celery.app.amqp
+import celery.app.control
+import celery.app.events
 import celery.app.trace
+import celery.backends.base
 import celery.concurrency.thread
+import celery.events.dispatcher
+import celery.events.receiver
+import celery.loaders.app
+import celery.worker.autoscale
 import celery.worker.components
-import celery.worker.consumer
+import celery.worker.consumer.delayed_delivery
 import celery.worker.strategy
 import kombu.transport.redis  # noqa: F401
 from celery import Celery

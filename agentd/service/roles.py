@@ -46,7 +46,7 @@ def listen(settings: Settings) -> socket.socket:
         raise Problem(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
 
 
-def prepare(home: Home, manager: systemd.Manager) -> Settings:
+def prepare(home: Home, manager: systemd.Manager) -> App:
     """Check what no restart would mend. A service waits for what may pass: a full disk, or an outside Redis."""
     with systemd.no_restart():
         settings = config.load(home)
@@ -61,35 +61,33 @@ def prepare(home: Home, manager: systemd.Manager) -> Settings:
                 if not manager.address:
                     raise
                 manager.wait(str(problem))
-    return settings
+        return wiring.build(home, settings)
 
 
 def run_alone(home: Home, role: str) -> NoReturn:
     manager = systemd.Manager()
-    settings = prepare(home, manager)
+    app = prepare(home, manager)
     with systemd.no_restart():
-        if not settings.redis_url:
+        if not app.settings.redis_url:
             raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
-    if role == "worker":
-        preload(settings)
     roles: dict[str, Role] = {name: name for name in get_args(Role)}
-    run(home, settings, roles[role], listen(settings) if role == "gateway" else None, manager.alive)
+    run(app, roles[role], listen(app.settings) if role == "gateway" else None, manager.alive)
 
 
-def run(
-    home: Home, settings: Settings, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object
-) -> NoReturn:
+def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object) -> NoReturn:
     """Work until SIGTERM, then hand back every run."""
     gc.set_threshold(700)  # Python's own, which the command line raises
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    app = wiring.build(home, settings)
+    home, settings = app.home, app.settings
     logs.configure(home, role, app.secrets.redact)
     runner = Runner(app.engine, app.handlers, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
     strays.end(home)
     presence.release_dead(app.engine, role, alone=not settings.redis_url)
     app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
+    if role == "worker":  # after the fork, since only this process needs the SDK
+        preload(settings)
 
     celery = broker.celery_for(wiring.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
@@ -191,6 +189,12 @@ def _chores(app: App) -> None:
         time.sleep(max(min(due) - time.monotonic(), 0))
 
 
+class Server(uvicorn.Server):
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second to see whether it should exit, which we decide."""
+        await asyncio.Event().wait()
+
+
 def _serve(app: App, listener: socket.socket, coroutines: list[Callable[[], Any]], ready: threading.Event) -> None:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
@@ -203,7 +207,7 @@ def _serve(app: App, listener: socket.socket, coroutines: list[Callable[[], Any]
         _keep_running(partial(write_atomically, app.home.address, json.dumps({"url": url, "token": app.token})))
         log.info("Listening on %s", url)
         ready.set()
-        await asyncio.gather(uvicorn.Server(options).serve([listener]), *map(_keep_awaiting, coroutines))
+        await asyncio.gather(Server(options).serve([listener]), *map(_keep_awaiting, coroutines))
 
     url = f"http://{host}:{port}"
     asyncio.run(serve())

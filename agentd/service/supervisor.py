@@ -1,6 +1,6 @@
 """`agentd run`: starts every process, restarts one that dies, and takes them all along when it goes.
 
-The roles are forked after the imports, so that they share that memory and restart at once. That is safe only
+The roles are forked once the app is built, so that they share that memory and restart at once. That is safe only
 because this process never starts a thread.
 """
 
@@ -21,12 +21,12 @@ from typing import get_args
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
 
-from agentd.app import Role
+from agentd.app import App, Role
 from agentd.config import Settings
 from agentd.errors import Problem, explain
 from agentd.files import read_text
 from agentd.home import Home
-from agentd.llm import local, models
+from agentd.llm import local
 from agentd.safety import strays
 from agentd.service import disk, logs, presence, private_redis, roles, systemd, wiring
 
@@ -77,23 +77,23 @@ class Child:
 
 def run(home: Home) -> None:
     manager = systemd.Manager()
-    settings = roles.prepare(home, manager)
+    app = roles.prepare(home, manager)
     try:
         lock = FileLock(home.lock).acquire(timeout=1)
     except Timeout:
         pid = read_text(home.pid).strip()
         raise Problem(f"agentd is already running on {home.root} (pid {pid}). `agentd stop` ends it.") from None
-    with lock, roles.listen(settings) as listener:
+    with lock, roles.listen(app.settings) as listener:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         home.address.unlink(missing_ok=True)
         home.pid.write_text(f"{os.getpid()}\n")
-        logs.configure(home, "supervisor", wiring.secrets_of(home, settings).redact)
+        logs.configure(home, "supervisor", app.secrets.redact)
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
         children: list[Child] = []
         try:
-            _start(home, settings, listener, children)
-            _watch(home, children, partial(_vouch, home, settings, children, manager))
+            _start(app, listener, children)
+            _watch(home, children, partial(_vouch, home, app.settings, children, manager))
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
@@ -101,7 +101,9 @@ def run(home: Home) -> None:
             home.pid.unlink(missing_ok=True)
 
 
-def _start(home: Home, settings: Settings, listener: socket.socket, children: list[Child]) -> None:
+def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
+    home, settings = app.home, app.settings
+
     def start(name: str, work: Callable[[], object]) -> Child:
         children.append(Child(name, work))
         children[-1].start()
@@ -110,7 +112,7 @@ def _start(home: Home, settings: Settings, listener: socket.socket, children: li
     def play(role: Role) -> None:
         if role != "gateway":
             listener.close()
-        roles.run(home, settings, role, listener if role == "gateway" else None)
+        roles.run(app, role, listener if role == "gateway" else None)
 
     if not settings.redis_url:
         private_redis.program()
@@ -118,8 +120,6 @@ def _start(home: Home, settings: Settings, listener: socket.socket, children: li
     if model := local.wanted(settings):
         start("model", partial(local.serve, home, settings, model))
     for role in sorted(get_args(Role)):
-        if role == "worker":  # the others start during these slow imports
-            models.preload(settings)
         start(role, partial(play, role))
 
 
