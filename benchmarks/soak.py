@@ -62,25 +62,25 @@ def measure(daemon):
     everyone = [*python, daemon.child("redis")]
     keys = engine.query("INFO", "keyspace")["db0"]
     figures = {
-        # Unlike PSS, this does not move with what other programs on the machine have mapped.
-        "memory (MB)": sum(private_bytes(process) for process in python) / 1e6,
+        "memory (MB)": sum(heap_bytes(process) for process in python) / 1e6,
         "Redis (MB)": engine.query("INFO", "memory")["used_memory"] / 1e6,
         # Those that expire are mostly of the last minute, so their number follows the speed of the machine.
         "lasting keys": keys["keys"] - keys["expires"],
         "descriptors": sum(process.num_fds() for process in everyone),
         "threads": sum(process.num_threads() for process in everyone),
     }
-    return figures, [process.pid for process in everyone], [round(private_bytes(p) / 1e6, 1) for p in python]
+    return figures, [process.pid for process in everyone], [round(heap_bytes(p) / 1e6, 1) for p in python]
 
 
-def private_bytes(process):
+def heap_bytes(process):
+    """PSS without mapped files, whose share moves with what else runs on the machine."""
     lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss_Anon:"))
 
 
 def soak(daemon, telegram, total):
     load, samples, processes, started = Load(daemon, telegram), [], set(), time.monotonic()
-    print(*(f"{name:>13}" for name in ("done", "seconds", *ALLOWED)))
+    print(*(f"{name:>13}" for name in ("done", "seconds", *ALLOWED)), "MB of supervisor, gateway, worker, sidecar")
     for number in range(1, SAMPLES + 1):
         load.run(total // SAMPLES)
         figures, pids, each = measure(daemon)
