@@ -210,6 +210,7 @@ def variable(key: str) -> str:
 
 
 def load(home: Home) -> Settings:
+    _refuse_slips()
     return _validate(home, read_text(home.config))
 
 
@@ -227,6 +228,17 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
         table[name] = value
     _validate(home, text := tomlkit.dumps(document))
     write_atomically(home.config, text)
+
+
+def _refuse_slips() -> None:
+    """A variable that is nearly a setting's would be ignored. One that is like none may be another program's."""
+    names = {key.replace(".", "__"): key for key in keys()}
+    for given in os.environ:
+        prefix, _, name = given.lower().partition("_")
+        if prefix != "agentd" or name in (*names, *Settings.model_fields, "home", "local_dir") or not os.environ[given]:
+            continue
+        if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
+            raise Problem(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
 
 
 def _parse(home: Home, text: str) -> dict[str, Any]:

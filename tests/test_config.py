@@ -35,3 +35,15 @@ def test_a_variable_that_names_a_whole_section_is_explained(tmp_path, monkeypatc
     monkeypatch.setenv("AGENTD_HTTP", "localhost:8420")
     with pytest.raises(Problem, match="AGENTD_HTTP__PORT"):
         load(tmp_path, "")
+
+
+@pytest.mark.parametrize(
+    ("slip", "meant"), [("HTTP_PORT", "HTTP__PORT"), ("MODLE", "MODEL"), ("TELEGRAM_OWNERS", "TELEGRAM__OWNERS")]
+)
+def test_a_mistyped_variable_is_named_and_an_unrelated_one_is_left_alone(tmp_path, monkeypatch, slip, meant):
+    for unrelated in ("SERVICE_HOST", "PORT", "TOKEN", "URL"):
+        monkeypatch.setenv(f"AGENTD_{unrelated}", "x")
+    assert load(tmp_path, "").http.port == 8420
+    monkeypatch.setenv(f"AGENTD_{slip}", "1")
+    with pytest.raises(Problem, match=f"AGENTD_{slip}. Did you mean AGENTD_{meant}"):
+        load(tmp_path, "")

@@ -50,3 +50,12 @@ def test_a_failed_turn_is_an_error_that_is_not_sent_again(daemon, client, chat, 
     with pytest.raises(openai.APIError, match="no good"):
         list(complete(client, chat, user=chat, stream=stream))
     assert len(daemon.model.seen(chat)) == 1
+
+
+def test_a_refusal_has_the_shape_that_clients_read(client):
+    with pytest.raises(openai.BadRequestError) as empty:
+        complete(client, " ")
+    with pytest.raises(openai.AuthenticationError) as stranger:
+        client.with_options(api_key="wrong").models.list()
+    assert "empty" in empty.value.body["message"]
+    assert "token" in stranger.value.body["message"]

@@ -4,10 +4,10 @@ import hmac
 import secrets
 
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentd.app import App
+from agentd.web.failures import refusal
 
 TICKET_SECONDS, SESSION_SECONDS = 300, 30 * 86400
 
@@ -29,7 +29,7 @@ class OwnerOnly:
             await self.app(scope, receive, send)
             return
         error = "Send `Authorization: Bearer TOKEN`, with the token from the file `token` in agentd's home."
-        await JSONResponse({"error": error}, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+        await refusal(scope["path"], 401, error, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
 
 class Sessions:

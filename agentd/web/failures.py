@@ -3,6 +3,7 @@
 from redis import RedisError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.responses import JSONResponse
 
 from agentd.app import App
 from agentd.channels.intake import TooLong
@@ -10,6 +11,11 @@ from agentd.errors import Problem, explain
 from agentd.web.status import redis_fault
 
 EXPECTED = HTTPException, Problem, RedisError, OSError, ClientDisconnect
+
+
+def refusal(path: str, status: int, text: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    """OpenAI's clients look for the cause in `error.message`."""
+    return JSONResponse({"error": {"message": text} if path.startswith("/v1/") else text}, status, headers)
 
 
 def failure(app: App, error: Exception) -> tuple[int, str]:

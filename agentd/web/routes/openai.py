@@ -17,6 +17,7 @@ from agentd.channels.live import Live
 from agentd.durable import new_id
 from agentd.errors import Problem
 from agentd.loop.feed import Event
+from agentd.web.failures import refusal
 from agentd.web.requests import read_json
 
 MODEL = "agentd"
@@ -63,7 +64,7 @@ def routes(app: App) -> list[Route]:
         end = [event async for event in events if event["type"] == "done"][-1]
         if end["status"] != "completed":
             # The SDKs would otherwise send the message again.
-            return JSONResponse({"error": {"message": end["text"]}}, 502, {"x-should-retry": "false"})
+            return refusal(request.scope["path"], 502, end["text"], {"x-should-retry": "false"})
         choice = {"index": 0, "message": {"role": "assistant", "content": end["text"]}, "finish_reason": "stop"}
         return JSONResponse({**head, "object": "chat.completion", "choices": [choice]})
 
