@@ -11,7 +11,8 @@ from contextlib import closing
 from agentd.llm import local
 from tests.harness import Daemon, until
 
-CONTEXT = 6144
+CONTEXT, MOST_MESSAGES = 4608, 8
+FILLER = "The garden has beans, peas and leeks. " * 80
 QUESTION = "Call the read tool with path code.txt and tell me the door code."
 
 
@@ -47,10 +48,12 @@ def main(server, gguf, *arguments):
             (daemon.workspace / "code.txt").write_text("The door code is 4711.")
             converse(daemon, "tool", QUESTION)
         print("\nOverflow")
-        filler = "The garden has beans, peas and leeks. "
-        converse(other, "long", *(f"Reply with OK. {filler * 130}" for _ in range(3)))
-        summaries = other.app.models.spending.by("cause").get("summary")
-        print(f"Summary calls: {summaries.calls if summaries else 0}")
+        for _ in range(MOST_MESSAGES):
+            converse(other, "long", f"Reply with OK. {FILLER}")
+            if summaries := other.app.models.spending.by("cause").get("summary"):
+                print(f"Summary calls: {summaries.calls}")
+                return
+        sys.exit("No compaction happened.")
 
 
 if __name__ == "__main__":

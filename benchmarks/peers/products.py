@@ -131,8 +131,9 @@ class Hermes(Product):
     command_tool, memory_file = "terminal", "../memories/MEMORY.md"
 
     def configure(self):
+        address = {"base_url": f"{self.model.url}/anthropic", "api_key": self.model.key}
         config = {
-            "model": {"provider": "anthropic", "default": MODEL, "base_url": f"{self.model.url}/anthropic"},
+            "model": {"provider": "anthropic", "default": MODEL, **address},
             "platforms": {"telegram": {"enabled": True, "extra": {"base_url": f"{self.telegram.url}/bot"}}},
         }
         (self.folder / ".hermes/config.yaml").write_text(json.dumps(config))
