@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import get_args
 
 from filelock import FileLock, Timeout
@@ -33,6 +34,8 @@ from agentd.service import disk, logs, presence, private_redis, roles, systemd, 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}
 PR_SET_PDEATHSIG = 1
+# Several roles import these on first use, which after the fork would cost the memory once for each.
+SHARED = ("http.cookiejar", "urllib.request", "watchdog.observers")
 STEADY_AFTER = 10  # seconds of life that reset the backoff
 log = logging.getLogger(__name__)
 
@@ -119,6 +122,8 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
         _await_redis(home, settings, start("redis", partial(private_redis.serve, home)))
     if model := local.wanted(settings):
         start("model", partial(local.serve, home, settings, model))
+    for module in SHARED:
+        import_module(module)
     for role in sorted(get_args(Role)):
         start(role, partial(play, role))
 
