@@ -1,10 +1,13 @@
 """Telegram and Slack behind the same few verbs, so that one suite tests both."""
 
+import io
 import itertools
 import time
 from contextlib import contextmanager
 
-from tests.harness import Daemon, unique
+from PIL import Image
+
+from tests.harness import Daemon, unique, until
 from tests.scripted.slack import ME, ScriptedSlack, pings
 from tests.scripted.telegram import ScriptedTelegram
 
@@ -170,3 +173,12 @@ def pocket_in(folder):
             yield pocket
         finally:
             pocket.daemon.close()
+
+
+def picture():
+    Image.new("RGB", (8, 8), "red").save(out := io.BytesIO(), "PNG")
+    return out.getvalue()
+
+
+def request_for(side, marker):
+    return until(lambda: side.model.seen(marker), what=marker)[-1]
