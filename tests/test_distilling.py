@@ -127,6 +127,15 @@ def test_a_bad_answer_changes_nothing_and_leaves_the_cursor(mind, answer):
     assert mind.distiller.problems()
 
 
+def test_a_damaged_cursor_stops_no_turn_and_is_made_anew(mind):
+    mind.log("Lives in Bergen")
+    mind.library.backlog.cursor.write_text('{"memory/')
+    mind.world.ask("hello")
+    assert "Lives in Bergen" in mind.world.last.system
+    assert mind.distil().status == "completed"
+    assert not mind.waiting
+
+
 def test_a_refused_answer_is_tried_again_with_the_reason_and_failures_slow_the_heartbeat(mind):
     mind.log("Lives in Bergen")
     mind.answer(in_turn(say("Done."), update(add=["Lives in Bergen"]), say("No.")))

@@ -26,7 +26,10 @@ class Backlog:
 
     def _load(self) -> dict[str, list[str]]:
         """For each log, its stamp if all of it is distilled, and the digests."""
-        return dict(json.loads(read_text(self.cursor) or "{}"))
+        try:
+            return dict(json.loads(read_text(self.cursor) or "{}"))
+        except (ValueError, TypeError):  # every turn reads it, and distilling again loses nothing
+            return {}
 
     def _daily(self) -> dict[str, str]:
         """Stamps by file, oldest first."""
