@@ -28,4 +28,4 @@ def restore(
     if not manifest.secrets and not home.secrets.exists():
         say("The backup has no secrets. Add your keys with `agentd setup` and `agentd secrets set`.")
     if held:
-        say(f"Held, since they may already have acted: {len(held)} runs. `agentd held` lists them, to release or drop.")
+        say(f"Runs that may already have acted are held ({len(held)}). `agentd held` lists them, to release or drop.")
