@@ -4,7 +4,7 @@ import json
 import sys
 import threading
 from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import psutil
@@ -22,6 +22,7 @@ from agentd.mcp.servers import Servers
 from agentd.safety.secrets import Secrets
 from tests.harness import is_gone, until
 from tests.mcp_servers import configure, reference_on_http, scripted
+from tests.scripted.mcp_server import answer
 
 
 @pytest.fixture
@@ -174,6 +175,28 @@ def test_a_remote_server_gets_its_header_and_its_failure_is_explained(home, serv
         configure(home, remote={"url": url, "headers": {"Authorization": "Bearer ${TOKEN}"}})
         assert why in hub.tools([servers.find("remote")])[1][0]
     assert seen == ["Bearer a-long-value"] and why in servers.problems()[0]
+
+
+def test_a_remote_server_that_dies_in_a_call_leaves_its_outcome_unknown(home, servers, hub):
+    class Dying(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200 if "id" in request else 202)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            if request["method"] == "tools/call":
+                server.shutdown()
+                server.socket.close()
+                self.wfile.write(b"id: 1\nretry: 1\ndata:\n\n")  # the id makes the client try to resume
+            elif "id" in request:
+                reply = {"jsonrpc": "2.0", "id": request["id"], **answer(request["method"], {})}
+                self.wfile.write(f"data: {json.dumps(reply)}\n\n".encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Dying) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        configure(home, remote={"url": f"http://127.0.0.1:{server.server_port}"})
+        with pytest.raises(Problem, match=r"ConnectError.*outcome is unknown"):
+            hub.call(servers.find("remote"), "pay", {})
 
 
 @settings(max_examples=40)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from importlib import metadata
 from typing import Any, TypeVar
 
-import httpx2
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
@@ -76,7 +75,7 @@ class Connections:
                 connection.retire()
         if is_first and isinstance(cause, transports.SessionLost):
             return await self._request(server, work, doubt, is_first=False)
-        if isinstance(cause, transports.Refused | httpx2.ConnectError | httpx2.ConnectTimeout):
+        if transports.was_not_taken(cause):
             doubt = ""
         raise Failure(f"The MCP server {server.name} failed: {connection.why(cause, server)}{doubt}")
 

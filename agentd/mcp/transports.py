@@ -24,6 +24,13 @@ class SessionLost(Refused):
     pass
 
 
+def was_not_taken(error: BaseException) -> bool:
+    """A GET that cannot connect is the SDK trying to resume a call that the server had begun."""
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return error.request.method == "POST"
+    return isinstance(error, Refused)
+
+
 @asynccontextmanager
 async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIterator[Any]:
     """`on_stderr` gets an empty chunk once the server and all that it started have ended."""
