@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from functools import partial
 
 import pytest
 
@@ -88,6 +89,23 @@ def test_an_album_and_a_split_paste_are_one_message_each(pocket):
         assert len([each for each in side.daemon.messages(side.route()) if each["role"] == "user"]) == 1
     assert request_for(album, markers[0]).raw.count(b'"image"') == 3
     assert f"{'a' * 4096}\n{'b' * 4096}\n{markers[1]}" in request_for(paste, markers[1]).last
+
+
+def test_in_a_group_an_album_and_a_paste_come_whole_though_only_their_first_piece_names_the_bot(telegram):
+    album, paste, (guest, _) = telegram.allowed_group(), telegram.allowed_group(), telegram.stranger()
+    markers, write = (telegram.script(), telegram.script()), partial(telegram.server.write, user=telegram.owner, date=1)
+    for caption in ({"caption": f"@agent_bot {markers[0]}"}, {}, {}):
+        write(album, photo=[telegram.server.file(picture(), width=8, height=8)], media_group_id="1", **caption)
+    write(album, "unheard", date=60)
+    write(paste, "@agent_bot " + "a" * 4000)
+    write(paste, "unheard", user=guest)
+    write(paste, markers[1])
+    write(paste, "unheard")
+    for group, marker in zip((album, paste), markers, strict=True):
+        telegram.heard(f"re {marker}", group)
+        assert "unheard" not in str(telegram.daemon.messages(telegram.route(group)))
+    assert request_for(telegram, markers[0]).raw.count(b'"image"') == 3
+    assert f"{'a' * 4000}\n{markers[1]}" in request_for(telegram, markers[1]).last
 
 
 def test_an_edit_is_answered_only_if_it_changed_the_words(telegram):

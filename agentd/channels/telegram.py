@@ -65,6 +65,7 @@ class Telegram(Channel[Part]):
     def __init__(self, app: App) -> None:
         super().__init__(app)
         self.bot = bot_for(str(app.settings.telegram.token), app.settings.telegram.api_url)
+        self.unfinished: telegram.Message | None = None  # the latest such message to the bot in a group
 
     def diagnose(self, error: Exception) -> Problem:
         return diagnose(error)
@@ -102,10 +103,12 @@ class Telegram(Channel[Part]):
             await self._tap(port, update.callback_query)
         elif (sent := update.effective_message) and (sent.migrate_to_chat_id or sent.migrate_from_chat_id):
             await self._move(sent.migrate_from_chat_id or sent.chat_id, sent.migrate_to_chat_id or sent.chat_id)
-        elif sent and (
-            message := telegram_updates.read(sent, me, self.app.commands, is_edit=bool(update.edited_message))
-        ):
-            await port.accept(message)
+        elif sent:
+            is_piece = telegram_updates.continues(sent, self.unfinished)
+            if message := telegram_updates.read(sent, me, self.app.commands, bool(update.edited_message), is_piece):
+                await port.accept(message)
+                if is_piece or (message.unfinished and not message.private):
+                    self.unfinished = sent if message.unfinished else None
 
     async def _tap(self, port: Port, tap: telegram.CallbackQuery) -> None:
         command, answer = tap.data or "", "This button has expired."

@@ -11,6 +11,7 @@ from agentd.channels.adapter import Attachment, Message
 
 # Clients cut a long paste into messages of at most 4,096 characters, at a break that may come well before that.
 MAYBE_CUT = 3000
+PIECE_SECONDS = 2  # between the pieces of an album or a paste
 
 
 def address_of(message: telegram.MaybeInaccessibleMessage) -> str:
@@ -18,7 +19,16 @@ def address_of(message: telegram.MaybeInaccessibleMessage) -> str:
     return f"{message.chat.id}:{getattr(message, 'message_thread_id', '')}" if is_in_topic else str(message.chat.id)
 
 
-def read(message: telegram.Message, me: telegram.User, commands: Container[str], is_edit: bool) -> Message | None:
+def continues(message: telegram.Message, unfinished: telegram.Message | None) -> bool:
+    """Whether it is more of an album or a paste. In a group, only the first piece names the bot."""
+    if not unfinished or (address_of(message), message.from_user) != (address_of(unfinished), unfinished.from_user):
+        return False
+    return 0 <= (message.date - unfinished.date).total_seconds() <= PIECE_SECONDS
+
+
+def read(
+    message: telegram.Message, me: telegram.User, commands: Container[str], is_edit: bool, is_piece: bool
+) -> Message | None:
     """None if it is not for the bot, or says nothing."""
     if not (sender := message.from_user) or sender.is_bot or (is_edit and not (message.text or message.caption)):
         return None
@@ -28,7 +38,7 @@ def read(message: telegram.Message, me: telegram.User, commands: Container[str],
     is_private, is_forwarded = message.chat.type == "private", bool(message.forward_origin or message.via_bot)
     text, is_addressed = ("", False) if is_forwarded else _without_name(words, str(me.username), commands)
     is_reply_to_me = bool(replied and replied.from_user and replied.from_user.id == me.id)
-    if text is None or not (is_private or is_addressed or is_reply_to_me):
+    if text is None or not (is_private or is_addressed or is_reply_to_me or is_piece):
         return None
     attachments = [] if is_edit else _attachments(message)
     if not (words or attachments):
