@@ -2,11 +2,13 @@
 
 import io
 import itertools
+import re
 import time
 from contextlib import contextmanager
 
 from PIL import Image
 
+from agentd.channels.roster import Roster
 from tests.harness import Daemon, unique, until
 from tests.scripted.slack import ME, ScriptedSlack, pings
 from tests.scripted.telegram import ScriptedTelegram
@@ -24,6 +26,12 @@ class Side:
 
     def stranger(self):
         return self.person(next(_others))
+
+    def paired(self):
+        user, chat = self.stranger()
+        self.server.write(chat, "hello")
+        self.daemon.app.part(Roster).pair(re.search(r"agentd pair (\w+)", self.heard("agentd pair", chat).text)[1])
+        return user, chat
 
     def route(self, chat=None):
         return f"{self.name}:{chat or self.chat}"
@@ -58,6 +66,7 @@ class Side:
 
 class TelegramSide(Side):
     name, sending, receiving = "telegram", "sendMessage", "getUpdates"
+    mark = "/"  # of a command
 
     def person(self, number):
         return number, number
@@ -103,6 +112,7 @@ class TelegramSide(Side):
 
 class SlackSide(Side):
     name, sending, receiving = "slack", "chat.postMessage", "apps.connections.open"
+    mark = "!"
 
     def person(self, number):
         return f"U{number}", f"D{number}"

@@ -76,7 +76,7 @@ def test_a_group_must_be_allowed_and_the_agent_addressed(side):
     side.mention(group, unheard, guest)
     side.command(group, "group allow", guest)
     side.mention(group, unheard)
-    side.heard("/group allow", group)
+    side.heard(f"{side.mark}group allow", group)
     side.command(group, "group allow")
     side.heard("without your memory", group)
     side.server.write(group, unheard, side.owner)
@@ -92,12 +92,10 @@ def test_a_group_must_be_allowed_and_the_agent_addressed(side):
 
 
 def test_nothing_more_is_sent_to_a_chat_that_was_unpaired_or_denied(side):
-    app, group, (user, chat) = side.daemon.app, side.allowed_group(), side.stranger()
-    side.server.write(chat, "hello")
-    app.part(Roster).pair(re.search(r"agentd pair (\w+)", side.heard("agentd pair", chat).text)[1])
+    app, group, (user, chat) = side.daemon.app, side.allowed_group(), side.paired()
     app.part(Roster).remove(f"{side.name}:{user}")
     side.command(group, "group deny")
-    side.heard("/group allow changes that", group)
+    side.heard(f"{side.mark}group allow changes that", group)
     in_group = next(name for name in app.chats.names() if name.startswith(side.route(group)))
     for closed, route in ((chat, side.route(chat)), (group, in_group)):
         with app.engine.batch() as tx:
@@ -323,18 +321,20 @@ def test_messages_sent_during_an_outage_are_answered(pocket):
     sides = pocket.sides()
     groups = [side.allowed_group() for side in sides]
     threads = [side.mention(group, "hello") for side, group in zip(sides, groups, strict=True)]
+    just_paired = [side.paired()[1] for side in sides]
     for side, group in zip(sides, groups, strict=True):
         side.round_trip()
         side.heard("ok", group)
         side.server.stop()
     until(lambda: sum("Not receiving" in each for each in pocket.daemon.http("GET", "/api/status")[1]["problems"]) == 2)
     expected = []
-    for side, group, thread in zip(sides, groups, (None, threads[1].ts), strict=True):
+    for side, group, thread, new in zip(sides, groups, (None, threads[1].ts), just_paired, strict=True):
         side.say(direct := side.script())
+        side.server.write(new, first := side.script())
         side.mention(group, mentioned := side.script(), thread=thread)
         for _ in range(20):
             side.server.write(group, "chatter", side.owner, thread)
-        expected += [(side, side.chat, direct), (side, group, mentioned)]
+        expected += [(side, side.chat, direct), (side, group, mentioned), (side, new, first)]
         side.server.start()
     for side, chat, marker in expected:
         side.heard(f"re {marker}", chat)

@@ -108,6 +108,10 @@ class Channel(ABC, Generic[Part]):
     async def delete(self, address: str, id: str) -> None:
         """Remove a preview."""
 
+    def respell(self, answer: str) -> str:
+        """One of agentd's own answers, with the commands in it as they are typed here."""
+        return answer
+
     def pace(self, address: str) -> float:
         """The seconds between previews."""
         return 1.5

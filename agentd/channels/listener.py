@@ -84,7 +84,7 @@ class Listener:
         async with self._in_order:
             verdict, answer = await asyncio.to_thread(self.app.part(Arrivals).accept, link.name, message)
         if answer:
-            link.soon(link.channel.send(message.address, link.channel.split(answer)[0]))
+            link.soon(link.channel.send(message.address, link.channel.split(link.channel.respell(answer))[0]))
         elif verdict == "new" and not message.text.startswith("/"):
             link.soon(link.channel.acknowledge(message))
         return verdict

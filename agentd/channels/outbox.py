@@ -21,7 +21,8 @@ def deliver(app: App, ctx: Context) -> None:
     if message["run"] and app.part(Roster).is_closed(message["route"]):
         raise Problem("That chat is no longer paired or allowed.")
     buttons = [Button(**button) for button in message["buttons"]]
-    parts = link.ready().split(message["text"] or "…" * bool(buttons))
+    channel, text = link.ready(), message["text"] or "…" * bool(buttons)
+    parts = channel.split(text if message["run"] else channel.respell(text))
 
     def send(part: Any, number: int) -> None:
         if number == 1 and not message["notice"] and (id := link.run(ctx, lambda: _replace(app, link, message, part))):

@@ -66,6 +66,12 @@ class Roster:
         """Whose private chat this is."""
         tx.redis("HSET", "account-of", group_of(route), account)
 
+    def private_chats(self, channel: str) -> set[str]:
+        """The addresses of the owner's."""
+        owners, chats = self.owners(), self.query("HGETALL", "account-of")
+        routes = (route.partition(":") for route, account in chats.items() if account in owners)
+        return {address for name, _, address in routes if name == channel}
+
     def owners(self) -> dict[str, str]:
         """Names by account."""
         return dict.fromkeys(sorted(self.configured), "(in the settings)") | dict(self.query("HGETALL", "owners"))

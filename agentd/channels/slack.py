@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 import time
 import urllib.request
@@ -18,6 +19,7 @@ from slack_sdk.errors import SlackApiError, SlackClientError
 from agentd.app import App
 from agentd.channels import slack_events, slack_text
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
+from agentd.channels.roster import Roster
 from agentd.channels.slack_events import Event
 from agentd.channels.slack_socket import Socket
 from agentd.errors import Problem, explain
@@ -156,7 +158,9 @@ class Slack(Channel[str]):
         """Take what was written since the last time. Says whether any of it was new."""
         started, oldest = time.time(), f"{float(await self._redis('GET', 'slack:read-until')) - OVERLAP_SECONDS:.6f}"
         verdicts = []
-        for address in await self._redis("ZUNION", 2, "slack:chats", "slack:threads"):
+        # A chat that was just paired is not among the known ones, since its messages were refused.
+        private = await asyncio.to_thread(self.app.part(Roster).private_chats, "slack")
+        for address in sorted(private.union(await self._redis("ZUNION", 2, "slack:chats", "slack:threads"))):
             channel = address.partition(":")[0]
             events = await self._history(address, oldest=oldest)
             # A thread's start comes with its replies however old it is, and belongs to the chat around it.
@@ -196,6 +200,9 @@ class Slack(Channel[str]):
             text = slack_text.unlinked(question["text"])
             blocks = [_section(text), {"type": "context", "elements": [payload["actions"][0]["text"]]}]
             await self._api("chat_update", channel=channel, ts=question["ts"], text=text, blocks=blocks)
+
+    def respell(self, answer: str) -> str:
+        return re.sub(rf"(?<![^\s`])/(?=(?:{'|'.join(self.app.commands)})(?![\w/-]))", "!", answer)
 
     def split(self, markdown: str) -> list[str]:
         return slack_text.split(markdown)
