@@ -4,6 +4,7 @@ A message `ask-KIND-N` gets one tool call of that kind, which holds `began-N`, a
 """
 
 import re
+import zlib
 from datetime import UTC, datetime, timedelta
 
 from tests.scripted.goal import claiming, verdict
@@ -31,8 +32,8 @@ class Mind:
             facts = numbers("fact", request.text.partition("New notes:")[2])
             return call("update_memory", add=[f"fact-{number}" for number in facts])
         if goal := numbers("goal", text):
-            # Each turn adds a line of its own, and the goal's check wants two.
-            turn = f"cd {self.evidence}; echo {goal[0]} {len(request.body['messages'])} >> goals"
+            # Each turn adds a line of its own, and the goal's check wants two. No two turns have the same request.
+            turn = f"cd {self.evidence}; echo {goal[0]} {zlib.crc32(request.raw)} >> goals"
             return say("Worked.") if request.results or not request.tools else claiming(call("bash", command=turn))
         began, answered = set(numbers("began", text)), set(numbers("answered", text))
         asks = {number: kind for kind, number in re.findall(r"ask-(\w+)-(\d+)", text) if number not in answered}
