@@ -287,3 +287,9 @@ def test_a_short_note_comes_before_a_long_message_that_happens_to_hold_the_words
     save(library, "memory/2020-01-01.md", "- The boiler service is in March")
     talk(library, "main", "A boiler. " + "Other things. " * 500 + "A service.")
     assert found(library, "boiler service")[0] == "The boiler service is in March"
+
+
+def test_a_damaged_record_of_forgotten_messages_is_named(library):
+    library.messages.hidden.write_text("{")
+    with pytest.raises(Problem, match=r"forgotten\.json is damaged"):
+        library.search("anything")

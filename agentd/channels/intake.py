@@ -129,7 +129,7 @@ def _attachment(app: App, file: Path) -> Said:
     entry = Said(text=f"An attached file, saved as {file}", origin="outside")
     if file.suffix.lower() in SHOWN_WHOLE:
         with suppress(Problem):
-            content = Boundary.around(app.home, (), None).read(file)
+            content = Boundary.around(app.home).read(file)
             return entry.but(media=(app.outputs.media(content, outside=True),))
     return entry
 
@@ -138,5 +138,5 @@ def store_file(app: App, name: str, content: bytes) -> Path:
     """Save what someone sent under a safe name. The same file twice is stored once."""
     plain = re.sub(r"[^\w.-]+", "_", name.replace("\\", "/").rpartition("/")[2]).lstrip(".-")[-50:] or "file"
     path = app.home.inbox / f"{hashlib.sha256(content).hexdigest()[:8]}-{plain}"
-    Boundary.around(app.home, (), None).write(path, content)
+    Boundary.around(app.home).write(path, content)
     return path

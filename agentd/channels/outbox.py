@@ -31,7 +31,7 @@ def deliver(app: App, ctx: Context) -> None:
             link.run(ctx, lambda: link.channel.send(address, part, buttons if number == len(parts) else ()))
 
     def send_file(file: Path) -> None:
-        content = Boundary.around(app.home, (), None).read(file)
+        content = Boundary.around(app.home).read(file)
         link.run(ctx, lambda: link.channel.send_file(address, file.name, content))
 
     for number, part in enumerate(parts, 1):

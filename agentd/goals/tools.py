@@ -16,7 +16,7 @@ from agentd.goals.state import WORKING, Claim, Goal
 from agentd.goals.steering import LISTEN, jobs_of, start
 from agentd.goals.store import Goals
 from agentd.goals.terms import LONGEST
-from agentd.loop.scope import Scope
+from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
 from agentd.sidecar.records import channel
@@ -40,12 +40,9 @@ class UpdateGoal(Arguments):
 
 
 def install(app: App) -> None:
-    def is_main(scope: Scope) -> bool:
-        return scope.role == "main"
-
     app.tools.add(
-        Tool("create_goal", CreateGoal, partial(create_goal, app), "keyed", _needs, is_main),
-        Tool("update_goal", UpdateGoal, partial(update_goal, app), "keyed", offered=is_main),
+        Tool("create_goal", CreateGoal, partial(create_goal, app), "keyed", _needs, in_chat),
+        Tool("update_goal", UpdateGoal, partial(update_goal, app), "keyed", offered=in_chat),
     )
 
 

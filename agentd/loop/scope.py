@@ -35,6 +35,11 @@ class Scope(Access, frozen=True):
         )
 
 
+def in_chat(scope: Scope) -> bool:
+    """Whether it is a conversation's own turn, not a sub-agent's."""
+    return scope.role == "main"
+
+
 class Outcome(BaseModel, frozen=True):
     text: str = ""
     halted: bool = False  # the loop was stopped, and `text` says why

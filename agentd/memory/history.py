@@ -70,7 +70,7 @@ class History:
         self.home = home
         self.folder = home.root / "history"
         self.claims = self.folder / "claims"
-        self._boundary = Boundary.around(home, (), None)
+        self._boundary = Boundary.around(home)
         self._hashed: dict[str, tuple[tuple[int, int], Version]] = {}
         self._settled = 0.0
 

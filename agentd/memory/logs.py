@@ -36,7 +36,7 @@ class Logs:
     def __init__(self, home: Home, zone: ZoneInfo) -> None:
         self.home = home
         self.zone = zone
-        self.boundary = Boundary.around(home, (), None)
+        self.boundary = Boundary.around(home)
 
     def lock(self) -> FileLock:
         return FileLock(self.home.root / "memory.lock", poll_interval=0.005)

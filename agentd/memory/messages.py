@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
 from agentd.home import Home
 from agentd.memory.logs import stamp_of
@@ -61,7 +62,10 @@ class Messages:
 
     def forgotten(self) -> dict[str, str]:
         """By source, a digest of each message that recall must not find."""
-        return dict(json.loads(read_text(self.hidden) or "{}"))
+        try:
+            return dict(json.loads(read_text(self.hidden) or "{}"))
+        except (ValueError, TypeError):
+            raise Problem(f"{self.hidden} is damaged. Delete it, and forget those messages again.") from None
 
     def forget(self, notes: list[Note]) -> None:
         if notes:

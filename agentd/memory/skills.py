@@ -161,7 +161,7 @@ Stamp = tuple[str, int, int, int]  # a file's path, inode, size and time of chan
 class Skills:
     def __init__(self, home: Home) -> None:
         self.folder = home.workspace / "skills"
-        self._boundary = Boundary.around(home, (), None)
+        self._boundary = Boundary.around(home)
         self._lock = threading.Lock()
         self._parsed: dict[Stamp, tuple[Path, Skill | str]] = {}
         self._catalog = Catalog({}, {})

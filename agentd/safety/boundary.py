@@ -30,7 +30,9 @@ class Boundary:
     outputs: Path
 
     @classmethod
-    def around(cls, home: Home, folders: Iterable[Path], cwd: Path | None, private: bool = True) -> "Boundary":
+    def around(
+        cls, home: Home, folders: Iterable[Path] = (), cwd: Path | None = None, private: bool = True
+    ) -> "Boundary":
         if cwd and cwd != cwd.resolve():
             raise Problem(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
         closed = list(filter(None, (home.root, home.local_elsewhere)))

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 from redis import RedisError, ResponseError
 
-from agentd import config
+from agentd import config, disk
 from agentd.app import App, Role
 from agentd.channels.links import Links
 from agentd.config import Settings
@@ -20,7 +20,7 @@ from agentd.home import Home, check_format
 from agentd.llm.entries import Request, Said
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
-from agentd.service import disk, offline, wiring
+from agentd.service import offline, wiring
 from agentd.service.features.operating import PROBE
 from agentd.tools.functions import functions_of
 from agentd.tools.skills import skills_of

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
+from agentd import disk
 from agentd.errors import Problem
 from agentd.files import read_text
 from agentd.home import Home
-from agentd.service import disk
 
 OPTIONS = {
     "port": "0",

@@ -18,7 +18,7 @@ from typing import Any, NoReturn, get_args
 import uvicorn
 from redis import RedisError
 
-from agentd import config
+from agentd import config, disk
 from agentd.app import App, Role
 from agentd.config import Settings
 from agentd.durable.clock import keep_time
@@ -28,7 +28,7 @@ from agentd.files import write_atomically
 from agentd.home import Home
 from agentd.llm.models import preload
 from agentd.safety import strays
-from agentd.service import broker, disk, logs, presence, systemd, wiring
+from agentd.service import broker, logs, presence, systemd, wiring
 from agentd.web.server import application
 
 GRACE_SECONDS = 2.5

@@ -22,6 +22,7 @@ from typing import get_args
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
 
+from agentd import disk
 from agentd.app import App, Role
 from agentd.config import Settings
 from agentd.errors import Problem, explain
@@ -29,7 +30,7 @@ from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local
 from agentd.safety import strays
-from agentd.service import disk, logs, presence, private_redis, roles, systemd, wiring
+from agentd.service import logs, presence, private_redis, roles, systemd, wiring
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}

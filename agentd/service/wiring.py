@@ -15,14 +15,14 @@ from redis import AuthenticationError, Redis, RedisError, ResponseError
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
-from agentd import config, tools
+from agentd import config, disk, tools
 from agentd.app import App
 from agentd.config import Settings
 from agentd.errors import Problem
 from agentd.files import read_text
 from agentd.home import FORMAT, Home, check_format
 from agentd.safety.secrets import Secrets
-from agentd.service import disk, features
+from agentd.service import features
 
 FEATURES = [
     import_module(f"{package.__name__}.{module.name}")

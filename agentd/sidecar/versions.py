@@ -69,7 +69,7 @@ class Versions:
 
     @cached_property
     def _boundary(self) -> Boundary:
-        return Boundary.around(self.home, (), None)
+        return Boundary.around(self.home)
 
     def _text(self, name: str) -> str:
         # What a link leads to could be changed without the approval that a function needs.

@@ -7,6 +7,7 @@ from pydantic import Field
 from agentd.app import App
 from agentd.errors import Problem
 from agentd.loop import subagents
+from agentd.loop.scope import in_chat
 from agentd.loop.subagents import BACKGROUND_SECONDS, FOREGROUND_SECONDS, SUBAGENT
 from agentd.loop.tools import Arguments, Output, Tool, Use
 
@@ -21,9 +22,7 @@ class Delegate(Arguments):
 
 def install(app: App) -> None:
     app.handle(SUBAGENT, partial(subagents.work, app.agent))
-    app.tools.add(
-        Tool("delegate", Delegate, delegate, "job", offered=lambda scope: scope.role == "main", parallel=True)
-    )
+    app.tools.add(Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True))
 
 
 def delegate(use: Use, arguments: Delegate) -> Output:

@@ -9,6 +9,7 @@ from agentd.errors import Problem
 from agentd.llm.entries import Call
 from agentd.loop.acting import JOB, describe, report_id
 from agentd.loop.chats import work_of
+from agentd.loop.scope import in_chat
 from agentd.loop.tools import Arguments, Output, Tool, Use
 
 TAIL = 8000  # bytes
@@ -22,7 +23,7 @@ class Job(Arguments):
 
 
 def install(app: App) -> None:
-    app.tools.add(Tool("job", Job, partial(job, app), "keyed", offered=lambda scope: scope.role == "main"))
+    app.tools.add(Tool("job", Job, partial(job, app), "keyed", offered=in_chat))
 
 
 def running(app: App, conversation: str) -> list[Run]:

@@ -7,7 +7,7 @@ from pydantic import Field
 from agentd.app import App
 from agentd.loop.outputs import clip
 from agentd.loop.reminders import Reminder, Reminders, Wish, spelt
-from agentd.loop.scope import Scope
+from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
 
@@ -42,10 +42,6 @@ def reminders_of(app: App) -> Reminders:
 
 def install(app: App) -> None:
     reminders = app.part(reminders_of)
-
-    def in_chat(scope: Scope) -> bool:
-        return scope.role == "main"
-
     app.tools.add(
         Tool("schedule", Schedule, partial(schedule, reminders), "keyed", partial(_to_set, reminders), in_chat),
         Tool("schedules", Schedules, partial(schedules, reminders), "keyed", partial(_to_cancel, reminders), in_chat),

@@ -10,7 +10,7 @@ from agentd.app import App
 from agentd.errors import Problem
 from agentd.files import write_atomically
 from agentd.loop.chats import Button
-from agentd.loop.scope import Scope
+from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Tool, Use
 from agentd.safety.access import Need
 
@@ -32,12 +32,9 @@ class Ask(Arguments):
 
 
 def install(app: App) -> None:
-    def in_a_chat(scope: Scope) -> bool:
-        return scope.role == "main"
-
     app.tools.add(
-        Tool("send_file", SendFile, partial(send_file, app), "keyed", needs, in_a_chat),
-        Tool("ask", Ask, partial(ask, app), "keyed", offered=in_a_chat),
+        Tool("send_file", SendFile, partial(send_file, app), "keyed", needs, in_chat),
+        Tool("ask", Ask, partial(ask, app), "keyed", offered=in_chat),
     )
 
 

@@ -2,15 +2,13 @@
 
 import json
 import os
-import shutil
 from functools import cache
 from importlib import metadata
 from typing import Any, get_args
 
+from agentd import disk
 from agentd.app import App, Role
 from agentd.files import read_text
-
-LOW_DISK = 5_000_000
 
 
 def roles(app: App) -> dict[str, bool]:
@@ -41,9 +39,7 @@ def status(app: App) -> dict[str, Any]:
 
 
 def redis_fault(app: App, error: Exception) -> str:
-    if shutil.disk_usage(app.home.local).free < LOW_DISK:
-        return "The disk is full, so Redis has stopped. Free some space, and agentd goes on by itself."
-    return f"Redis is not answering ({error})."
+    return disk.fault(app.home) or f"Redis is not answering ({error})."
 
 
 @cache

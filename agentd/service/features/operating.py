@@ -1,8 +1,8 @@
 """The runs that `agentd doctor` sends through the queues, and what `status` says of held runs and the disk."""
 
+from agentd import disk
 from agentd.app import App
 from agentd.durable import Context, Kind
-from agentd.service import disk
 
 PROBE = Kind("probe", quiet=True, attempts=1)
 

@@ -36,7 +36,7 @@ class Documents:
         self.workspace = app.home.workspace
         self.library = app.part(library)
         self.history = self.library.history
-        self.boundary = Boundary.around(app.home, (), None)
+        self.boundary = Boundary.around(app.home)
 
     def open(self, path: str) -> Document:
         """One that does not exist yet is empty."""

@@ -73,9 +73,7 @@ def add(site: Site) -> None:
         kind = PICTURES.get(real.suffix.lower())
         # Anything else could be a page, and would run as one of ours.
         headers = {} if kind else {"Content-Disposition": "attachment"}
-        return Response(
-            Boundary.around(app.home, (), None).read(real), 200, headers, kind or "application/octet-stream"
-        )
+        return Response(Boundary.around(app.home).read(real), 200, headers, kind or "application/octet-stream")
 
     def events(request: Request) -> Response:
         name, cursor = request.query_params.get("name", ""), request.query_params.get("after", "")
