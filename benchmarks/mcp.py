@@ -55,7 +55,8 @@ def main():
         # The first answer exposes the conversation. With a standing approval the calls still record their intent.
         with daemon.app.engine.batch() as tx:
             for name in ("local", "remote"):
-                daemon.app.policy.grants.add(tx, Grant(kind="tool", subject=f"{name}/echo"))
+                subject = f"{name}/echo#{servers.find(name).fingerprint}"
+                daemon.app.policy.grants.add(tx, Grant(kind="tool", subject=subject))
         empty = statistics.median(tool_steps(daemon, [call("find", pattern=f"none{n}") for n in range(CALLS)]))
         report("An empty tool step", empty * 1000, "ms")
         for name in ("local", "remote"):
