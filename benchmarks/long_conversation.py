@@ -27,7 +27,8 @@ def share(daemon):
 
 
 def main():
-    with running_daemon() as daemon:
+    # The scripted calls are priced like real ones, and would reach the daily cap.
+    with running_daemon(AGENTD_BUDGET__DAILY_DOLLARS="10000") as daemon:
         daemon.model.keep = False
         daemon.model.default = say("Here is what I would add to it, in order of urgency. " * 3)
         old, new, shares = [], [], []

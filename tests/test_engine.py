@@ -104,6 +104,24 @@ def test_a_wait_ends_at_its_deadline(rig):
     assert rig.ended(rig.start(lambda ctx: [ctx.wait("never", ctx.now() + 0.05)])).result == [None]
 
 
+@pytest.mark.parametrize(("child_sleeps", "passes"), [(False, 1), (True, 2)])
+def test_a_child_joined_here_spares_its_parent_a_replay_unless_it_waits(rig, child_sleeps, passes):
+    entered, effects = [], []
+
+    def child(ctx):
+        ctx.step("effect", effects.append, 1, effect=True)
+        ctx.sleep_until(ctx.now() + 0.05 * child_sleeps)
+        return "done"
+
+    def parent(ctx):
+        entered.append(1)
+        return ctx.join(ctx.spawn(CHILD, child=True), here=True).result
+
+    rig.runner.handlers[CHILD.name] = CHILD, child
+    assert rig.ended(rig.start(parent)).result == "done"
+    assert (len(entered), effects) == (passes, [1])
+
+
 def test_a_failure_is_an_event_that_spawns_subscribers(rig):
     rig.runner.handlers["child"] = CHILD, lambda ctx: ctx.input
     with rig.engine.batch() as tx:

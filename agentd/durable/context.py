@@ -26,6 +26,7 @@ class Context:
         self.failures = int(fields.get("failures", 0))  # since the last checkpoint
         self.crashes = int(fields.get("crashes", 0))
         self.acting = False
+        self.execute: Callable[[str], object] = lambda id: None  # another run, in this thread
         self._since = int(fields["since"])
         self._records = steps
         self._skew = now - time.monotonic()
@@ -104,9 +105,12 @@ class Context:
         self._cursors[event] = cursor
         return data
 
-    def join(self, id: str, until: float | None = None) -> Run | None:
-        """Wait for a run to end. None if the time is up first, or the run is not on record."""
-        fields = self.step(f"join {id}", self._ended, id, until)
+    def join(self, id: str, until: float | None = None, *, here: bool = False) -> Run | None:
+        """Wait for a run to end. None if the time is up first, or the run is not on record.
+
+        `here` lends it this thread if no other has taken it, which spares two trips through the queue and a replay.
+        """
+        fields = self.step(f"join {id}", self._ended, id, until, here)
         return Run(**fields) if fields else None
 
     def _next_event(self, event: str, until: float | None, match: Callable[[Any], bool] | None) -> tuple[int, Any]:
@@ -118,7 +122,9 @@ class Context:
         self._suspend_before(until, {f"event:{event}": seen})
         return seen, None
 
-    def _ended(self, id: str, until: float | None) -> Run | None:
+    def _ended(self, id: str, until: float | None, here: bool) -> Run | None:
+        if here:
+            self.execute(id)
         run = self.engine.get(id)
         if not run or run.finished:
             return run

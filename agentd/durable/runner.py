@@ -42,6 +42,7 @@ class Runner:
             return
         fields, steps, events, now = claim
         ctx = self.active[fence] = Context(self.engine, fence, _pairs(fields), _pairs(steps), float(now))
+        ctx.execute = self.execute
         logged_as = current_run.set(id)
         try:
             self._advance(ctx, int(events))

@@ -114,7 +114,7 @@ class Actor:
 
     def _collect(self, ctx: Context, scope: Scope, call: Call, job: str) -> Acted:
         try:
-            result = _result_of(call, ctx.join(job))
+            result = _result_of(call, ctx.join(job, here=True))
         except Suspended as waiting:
             if scope.role == "main":
                 self._give_way(ctx, scope, job)
