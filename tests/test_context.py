@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -132,6 +133,17 @@ def test_compacting_starts_no_work(world):
     w.ask("hello")
     assert "Compacted" in w.ask("/compact")
     assert is_summary(w.last)
+
+
+def test_a_summariser_that_never_stops_is_cut_off_and_its_start_is_used(world):
+    w, never = world(context_window=12_000), threading.Event()
+    w.model.when(is_summary, say("We spoke of beans. " + "And so on. " * 3000, deltas=2, gate=never))
+    w.ask("hello")
+    assert "Compacted" in w.ask("/compact")
+    never.set()
+    w.ask("go on")
+    assert "We spoke of beans." in w.last.text
+    assert w.last.text.count("And so on.") < 1000
 
 
 def test_a_failed_summary_loses_nothing_and_is_not_retried_every_turn(world):

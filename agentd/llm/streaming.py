@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import nullcontext
+from contextlib import ExitStack
 from functools import cache
 from queue import SimpleQueue
 
@@ -37,7 +37,10 @@ def stream(
         loop = _event_loop()
     call = asyncio.run_coroutine_threadsafe(provider.stream(model, request, pieces.put, usage), loop)
     call.add_done_callback(lambda _: pieces.put(""))
-    with ctx.interruptible(call.cancel) if ctx else nullcontext():
+    with ExitStack() as stack:
+        stack.callback(call.cancel)  # if `on_text` raises
+        if ctx:
+            stack.enter_context(ctx.interruptible(call.cancel))
         reply = None
         while not reply:
             text = "" if call.done() else pieces.get()

@@ -16,6 +16,10 @@ MOST_CALLS = 60
 SMALLEST_PIECE = 500
 
 
+class Rambling(Exception):
+    pass
+
+
 def render(entries: Sequence[Entry]) -> str:
     lines = []
     for entry in entries:
@@ -31,25 +35,36 @@ def render(entries: Sequence[Entry]) -> str:
 
 def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entry], tokens: int) -> str:
     """About `tokens` long at most. A history larger than the summariser's window is folded in a piece at a time."""
-    text, summary = render(entries), ""
+    text, summary, longest = render(entries), "", int(tokens * CHARACTERS_PER_TOKEN * 2)
     piece = int(models.window(models.small) * CHARACTERS_PER_TOKEN / 2)
     for _ in range(MOST_CALLS):
         earlier = f"Summary of what came before:\n{clip(summary, piece)}\n\n" if summary else ""
         try:
             system = prompt("summary", words=tokens // 2)
-            summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}")
+            summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}", longest)
         except Overflow:
             if (piece := min(piece, len(text)) // 2) < SMALLEST_PIECE:
                 break
             continue
         if not (text := text[piece:]):
-            return clip(summary, int(tokens * CHARACTERS_PER_TOKEN * 2))
+            return clip(summary, longest)
     raise Problem(f"The window of {models.small} is too small to summarise this conversation. /new starts afresh.")
 
 
-def write(ctx: Context, models: Models, scope: Scope, system: str, text: str) -> str:
-    payer = scope.payer.model_copy(update={"cause": "summary"})
-    reply = models.complete(ctx, Request([system], [Said(text=text)], max_tokens=16_000), payer, models.small)
+def write(ctx: Context, models: Models, scope: Scope, system: str, text: str, longest: int = 20_000) -> str:
+    """A small model may never stop, and would do the same on every try. So `longest` characters count as its answer."""
+    payer, written = scope.payer.model_copy(update={"cause": "summary"}), ""
+
+    def watch(piece: str | None) -> None:
+        nonlocal written
+        if len(written := "" if piece is None else written + piece) > longest:
+            raise Rambling
+
+    try:
+        request = Request([system], [Said(text=text)], max_tokens=16_000)
+        reply = models.complete(ctx, request, payer, models.small, watch)
+    except Rambling:
+        return written[:longest].strip()
     if reply.stop != "end" or not reply.text.strip():
         raise Retry("The summary came back empty or cut off.")
     return reply.text.strip()
