@@ -118,7 +118,7 @@ class Request:
     max_tokens: int = 32_000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, which would triple the time to make one for each entry on every call
 class Message:
     """One message on the wire: what someone said, or a reply with exactly one result for each of its calls."""
 
@@ -131,9 +131,9 @@ def paired(entries: Sequence[Entry]) -> list[Message]:
     messages: list[Message] = []
     results: dict[str, Result] = {}
     for entry in reversed(entries):
-        if isinstance(entry, Result):
+        if entry.role == "result":  # `isinstance` is slow on pydantic's classes
             results[entry.call] = entry
-        elif isinstance(entry, Reply) and entry.calls:
+        elif entry.role == "reply" and entry.calls:
             messages.append(Message(entry, [results.get(call.id) or _missing(call) for call in entry.calls]))
         elif entry.text.strip() or entry.media:
             messages.append(Message(entry))
