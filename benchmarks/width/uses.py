@@ -46,7 +46,7 @@ def routes(trial):
     trial.http(f"GET {CONVERSATION}/messages", name=LONG)
     completion = {"model": "agentd", "user": LONG, "messages": [{"role": "user", "content": text()}]}
     trial.http("POST /v1/chat/completions", completion)
-    for path in ("/health", "/api/status", "/v1/models", "/metrics"):
+    for path in ("/health", "/api/status", "/v1/models", "/v1/models/agentd", "/metrics"):
         trial.http(f"GET {path}")
     trial.http("GET /api/memory/context", source=f"conversations/{LONG}:5")
     for query in QUERIES[:20]:
