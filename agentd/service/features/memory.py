@@ -2,10 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
+from redis import RedisError
+
 from agentd.app import App
+from agentd.errors import Problem, explain
 from agentd.memory.distilling import DISTILLATION
 from agentd.tools.memory import distiller, library
 
@@ -25,9 +29,17 @@ def heartbeat(app: App) -> None:
     # The first beat comes now, or a daemon that is often restarted would never have one.
     options = {"seconds": app.settings.heartbeat.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
     scheduler = BlockingScheduler(timezone=UTC)
-    scheduler.add_job(app.part(distiller).beat, "interval", **options)
-    scheduler.add_job(app.part(library).index.update, "interval", **options)
+    for job in (app.part(distiller).beat, app.part(library).index.update):
+        scheduler.add_job(_attempt, "interval", [job], **options)
     scheduler.start()
+
+
+def _attempt(job: Callable[[], object]) -> None:
+    """APScheduler would log a traceback for trouble that passes, such as a full disk."""
+    try:
+        job()
+    except (Problem, OSError, RedisError) as error:
+        logging.getLogger(__name__).warning("The heartbeat failed: %s", explain(error))
 
 
 def problems(app: App) -> list[str]:
