@@ -118,7 +118,7 @@ class Request:
     max_tokens: int = 32_000
 
 
-@dataclass(slots=True)  # not frozen, which would triple the time to make one for each entry on every call
+@dataclass(slots=True)  # frozen ones are slower to make, and every call makes one for each entry
 class Message:
     """One message on the wire: what someone said, or a reply with exactly one result for each of its calls."""
 

@@ -17,10 +17,8 @@ from agentd.service import presence
 
 def install(app: App) -> None:
     if app.settings.telegram.token:
-        unused = (
-            "cryptography.hazmat.backends",
-            "httpx._main",
-        )  # 12 MB, for Telegram Passport and for httpx's command line
+        # 12 MB, for Telegram Passport and for httpx's command line.
+        unused = "cryptography.hazmat.backends", "httpx._main"
         add(app, "telegram", "agentd.channels.telegram:Telegram", app.settings.telegram.owners, unused)
     if app.settings.slack.bot_token:
         add(app, "slack", "agentd.channels.slack:Slack", app.settings.slack.owners)
