@@ -16,6 +16,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
 from agentd.home import Home
+from agentd.providers import PROVIDERS
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
@@ -33,8 +34,12 @@ def parse_duration(value: str | float) -> float:
 
 def check_model(name: str) -> str:
     provider, _, model = name.strip().partition(":")
-    if provider.lower() not in ("anthropic", "openai", "local") or not model.strip():
+    if not model.strip():
         raise ValueError(f"{name!r} is not a model such as anthropic:NAME, openai:NAME or local:NAME_OR_PATH")
+    if provider.lower() not in PROVIDERS:
+        similar = difflib.get_close_matches(provider.lower(), PROVIDERS, n=1)
+        fix = f"Did you mean {similar[0]}? " if similar else ""
+        raise ValueError(f"{name!r} is not a model of a known provider. {fix}The providers are {', '.join(PROVIDERS)}")
     return f"{provider.lower()}:{model.strip()}"
 
 
@@ -65,6 +70,7 @@ def _switch(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 ModelName = Annotated[str, AfterValidator(check_model)]
+Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_switch)]
 Zone = Annotated[str, AfterValidator(check_zone)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
@@ -159,6 +165,13 @@ class Settings(BaseSettings):
     openai_url: str | None = setting(
         None, "The server of `openai:` models, unless OPENAI_BASE_URL names one", pattern="^(https?://|$)"
     )
+    ollama_url: str | None = setting(
+        None, "The server of `ollama:` models, unless OLLAMA_BASE_URL names one", pattern="^(https?://|$)"
+    )
+    anthropic_workspace: str | None = setting(
+        None, "The workspace id, for an Anthropic key that reaches several", pattern=r"^[\w-]*$"
+    )
+    effort: Effort | None = setting(None, "How hard models think: low, medium, high, xhigh or max; their own if unset")
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
     timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")

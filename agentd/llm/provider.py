@@ -17,6 +17,7 @@ class Usage:
     cache_write: int = 0
     cache_write_1h: int = 0  # part of `cache_write`
     output: int = 0
+    dollars: float | None = None  # the cost, if the provider reported one
 
     @property
     def total(self) -> int:

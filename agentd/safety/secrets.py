@@ -14,8 +14,9 @@ from filelock import FileLock
 from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
 from agentd.home import Home
+from agentd.providers import KEY_NAMES
 
-FROM_ENVIRONMENT = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "BRAVE_API_KEY")
+FROM_ENVIRONMENT = (*KEY_NAMES, "BRAVE_API_KEY")
 SHORTEST_HIDDEN = 6  # shorter values are too likely to be ordinary words
 
 

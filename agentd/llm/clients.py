@@ -1,0 +1,37 @@
+"""Finds a model's key and server, and makes the client that calls it."""
+
+import os
+from collections.abc import Callable
+
+from agentd.config import Settings
+from agentd.providers import PROVIDERS, provider_of, url_variable
+
+Secret = Callable[[str], str | None]
+
+
+def custom_url(provider: str, settings: Settings) -> str | None:
+    """The server that the owner named in place of the provider's own."""
+    configured = {"openai": settings.openai_url, "ollama": settings.ollama_url}
+    return os.environ.get(url_variable(provider)) or configured.get(provider) or None
+
+
+def base_url(provider: str, settings: Settings) -> str | None:
+    url = custom_url(provider, settings) or PROVIDERS[provider].url
+    if provider == "ollama" and url:  # people give its address with or without the path
+        return url.rstrip("/").removesuffix("/v1") + "/v1"
+    return url
+
+
+def key_for(model: str, settings: Settings, secret: Secret) -> str | None:
+    """None if the model needs a key and has none. A server of the owner's own may need none."""
+    provider = provider_of(model)
+    is_optional = not provider.needs_key or (model.startswith("openai:") and custom_url("openai", settings))
+    return next(filter(None, map(secret, provider.key_names)), "none" if is_optional else None)
+
+
+def small_model(settings: Settings) -> str:
+    provider = settings.model.partition(":")[0]
+    small = PROVIDERS[provider].small
+    # Another server that speaks OpenAI's protocol has other models.
+    is_elsewhere = provider == "openai" and custom_url(provider, settings)
+    return settings.small_model or (f"{provider}:{small}" if small and not is_elsewhere else settings.model)
