@@ -230,17 +230,19 @@ def load(home: Home) -> Settings:
 def save(home: Home, changes: Mapping[str, Any]) -> None:
     """Set dotted keys and keep the owner's comments. A wrong value changes nothing."""
     import tomlkit
+    from filelock import FileLock
 
-    _parse(home, text := read_text(home.config))
-    document = tomlkit.parse(text)
-    for key, value in changes.items():
-        *sections, name = key.split(".")
-        table: Any = document
-        for section in sections:
-            table = table.setdefault(section, tomlkit.table())
-        table[name] = value
-    _validate(home, text := tomlkit.dumps(document))
-    write_atomically(home.config, text)
+    with FileLock(f"{home.config}.lock"):
+        _parse(home, text := read_text(home.config))
+        document = tomlkit.parse(text)
+        for key, value in changes.items():
+            *sections, name = key.split(".")
+            table: Any = document
+            for section in sections:
+                table = table.setdefault(section, tomlkit.table())
+            table[name] = value
+        _validate(home, text := tomlkit.dumps(document))
+        write_atomically(home.config, text)
 
 
 def _refuse_slips() -> None:

@@ -79,9 +79,13 @@ class Context:
 
     def flush(self) -> None:
         """Store the step's batch so far, now. The step may still run again, so it must be able to tell."""
-        if not self.engine.call("batch", new_id(), "", self.run.id, self.fence, *self.tx.arguments):
-            raise Interrupted
+        self.store(self.tx)
         self.tx.arguments.clear()
+
+    def store(self, batch: Batch) -> None:
+        """Store a batch now, without a checkpoint. Raises `Interrupted` if the run's lease is gone."""
+        if not self.engine.call("batch", new_id(), "", self.run.id, self.fence, *batch.arguments):
+            raise Interrupted
 
     def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
         return str(self.step(f"spawn {kind.name}", lambda: self.tx.spawn(kind, input, **options)))
@@ -115,7 +119,7 @@ class Context:
 
     def _next_event(self, event: str, until: float | None, match: Callable[[Any], bool] | None) -> tuple[int, Any]:
         seen = self._cursors.get(event, self._since)
-        for number, fields in self.engine.query("XRANGE", f"event:{event}", f"({seen}-0", "+"):
+        for number, fields in self.engine.query("XRANGE", f"event:{event}", f"{seen}-1", "+"):
             seen, data = int(number.partition("-")[0]), json.loads(fields["data"])
             if not match or match(data):
                 return seen, data

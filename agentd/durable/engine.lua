@@ -251,7 +251,7 @@ function api.suspend(id, fence, deadline, awaits, reason, counted)
       local status = call('HGET', name, 'status')
       happened = happened or not status or ENDED[status]
     else
-      happened = happened or #call('XRANGE', name, '(' .. seen .. '-0', '+', 'COUNT', 1) > 0
+      happened = happened or #call('XRANGE', name, seen .. '-1', '+', 'COUNT', 1) > 0
     end
   end
   if #names > 0 then set(id, 'awaits', cjson.encode(names)) end
@@ -302,8 +302,8 @@ function api.list(latest, count, smallest)
     local ids = call('ZREVRANGE', smallest, first, first + 499)
     for other = 5, #ARGV do
       local kept = {}
-      for place, score in ipairs(#ids > 0 and call('ZMSCORE', ARGV[other], unpack(ids)) or {}) do
-        if score then table.insert(kept, ids[place]) end
+      for _, id in ipairs(ids) do
+        if call('ZSCORE', ARGV[other], id) then table.insert(kept, id) end
       end
       ids = kept
     end

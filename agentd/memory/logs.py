@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from agentd.errors import Problem
 from agentd.home import Home
+from agentd.locks import edit_lock
 from agentd.memory.notes import Note, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
 
@@ -39,7 +40,7 @@ class Logs:
         self.boundary = Boundary.around(home)
 
     def lock(self) -> FileLock:
-        return FileLock(self.home.root / "memory.lock", poll_interval=0.005)
+        return edit_lock(self.home)
 
     def files(self) -> dict[str, str]:
         """The stamp of each file that can be read."""

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
-from agentd.durable import Context, Suspended
+from agentd.durable import Batch, Context, Suspended
 from agentd.sidecar.child import Child, Fault
 
 MOST_STEPS, MOST_BYTES = 10_000, 50_000_000
@@ -60,7 +61,9 @@ class Journal:
     def note(self, **fields: str) -> None:
         """Now, for when no step follows."""
         if changes := self._changes() | fields:
-            self.ctx.engine.redis.hset(self.key, mapping=changes)  # type: ignore[arg-type]
+            batch = Batch(self.ctx.engine.encode)
+            batch.redis("HSET", self.key, *chain.from_iterable(changes.items()))
+            self.ctx.store(batch)
 
     def shrink(self) -> None:
         """Call it in the last step. Nothing is replayed after that, and a page fetched every minute adds up."""

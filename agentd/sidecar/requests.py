@@ -190,7 +190,7 @@ def next_event(
     """The number and the stored form of the first event that fits, or None once the time is up."""
     event, seen, fields, until = wait["event"], wait["after"], wait["fields"] or {}, wait["until"]
     stream = f"event:{channel(event)}"
-    for number, entry in ctx.engine.query("XRANGE", stream, f"({seen}-0", "+"):
+    for number, entry in ctx.engine.query("XRANGE", stream, f"{seen}-1", "+"):
         seen, stored = int(number.partition("-")[0]), json.loads(entry["data"])
         data = data_of(event, stored)
         fits = not fields or (isinstance(data, dict) and all(item in data.items() for item in fields.items()))

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from agentd.app import App
 from agentd.errors import Problem
+from agentd.locks import edit_lock
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
@@ -87,15 +88,16 @@ def _page(lines: Iterable[str], arguments: Read) -> str:
 def save(app: App, use: Use, arguments: Write | Edit) -> str:
     boundary = app.policy.boundary(use.scope)
     real = boundary.resolve(arguments.path, write=True)
-    # The path or the file may have changed since the policy looked.
-    if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
-        raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
-    content, started = _changed(boundary, real, arguments), time.time()
-    stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
     with app.changing(use.ctx, real):
-        boundary.write(real, content)
-        if stays_outside:
-            app.policy.downloads.mark(use.scope, started, time.time())
+        with edit_lock(app.home):
+            # The path or the file may have changed since the policy looked.
+            if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
+                raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
+            content, started = _changed(boundary, real, arguments), time.time()
+            stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
+            boundary.write(real, content)
+            if stays_outside:
+                app.policy.downloads.mark(use.scope, started, time.time())
         remarks = [hook(use, real) for hook in app.on_saved]
     return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
 
