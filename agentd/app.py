@@ -41,6 +41,7 @@ class Invocation:
     route: str
     argument: str
     tx: Batch
+    position: float | None = None  # see `Incoming.position`
 
 
 @dataclass(frozen=True)

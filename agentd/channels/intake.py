@@ -13,6 +13,7 @@ from agentd.durable import Batch, new_id
 from agentd.errors import Problem
 from agentd.llm.entries import Said
 from agentd.loop.chats import TURN, work_of
+from agentd.loop.feed import position
 from agentd.safety.boundary import Boundary
 from agentd.tools.files import SHOWN_WHOLE
 
@@ -38,6 +39,9 @@ class Incoming:
     quoted: str = ""  # what the message forwards or replies to
     quotes_me: bool = False  # it replies to the agent
     files: Sequence[Path] = ()  # from `store_file`
+    # What its sender could have read. With a route, its place among that chat's messages on the platform. Without
+    # one, the time of the newest event that they had been shown. None if it is not known.
+    position: float | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,15 @@ def check_name(app: App, conversation: str) -> None:
     fits = len(app.home.conversation(conversation).name) <= LONGEST_NAME
     if not fits or not conversation.strip() or not conversation.isprintable() or conversation.startswith("/"):
         raise Problem("A conversation's name must be short, printable, and not start with a slash.")
+
+
+def time_of(cursor: str) -> float | None:
+    """The end of the millisecond in which an event of the feed was stored."""
+    if not cursor:
+        return None
+    if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
+        raise Problem("`seen` is not the id of an event.")
+    return (position(cursor)[0] + 1) / 1000
 
 
 def receive(app: App, message: Incoming) -> Receipt:
@@ -97,7 +110,7 @@ def _command(app: App, tx: Batch, message: Incoming) -> str | None:
         return "Only the owner can use commands."
     before = len(tx.arguments)
     try:
-        return app.commands[name].run(Invocation(message.conversation, message.route, argument, tx))
+        return app.commands[name].run(Invocation(message.conversation, message.route, argument, tx, message.position))
     except Problem as problem:
         del tx.arguments[before:]
         return str(problem)

@@ -40,9 +40,9 @@ class Client:
     def messages(self, conversation: str, limit: int) -> Any:
         return self.request("GET", f"{_path(conversation)}/messages?limit={limit}")
 
-    def send(self, conversation: str, text: str, patience: float = 15) -> Any:
+    def send(self, conversation: str, text: str, patience: float = 15, seen: str = "") -> Any:
         """Store a message, waiting out a restart. Its id makes a second attempt harmless."""
-        message = {"text": text, "id": os.urandom(12).hex()}
+        message = {"text": text, "id": os.urandom(12).hex(), "seen": seen}
         deadline = time.monotonic() + patience
         while True:
             try:

@@ -2,12 +2,13 @@
 
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
-from agentd.durable.engine import Engine
+from agentd.durable.engine import Conflict, Engine
 from agentd.durable.records import Kind, Run, Step, new_id
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Retry, Suspended
 
 __all__ = [
     "Batch",
+    "Conflict",
     "Context",
     "Engine",
     "Interrupted",

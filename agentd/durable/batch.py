@@ -20,6 +20,10 @@ class Batch:
         """Any Redis command that writes. Pass data through `encode`, which also removes secrets."""
         self.arguments += (len(command), *command)
 
+    def require(self, *command: str | float) -> None:
+        """Make `Engine.batch` store nothing and raise `Conflict`, unless this Redis command then answers 1."""
+        self.redis("require", *command)
+
     def spawn(
         self,
         kind: Kind,

@@ -16,6 +16,10 @@ from agentd.errors import Problem
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
 
 
+class Conflict(Problem):
+    """What a batch required no longer held, so none of it was stored."""
+
+
 def whole(text: str) -> str:
     """Without the halves of characters that UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
@@ -54,7 +58,10 @@ class Engine:
         """Stored when the block ends, unless one with the same `once` key was: see `applied` afterwards."""
         batch = Batch(self.encode)
         yield batch
-        batch.applied = bool(self.call("batch", new_id(), once, "", "", *batch.arguments))
+        result = self.call("batch", new_id(), once, "", "", *batch.arguments)
+        if result == -1:
+            raise Conflict("Something else changed this at the same moment. Try again.")
+        batch.applied = bool(result)
 
     def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
         with self.batch() as batch:

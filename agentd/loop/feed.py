@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -31,7 +32,7 @@ class Feed:
 
     def flash(self, conversation: str, type: str, **data: Any) -> None:
         """An event for those who are watching now. It is not stored."""
-        event = {"type": type, "conversation": conversation, "flash": True, **data}
+        event = {"type": type, "conversation": conversation, "flash": True, "at": time.time(), **data}
         self.engine.query("PUBLISH", LIVE, self.engine.encode(event))
 
     def cursor(self, conversation: str) -> str:

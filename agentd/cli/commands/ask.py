@@ -56,20 +56,25 @@ def answer(client: Client, conversation: str, text: str, as_json: bool = False) 
 def _outcome(client: Client, conversation: str, sent: dict[str, Any]) -> dict[str, Any]:
     """The first end of a turn after the message: a turn that a newer message supersedes hands its work on."""
     heard, notice = False, ""
+    said: list[str] = []  # before tool calls
     for kind, data in client.events(conversation, sent["cursor"], OUTAGE_SECONDS):
         if kind == "offline":
             note("Lost the daemon. Waiting for it to come back.")
         elif not heard:
             heard = kind == "message" and data.get("id") == sent["id"]
         elif kind == "done":
-            if data["status"] != "completed" and data["text"] != notice:
-                note(data["text"])
-            return {field: data[field] for field in ("run", "status", "text")}
+            for words in [*said, data["text"]] if data["status"] != "completed" else ():
+                if words != notice:
+                    note(words)
+            text = "\n\n".join(filter(None, [*said, data["text"]]))
+            return {"run": data["run"], "status": data["status"], "text": text}
         elif kind == "held" and not data["told"]:
             note(data["reason"])
         elif kind == "message":
             if data.get("notice"):
                 note(notice := data["text"])
+            if data.get("interim"):
+                said.append(data["text"])
             for line in extras(data):
                 note(line)
     raise AssertionError("the events never end")

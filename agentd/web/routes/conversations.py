@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.app import App
-from agentd.channels.intake import Incoming, check_name, receive
+from agentd.channels.intake import Incoming, check_name, receive, time_of
 from agentd.channels.live import Live
 from agentd.durable import new_id
 from agentd.errors import Problem
@@ -20,6 +20,7 @@ from agentd.web.requests import number, read_json
 class Posted(BaseModel, coerce_numbers_to_str=True):
     text: str
     id: str | None = Field(None, max_length=200)
+    seen: str = ""  # the cursor of the newest event that the sender had been shown
 
 
 def routes(app: App) -> list[Route]:
@@ -30,7 +31,8 @@ def routes(app: App) -> list[Route]:
 
     async def post(request: Request) -> Response:
         posted = await read_json(request, Posted)
-        receipt = await asyncio.to_thread(receive, app, Incoming(name_in(request), posted.text, posted.id or new_id()))
+        message = Incoming(name_in(request), posted.text, posted.id or new_id(), position=time_of(posted.seen))
+        receipt = await asyncio.to_thread(receive, app, message)
         return JSONResponse({"id": receipt.id, "cursor": receipt.cursor, "reply": receipt.reply}, 202)
 
     def messages(request: Request) -> Response:

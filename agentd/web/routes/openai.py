@@ -61,11 +61,12 @@ def routes(app: App) -> list[Route]:
         head = {"id": f"chatcmpl-{receipt.id}", "created": int(time.time()), "model": MODEL}
         if asked.stream:
             return StreamingResponse(_chunks(head, events), media_type="text/event-stream")
-        end = [event async for event in events if event["type"] == "done"][-1]
+        *said, end = [event async for event in events if event["type"] == "done" or event.get("interim")]
         if end["status"] != "completed":
             # The SDKs would otherwise send the message again.
             return refusal(request.scope["path"], 502, end["text"], {"x-should-retry": "false"})
-        choice = {"index": 0, "message": {"role": "assistant", "content": end["text"]}, "finish_reason": "stop"}
+        text = "\n\n".join(event["text"] for event in (*said, end) if event["text"])
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         return JSONResponse({**head, "object": "chat.completion", "choices": [choice]})
 
     model = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
@@ -111,6 +112,9 @@ async def _chunks(head: dict[str, Any], events: AsyncIterator[Event]) -> AsyncIt
         if event["type"] == "delta":
             sent += event["text"]
             yield chunk(content=event["text"])
+        elif event.get("interim"):
+            yield chunk(content=f"{_unsent(event['text'], sent)}\n\n")
+            sent = ""
         elif event["type"] in ("tool", "reset") and sent:  # what was sent cannot be taken back
             sent = ""
             yield chunk(content="\n\n")
@@ -119,6 +123,9 @@ async def _chunks(head: dict[str, Any], events: AsyncIterator[Event]) -> AsyncIt
         elif event["status"] != "completed":
             yield f"data: {json.dumps({'error': {'message': event['text']}})}\n\n"
         else:
-            text, sent = event["text"], sent.lstrip()
-            yield chunk("stop", content=text[len(sent) :] if text.startswith(sent.rstrip()) else f"\n\n{text}")
+            yield chunk("stop", content=_unsent(event["text"], sent))
     yield "data: [DONE]\n\n"
+
+
+def _unsent(text: str, sent: str) -> str:
+    return text[len(sent.lstrip()) :] if text.startswith(sent.strip()) else f"\n\n{text}"

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.app import App
-from agentd.channels.intake import Incoming, check_name, receive, store_file
+from agentd.channels.intake import Incoming, check_name, receive, store_file, time_of
 from agentd.channels.live import Live
 from agentd.errors import Problem
 from agentd.loop.chats import work_of
@@ -57,9 +57,9 @@ def add(site: Site) -> None:
         }
 
     @site.action("/send")
-    def send(name: str, text: str, id: str, files: str = "") -> Done:
+    def send(name: str, text: str, id: str, files: str = "", seen: str = "") -> Done:
         sent = [_file(app, file) for file in files.split("\n") if file]
-        receive(app, Incoming(name, text, id[:200], files=sent))
+        receive(app, Incoming(name, text, id[:200], files=sent, position=time_of(seen)))
         return Done()
 
     async def upload(request: Request) -> Response:
