@@ -223,4 +223,4 @@ def test_expired_runs_leave_nothing_behind(rig):
     rig.engine.sweep(seconds=3600, most=1)
     assert len(rig.engine.runs()) == 1
     rig.engine.sweep(seconds=0, most=100)
-    assert {key for key in rig.engine.redis.scan_iter() if rig.engine.redis.ttl(key) < 0} == {"events"}
+    assert {key for key in rig.engine.redis.scan_iter() if rig.engine.redis.ttl(key) < 0} == {"events", "clock"}

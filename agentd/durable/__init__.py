@@ -4,6 +4,7 @@ from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Conflict, Engine
 from agentd.durable.records import Kind, Run, Step, new_id
+from agentd.durable.redaction import Verbatim
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Retry, Suspended
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "Run",
     "Step",
     "Suspended",
+    "Verbatim",
     "new_id",
 ]

@@ -29,7 +29,8 @@ class Context:
         self.execute: Callable[[str], object] = lambda id: None  # another run, in this thread
         self._since = int(fields["since"])
         self._records = steps
-        self._skew = now - time.monotonic()
+        self._skew = now - time.time()  # the monotonic clock would miss a suspend or a correction
+        self._moved = json.loads(fields.get("moved", "[]"))  # a deadline, and where a correction of the clock put it
         self._occurrences: Counter[str] = Counter()
         self._cursors: dict[str, int] = {}
         self._thread = threading.local()
@@ -53,23 +54,22 @@ class Context:
                 raise OutcomeUnknown(name)
             return stored.value
         self.check()
-        started = self.clock()
+        started, stopwatch = self.clock(), time.monotonic()
         if effect:
             self._fenced("intend", name, json.dumps({"at": started}))
         batch = self._thread.batch = Batch(self.engine.encode, self.run)
         self.acting = effect
         try:
-            value = fn(*args)
-            record = self.engine.encode(
-                {"at": started, "seconds": self.clock() - started, "value": value, "done": True}
-            )
+            value = self.engine.encode(fn(*args))
+            seconds = time.monotonic() - stopwatch
+            record = f'{{"at":{started},"seconds":{seconds},"value":{value},"done":true}}'
             self._fenced("commit", name, record, *batch.arguments)
         finally:
             self._thread.batch = None
             self.acting = False
         self.failures = 0
         # Decoded on the first pass too, so that a replay cannot see anything different.
-        return json.loads(record)["value"]
+        return json.loads(value)
 
     @property
     def tx(self) -> Batch:
@@ -95,10 +95,16 @@ class Context:
 
     def clock(self) -> float:
         """The present time on Redis's clock. It differs on replay: outside a step use `now`."""
-        return time.monotonic() + self._skew
+        return time.time() + self._skew
 
     def now(self) -> float:
         return float(self.step("now", self.clock))
+
+    def has_passed(self, deadline: float) -> bool:
+        """A wait that began while the clock was ahead keeps its length when the clock is corrected."""
+        if self._moved and abs(float(self._moved[0]) - deadline) < 0.001:
+            deadline = float(self._moved[1])
+        return self.clock() >= deadline
 
     def sleep_until(self, when: float) -> None:
         self.step("sleep", self._suspend_before, when, {})
@@ -136,7 +142,7 @@ class Context:
         return None
 
     def _suspend_before(self, until: float | None, awaits: Mapping[str, int]) -> None:
-        if until is None or self.clock() < until:
+        if until is None or not self.has_passed(until):
             raise Suspended(until, awaits)
 
     def _fenced(self, operation: str, *arguments: str | float) -> None:

@@ -5,11 +5,14 @@
 --   event:NAME  stream  the newest events             group:NAME     set   live children of a run, or a named group
 --   waiters:X   set     runs asleep on X              owned:OWNER    set   runs leased to a process
 --   runs, runs:FIELD:VALUE  zsets for listing         finished, once zsets by age
+--   clock       hash    the latest time seen          finished-bytes number, the size of all finished runs
 
 local call = redis.call
 local time = call('TIME')
 local now = time[1] + time[2] / 1e6
 local EVENTS_KEPT, EVENT_SECONDS, ONCE_KEPT = 1000, 30 * 86400, 10000
+local MIN_SET_BACK, MIN_RESET = 2, 3 * 3600  -- seconds. As in cron, a step of three hours makes the old time void
+local RESULT_SECONDS = 30  -- for which a result of any size stays, so that whoever waits for it can read it
 local ENDED = {completed = true, failed = true, cancelled = true, superseded = true}
 local wake_clock = false
 
@@ -48,8 +51,29 @@ local function detach(id)
   local owner, awaits = get(id, 'owner', 'awaits')
   if owner then call('SREM', 'owned:' .. owner, id) end
   for _, name in ipairs(cjson.decode(awaits or '[]')) do call('SREM', 'waiters:' .. name, id) end
-  call('HDEL', 'run:' .. id, 'owner', 'fence', 'awaits', 'nudged')
+  call('HDEL', 'run:' .. id, 'owner', 'fence', 'awaits', 'nudged', 'lease', 'overdue')
   call('ZREM', 'due', id)
+end
+
+-- A lease has two halves. After the first the holder is asked to renew, and after the second it loses the run.
+local function extend(id, lease)
+  call('HDEL', 'run:' .. id, 'overdue')
+  call('ZADD', 'due', now + lease / 2, id)
+end
+
+local function count_size(id)
+  local size = 0
+  for _, key in ipairs({'run:' .. id, 'steps:' .. id}) do
+    for _, field in ipairs(call('HKEYS', key)) do size = size + #field + call('HSTRLEN', key, field) end
+  end
+  set(id, 'size', size)
+  call('INCRBY', 'finished-bytes', size)
+end
+
+local function uncount_size(id)
+  local size = get(id, 'size')
+  if size and call('DECRBY', 'finished-bytes', size) <= 0 then call('DEL', 'finished-bytes') end
+  call('HDEL', 'run:' .. id, 'size')
 end
 
 local function enqueue(id)
@@ -105,6 +129,7 @@ local function finish(id, status, field, value)
   call('HDEL', 'run:' .. id, 'lined', 'error', 'acting', 'stale')
   set(id, 'finished', now, field, value)
   call('ZADD', 'finished', now, id)
+  count_size(id)
   join_groups(id, 'SREM')
   if key then
     local was_first = call('LINDEX', 'line:' .. key, 0) == id
@@ -138,6 +163,59 @@ local function recover(id)
   enqueue(id)
 end
 
+-- Only time in which the clock was watching counts against a lease. After a suspend every lease looks as if it had
+-- ended, though its holder has had no chance to renew it.
+local function check_lease(id)
+  local lease, overdue = get(id, 'lease', 'overdue')
+  local was_watching = lease and now - call('ZSCORE', 'due', id) < math.max(lease / 2, 1)
+  if not lease or (overdue and was_watching) then return recover(id) end
+  set(id, 'overdue', 1)
+  call('ZADD', 'due', now + lease / 2, id)
+  call('PUBLISH', 'interrupts', id)
+end
+
+-- Gives each member of a sorted set that is dated in the future a time just before now, in the same order.
+local function backdate(key, each)
+  local members = call('ZRANGEBYSCORE', key, '(' .. string.format('%.6f', now), '+inf')
+  for place, member in ipairs(members) do
+    local at = now - (#members - place + 1) / 1e5
+    call('ZADD', key, at, member)
+    if each then each(member, at) end
+  end
+end
+
+-- The clock went back by `seconds`. Work that was timed by the wrong clock must not wait for it to catch up.
+local function set_back(seconds)
+  backdate('once')
+  backdate('finished', function(id, at) set(id, 'finished', at) end)
+  backdate('runs', function(id, at)
+    set(id, 'created', at)
+    each_index(id, function(index) call('ZADD', index, at, id) end)
+    call('ZADD', 'runs:status:' .. get(id, 'status'), at, id)
+  end)
+  for _, id in ipairs(call('ZRANGE', 'due', 0, -1)) do
+    local status, lease, deadline, began = get(id, 'status', 'lease', 'deadline', 'wait_began')
+    if status == 'running' then
+      extend(id, lease or 0)
+    elseif status == 'queued' then
+      look_at(id, now)
+    elseif began and tonumber(began) > now then
+      local at = call('ZSCORE', 'due', id) - seconds
+      set(id, 'moved', cjson.encode({deadline, string.format('%.6f', at)}), 'wait_began', began - seconds)
+      look_at(id, at)
+    end
+  end
+  if seconds >= MIN_RESET then call('HINCRBY', 'clock', 'resets', 1) end
+  local id = 'clock-' .. call('HINCRBY', 'clock', 'corrections', 1)
+  spawn({id = id, kind = 'clock', queue = 'gateway', version = 1, depth = 0, quiet = 'True'}, tostring(seconds))
+end
+
+local function watch_clock()
+  local seen = tonumber(call('HGET', 'clock', 'seen')) or 0
+  if seen - now > MIN_SET_BACK then set_back(seen - now) end
+  if seen - now > MIN_SET_BACK or now - seen > 1 then call('HSET', 'clock', 'seen', now) end
+end
+
 -- The operations of a batch. Anything else in one is a plain Redis command.
 local operations = {emit = emit, cancel = cancel}
 
@@ -167,6 +245,7 @@ function operations.retry(id)
   if status ~= 'failed' and status ~= 'cancelled' and status ~= 'held' then return end
   call('HDEL', 'run:' .. id, 'finished', 'error', 'result', 'failures', 'crashes')
   call('ZREM', 'finished', id)
+  uncount_size(id)
   join_groups(id, 'SADD')
   enqueue(id)
 end
@@ -203,16 +282,16 @@ function api.claim(id, fence, owner, lease)
     if get(id, 'status') ~= 'queued' or not call('ZSCORE', 'due', id) then return false end
     if get(id, 'stale') then return interrupt(id, 'superseded') end
     move(id, 'running')
-    set(id, 'fence', fence, 'owner', owner)
+    set(id, 'fence', fence, 'owner', owner, 'lease', lease)
     call('SADD', 'owned:' .. owner, id)
-    call('ZADD', 'due', now + lease, id)
+    extend(id, lease)
   end
   return {call('HGETALL', 'run:' .. id), call('HGETALL', 'steps:' .. id), call('GET', 'events') or '0', tostring(now)}
 end
 
 function api.renew(id, fence, lease)
   if not holds(id, fence) then return 0 end
-  call('ZADD', 'due', now + lease, id)
+  extend(id, lease)
   return 1
 end
 
@@ -255,6 +334,12 @@ function api.suspend(id, fence, deadline, awaits, reason, counted)
     end
   end
   if #names > 0 then set(id, 'awaits', cjson.encode(names)) end
+  local earlier, moved = get(id, 'deadline', 'moved')
+  if deadline ~= '' and deadline ~= earlier then
+    set(id, 'deadline', deadline, 'wait_began', now)
+  elseif moved and cjson.decode(moved)[1] == deadline then
+    deadline = cjson.decode(moved)[2]
+  end
   if happened then enqueue(id) elseif deadline ~= '' then look_at(id, deadline) end
   return 1
 end
@@ -278,8 +363,8 @@ function api.tick(renudge)
   local reply = {'60'}
   for _, id in ipairs(call('ZRANGEBYSCORE', 'due', '-inf', now, 'LIMIT', 0, 200)) do
     local status = get(id, 'status')
-    if status == 'running' then recover(id) elseif status == 'waiting' then enqueue(id) end
-    if call('ZSCORE', 'due', id) then
+    if status == 'running' then check_lease(id) elseif status == 'waiting' then enqueue(id) end
+    if get(id, 'status') ~= 'running' and call('ZSCORE', 'due', id) then
       local queue, nudged = get(id, 'queue', 'nudged')
       -- While the broker has a backlog, the first nudge is probably still in it.
       if not nudged or call('LLEN', queue) == 0 then
@@ -315,12 +400,14 @@ function api.list(latest, count, smallest)
   return found
 end
 
--- Forgets finished runs that are too old or too many. Returns how many it looked at.
-function api.sweep(seconds, most)
+-- Forgets finished runs that are too old, too many or too large together. Returns how many it looked at.
+function api.sweep(seconds, most, max_bytes)
   local count = math.max(call('ZCOUNT', 'finished', '-inf', now - seconds), call('ZCARD', 'finished') - most)
-  if count <= 0 then return 0 end
-  local oldest = call('ZRANGE', 'finished', 0, math.min(count, 100) - 1)
-  for _, id in ipairs(oldest) do
+  local settled = call('ZCOUNT', 'finished', '-inf', now - RESULT_SECONDS)
+  local oldest = call('ZRANGE', 'finished', 0, 99)
+  for place, id in ipairs(oldest) do
+    local too_large = tonumber(call('GET', 'finished-bytes') or 0) > tonumber(max_bytes)
+    if place > count and not (too_large and place <= settled) then return place - 1 end
     local parent, status = get(id, 'parent', 'status')
     local parent_status = parent and get(parent, 'status')
     if parent_status and not ENDED[parent_status] then
@@ -329,12 +416,14 @@ function api.sweep(seconds, most)
       each_index(id, function(index) call('ZREM', index, id) end)
       call('ZREM', 'runs:status:' .. status, id)
       call('ZREM', 'finished', id)
+      uncount_size(id)
       call('DEL', 'run:' .. id, 'steps:' .. id)
     end
   end
   return #oldest
 end
 
+if ARGV[1] ~= 'list' then watch_clock() end
 local reply = api[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 7)))
 if wake_clock then call('PUBLISH', 'clock', '') end
 return reply

@@ -11,9 +11,11 @@ from redis import Redis
 
 from agentd.durable.batch import Batch
 from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
+from agentd.durable.redaction import redact_data, redact_record
 from agentd.errors import Problem
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
+MAX_FINISHED_BYTES = 64_000_000
 
 
 class Conflict(Problem):
@@ -23,6 +25,13 @@ class Conflict(Problem):
 def whole(text: str) -> str:
     """Without the halves of characters that UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
+
+
+def _json(value: Any) -> str:
+    try:
+        return to_json(value, inf_nan_mode="null").decode()
+    except PydanticSerializationError:  # a lone surrogate, as from a file's name or an emoji cut in two
+        return whole(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False))
 
 
 class Engine:
@@ -37,21 +46,13 @@ class Engine:
         return self._script(args=arguments)
 
     def encode(self, value: Any) -> str:
-        """JSON without secrets. All that is stored or published passes through here."""
-        try:
-            text = to_json(value, inf_nan_mode="null").decode()
-        except PydanticSerializationError:  # a lone surrogate, as from a file's name or an emoji cut in two
-            text = whole(json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False))
-        if self.redact(text) == text:
-            return text
-        return to_json(self._redacted(json.loads(text))).decode()
+        """JSON with no secret in its content. All that is stored or published passes through here."""
+        text = _json(value)
+        return text if self.redact(text) == text else _json(redact_record(value, self.redact))
 
-    def _redacted(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.redact(name): self._redacted(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._redacted(item) for item in value]
-        return self.redact(value) if isinstance(value, str) else value
+    def encode_data(self, value: Any) -> str:
+        """As `encode`, for data that a function or a caller shaped: none of it is taken for an identifier."""
+        return _json(redact_data(value, self.redact))
 
     @contextmanager
     def batch(self, once: str = "") -> Iterator[Batch]:
@@ -92,10 +93,10 @@ class Engine:
         """Hand back at once the runs of a process that has ended."""
         self.call("release", owner, int(crashed))
 
-    def sweep(self, seconds: float, most: int) -> None:
-        """Forget the finished runs that are older than `seconds` or beyond the newest `most`."""
+    def sweep(self, seconds: float, most: int, max_bytes: int = MAX_FINISHED_BYTES) -> None:
+        """Forget the finished runs that are older than `seconds`, or beyond the newest `most` or `max_bytes`."""
         for _ in range(self.query("ZCARD", "finished") // 100 + 1):
-            if not self.call("sweep", seconds, most):
+            if not self.call("sweep", seconds, most, max_bytes):
                 return
 
     def query(self, *command: str | float) -> Any:

@@ -94,6 +94,14 @@ class Schedules:
             self.remove(tx, name)
             _await(tx, slot)
 
+    def realign(self, tx: Batch) -> None:
+        """After the clock went back: each recurring schedule waits for its first slot from now."""
+        now = self.engine.now()
+        for slot in self.all():
+            if slot.timetable.at is None and (first := slot.timetable.upcoming(now, 1)[0].timestamp()) < slot.due:
+                self.remove(tx, slot.name)
+                _await(tx, slot.due_at(first))
+
     def remove(self, tx: Batch, name: str) -> None:
         """Work that has already been spawned goes on."""
         tx.cancel(f"schedule:{name}")
@@ -122,7 +130,9 @@ def fire(ctx: Context) -> None:
 
     def advance() -> None:
         # An edit may bring back a slot just as it fires. The id makes both the same run.
-        id = hashlib.sha256(f"{slot.name} {slot.due}".encode()).hexdigest()[:12]
+        # A slot that fired on a clock that was hours or days ahead fires again when its time really comes.
+        resets = ctx.engine.query("HGET", "clock", "resets") or ""
+        id = hashlib.sha256(f"{slot.name} {slot.due} {resets}".strip().encode()).hexdigest()[:12]
         ctx.tx.spawn(slot.kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
         ctx.tx.redis("HDEL", "schedules", slot.name)
         for following in slot.timetable.upcoming(max(ctx.clock(), slot.due), 1, since=slot.due):

@@ -122,7 +122,7 @@ def wait(app: App, ctx: Context) -> None:
 def listen(ctx: Context) -> bool:
     """Started as soon as the worker asks, so that an event before the end of its turn is not missed."""
     ctx.wait(ctx.input["event"], ctx.input["until"])
-    return bool(ctx.step("heard", lambda: ctx.clock() < ctx.input["until"]))
+    return bool(ctx.step("heard", lambda: not ctx.has_passed(ctx.input["until"])))
 
 
 def aborted(app: App, run: Run, reason: str | None, tx: Batch) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from agentd.app import App
-from agentd.durable import Batch, Kind
+from agentd.durable import Batch, Kind, Verbatim
 from agentd.goals.state import Change, Goal, apply
 from agentd.llm.spending import Spent
 
@@ -38,7 +38,7 @@ class Goals:
         change = Change(name=name, goal=goal.id, at=time.time(), move=move, fields=fields)
         tx.redis("HSETNX", "goals", goal.conversation, "null")
         tx.redis("RPUSH", f"goal-changes:{goal.conversation}", tx.encode(change))
-        tx.spawn(STEER, goal.conversation, key=f"goal:{goal.conversation}")
+        tx.spawn(STEER, Verbatim(goal.conversation), key=f"goal:{goal.conversation}")
 
     def load(self, conversation: str) -> tuple[Goal | None, Sequence[Change]]:
         together = self.engine.redis.pipeline()

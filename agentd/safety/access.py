@@ -1,9 +1,10 @@
 """Who is asking, and what they ask for."""
 
+import hashlib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class Access(BaseModel, frozen=True):
@@ -27,3 +28,15 @@ class Need(BaseModel, frozen=True):
     kind: Literal["host", "standing", "tool", "unsandboxed"]
     subject: str  # what a lasting grant would cover: the host, the file or the tool
     detail: str  # exactly what will happen: the address, the command or the diff
+    # Stored and shown, `detail` has its secrets removed. This is of the original, and is what an approval covers.
+    digest: str = Field(default_factory=lambda fields: hashlib.sha256(ascii(fields.get("detail")).encode()).hexdigest())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Need) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[str, str, str]:
+        return self.kind, self.subject, self.digest

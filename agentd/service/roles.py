@@ -98,7 +98,7 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
     ]
     services += [partial(_rotate_logs, home), *app.services[role]]
     if listener:
-        services += [partial(_clock, app, runner, celery), partial(_chores, app)]
+        services += [_clock(app, runner, celery), partial(_chores, app)]
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
         services = [service for service in services if service not in coroutines]
         main = partial(_serve, app, listener, coroutines, ready)
@@ -157,17 +157,18 @@ async def _keep_awaiting(service: Callable[[], Any]) -> None:
             await asyncio.sleep(1)
 
 
-def _clock(app: App, runner: Runner, celery: Any) -> None:
-    # The outbox needs this process's connections to the channels, so its runs never leave it.
-    with ThreadPoolExecutor(GATEWAY_THREADS) as here:
+def _clock(app: App, runner: Runner, celery: Any) -> Callable[[], None]:
+    """The threads outlive a restart of the clock, which must not wait for the uploads that they run."""
+    here = ThreadPoolExecutor(GATEWAY_THREADS)
 
-        def nudge(run: str, queue: str) -> None:
-            if queue == "gateway":
-                here.submit(runner.execute, run)
-            else:
-                broker.nudge(celery, run, queue)
+    def nudge(run: str, queue: str) -> None:
+        # The outbox needs this process's connections to the channels, so its runs never leave it.
+        if queue == "gateway":
+            here.submit(runner.execute, run)
+        else:
+            broker.nudge(celery, run, queue)
 
-        keep_time(app.engine, nudge)
+    return partial(keep_time, app.engine, nudge)
 
 
 def _rotate_logs(home: Home) -> None:

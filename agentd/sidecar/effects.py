@@ -74,7 +74,7 @@ class Effects:
         return [value]
 
     def keep(self, key: Annotated[str, Field(max_length=2000)], value: Any) -> None:
-        stored, key = self.engine.encode([value, self.journal.outside]), self.engine.redact(key)
+        stored, key = self.engine.encode_data([value, self.journal.outside]), self.engine.redact(key)
         if len(stored) > LARGEST_VALUE:
             raise Problem(f"A value in ctx.state can hold {LARGEST_VALUE // 10**6} MB. Keep less, or use a file.")
         if self.engine.query("HLEN", self.state) >= MOST_KEYS and not self.engine.query("HEXISTS", self.state, key):

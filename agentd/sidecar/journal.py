@@ -55,7 +55,7 @@ class Journal:
             raise Fault(f"Its steps returned more than {MOST_BYTES // 10**6} MB in all. Keep large data in files.")
 
     def wait_until(self, when: float) -> None:
-        if self.ctx.clock() < when:
+        if not self.ctx.has_passed(when):
             raise Suspended(when, {})
 
     def note(self, **fields: str) -> None:

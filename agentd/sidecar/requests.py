@@ -196,6 +196,6 @@ def next_event(
         fits = not fields or (isinstance(data, dict) and all(item in data.items() for item in fields.items()))
         if fits and seen not in taken and (not test or test(data)):
             return seen, stored
-    if until is None or ctx.clock() < until:
+    if until is None or not ctx.has_passed(until):
         raise Suspended(until, {stream: seen})
     return None

@@ -86,7 +86,8 @@ class Running:
             return refusal
         if "due" in run.input and function.overlap != "queue":
             newest = self.engine.runs(10, subject=function.name, kind=FUNCTION.name)
-            if any(other.input.get("due", 0) > run.input["due"] for other in newest):
+            # A slot from the future ran while the clock was ahead.
+            if any(run.input["due"] < other.input.get("due", 0) <= ctx.clock() + 1 for other in newest):
                 return "It was so late that the run of a later slot took its place."
         others = self.engine.members(function.run_options["group"]) if function.overlap in ("skip", "cancel") else []
         for earlier in (other for other in others if (other.created, other.id) < (run.created, run.id)):

@@ -20,6 +20,12 @@ for _, key in ipairs(redis.call('KEYS', '*')) do
     local type = redis.call('TYPE', key).ok
     local value = READ[type] and redis.call(READ[type][1], key, unpack(READ[type], 2))
     if type == 'string' then value = {value} end
+    if type == 'stream' and #value == 0 then
+      local info = redis.call('XINFO', 'STREAM', key)
+      for at = 1, #info, 2 do
+        if info[at] == 'last-generated-id' and info[at + 1] ~= '0-0' then value = {info[at + 1]} end
+      end
+    end
     if value and #value > 0 then
       lines[#lines + 1] = cjson.encode({key = key, type = type, ttl = redis.call('PTTL', key), items = value})
     end
@@ -34,10 +40,12 @@ class Record(BaseModel, frozen=True):
     key: str
     type: Literal["string", "hash", "set", "list", "zset", "stream"]
     ttl: float  # in milliseconds; negative for none
-    items: list[str] | list[tuple[str, list[str]]]
+    items: list[str] | list[tuple[str, list[str]]]  # for an empty stream, the last id that it gave out
 
     def commands(self) -> Iterator[tuple[Any, ...]]:
-        if self.type == "stream":
+        if self.type == "stream" and isinstance(self.items[0], str):
+            yield "XADD", self.key, "MAXLEN", 0, self.items[0], "event", ""  # so that new ids go on from there
+        elif self.type == "stream":
             yield from (("XADD", self.key, entry[0], *entry[1]) for entry in self.items)
         elif self.type == "zset":
             yield "ZADD", self.key, *reversed(self.items)  # each score then stands before its member
@@ -51,6 +59,16 @@ def snapshot(redis: Redis) -> tuple[float, list[str]]:
     """The time, and a line for each key."""
     reply: Any = redis.eval(SNAPSHOT, 0)
     return float(reply[0]), reply[1:]
+
+
+def feed_cursors(lines: Iterable[str]) -> dict[str, str]:
+    """The last id in each conversation's feed, from the lines of a snapshot."""
+    cursors = {}
+    for record in (Record.model_validate_json(line) for line in lines if '"type":"stream"' in line):
+        if record.key.startswith("feed:"):
+            last = record.items[-1]
+            cursors[record.key.removeprefix("feed:")] = last if isinstance(last, str) else last[0]
+    return cursors
 
 
 def load(redis: Redis, records: Iterable[Record]) -> None:

@@ -13,6 +13,7 @@ import shutil
 import stat
 import tarfile
 import tempfile
+import time
 from bisect import bisect
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -77,10 +78,12 @@ class Packer:
         self.archive = archive
         self.scratch = scratch
         self.spans = spans  # when the network was in use
+        self.cursors: dict[str, str] = {}
         self.done = set(SPECIAL)
         self.notes: list[str] = []
 
-    def pack(self, lines: Iterable[str]) -> None:
+    def pack(self, lines: list[str]) -> None:
+        self.cursors = records.feed_cursors(lines)
         self._add(MANIFEST, io.BytesIO(self.manifest.model_dump_json(indent=2).encode()))
         with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=self.scratch) as content:
             for line in lines:
@@ -165,7 +168,12 @@ class Packer:
     def _was_said(self, line: bytes) -> bool:
         """A later message would come back without its turn, and a later reply would be shown twice."""
         try:
-            return position(json.loads(line)["cursor"])[0] <= self.manifest.at * 1000
+            message = json.loads(line)
+            said = position(message["cursor"])
+            # By order where possible, since ids stay in the future after the clock was ahead.
+            if last := self.cursors.get(message.get("conversation")):
+                return said <= position(last)
+            return not self.manifest.at < said[0] / 1000 <= time.time() + 1
         except ValueError:
             return True  # torn, but the offsets of the lines after it are on record
 
