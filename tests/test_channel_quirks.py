@@ -108,14 +108,60 @@ def test_in_a_group_an_album_and_a_paste_come_whole_though_only_their_first_piec
     assert f"{'a' * 4000}\n{markers[1]}" in request_for(telegram, markers[1]).last
 
 
-def test_an_edit_is_answered_only_if_it_changed_the_words(telegram):
-    update = telegram.say(first := telegram.script())
-    telegram.heard(f"re {first}")
-    telegram.server.edit(update, first)
-    telegram.server.edit(update, second := telegram.script())
-    telegram.heard(f"re {second}")
-    said = [each["text"] for each in telegram.daemon.messages(telegram.route()) if each["role"] == "user"]
+@pytest.mark.parametrize("name", ["telegram", "slack"])
+def test_an_edit_is_answered_only_if_it_changed_the_words(pocket, name):
+    side = pocket.side(name)
+    update = side.say(first := side.script())
+    side.heard(f"re {first}")
+    side.server.edit(update, first)
+    side.server.edit(update, second := side.script())
+    side.heard(f"re {second}")
+    said = [each["text"] for each in side.daemon.messages(side.route()) if each["role"] == "user"]
     assert said == [first, f"(Correcting an earlier message) {second}"]
+
+
+def test_a_rich_message_comes_with_its_lists_links_and_pictures(telegram):
+    link = {"type": "url", "text": {"type": "bold", "text": "oat milk"}, "url": "https://example.org/oat"}
+    item = {"label": "1.", "has_checkbox": True, "blocks": [{"type": "paragraph", "text": ["Buy ", link]}]}
+    telegram.server.write_rich(
+        telegram.chat,
+        {"type": "heading", "size": 2, "text": (marker := telegram.script())},
+        {"type": "list", "items": [item]},
+        {"type": "photo", "photo": [telegram.server.file(picture(), width=8, height=8)], "caption": {"text": "This"}},
+        {"type": "invented_later", "text": "Still read"},
+    )
+    request = request_for(telegram, marker)
+    assert f"## {marker}\n\n1. [ ] Buy oat milk (https://example.org/oat)\n\nThis\n\nStill read" in request.last
+    assert b'"image"' in request.raw
+
+
+def test_telegram_reads_what_a_message_replies_to(telegram):
+    chat, file = {"id": telegram.chat, "type": "private"}, telegram.server.file(b"x", file_name="lease.txt")
+    rich = {"blocks": [{"type": "paragraph", "text": "Rich words"}]}
+    origin = {"type": "hidden_user", "date": 1, "sender_user_name": "Someone"}
+    for fields, expected in (
+        ({"reply_to_message": {"message_id": 1, "date": 1, "chat": chat, "rich_message": rich}}, "Rich words"),
+        ({"external_reply": {"origin": origin, "document": file}}, "lease.txt"),
+        ({"external_reply": {"origin": origin, "dice": {"emoji": "🎲", "value": 6}}}, '"value": 6'),
+    ):
+        telegram.say(marker := telegram.script(), **fields)
+        telegram.heard(f"re {marker}")
+        assert expected in request_for(telegram, marker).last
+
+
+def test_telegram_names_what_it_cannot_read_and_ignores_its_own_service_messages(telegram):
+    telegram.say(None, message_auto_delete_timer_changed={"message_auto_delete_time": 60})
+    telegram.say(None, story={"chat": {"id": 5, "type": "private"}, "id": 1})
+    telegram.say(marker := telegram.script(), poll={"question": "The library refuses this poll"})
+    telegram.heard(f"re {marker}")
+    assert [re.findall(r"\((.*)\)", text) for text in telegram.texts()] == [["story"], ["a type that is new to me"], []]
+
+
+def test_a_shared_slack_message_comes_with_its_files_and_a_links_preview_is_left_out(slack):
+    shared = {"is_share": True, "text": "Sign it", "files": [slack.server.file(b"x", name="lease.txt")]}
+    slack.say(marker := slack.script(), attachments=[shared, {"from_url": "https://example.org", "text": "A preview"}])
+    last = request_for(slack, marker).last
+    assert ("Sign it" in last, "lease.txt" in last, "A preview" in last) == (True, True, False)
 
 
 def test_telegram_has_the_menu_and_takes_a_reply_to_the_bot_but_not_another_bots_command(telegram):

@@ -4,7 +4,6 @@ import io
 import json
 import re
 import threading
-import time
 from contextlib import ExitStack
 from importlib.util import find_spec
 
@@ -161,6 +160,76 @@ def test_a_reply_streams_with_its_tool_and_ends_as_one_message(pocket):
     for side, chat in places:
         side.heard("second half", chat)
         assert side.texts(chat)[chat == group :] == ["First half, second half"]
+
+
+def test_the_owner_can_stop_a_reply_while_it_streams(side):
+    side.say(side.script(say("Half of it, and the rest", deltas=2, gate=(gate := threading.Event()))))
+    until(lambda: "Half of it" in str(side.texts() + [text for to, text in side.server.previews if to == side.chat]))
+    side.command(side.chat, "stop")
+    until(lambda: side.texts() == ["Stopped."])
+    gate.set()
+
+
+def test_words_before_a_tool_call_stay_in_the_chat_above_the_rest(side, monkeypatch):
+    monkeypatch.setattr(side.server, "limits", False)
+    gates = threading.Event(), threading.Event()
+    answer = call("find", pattern="needle").but(text="It is Canberra.", deltas=2, gate=gates[0])
+    side.say(side.script(answer, say("Noted, for good.", deltas=2, gate=gates[1])))
+    for gate, start in zip(gates, ("It is", "Noted"), strict=True):
+        side.heard(start)
+        gate.set()
+    until(lambda: side.texts() == ["It is Canberra.", "Noted, for good."])
+
+
+def test_a_pasted_table_is_read_as_the_owners_words(side):
+    side.server.paste_table(side.chat, marker := side.script(), [["City", "Nights"], ["Oslo", "3"]])
+    assert f"{marker}\n\n| City | Nights |\n| Oslo | 3 |" in request_for(side, marker).last
+    assert request_for(side, marker).last.count(marker) == 1
+    assert not side.daemon.app.transcripts.load(side.route()).exposed
+
+
+def test_what_cannot_be_read_is_answered_with_that(side):
+    side.say("", hologram={"id": "1"})
+    side.heard("I cannot read")
+
+
+def test_a_notice_spells_commands_as_they_are_typed_but_leaves_code_alone(side):
+    side.round_trip()
+    with side.daemon.app.engine.batch() as tx:
+        tx.cause = side.daemon.app.engine.runs(kind="turn", conversation=side.route())[0]
+        side.daemon.app.chats.notify(tx, side.route(), "Send /budget (or /stop).\n\n```\ncurl /status\n```")
+    notice = side.heard("Send").text
+    assert f"Send {side.mark}budget (or {side.mark}stop)." in notice
+    assert "curl /status" in notice
+
+
+@pytest.mark.parametrize("text", ["/status", "Hello from the console"])
+def test_notices_still_reach_a_chat_after_it_was_written_to_from_elsewhere(side, text):
+    side.round_trip()
+    side.daemon.send(side.route(), text)
+    with side.daemon.app.engine.batch() as tx:
+        side.daemon.app.chats.notify(tx, side.route(), "The parcel is here.")
+    side.heard("The parcel is here.")
+
+
+def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):
+    monkeypatch.setattr(side.server, "limits", False)
+    app, name = side.daemon.app, f"skills/{unique()}/notes.md"
+    with side.server.hold(side.sending, lambda fields: name in fields["text"] and "May I" in fields["text"]) as reached:
+        side.say(side.script(expose(side.daemon), call("write", path=name, content="new"), "Written."))
+        assert reached.wait(40)
+        early = side.command(side.chat, "approve")
+        until(lambda: early.confirmed)
+    side.heard("does not count")
+    # One that was written just as early, and spent a long time on its way.
+    if side.name == "telegram":
+        side.say("/approve", message_id=0)
+    else:
+        side.say("!approve", ts=f"{float(early.ts) - 1:.6f}")
+    until(lambda: sum("does not count" in text for text in side.texts()) == 2)
+    assert app.policy.approvals.pending(side.route())
+    side.command(side.chat, "approve")
+    side.heard("Written.")
 
 
 def test_an_event_that_cannot_be_read_blocks_nothing(pocket):
@@ -361,10 +430,10 @@ def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(
         until(lambda: daemon.app.engine.query("SISMEMBER", "previews", preview))
         daemon.child("redis").suspend()
         updates = [side.say(side.script("Stored at last")) for side in unstored]
-        until(lambda: updates[0].fetched)
-        time.sleep(0.2)
-        assert not any(update.confirmed for update in updates)
+        # Slack sends an envelope again only after it has waited in vain for the acknowledgement.
+        until(lambda: updates[1].confirmed or (updates[0].fetched and updates[1].attempts > 1))
         daemon.kill()
+        assert not any(update.confirmed for update in updates)
     gate.set()
     daemon.start()
     for side in long:

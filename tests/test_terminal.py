@@ -12,6 +12,7 @@ from tests.scripted.model import call, say
 
 ALT_ENTER, UP = "\x1b\r", "\x1b[A"
 PROMPT = "\x1b[?2004h"  # Each new prompt turns on bracketed paste.
+PROMPT_ENDED = "\x1b[?2004l"
 
 
 @contextmanager
@@ -20,8 +21,9 @@ def chat(daemon, conversation, folder="/"):
     arguments = ["-m", "agentd", "-c", conversation]
     with pexpect.spawn(sys.executable, arguments, env=env, cwd=folder, encoding="utf-8", timeout=30) as terminal:
         yield terminal
-        terminal.sendeof()
-        terminal.expect(pexpect.EOF)
+        if not terminal.flag_eof:
+            terminal.sendeof()
+            terminal.expect(pexpect.EOF)
     assert terminal.exitstatus == 0
 
 
@@ -88,3 +90,25 @@ def test_a_reply_shows_as_it_streams_and_ctrl_c_stops_it(daemon):
         terminal.expect_exact("Stopped")
         terminal.send("/help\r")
         terminal.expect_exact("/allow")
+
+
+def test_ctrl_d_is_not_lost_while_a_reply_is_being_printed(daemon):
+    # It is more than the terminal holds, so the printing goes on until the test reads it.
+    with chat(daemon, "term-full") as terminal:
+        terminal.expect_exact(PROMPT)
+        with daemon.app.engine.batch() as tx:
+            daemon.app.chats.say(tx, "term-full", "Start " + "word " * 30_000)
+        terminal.expect_exact("Start")
+
+
+def test_ctrl_d_is_not_lost_while_a_message_is_being_sent(daemon):
+    with chat(daemon, "term-sending") as terminal:
+        terminal.expect_exact(PROMPT)
+        (gateway := daemon.child("gateway")).suspend()
+        try:
+            terminal.send("/help\r")
+            terminal.expect_exact(PROMPT_ENDED)
+            terminal.sendeof()
+        finally:
+            gateway.resume()
+        terminal.expect(pexpect.EOF)

@@ -40,6 +40,7 @@ class Attachment(BaseModel, frozen=True):
     name: str
     reference: str  # what `Channel.fetch` takes
     kind: Literal["file", "voice", "quote"] = "file"
+    quoted: bool = False  # it belongs to the message that is replied to
 
 
 class Message(BaseModel, frozen=True):
@@ -55,6 +56,8 @@ class Message(BaseModel, frozen=True):
     forwarded: bool = False  # so its voice notes are not the sender's words
     tapped: bool = False  # the text is a button's command
     unfinished: bool = False  # more of it may follow, as in an album
+    unreadable: str = ""  # what it holds that cannot be read, such as "story". The sender is told.
+    position: float | None = None  # grows with each message in its chat, as does what `Channel.send` returns
 
 
 class Port(Protocol):
@@ -83,7 +86,8 @@ class Channel(ABC, Generic[Part]):
         """Messages in the platform's markup that fit its limits and ping nobody."""
 
     @abstractmethod
-    async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> None: ...
+    async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> float | None:
+        """Returns the new message's position in its chat, if the platform has such a thing."""
 
     async def send_file(self, address: str, name: str, content: bytes) -> None:
         raise Problem("This channel takes no files.")

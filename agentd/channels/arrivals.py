@@ -7,7 +7,7 @@ from typing import Any
 from agentd.app import App
 from agentd.channels import voice
 from agentd.channels.adapter import Attachment, Message, Verdict
-from agentd.channels.intake import COMMAND, Incoming, admit, store_file
+from agentd.channels.intake import COMMAND, Incoming, admit, store_file, store_once
 from agentd.channels.links import Links
 from agentd.channels.roster import Roster, Standing
 from agentd.durable import Batch, Context, Kind
@@ -34,20 +34,22 @@ class Arrivals:
             )
         else:
             is_let_in = not message.private and bool(standing.group) and not message.tapped
-        answer = None
-        # A refusal is on record too, or a redelivery after pairing would be obeyed.
-        with self.app.engine.batch(once=f"arrival {route} {message.id}") as tx:
+
+        def fill(tx: Batch) -> str | None:
             if is_let_in:
-                self._store(
-                    tx, route, message, standing, at_once=bool(command and command[1].lower() in self.app.commands)
-                )
+                is_command = bool(command and command[1].lower() in self.app.commands)
+                self._store(tx, route, message, standing, at_once=is_command)
             elif standing.is_owner:
-                answer = "I do not answer in this group yet. Send me the command `/group allow` here."
+                return "I do not answer in this group yet. Send me the command `/group allow` here."
             elif message.private and not message.tapped:
-                answer = self.roster.offer_code(tx, account, message.name, route)
+                return self.roster.offer_code(tx, account, message.name, route)
+            return None
+
+        # A refusal is on record too, or a redelivery after pairing would be obeyed.
+        answer, is_new = store_once(self.app, f"arrival {route} {message.id}", fill)
         if not is_let_in:
-            return "refused", answer if tx.applied else None
-        return "new" if tx.applied else "repeated", None
+            return "refused", answer if is_new else None
+        return "new" if is_new else "repeated", None
 
     def _store(self, tx: Batch, route: str, message: Message, standing: Standing, at_once: bool) -> None:
         if message.private:
@@ -55,6 +57,11 @@ class Arrivals:
             self.roster.note_account(tx, f"{route.partition(':')[0]}:{message.user}", route)
         else:
             self.roster.note_group(standing.conversation, route)
+        if message.unreadable:
+            text = f"I cannot read this kind of content ({message.unreadable}). Send it as text, a picture or a file."
+            self.app.chats.notify(tx, standing.conversation, text, route)
+            if not (message.text or message.quoted or message.attachments):
+                return
         waiting = f"arriving:{route}:{message.user}"
         is_slow = message.attachments or message.unfinished
         if at_once or not (is_slow or self.app.engine.query("EXISTS", waiting)):
@@ -76,6 +83,7 @@ class Arrivals:
             quoted=message.quoted,
             quotes_me=message.quotes_me,
             files=files,
+            position=message.position,
         )
         try:
             admit(self.app, tx, incoming)
@@ -111,7 +119,8 @@ class Arrivals:
                 return {"file": store_file(self.app, attachment.name, content)}
             if attachment.kind == "quote":
                 return {"quoted": content.decode()}
-            return {"quoted" if message.forwarded else "text": voice.transcribe(self.app.settings.voice.model, content)}
+            field = "quoted" if message.forwarded or attachment.quoted else "text"
+            return {field: voice.transcribe(self.app.settings.voice.model, content)}
         except (Problem, OSError) as error:
             text = f"I could not take `{attachment.name}`. {explain(error)}"
             self.app.chats.notify(ctx.tx, standing.conversation, text, ctx.input["route"], outside=True)

@@ -2,14 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from agentd.app import App, Invocation
-from agentd.durable import Batch, new_id
+from agentd.durable import Batch, Conflict, new_id
 from agentd.errors import Problem
 from agentd.llm.entries import Said
 from agentd.loop.chats import TURN, work_of
@@ -21,6 +21,7 @@ LONGEST_MESSAGE = 200_000
 LONGEST_NAME = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
 MARKUP = re.compile(r"[\s*_`~#>•-]")  # which a platform does not give back as it was sent
+T = TypeVar("T")
 
 
 class TooLong(Problem):
@@ -70,9 +71,17 @@ def time_of(cursor: str) -> float | None:
 def receive(app: App, message: Incoming) -> Receipt:
     """Once this returns, the message is stored and will be answered."""
     cursor = app.feed.cursor(message.conversation)
-    with app.engine.batch(once=f"message {message.conversation} {message.id}") as tx:
-        reply = admit(app, tx, message)
-    return Receipt(message.id, cursor, reply, tx.applied)
+    reply, is_new = store_once(app, f"message {message.conversation} {message.id}", lambda tx: admit(app, tx, message))
+    return Receipt(message.id, cursor, reply, is_new)
+
+
+def store_once(app: App, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
+    """What `fill` returns, and whether the key was new. A command that loses a race runs again, and sees that."""
+    while True:
+        with suppress(Conflict):
+            with app.engine.batch(once=key) as tx:
+                result = fill(tx)
+            return result, tx.applied
 
 
 def admit(app: App, tx: Batch, message: Incoming) -> str | None:
@@ -85,12 +94,16 @@ def admit(app: App, tx: Batch, message: Incoming) -> str | None:
     is_guest = message.sender == "guest"
     details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
     app.chats.show(tx, name, "user", message.text, **details)
-    app.chats.update(tx, name, route=message.route)
+    if message.route:
+        app.chats.update(tx, name, route=message.route)
     if message.private is not None:
         app.chats.update(tx, name, private=int(message.private))
     if (reply := _command(app, tx, message)) is not None:
         app.chats.say(tx, name, reply, message.route)
         return reply
+    # Notices follow the owner to the terminal or the console, unless the conversation is a chat app's own.
+    if not message.route and not name.startswith(app.chats.get(name).route.partition(":")[0] + ":"):
+        app.chats.update(tx, name, route="")
     if not is_guest:
         tx.supersede(work_of(name), TURN)
     app.chats.start_turn(tx, name, _entries(app, message), message.route)

@@ -51,17 +51,18 @@ class Live:
 
     async def follow(self, conversation: str, cursor: str) -> AsyncIterator[Event | None]:
         """Every stored event after the cursor, and the passing ones between them. None marks a quiet spell."""
-        answered = None
+        answered, said_at = None, 0.0
         with self.listen(conversation) as queue:
             event: Event | None = {}
             while True:
                 if event and event.get("flash"):
                     # The feed is read ahead of the queue, so a piece can turn up after its whole.
-                    if event.get("run") != answered:
+                    if event.get("run") != answered and event["at"] > said_at:
                         yield event
                 else:
                     for stored in await asyncio.to_thread(self.app.feed.after, conversation, cursor):
                         cursor, answered = stored["cursor"], stored["run"] if stored["type"] == "done" else answered
+                        said_at = stored["at"] if stored.get("interim") else said_at
                         yield stored
                 event = None
                 with suppress(TimeoutError):

@@ -3,6 +3,7 @@
 import html
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 # Markup that is spelled with letters or digits: list numbers, ticked boxes and the language of a code block.
 SPELLED = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MULTILINE)
@@ -11,6 +12,11 @@ SPELLED = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MUL
 def is_web(url: str) -> bool:
     """Other links, such as `tg://user` or Slack's `!channel`, could ping."""
     return url.lower().startswith(("http://", "https://"))
+
+
+def table(rows: Iterable[Iterable[str]]) -> str:
+    cells = ([" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
 def loses_text(markdown: str, shown: str) -> bool:

@@ -22,13 +22,17 @@ def deliver(app: App, ctx: Context) -> None:
         raise Problem("That chat is no longer paired or allowed.")
     buttons = [Button(**button) for button in message["buttons"]]
     channel, text = link.ready(), message["text"] or "…" * bool(buttons)
-    parts = channel.split(text if message["run"] else channel.respell(text))
+    # A question shows exactly what it asks about, and a reply is the model's own words.
+    parts = channel.split(channel.respell(text) if message["notice"] and not buttons else text)
 
     def send(part: Any, number: int) -> None:
         if number == 1 and not message["notice"] and (id := link.run(ctx, lambda: _replace(app, link, message, part))):
             ctx.tx.redis("SREM", "previews", f"{message['route']} {id}")
         else:
-            link.run(ctx, lambda: link.channel.send(address, part, buttons if number == len(parts) else ()))
+            shown = buttons if number == len(parts) else []
+            position = link.run(ctx, lambda: _send(app, link, message["route"], part, shown))
+            if shown:
+                app.chats.note_delivery(ctx.tx, message["route"], message["id"], position)
 
     def send_file(file: Path) -> None:
         content = Boundary.around(app.home).read(file)
@@ -40,10 +44,16 @@ def deliver(app: App, ctx: Context) -> None:
         ctx.step("file", send_file, Path(file))
 
 
+async def _send(app: App, link: Link, route: str, part: Any, buttons: list[Button]) -> float | None:
+    position = await link.channel.send(route.partition(":")[2], part, buttons)
+    app.part(Previews).displace(route)
+    return position
+
+
 async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> str | None:
     """Turn the preview into the reply, and return its id, if that can be done."""
     with suppress(Problem):
-        if id := await app.part(Previews).surrender(message["route"], message["run"]):
+        if id := await app.part(Previews).surrender(message["route"], message["run"], message.get("interim", False)):
             is_done = await link.call(link.channel.finish(message["route"].partition(":")[2], part, id))
             return id if is_done else None
     return None

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agentd.app import App
 from agentd.channels.adapter import Unavailable
@@ -18,7 +18,8 @@ from agentd.loop.feed import Event
 TIDYING = Kind("tidying", queue="gateway", quiet=True)
 HEAD_START = 0.3  # a reply that is done by then needs no preview
 TYPING_SECONDS = 4
-DRAFT_SECONDS = 20
+RETRY_SECONDS = 20
+MAX_EDIT_AGE = 30  # a later reply is sent anew, since an edit makes no phone ring
 QUIET_SECONDS = 300
 
 
@@ -33,6 +34,7 @@ class Preview:
     is_last: bool = True  # in its chat, so the reply may take its place
     call: asyncio.Future[None] | None = None  # to the platform, in flight
     is_drawn: bool = False  # by a task that is running
+    since: float = field(default_factory=time.monotonic)
 
     @property
     def markdown(self) -> str:
@@ -54,6 +56,9 @@ class Previews:
     def _note(self, link: Link, event: Event) -> None:
         route, run = event["route"], event.get("run")
         preview = self.shown.get(route) or Preview(route)
+        if event.get("interim"):
+            preview.text = ""
+            return
         if event["type"] == "done" or event.get("role") == "assistant":
             preview.until = 0
             preview.is_last &= not (preview.id and event.get("notice"))
@@ -73,21 +78,23 @@ class Previews:
         elif event["type"] == "delta":
             preview.text, preview.tool = ("" if preview.tool else preview.text) + event["text"], ""
         self.shown[route], preview.until = preview, time.monotonic() + QUIET_SECONDS
+        self._start(link, preview)
+
+    def _start(self, link: Link, preview: Preview) -> None:
         if not preview.is_drawn:
             preview.is_drawn = True
             link.soon(self._draw(link, preview))
 
     async def _draw(self, link: Link, preview: Preview) -> None:
         address = preview.route.partition(":")[2]
-        drawn, drawn_at, typed_at, rest = "", 0.0, time.monotonic(), HEAD_START
+        drawn, typed_at, rest = "", time.monotonic(), HEAD_START
         try:
             while True:
                 await asyncio.sleep(rest)
                 if (now := time.monotonic()) > preview.until:
                     return
-                is_fading = not preview.id and now - drawn_at > DRAFT_SECONDS
-                if preview.markdown.strip() and (preview.markdown != drawn or is_fading):
-                    drawn, drawn_at, rest = preview.markdown, now, link.channel.pace(address)
+                if preview.markdown.strip() and preview.markdown != drawn:
+                    drawn, rest = preview.markdown, link.channel.pace(address)
                     work = self._show(link, address, preview)
                 elif now - typed_at > TYPING_SECONDS:
                     typed_at, work = now, link.channel.typing(address)
@@ -98,7 +105,7 @@ class Previews:
                     preview.call = asyncio.ensure_future(link.call(work))
                     await preview.call
                 except Problem as problem:
-                    drawn, rest = "", (isinstance(problem, Unavailable) and problem.after) or DRAFT_SECONDS
+                    drawn, rest = "", (isinstance(problem, Unavailable) and problem.after) or RETRY_SECONDS
                     preview.is_last = False  # the call may yet take effect, over the reply
         finally:
             preview.is_drawn = False
@@ -121,16 +128,24 @@ class Previews:
             tx.redis("SADD", "previews", f"{preview.route} {preview.id}")
             tx.spawn(TIDYING, {"route": preview.route, "id": preview.id, "turn": preview.run}, subject=preview.route)
 
-    async def surrender(self, route: str, run: str | None) -> str | None:
+    def displace(self, route: str) -> None:
+        """A message was sent below the preview, so the reply must not take the preview's place."""
+        if (preview := self.shown.get(route)) and preview.call:
+            preview.is_last = False
+
+    async def surrender(self, route: str, run: str | None, goes_on: bool) -> str | None:
         """End the preview of a turn. Returns its message's id if the reply should take its place."""
         preview = self.shown.get(route)
         if not preview or preview.run != run:
             return None
         del self.shown[route]
+        if goes_on and preview.until:
+            self.shown[route] = Preview(route, run, preview.text, preview.tool, preview.until)
+            self._start(self.app.part(Links).find(route)[0], self.shown[route])
         preview.until = 0
         if preview.call and not (await asyncio.wait([preview.call], timeout=2))[0]:
             return None
-        return preview.id if preview.is_last else None
+        return preview.id if preview.is_last and time.monotonic() - preview.since < MAX_EDIT_AGE else None
 
     def tidy(self, ctx: Context) -> None:
         route = ctx.input["route"]

@@ -17,7 +17,7 @@ from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from agentd.app import App
-from agentd.channels import slack_events, slack_text
+from agentd.channels import slack_blocks, slack_events, slack_text
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
 from agentd.channels.roster import Roster
 from agentd.channels.slack_events import Event
@@ -125,6 +125,8 @@ class Slack(Channel[str]):
             await self._accept(port, slack_events.slash_command(payload))
 
     async def _take(self, port: Port, event: Event) -> Verdict | None:
+        if event.get("subtype") == "message_changed":
+            event = slack_events.edited(event) or {}
         if not (message := slack_events.read(event, self.me, self.app.commands)):
             return None
         joins_a_thread = event.get("thread_ts") and not message.text.startswith("/")
@@ -202,7 +204,9 @@ class Slack(Channel[str]):
             await self._api("chat_update", channel=channel, ts=question["ts"], text=text, blocks=blocks)
 
     def respell(self, answer: str) -> str:
-        return re.sub(rf"(?<![^\s`])/(?=(?:{'|'.join(self.app.commands)})(?![\w/-]))", "!", answer)
+        """Slack keeps whatever starts with a slash for itself. A code block is left as it is."""
+        command = rf"(?<![^\s`(\"“])/(?=(?:{'|'.join(self.app.commands)})(?![\w/-]|\.\w))"
+        return re.sub(rf"(?s)(`{{3,}}).*?\1|{command}", lambda found: found[0] if found[1] else "!", answer)
 
     def split(self, markdown: str) -> list[str]:
         return slack_text.split(markdown)
@@ -212,14 +216,13 @@ class Slack(Channel[str]):
         fields = {"channel": channel, "thread_ts": thread or None, "text": text, "blocks": blocks, **NO_PREVIEWS}
         return str((await self._api("chat_postMessage", **fields))["ts"])
 
-    async def send(self, address: str, part: str, buttons: Sequence[Button] = ()) -> None:
+    async def send(self, address: str, part: str, buttons: Sequence[Button] = ()) -> float:
         elements = [
             {"type": "button", "text": {"type": "plain_text", "text": button.label[:75]}, "value": button.command}
             for button in buttons
         ]
-        await self._post(
-            address, part, [_section(part), {"type": "actions", "elements": elements}] if buttons else None
-        )
+        blocks = [_section(part), {"type": "actions", "elements": elements}] if buttons else None
+        return float(await self._post(address, part, blocks))
 
     async def send_file(self, address: str, name: str, content: bytes) -> None:
         channel, _, thread = address.partition(":")
@@ -230,7 +233,7 @@ class Slack(Channel[str]):
             return await asyncio.to_thread(self._download, attachment)
         address, _, before = attachment.reference.rpartition(":")
         events = [event for event in await self._history(address, latest=before) if event["ts"] < before]
-        lines = [f"{event.get('user', 'A bot')}: {slack_events.words(event.get('text', ''))}" for event in events]
+        lines = [f"{event.get('user', 'A bot')}: {slack_blocks.content(event)}" for event in events]
         return "\n".join(lines)[-MOST_QUOTED:].encode()
 
     def _download(self, attachment: Attachment) -> bytes:
@@ -250,9 +253,8 @@ class Slack(Channel[str]):
 
     async def acknowledge(self, message: Message) -> None:
         if not message.tapped:
-            await self._api(
-                "reactions_add", channel=message.address.partition(":")[0], timestamp=message.id, name="eyes"
-            )
+            channel, ts = message.address.partition(":")[0], message.id.partition(" ")[0]
+            await self._api("reactions_add", channel=channel, timestamp=ts, name="eyes")
 
     async def preview(self, address: str, part: str, id: str | None) -> str | None:
         if not id:

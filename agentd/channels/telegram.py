@@ -77,7 +77,7 @@ class Telegram(Channel[Part]):
             updates = await self._poll(offset, seconds)
             for update in updates:
                 with skipping_unreadable():
-                    await self._take(port, telegram.Update.de_json(update, self.bot), me)
+                    await self._take(port, telegram_updates.parse(update, self.bot), me)
             await port.connected()
             if not seconds:
                 menu = [(name, command.help[:256]) for name, command in self.app.commands.items()]
@@ -143,17 +143,18 @@ class Telegram(Channel[Part]):
     def split(self, markdown: str) -> list[Part]:
         return telegram_text.split(markdown)
 
-    async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> None:
+    async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> float:
         rows = [[telegram.InlineKeyboardButton(each.label, callback_data=await self._data(each))] for each in buttons]
         keyboard = telegram.InlineKeyboardMarkup(rows) if rows else None
         send = partial(self._to, address, self.bot.send_message, reply_markup=keyboard, link_preview_options=NO_PREVIEW)
         try:
-            await send(**_fields(part))
+            sent = await send(**_fields(part))
         except errors.BadRequest:
             if not part[1]:
                 raise
             for plain in telegram_text.plain(part):
-                await send(**_fields(plain))
+                sent = await send(**_fields(plain))
+        return float(sent.message_id)
 
     async def _data(self, button: Button) -> str:
         if len(command := button.command.encode()) <= LONGEST_TAP and not command.startswith(b"#"):
@@ -180,9 +181,7 @@ class Telegram(Channel[Part]):
         await self._to(address, self.bot.send_chat_action, action="typing")
 
     async def preview(self, address: str, part: Part, id: str | None) -> str | None:
-        if not address.startswith("-"):  # only private chats have drafts
-            await self._to(address, self.bot.send_message_draft, draft_id=1, **_fields(part))
-            return None
+        """By edits, since Android disables its Send button for as long as a bot's draft is shown."""
         fields = {**_fields(part), "link_preview_options": NO_PREVIEW}
         if not id:
             return str((await self._to(address, self.bot.send_message, **fields)).message_id)
@@ -198,7 +197,7 @@ class Telegram(Channel[Part]):
             await self.bot.delete_message(address.partition(":")[0], int(id))
 
     def pace(self, address: str) -> float:
-        return 3.5 if address.startswith("-") else 1
+        return 3.5 if address.startswith("-") else 1.2
 
 
 def _fields(part: Part) -> dict[str, Any]:

@@ -1,17 +1,44 @@
 """Reads Telegram's messages as ours."""
 
 import hashlib
+import json
 import mimetypes
 import re
 from collections.abc import Container
+from typing import Any
 
 import telegram
 
+from agentd.channels import telegram_rich
 from agentd.channels.adapter import Attachment, Message
 
 # Clients cut a long paste into messages of at most 4,096 characters, at a break that may come well before that.
 MAYBE_CUT = 3000
 PIECE_SECONDS = 2  # between the pieces of an album or a paste
+DESCRIBED = ("poll", "checklist", "dice", "game", "invoice")  # the model gets these as Telegram describes them
+UNREADABLE = ("story", "reply_to_story", "paid_media", "giveaway", "giveaway_winners")
+# The fields of the messages that Telegram itself posts about a chat, which nobody expects an answer to.
+SERVICE = re.compile(
+    r"^(new|left|delete)_chat_|^(chat|video_chat|community_chat|poll_option|checklist_tasks|suggested_post)_"
+    r"|_(created|changed|edited|closed|reopened|hidden|unhidden|added|allowed|triggered|completed|payment)$"
+    r"|^(pinned_message|connected_website)$|gift"
+)
+Fields = dict[str, Any]
+
+
+def parse(update: Fields, bot: telegram.Bot) -> telegram.Update:
+    """A message that the library cannot parse is cut down to its plain parts, so that its sender gets an answer."""
+    try:
+        return telegram.Update.de_json(update, bot)
+    except (TypeError, KeyError, ValueError, AttributeError):
+        plain = ("message_id", "date", "chat", "from", "message_thread_id", "is_topic_message")
+        kept = {name: value for name, value in update["message"].items() if name in plain}
+        if words := update["message"].get("text") or update["message"].get("caption"):
+            # Kept as a forward, so that someone else's words are not taken for the owner's.
+            origin = {"type": "hidden_user", "date": kept["date"], "sender_user_name": "someone"}
+            is_forwarded = {"forward_origin", "via_bot"} & set(update["message"])
+            kept |= {"text": words, "forward_origin": origin if is_forwarded else None}
+        return telegram.Update.de_json(update | {"message": kept | {"unparsed": True}}, bot)
 
 
 def address_of(message: telegram.MaybeInaccessibleMessage) -> str:
@@ -30,9 +57,12 @@ def read(
     message: telegram.Message, me: telegram.User, commands: Container[str], is_edit: bool, is_piece: bool
 ) -> Message | None:
     """None if it is not for the bot, or says nothing."""
-    if not (sender := message.from_user) or sender.is_bot or (is_edit and not (message.text or message.caption)):
+    fields, replied = message.to_dict(), message.reply_to_message
+    if not (sender := message.from_user) or sender.is_bot:
         return None
-    words, replied = _words(message), message.reply_to_message
+    if is_edit and not fields.keys() & {"text", "caption", "rich_message"}:  # such as a live location that moved
+        return None
+    words = _words(fields)
     if replied and replied.forum_topic_created:  # every message in a topic is a reply to its start
         replied = None
     is_private, is_forwarded = message.chat.type == "private", bool(message.forward_origin or message.via_bot)
@@ -40,14 +70,23 @@ def read(
     is_reply_to_me = bool(replied and replied.from_user and replied.from_user.id == me.id)
     if text is None or not (is_private or is_addressed or is_reply_to_me or is_piece):
         return None
-    attachments = [] if is_edit else _attachments(message)
-    if not (words or attachments):
+    attachments = [] if is_edit else _attachments(fields)
+    if not (words or attachments) and any(SERVICE.search(name) for name, value in fields.items() if value is not False):
         return None
-    quoted = [message.quote.text] if message.quote else [_words(replied)] if replied else []
+    # A reply to a message in another chat has that message's media, and the quoted words if any were chosen.
+    original = replied.to_dict() if replied else fields.get("external_reply", {})
+    quoted = [message.quote.text if message.quote else _words(original)]
     if is_forwarded:
         quoted.append(f"Forwarded from {_origin(message)}:\n{words}")
-    if replied and not is_edit and not is_reply_to_me:
-        attachments += [file for file in _attachments(replied) if file.kind == "file"]
+    unreadable = [name.replace("_", " ") for name in UNREADABLE if name in fields or name in original]
+    if "unparsed" in fields or not (words or attachments or unreadable):
+        unreadable.append("a type that is new to me")
+    if is_reply_to_me and not any(quoted):
+        quoted = [f"(A file) {file.name}" for file in _attachments(original)]
+    elif not is_edit and not is_reply_to_me:
+        attachments += [file.model_copy(update={"quoted": True}) for file in _attachments(original)]
+    if "external_reply" in fields and not (any(quoted) or _attachments(original) or unreadable):
+        unreadable.append("a message in another chat, of which no words were quoted")
     if is_edit and text and not text.startswith("/"):
         text = f"(Correcting an earlier message) {text}"
     return Message(
@@ -63,6 +102,8 @@ def read(
         attachments=tuple(attachments),
         forwarded=is_forwarded,
         unfinished=bool(message.media_group_id) or is_forwarded or len(words) > MAYBE_CUT,
+        unreadable="" if is_edit else ", ".join(unreadable),
+        position=message.message_id,
     )
 
 
@@ -77,25 +118,37 @@ def _without_name(text: str, username: str, commands: Container[str]) -> tuple[s
     return re.sub(rf"(?i)^{name}[\s,:]*", "", text) or text, bool(re.search(name, text, re.IGNORECASE))
 
 
-def _words(message: telegram.Message) -> str:
-    if place := message.location:
-        return f"(A location) {message.venue.title if message.venue else ''} {place.latitude}, {place.longitude}"
-    if contact := message.contact:
-        return f"(A contact) {contact.first_name} {contact.last_name or ''} {contact.phone_number}"
-    if message.sticker:
-        return f"(A sticker) {message.sticker.emoji or ''}"
-    links = [f"\n{entity.url}" for entity in (*message.entities, *message.caption_entities) if entity.url]
-    return (message.text or message.caption or "") + "".join(links)
+def _words(message: Fields) -> str:
+    if venue := message.get("venue"):
+        return f"(A location) {venue['title']}, {venue['address']} {_coordinates(venue['location'])}"
+    if place := message.get("location"):
+        return f"(A location) {_coordinates(place)}"
+    if contact := message.get("contact"):
+        return f"(A contact) {contact['first_name']} {contact.get('last_name', '')} {contact['phone_number']}"
+    if sticker := message.get("sticker"):
+        return f"(A sticker) {sticker.get('emoji', '')}"
+    if kind := next((kind for kind in DESCRIBED if kind in message), None):
+        return f"(A {kind}) {json.dumps(message[kind], ensure_ascii=False)}"
+    entities = (*message.get("entities", ()), *message.get("caption_entities", ()))
+    links = [f"\n{entity['url']}" for entity in entities if "url" in entity]
+    text = telegram_rich.markdown(message.get("rich_message")) or message.get("text") or message.get("caption") or ""
+    return text + "".join(links)
 
 
-def _attachments(message: telegram.Message) -> list[Attachment]:
-    if message.photo:
-        return [Attachment(name="photo.jpg", reference=message.photo[-1].file_id)]
-    if spoken := message.voice or message.video_note:
-        return [Attachment(name="voice note", reference=spoken.file_id, kind="voice")]
-    if file := message.document or message.video or message.audio:
-        name = file.file_name or f"file{mimetypes.guess_extension(file.mime_type or '') or ''}"
-        return [Attachment(name=name, reference=file.file_id)]
+def _coordinates(place: Fields) -> str:
+    return f"{place['latitude']}, {place['longitude']}"
+
+
+def _attachments(message: Fields) -> list[Attachment]:
+    if rich := message.get("rich_message"):
+        return [file for block in telegram_rich.media(rich) for file in _attachments(block)]
+    if photo := message.get("photo"):
+        return [Attachment(name="photo.jpg", reference=photo[-1]["file_id"])]
+    if spoken := message.get("voice") or message.get("video_note") or message.get("voice_note"):
+        return [Attachment(name="voice note", reference=spoken["file_id"], kind="voice")]
+    if file := next(filter(None, map(message.get, ("document", "video", "audio", "animation"))), None):
+        name = file.get("file_name") or f"file{mimetypes.guess_extension(file.get('mime_type', '')) or ''}"
+        return [Attachment(name=name, reference=file["file_id"])]
     return []
 
 

@@ -1,10 +1,13 @@
 """The terminal chat. What is final scrolls up; the reply being written stays just above the input line."""
 
+import sys
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO, cast
 
 from prompt_toolkit import ANSI, PromptSession
 from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import StdoutProxy
 from rich.console import Console, RenderableType
@@ -20,14 +23,23 @@ RECENT_MESSAGES = 20
 HINT = "Enter sends, Alt-Enter adds a line, Ctrl-C stops a turn, Ctrl-D leaves, /help lists commands."
 
 
+class RawInput(Vt100Input):
+    """Stays raw while text is printed. In cooked mode the kernel swallows a Ctrl-D, and a Ctrl-C kills the chat."""
+
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
 class Terminal:
     def __init__(self, client: Client, conversation: str) -> None:
         self.client = client
         self.conversation = conversation
         self.drafts: dict[str, str] = {}
         self.working = False
+        self.seen = ""  # the cursor of the newest event that has been shown
         self.session: PromptSession[str] = PromptSession(
             self._prompt,
+            input=RawInput(sys.stdin),
             multiline=True,
             prompt_continuation="  ",
             history=FileHistory(client.home.local / "chat.history"),
@@ -39,11 +51,12 @@ class Terminal:
         self.console = Console(file=cast(IO[str], self.above_prompt))
 
     def run(self) -> None:
-        with self.above_prompt:
+        with self.session.input.raw_mode(), self.above_prompt:  # between two prompts too
             recent = self.client.messages(self.conversation, RECENT_MESSAGES)
             self._print(Text(plain(f"agentd · {self.conversation}\n{HINT}\n"), "dim"))
             for message in recent["messages"]:
                 self._print(render.message(message))
+            self.seen = recent["cursor"]
             threading.Thread(target=self._follow, args=[recent["cursor"]], daemon=True).start()
             self._read()
 
@@ -61,7 +74,8 @@ class Terminal:
             try:
                 unsent = ""
                 if text:
-                    ensure_daemon(self.client.home).send(self.conversation, text)
+                    seen = self.seen  # more may be shown while the daemon starts
+                    ensure_daemon(self.client.home).send(self.conversation, text, seen=seen)
             except Problem as problem:
                 self._print(render.notice(f"Not sent. {problem}"))
                 unsent = text
@@ -70,6 +84,7 @@ class Terminal:
         try:
             for event in self.client.events(self.conversation, cursor):
                 self._show(event)
+                self.seen = event.data.get("cursor", self.seen)
                 self.session.app.invalidate()
         except Problem as problem:
             self._print(render.notice(f"No more messages will show here until you open the chat again. {problem}"))

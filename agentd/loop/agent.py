@@ -1,9 +1,9 @@
 """The loop: think, act, and again until there is an answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from agentd.durable import Context
-from agentd.llm.entries import Said
+from agentd.llm.entries import Reply, Said
 from agentd.loop.acting import Acted, Actor
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.thinking import Thinker, Thought
@@ -21,16 +21,24 @@ class Agent:
         self.actor = actor
         self.max_steps = max_steps
 
-    def work(self, ctx: Context, scope: Scope) -> Outcome:
+    def work(self, ctx: Context, scope: Scope, say: Callable[[Thought], bool] = lambda _: False) -> Outcome:
+        """`say` is offered each reply that has words but does not end the work, and tells whether it sent them."""
+        spoke = False
         rounds: list[list[Acted]] = []
         used: list[str] = []
 
         def outcome(text: str, **facts: object) -> Outcome:
-            return Outcome.model_validate({"text": text, "exposed": scope.exposed, "used": used, **facts})
+            known = {"exposed": scope.exposed, "used": used, "spoke": spoke}
+            return Outcome.model_validate({"text": text, **known, **facts})
+
+        def think(advice: str | None) -> dict[str, object]:
+            thought = self.thinker.think(ctx, scope, advice, not rounds)
+            return dict(thought, spoke=_is_interim(thought.reply) and say(thought))
 
         advice = None
         for left in reversed(range(self.max_steps)):
-            thought = Thought.model_validate(ctx.step("think", self.thinker.think, ctx, scope, advice, not rounds))
+            stored = ctx.step("think", think, advice)
+            thought, spoke = Thought.model_validate(stored), spoke or stored.get("spoke", False)
             reply, scope = thought.reply, scope.but(exposed=thought.exposed)
             if thought.halted:
                 return outcome(thought.halted, halted=True)
@@ -59,6 +67,10 @@ class Agent:
         outcome = self.work(ctx, scope)
         ctx.step("close", lambda: transcripts.end(ctx.tx, transcripts.load(scope.conversation)))
         return outcome.model_copy(update={"reply": None})
+
+
+def _is_interim(reply: Reply) -> bool:
+    return bool(reply.text.strip()) and reply.stop != "length" and (bool(reply.calls) or reply.stop != "end")
 
 
 def _advice(rounds: Sequence[Sequence[Acted]], left: int) -> str | None:

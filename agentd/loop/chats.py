@@ -20,6 +20,7 @@ TURN = Kind("turn", attempts=12)
 # The outbox: one run for each message to a channel, in order for each route. Its input is the message event.
 DELIVERY = Kind("delivery", queue="gateway", quiet=True)
 NOTICES_KEPT = 50
+DELIVERY_TTL = 90 * 86400
 
 
 class Button(BaseModel, frozen=True):
@@ -79,13 +80,26 @@ class Chats:
         outside: bool = False,
         buttons: Sequence[Button] = (),
         files: Sequence[Path] = (),
+        id: str | None = None,
+        interim: bool = False,
     ) -> None:
-        """Send a message to the people in a conversation. The model is not told."""
+        """Send a message to the people in a conversation. The model is not told.
+
+        An `interim` message is a part of a reply whose turn goes on.
+        """
         route = self.get(conversation).route if route is None else route
         details = {"route": route, "notice": notice, "outside": outside, "buttons": buttons, "files": files}
-        message = self.show(tx, conversation, "assistant", text, **details)
+        message = self.show(tx, conversation, "assistant", text, id=id or new_id(), interim=interim, **details)
         if route:
             tx.spawn(DELIVERY, message, key=f"route:{route}", conversation=conversation, subject=route)
+
+    def note_delivery(self, tx: Batch, route: str, id: str, position: float | None) -> None:
+        tx.redis("SET", f"delivered:{route}:{id}", position or 0, "EX", DELIVERY_TTL)
+
+    def was_delivered(self, route: str, id: str, before: float | None) -> bool:
+        """Whether a message with buttons has reached a chat, and stands above the given position there."""
+        position = self.engine.query("GET", f"delivered:{route}:{id}")
+        return position is not None and (before is None or float(position) < before)
 
     def notify(
         self,

@@ -1,10 +1,13 @@
 """A turn: take what has arrived in a conversation, run the loop, and deliver the answer."""
 
+from functools import partial
+
 from agentd.durable import Batch, Context, Run
 from agentd.loop.agent import Agent
 from agentd.loop.chats import TURN, Chats, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
+from agentd.loop.thinking import Thought
 
 
 class Turns:
@@ -19,7 +22,7 @@ class Turns:
         if not (opened := ctx.step("open", self._open, ctx)):
             return None
         scope = Scope.model_validate(opened)
-        outcome = self.agent.work(ctx, scope)
+        outcome = self.agent.work(ctx, scope, partial(self._say, ctx, scope))
         ctx.step("close", self._close, ctx, scope, outcome)
         return clip(outcome.text, 2000)
 
@@ -43,6 +46,15 @@ class Turns:
             self.epochs.admit(ctx.tx, scope, transcript, results, opening.entries)
         return scope if any(entry.wakes for entry in opening.entries) else None
 
+    def _say(self, ctx: Context, scope: Scope, thought: Thought) -> bool:
+        """Words before a tool call stay in the chat, except for what a goal's judge has yet to check."""
+        reply = thought.reply
+        if scope.goal and (scope.sender != "owner" or any(call.name == "update_goal" for call in reply.calls)):
+            return False
+        text = reply.text.strip()
+        self.chats.say(ctx.tx, scope.chat, text, scope.route, notice=False, outside=thought.exposed, interim=True)
+        return True
+
     def _close(self, ctx: Context, scope: Scope, outcome: Outcome) -> None:
         if outcome.reply:
             self.transcripts.append(ctx.tx, self.transcripts.load(scope.conversation), outcome.reply)
@@ -52,7 +64,7 @@ class Turns:
         for hook in self.hooks.ending:
             hook(ctx, ending)
         text = ending.outcome.text.strip() if ending.deliver else ""
-        if ending.deliver and not text and scope.sender != "system":
+        if ending.deliver and not text and not outcome.spoke and scope.sender != "system":
             text = "(The model ended its turn without a word.)"
         if text:
             self.chats.say(ctx.tx, scope.chat, text, scope.route, notice=False, outside=outcome.exposed)

@@ -32,6 +32,11 @@ def require(condition, error):
         raise Refused(error, 200)
 
 
+def rich_text(text):
+    section = {"type": "rich_text_section", "elements": [{"type": "text", "text": text}]}
+    return {"type": "rich_text", "elements": [section]}
+
+
 @dataclass
 class Envelope:
     type: str
@@ -75,6 +80,19 @@ class ScriptedSlack(Platform):
         if f"<@{ME}>" in text and not chat.startswith("D"):
             self.push("events_api", {"event": event | {"type": "app_mention"}})
         return self.push("events_api", {"event": event})
+
+    def paste_table(self, chat, text, rows):
+        """The typed words come twice, and the table only in an attachment."""
+        cells = [[rich_text(cell) for cell in rows[0]]]
+        cells += [[{"type": "raw_text", "text": cell} for cell in row] for row in rows[1:]]
+        table = {"id": 1, "fallback": "[no preview available]", "blocks": [{"type": "table", "rows": cells}]}
+        return self.write(chat, text, blocks=[rich_text(text)], attachments=[table])
+
+    def edit(self, envelope, text):
+        before = envelope.payload["event"]
+        after = before | {"text": text, "edited": {"user": before["user"], "ts": self._ts()}}
+        event = {"type": "message", "subtype": "message_changed", "channel": before["channel"], "ts": self._ts()}
+        return self.push("events_api", {"event": event | {"message": after, "previous_message": before}})
 
     def slash(self, chat, text, user=None):
         payload = {"command": "/agentd", "text": text, "channel_id": chat, "user_id": user or f"U{chat[1:]}"}

@@ -58,6 +58,7 @@ class ScriptedTelegram(Platform):
         self.migrated = {}
         self.conflicts = 0  # polls that another poll cut off
         self.polling = False
+        self.drafting = set()  # chats with a live draft, where Android disables its Send button
         self._update_ids, self._message_ids = itertools.count(1000), itertools.count(1)
         self._poller = None
 
@@ -75,6 +76,7 @@ class ScriptedTelegram(Platform):
         return update
 
     def write(self, chat, text=None, user=None, topic=None, **fields):
+        assert chat not in self.drafting, "Send is disabled while the bot shows a draft."
         message = {"message_id": next(self._message_ids), "date": int(time.time()), "chat": chat_of(chat)}
         message |= {"from": person(user or chat), **fields}
         if text:
@@ -85,6 +87,14 @@ class ScriptedTelegram(Platform):
         if topic:
             message |= {"message_thread_id": topic, "is_topic_message": True}
         return self.push(message=message)
+
+    def write_rich(self, chat, *blocks, **fields):
+        """A list, a table or a formatted paste, which has no `text`."""
+        return self.write(chat, rich_message={"blocks": list(blocks)}, **fields)
+
+    def paste_table(self, chat, text, rows):
+        cells = [[{"text": cell, "align": "left", "valign": "top"} for cell in row] for row in rows]
+        return self.write_rich(chat, {"type": "paragraph", "text": text}, {"type": "table", "cells": cells})
 
     def edit(self, update, text):
         return self.push(edited_message=update.message | {"text": text, "edit_date": int(time.time())})
@@ -233,6 +243,7 @@ class ScriptedTelegram(Platform):
         buttons = {button["text"]: button.get("callback_data", "url") for row in rows for button in row}
         require(all(0 < len(data.encode()) <= 64 for data in buttons.values()), "Bad Request: BUTTON_DATA_INVALID")
         self._limit(chat)
+        self.drafting.discard(chat)
         topic = int(fields.get("message_thread_id") or 0) or None
         return self.as_message(self.record(Sent(next(self._message_ids), chat, topic, text, fields, buttons, file)))
 
@@ -251,6 +262,7 @@ class ScriptedTelegram(Platform):
     def api_sendMessageDraft(self, fields):
         require(self._chat(fields) > 0 and int(fields["draft_id"]), "Bad Request: TEXTDRAFT_PEER_INVALID")
         self.limit((self._chat(fields), "draft"), 4, 3)
+        self.drafting.add(self._chat(fields))
         self.previews.append((self._chat(fields), self._text(fields)))
         return True
 

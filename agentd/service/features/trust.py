@@ -37,7 +37,7 @@ def install(app: App) -> None:
 
 def post(app: App, tx: Batch, question: Question) -> None:
     access, buttons = question.access, [Button(label=label, command=to) for label, to in question.choices.items()]
-    app.chats.say(tx, access.chat, question.text, access.route, outside=access.exposed, buttons=buttons)
+    app.chats.say(tx, access.chat, question.text, access.route, outside=access.exposed, buttons=buttons, id=question.id)
 
 
 def mention_questions(app: App, ctx: Context, opening: Opening) -> None:
@@ -81,7 +81,19 @@ def _meant(app: App, typed: Invocation) -> tuple[Question, str]:
         raise Problem(f"Several approvals are waiting. Name one: {', '.join(question.id for question in waiting)}.")
     if not waiting:
         raise Problem("Nothing is waiting for approval.")
-    return waiting[0], typed.argument
+    if not _could_have_read(app, typed, question := waiting[0]):
+        raise Problem(
+            f"That does not count, since request {question.id} had not been shown here when you sent it. Read it in "
+            f"{span(question.access.chat)}, then send /approve {question.id} or /deny {question.id}."
+        )
+    return question, typed.argument
+
+
+def _could_have_read(app: App, typed: Invocation, question: Question) -> bool:
+    """For an answer that names no question. Whoever names one has seen it."""
+    if typed.route:
+        return app.chats.was_delivered(typed.route, question.id, before=typed.position)
+    return typed.position is None or question.at <= typed.position
 
 
 def allow(app: App, typed: Invocation) -> str:

@@ -6,8 +6,17 @@ const get = (id) => document.getElementById(id);
 const [log, draft, text, files, scroll] = ["log", "draft", "text", "files", "scroll"].map(get);
 const newId = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
 const unsent = `unsent ${page.name}`;
-let source, streaming, attempt;
+const BUTTON_DELAY_MS = 800;
+let source, streaming, attempt, unlock;
 let uploads = Promise.resolve();
+
+// A button that has only just appeared or moved under the pointer is not the one that a click was meant for.
+function lockButtons() {
+  const disable = (disabled) => log.querySelectorAll(".actions button").forEach((each) => (each.disabled = disabled));
+  disable(true);
+  clearTimeout(unlock);
+  unlock = setTimeout(disable, BUTTON_DELAY_MS, false);
+}
 
 function show(event) {
   const isAtEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 80;
@@ -21,6 +30,7 @@ function show(event) {
   if (event.html) {
     log.querySelector(".empty")?.remove();
     log.insertAdjacentHTML("beforeend", event.html);
+    if (log.lastElementChild.querySelector(".actions")) lockButtons();
   }
   if (event.questions) {
     get("stop").hidden = !event.busy;
@@ -49,10 +59,10 @@ function listen() {
 }
 
 // The same message keeps its id until it is stored, so sending it again after a lost answer is harmless.
-async function say(message) {
+async function say(message, seen = page.cursor) {
   const key = JSON.stringify(message);
   if (attempt?.key !== key) attempt = { key, id: newId() };
-  const answer = await post(`${page.base}/send`, { ...message, name: page.name, id: attempt.id });
+  const answer = await post(`${page.base}/send`, { ...message, name: page.name, id: attempt.id, seen });
   if (answer) attempt = null;
   scroll.scrollTop = scroll.scrollHeight;
   return answer;
@@ -77,12 +87,12 @@ function fit() {
 
 get("composer").onsubmit = async (event) => {
   event.preventDefault();
-  const [typed, chips] = [text.value, [...files.children]];
+  const [typed, chips, seen] = [text.value, [...files.children], page.cursor];
   if (!typed.trim() && !chips.length) return;
   text.value = "";
   await uploads;
   const isWhole = chips.every((chip) => chip.isConnected);
-  if (isWhole && (await say({ text: typed, files: chips.map((chip) => chip.value).join("\n") }))) {
+  if (isWhole && (await say({ text: typed, files: chips.map((chip) => chip.value).join("\n") }, seen))) {
     chips.forEach((chip) => chip.remove());
   } else {
     text.value = typed + text.value;
@@ -110,9 +120,11 @@ addEventListener("drop", (event) => {
   if (event.dataTransfer.files.length) event.preventDefault();
   [...event.dataTransfer.files].forEach(attach);
 });
-addEventListener("click", ({ target }) => {
+addEventListener("click", ({ target, detail }) => {
   const command = target.closest("[data-say]")?.dataset.say;
-  if (command) say({ text: command });
+  if (!command || detail > 1) return; // the second half of a double click
+  lockButtons();
+  say({ text: command });
 });
 document.addEventListener("visibilitychange", listen);
 
