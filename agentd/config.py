@@ -14,8 +14,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
 from agentd.home import Home
+from agentd.last_good import LastGood
 from agentd.providers import PROVIDERS
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -222,9 +222,14 @@ def variable(key: str) -> str:
     return "AGENTD_" + key.replace(".", "__").upper()
 
 
+def file(home: Home) -> LastGood[Settings]:
+    # The defaults are never a fallback: they may allow more than the owner has just written.
+    return LastGood(home, home.config, lambda text: _validate(home, text), keep_empty=False)
+
+
 def load(home: Home) -> Settings:
     _refuse_slips()
-    return _validate(home, read_text(home.config))
+    return file(home).load()
 
 
 def save(home: Home, changes: Mapping[str, Any]) -> None:
@@ -233,7 +238,7 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
     from filelock import FileLock
 
     with FileLock(f"{home.config}.lock"):
-        _parse(home, text := read_text(home.config))
+        _parse(home, text := file(home).text())
         document = tomlkit.parse(text)
         for key, value in changes.items():
             *sections, name = key.split(".")
@@ -241,8 +246,7 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
             for section in sections:
                 table = table.setdefault(section, tomlkit.table())
             table[name] = value
-        _validate(home, text := tomlkit.dumps(document))
-        write_atomically(home.config, text)
+        file(home).save(tomlkit.dumps(document))
 
 
 def _refuse_slips() -> None:

@@ -5,13 +5,16 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+from agentd.text import decode
+
 
 def read_text(path: Path) -> str:
     """The text of a file that people edit, or nothing if it does not exist."""
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        text = decode(path.read_bytes()).text
     except FileNotFoundError:
         return ""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> None:

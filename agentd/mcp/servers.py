@@ -4,16 +4,17 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from agentd.errors import Problem, explain
+from agentd.errors import Problem
 from agentd.files import read_text, write_atomically
 from agentd.home import Home
+from agentd.last_good import LastGood
 from agentd.mcp.entries import Launch, Server, plain
 from agentd.safety.secrets import Secrets
 
@@ -28,15 +29,16 @@ class Listing:
 class Servers:
     def __init__(self, home: Home, secrets: Secrets) -> None:
         self.path = home.root / "mcp.json"
+        self.file = LastGood(home, self.path, partial(_listing, self.path))
         # Servers do not start in the workspace, where `npx` would run whatever the model had put there.
         self.folder = home.root / "mcp"
         self.secrets = secrets
 
     def listing(self) -> Listing:
         try:
-            return _listing(self.path, read_text(self.path))
-        except OSError as error:
-            return Listing(fault=explain(error))
+            return replace(self.file.load(), fault=self.file.fault())
+        except Problem as problem:
+            return Listing(fault=str(problem))
 
     def active(self) -> dict[str, Server]:
         return {name: server for name, server in self.listing().good.items() if server.enabled and not server.disabled}
@@ -82,8 +84,8 @@ class Servers:
         return ""
 
     def problems(self) -> list[str]:
-        listing = self.listing()
-        return list(filter(None, [listing.fault, *map(self.problem, [*listing.bad, *self.active()])]))
+        """Of single servers. A fault of the whole file is `file.fault()`."""
+        return list(filter(None, map(self.problem, [*self.listing().bad, *self.active()])))
 
     def rows(self) -> list[dict[str, Any]]:
         """For the owner to read, without `env` and `headers`, which may hold keys."""
@@ -143,17 +145,13 @@ class Servers:
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Any]]:
         with FileLock(f"{self.path}.lock"):
-            document, entries = _parse(self.path, read_text(self.path))
+            document, entries = _parse(self.path, self.file.text())
             yield entries
-            write_atomically(self.path.resolve(), json.dumps(document, indent=2, ensure_ascii=False) + "\n")
+            self.file.save(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
 
 
-@lru_cache(maxsize=1)
 def _listing(path: Path, text: str) -> Listing:
-    try:
-        _, entries = _parse(path, text)
-    except Problem as problem:
-        return Listing(fault=str(problem))
+    _, entries = _parse(path, text)
     listing = Listing()
     for name, entry in entries.items():
         try:
@@ -168,7 +166,7 @@ def _parse(path: Path, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         document = json.loads(text if text.strip() else "{}", object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
-        raise Problem(f"{path} is not valid JSON in UTF-8: {error}.") from None
+        raise Problem(f"{path} is not valid JSON: {error}.") from None
     if document == {}:
         document["mcpServers"] = {}
     entries = document.get(_spelling(document, "mcpservers", "servers")) if isinstance(document, dict) else None

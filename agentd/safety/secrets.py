@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,8 +13,8 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
 from agentd.home import Home
+from agentd.last_good import LastGood
 from agentd.providers import KEY_NAMES
 
 FROM_ENVIRONMENT = (*KEY_NAMES, "BRAVE_API_KEY")
@@ -25,10 +26,11 @@ class Secrets:
         """`configured` are further values to hide, such as the tokens in the settings."""
         self.path = home.secrets
         self.grants_path = home.secrets.with_name("secret-grants.json")
+        self.file = LastGood(home, self.path, partial(_parse_secrets, self.path))
+        self.grants_file = LastGood(home, self.grants_path, partial(_parse_grants, self.grants_path))
         environment = {name: os.environ.get(name) for name in FROM_ENVIRONMENT}
         self._fixed = {name: value for name, value in {**environment, **(configured or {})}.items() if value}
-        self._version: tuple[int, int] | None = None
-        self._stored: dict[str, str] = {}
+        self._stored: dict[str, str] | None = None
         self._hidden: list[tuple[str, str]] = []
 
     def get(self, name: str) -> str | None:
@@ -41,14 +43,14 @@ class Secrets:
             raise Problem(f"The value for {name} is empty.")
         if "\0" in value:
             raise Problem(f"The value for {name} is not text. Encode it, for example with base64.")
-        with self._editing(self.path) as values:
+        with self._editing(self.file) as values:
             values[name] = value.strip()
 
     def remove(self, name: str) -> None:
         if name not in self.stored():
             raise Problem(f"No secret named {name} is stored. See `agentd secrets list`.")
-        for path in (self.grants_path, self.path):
-            with self._editing(path) as entries:
+        for file in (self.grants_file, self.file):
+            with self._editing(file) as entries:
                 entries.pop(name, None)
 
     def grant(self, name: str, to: str) -> None:
@@ -57,43 +59,38 @@ class Secrets:
             raise Problem(f"There is no secret named {name}. Store it first with `agentd secrets set {name}`.")
         if not re.fullmatch(r"(function|command|mcp):\S.*", to):
             raise Problem(f"A secret cannot go to {to!r}. Name a function:NAME, a command:PROGRAM or an mcp:SERVER.")
-        with self._editing(self.grants_path) as grants:
+        with self._editing(self.grants_file) as grants:
             grants[name] = sorted({*grants.get(name, ()), to})
 
     def revoke(self, name: str, to: str) -> None:
-        with self._editing(self.grants_path) as grants:
+        with self._editing(self.grants_file) as grants:
             if to not in grants.get(name, ()):
                 raise Problem(f"{name} is not granted to {to}. See `agentd secrets list`.")
             grants[name].remove(to)
 
     def grants(self) -> dict[str, list[str]]:
         """To whom each secret is granted."""
-        return _load(self.grants_path)
+        return self.grants_file.load()
 
     def granted(self, to: str) -> dict[str, str]:
         return {name: value for name, holders in self.grants().items() if to in holders and (value := self.get(name))}
 
     @contextmanager
-    def _editing(self, path: Path) -> Iterator[dict[str, Any]]:
+    def _editing(self, file: LastGood[Any]) -> Iterator[dict[str, Any]]:
         with FileLock(f"{self.path}.lock"):
-            entries = _load(path)
+            entries = _parse_object(file.path, file.text())
             yield entries
-            write_atomically(path, json.dumps(entries, indent=2))
+            file.save(json.dumps(entries, indent=2))
 
-    def version(self) -> tuple[int, int]:
+    def version(self) -> tuple[int, ...]:
         """Changes whenever the file does."""
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return 0, 0
-        return status.st_ino, status.st_mtime_ns
+        return self.file.stamp()
 
     def stored(self) -> dict[str, str]:
-        if (version := self.version()) != self._version:
-            self._stored = _load(self.path)
-            self._hidden = _spellings([*self._stored.items(), *self._fixed.items()])
-            self._version = version
-        return self._stored
+        if (stored := self.file.load()) is not self._stored:
+            self._hidden = _spellings([*stored.items(), *self._fixed.items()])
+            self._stored = stored
+        return stored
 
     def redact(self, text: str) -> str:
         self.stored()
@@ -102,11 +99,30 @@ class Secrets:
         return text
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _parse_object(path: Path, text: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(read_text(path).strip() or "{}"))
-    except (ValueError, TypeError) as error:
+        entries = json.loads(text.rstrip() or "{}")
+    except (ValueError, RecursionError) as error:
         raise Problem(f"{path} is not a valid JSON object: {error}.") from None
+    if not isinstance(entries, dict):
+        raise Problem(f'{path} is not a valid JSON object: it must have the shape {{"NAME": …}}.')
+    return entries
+
+
+def _parse_secrets(path: Path, text: str) -> dict[str, str]:
+    secrets = _parse_object(path, text)
+    for name, value in secrets.items():
+        if not isinstance(value, str):
+            raise Problem(f"The value of {name} in {path} must be text in double quotes.")
+    return {name.strip(): value.strip() for name, value in secrets.items()}
+
+
+def _parse_grants(path: Path, text: str) -> dict[str, list[str]]:
+    grants = _parse_object(path, text)
+    for name, holders in grants.items():
+        if not isinstance(holders, list) or not all(isinstance(holder, str) for holder in holders):
+            raise Problem(f'The grants of {name} in {path} must be a list such as ["command:gh"].')
+    return grants
 
 
 def _spellings(secrets: list[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -21,6 +21,7 @@ from agentd.llm.entries import Request, Said
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
 from agentd.service import offline, wiring
+from agentd.service.features import owner_files
 from agentd.service.features.operating import PROBE
 from agentd.tools.functions import functions_of
 from agentd.tools.skills import skills_of
@@ -47,13 +48,13 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         check_format(read_text(home.root / "format"), str(home.root))
         settings = config.load(home)
         wiring.secrets_of(home, settings).stored()
-        yield Finding(check, "ok", str(home.config) if home.config.exists() else "The defaults")
+        faults = owner_files.faults(app := wiring.build(home, settings))
+        yield from _each(check, faults, str(home.config) if home.config.exists() else "The defaults")
         yield _zone(settings)
         yield _disk(home)
         check = "redis"
         with offline.redis_running(home, settings):
             wiring.check_redis(home, settings, strictly=True)
-            app = wiring.build(home, settings)
             yield _redis(app)
             check = "other"
             yield from _daemon(app, call_model)
@@ -108,7 +109,7 @@ def _daemon(app: App, call_model: bool) -> Iterator[Finding]:
     ]
     yield from found
     # What this shell finds of keys and the sandbox does not count once the daemon has spoken for itself.
-    told = " ".join([*(finding.text for finding in found), *_own_faults(app)])
+    told = " ".join([*(finding.text for finding in found), *_own_faults(app), *owner_files.faults(app)])
     for problem in (problem for check in app.problems for problem in check() if problem not in told):
         yield Finding("other", "warning", problem)
 
