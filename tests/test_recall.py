@@ -270,7 +270,7 @@ def test_a_source_opens_with_its_surroundings(library):
 
 def test_forgetting_leaves_no_trace_in_the_files_or_the_index_even_when_it_is_rebuilt(library):
     log = save(
-        library, LOG, b"- 10:00 caf\xe9 stays\r\n- 10:01 The PIN is\r\n  Zebr\xc3\xa4quux\r\n- 10:02 so does this\r\n"
+        library, LOG, b"- 10:00 caf\xe9 stays\r\n- 10:01 The PIN is\r\n  Zebr\xe4quux\r\n- 10:02 so does this\r\n"
     )
     save(library, "MEMORY.md", "- pin: zebraquux (2026-05-08)\n")
     talk(library, "main", "my pin is zebraquux", "hello")

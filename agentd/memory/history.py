@@ -22,6 +22,7 @@ from agentd.errors import Problem, explain
 from agentd.files import write_atomically
 from agentd.home import FORMAT, Home
 from agentd.safety.boundary import STANDING, Boundary
+from agentd.text import decode
 
 LARGEST = 10_000_000  # bytes
 NOT_KEPT = b"[Not kept in the history: "
@@ -127,7 +128,7 @@ class History:
         name = self._name(path)
         if not (version := self._tree(self._find(revision), [name]).get(name)):
             raise Problem(f"There was no file {name} in version {revision}.")
-        return self._git("cat-file", "blob", version[1]).decode("utf-8-sig", errors="replace")
+        return decode(self._git("cat-file", "blob", version[1])).text
 
     def diff(self, revision: str, path: str | Path) -> str:
         """What that revision changed."""

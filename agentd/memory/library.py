@@ -51,7 +51,7 @@ class Library:
 
     def show(self) -> dict[str, Any]:
         """MEMORY.md, and the notes that wait to be distilled."""
-        text = self.logs.read(MEMORY).encode(errors="replace").decode()
+        text = self.logs.read(MEMORY)
         waiting = Found(list(self.backlog.waiting()), True).results()
         return {"text": text, "budget": self.settings.memory.budget, "waiting": waiting}
 

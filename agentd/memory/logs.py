@@ -12,8 +12,9 @@ from filelock import FileLock
 from agentd.errors import Problem
 from agentd.home import Home
 from agentd.locks import edit_lock
-from agentd.memory.notes import Note, one_line, parse
+from agentd.memory.notes import Note, appended, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
+from agentd.text import NOT_TEXT, Decoded, decode
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
 DEEPEST = 5  # folders
@@ -62,17 +63,29 @@ class Logs:
                     yield name, _stamp_if_readable(entry)
 
     def read(self, file: str) -> str:
-        """Bytes that are not UTF-8 survive a `write` of this text."""
-        try:
-            return self.boundary.read(self.home.workspace / file).decode("utf-8-sig", "surrogateescape")
-        except FileNotFoundError:
-            return ""
+        """Nothing, for a file that is not text. `encoding_problem` names it."""
+        decoded = decode(self._bytes(file))
+        return "" if decoded.is_binary else decoded.text
 
     def notes(self, file: str) -> list[Note]:
         return parse(file, self.read(file))
 
     def write(self, file: str, text: str) -> None:
-        self.boundary.write(self.home.workspace / file, text.encode(errors="surrogateescape"))
+        self.boundary.write(self.home.workspace / file, _encoded(file, decode(self._bytes(file)), text))
+
+    def encoding_problem(self, file: str) -> str:
+        decoded = decode(self._bytes(file))
+        if decoded.is_binary:
+            return f"{file} is left out of the memory. {NOT_TEXT}"
+        if decoded.is_guess:
+            return f"{file} is not UTF-8, and is read as {decoded.encoding}. To be sure, save it as UTF-8."
+        return ""
+
+    def _bytes(self, file: str) -> bytes:
+        try:
+            return self.boundary.read(self.home.workspace / file)
+        except FileNotFoundError:
+            return b""
 
     def delete(self, file: str) -> None:
         path = self.home.workspace / file
@@ -97,12 +110,16 @@ class Logs:
         if not lines:
             return
         self._check_folder()
-        path = self.home.workspace / file
+        path, before = self.home.workspace / file, self._bytes(file)
+        old = decode(before)
+        after = _encoded(file, old, appended(old.text, *lines))
+        if not after.startswith(before):
+            self.boundary.write(path, after)
+            return
         with self.boundary.open(path.parent) as folder:
             flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
             with os.fdopen(os.open(path.name, flags, 0o644, dir_fd=folder), "ab") as log:
-                is_unfinished = log.tell() and os.pread(log.fileno(), 1, log.tell() - 1) != b"\n"
-                log.write("\n".join([""] * bool(is_unfinished) + [*lines, ""]).encode())
+                log.write(after[len(before) :])
                 log.flush()
                 os.fsync(log.fileno())
             os.fsync(folder)
@@ -112,6 +129,13 @@ class Logs:
         if folder.is_symlink():
             raise Problem(f"{folder} is a symlink, which agentd does not follow. Make it a real folder.")
         folder.mkdir(exist_ok=True)
+
+
+def _encoded(file: str, old: Decoded, text: str) -> bytes:
+    """In the encoding that the file has. If that cannot hold the text, all of the file becomes UTF-8."""
+    if old.is_binary:
+        raise Problem(f"{file} cannot be changed. {NOT_TEXT}")
+    return old.encode(text) or text.encode(errors="replace")
 
 
 def _stamp_if_readable(entry: os.DirEntry[str]) -> str:

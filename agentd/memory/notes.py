@@ -85,6 +85,14 @@ def parse(file: str, text: str) -> list[Note]:
     return notes
 
 
+def appended(text: str, *lines: str) -> str:
+    """With the line endings that the text has."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    if text and not text.endswith("\n"):
+        text += newline
+    return text + "".join(line + newline for line in lines)
+
+
 def without(text: str, notes: Iterable[Note]) -> str:
     gone = {note.line + offset for note in notes for offset in range(note.lines)}
     return "\n".join(line for number, line in enumerate(text.split("\n"), 1) if number not in gone)

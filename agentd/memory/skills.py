@@ -1,6 +1,5 @@
 """Skills: Markdown with front matter, as `NAME/SKILL.md` or `NAME.md`, in the workspace and in the package."""
 
-import io
 import os
 import re
 import stat
@@ -17,6 +16,7 @@ from pathlib import Path
 from agentd.errors import Problem, explain
 from agentd.home import PACKAGE, Home
 from agentd.safety.boundary import Boundary
+from agentd.text import NOT_TEXT, decode
 
 BUNDLED = PACKAGE.resolve() / "skills"
 LARGEST, LONGEST_HEADER, LONGEST_NAME, LONGEST_DESCRIPTION = 1_000_000, 10_000, 64, 1024
@@ -59,9 +59,10 @@ def slug(name: str) -> str:
 
 def split(content: bytes) -> tuple[str, str]:
     """The front matter and the body."""
-    if b"\0" in content:
-        raise Problem("It is not UTF-8 text. Save it as UTF-8.")
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()
+    decoded = decode(content)
+    if decoded.is_binary:
+        raise Problem(NOT_TEXT)
+    text = re.sub(r"\r\n?", "\n", decoded.text)
     if not (found := HEADER.match(text)):
         raise Problem("It must begin with a `name:` and a `description:` between two lines of `---`.")
     return found[1].replace("\N{NO-BREAK SPACE}", " "), text[found.end() :].strip()

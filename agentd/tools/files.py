@@ -17,6 +17,7 @@ from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
 from agentd.safety.boundary import Boundary
+from agentd.text import HEAD_BYTES, NOT_TEXT, decode
 
 PAGE = 24_000  # characters
 SHOWN_WHOLE = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".pdf"}
@@ -65,12 +66,19 @@ def read(app: App, use: Use, arguments: Read) -> Output:
         if real.suffix.lower() in SHOWN_WHOLE:
             media = app.outputs.media(boundary.read(real), outside)
             return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
-        if b"\0" in os.pread(descriptor, 8192, 0):
-            return Output(f"{arguments.path} is a binary file of {os.fstat(descriptor).st_size:,} bytes.")
-        with open(descriptor, encoding="utf-8-sig", errors="replace", closefd=False) as file:
+        size = os.fstat(descriptor).st_size
+        head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
+        if head.is_binary:
+            return Output(f"{arguments.path} is a binary file of {size:,} bytes, or UTF-16 or UTF-32 text.")
+        os.lseek(descriptor, len(head.bom), os.SEEK_SET)
+        with open(descriptor, encoding=head.codec, errors="replace", closefd=False) as file:
             # A line longer than a page counts as several, so that all of it can be reached.
-            lines = iter(lambda: file.readline(PAGE), "")
-            return Output(_page(lines, arguments) or "(empty file)", outside=outside)
+            page = _page(iter(lambda: file.readline(PAGE), ""), arguments) or "(empty file)"
+        if "\ufffd" in page:
+            page += f"\n[Read as {head.encoding}. Each \ufffd stands for bytes that do not fit that encoding]"
+        elif head.encoding != "utf-8":
+            page += f"\n[Read as {head.encoding}]"
+        return Output(page, outside=outside)
 
 
 def _page(lines: Iterable[str], arguments: Read) -> str:
@@ -110,22 +118,30 @@ def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
     name = str(real.relative_to(boundary.workspace))
     versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
     # Split at newlines alone, so that the question shows every other character that can end a line.
-    before, after = (version.decode(errors="backslashreplace").split("\n") if version else [] for version in versions)
+    before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
     diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
     return [Need(kind="standing", subject=name, detail=diff)]
 
 
 def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:
-    """Works on bytes, so that an edit leaves a BOM, line endings and undecodable parts as they are."""
+    """An edit leaves the encoding, a BOM, line endings and undecodable parts as they are."""
     if isinstance(arguments, Write):
         return arguments.content.encode()
-    content, old, new = boundary.read(real), arguments.old.encode(), arguments.new.encode()
-    if b"\r\n" in content and (b"\n" not in old or old not in content):  # `read` shows such a file with \n
-        old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for text in (old, new))
+    before = boundary.read(real)
+    file = decode(before, "surrogateescape")
+    if file.is_binary or file.encode(file.text) != before:
+        why = NOT_TEXT if file.is_binary else f"Saving it as {file.encoding} would change other parts. Use a command."
+        raise Problem(f"{arguments.path} cannot be edited. {why}")
+    content, old, new = file.text, arguments.old, arguments.new
+    if "\r\n" in content and ("\n" not in old or old not in content):  # `read` shows such a file with \n
+        old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
     if not old or old not in content:
         raise Problem(f"`old` does not occur in {arguments.path}. Read the file and copy the text exactly.")
     if (count := content.count(old)) > 1 and not arguments.all:
         raise Problem(
             f"`old` occurs {count} times in {arguments.path}. Include more of its surroundings, or set `all`."
         )
-    return content.replace(old, new)
+    after = file.encode(content.replace(old, new))
+    if after is None:
+        raise Problem(f"{arguments.path} is in {file.encoding}, which cannot hold `new`. Convert it to UTF-8 first.")
+    return after

@@ -11,7 +11,11 @@ from redis import RedisError
 from agentd.app import App
 from agentd.errors import Problem, explain
 from agentd.memory.distilling import DISTILLATION
+from agentd.memory.logs import MEMORY
+from agentd.memory.notes import day_of
 from agentd.tools.memory import distiller, library
+
+MAX_CHECKED = 30  # files whose encoding `status` looks at
 
 
 def install(app: App) -> None:
@@ -48,4 +52,7 @@ def problems(app: App) -> list[str]:
         f"{file} is left out of the memory: it is a symlink, unreadable, nested too deep or over 50 MB."
         for file in unread
     ]
+    logs = app.part(library).logs
+    newest = sorted(logs.files(), key=lambda file: (file == MEMORY, day_of(file)))[-MAX_CHECKED:]
+    files += filter(None, map(logs.encoding_problem, newest))
     return files + app.part(distiller).problems()

@@ -7,6 +7,7 @@ from pathlib import Path
 from agentd.app import App
 from agentd.errors import Problem
 from agentd.safety.boundary import STANDING, Boundary
+from agentd.text import decode
 from agentd.tools.memory import library
 
 LARGEST = 1_000_000
@@ -19,7 +20,7 @@ class Document:
 
     @property
     def text(self) -> str:
-        return self.content.decode("utf-8-sig", errors="replace")
+        return decode(self.content).text
 
     @property
     def stamp(self) -> str:
@@ -27,8 +28,9 @@ class Document:
 
     @property
     def is_editable(self) -> bool:
-        """A browser would lose bytes that are not text."""
-        return len(self.content) <= LARGEST and not {"\ufffd", "\0"} & set(self.text)
+        """A browser would lose bytes that are not text, and would make a wrong guess at the encoding permanent."""
+        decoded = decode(self.content)
+        return len(self.content) <= LARGEST and not decoded.is_guess and not {"\ufffd", "\0"} & set(decoded.text)
 
 
 class Documents:
