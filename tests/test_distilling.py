@@ -214,7 +214,59 @@ def test_the_file_stays_within_its_budget_and_says_where_the_rest_went(world):
     text = mind.file.read_text()
     assert len(text) <= 500
     assert all(part in text for part in ("Ask before deleting", "newer fact, number 0", "fact number 8", "archive.md"))
-    assert mind.library.search("lasting fact number 1").notes[0].file == "memory/archive.md"
+    found = [note for note in mind.library.search("lasting fact number 1").notes if not note.role]
+    assert found[0].file == "memory/archive.md"
+
+
+FILLER = [f"Saw a film with a friend on evening {n} of the winter holidays (2026-02-01)" for n in range(100, 290)]
+OWNER = ["The owner's name is Ada (2019-01-01)", "Time zone: Europe/Oslo (2019-01-01)"]
+
+
+def fill(mind, entries):
+    mind.file.write_text("# Memory\n" + "".join(f"- {entry}\n" for entry in entries))
+    mind.log("Likes tea")
+
+
+@pytest.mark.parametrize("place", [0, 95, 190])
+def test_a_full_memory_keeps_what_matters_wherever_it_stands_and_says_what_left(mind, place):
+    vital = [*OWNER, "Allergic to nuts (2019-01-01)"]
+    fill(mind, FILLER[:place] + vital + FILLER[place:])
+    run, text = mind.distil(), mind.file.read_text()
+    assert len(text) <= 8000 and all(entry in text for entry in [*vital, "Likes tea"])
+    assert sorted(run.result["left"]) == [entry for entry in FILLER if entry not in text]
+    (notice,) = mind.world.said()
+    assert f"{len(run.result['left'])} entries left MEMORY.md" in notice and run.result["left"][0] in notice
+
+
+def test_entries_are_merged_before_any_is_evicted_and_the_models_ranking_decides_the_rest(world):
+    mind = Mind(world, memory={"budget": 500})
+    others = ["Heißt Ada Lovelace", "Is writing a thesis on moss (2018-01-01)", f"Once saw {'a heron, ' * 30}"]
+    fill(mind, OWNER + others + FILLER[:5])
+    merge = update(
+        replace=[{"old": FILLER[0], "new": "Saw films all winter"}],
+        remove=[*FILLER[1:5], OWNER[0]],
+        keep=["Heißt"],
+        archive=["Time zone", "Heißt", "heron", "thesis"],
+    )
+    mind.answer(in_turn(update(add=[f"Likes {'green ' * 10}tea"]), merge))
+    assert mind.distil().result["left"] == [*FILLER[:5], others[2].strip()]
+    assert all(part in mind.file.read_text() for part in (*OWNER, *others[:2], "films all winter", "tea"))
+
+
+def test_a_crash_after_eviction_still_says_what_left(mind, monkeypatch):
+    fill(mind, OWNER + FILLER)
+    real = mind.library.history.commit
+
+    def crash(*arguments):
+        monkeypatch.setattr(mind.library.history, "commit", real)
+        raise Crash
+
+    mind.library.history.settle()
+    monkeypatch.setattr(mind.library.history, "commit", crash)
+    run = mind.distil()
+    assert run.recoveries == 1
+    assert sorted(run.result["left"]) == [entry for entry in FILLER if entry not in mind.file.read_text()] != []
+    assert len(mind.world.said()) == 1
 
 
 def test_logs_are_kept_unless_a_retention_is_set_and_they_are_distilled(world):

@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -24,6 +25,7 @@ DISTILLATION = Kind("distillation", attempts=4)
 LINE = "distillation"  # their key and their group
 LARGEST_BATCH = 24_000  # characters
 TRIES = 2
+MAX_NAMED = 20  # entries in a notice
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
 _PAIR = {"type": "object", "properties": {"old": _TEXT, "new": _TEXT}, "required": ["old", "new"]}
@@ -32,7 +34,13 @@ UPDATE_MEMORY = ToolSpec(
     description="Add, replace and remove entries of MEMORY.md. One call is your whole answer.",
     parameters={
         "type": "object",
-        "properties": {"add": _TEXTS, "replace": {"type": "array", "items": _PAIR}, "remove": _TEXTS},
+        "properties": {
+            "add": _TEXTS,
+            "replace": {"type": "array", "items": _PAIR},
+            "remove": _TEXTS,
+            "keep": _TEXTS,
+            "archive": _TEXTS,
+        },
     },
 )
 
@@ -44,13 +52,36 @@ class Proposal(BaseModel):
     seen: str  # MEMORY.md as the model got it
     changes: Changes
 
+    @property
+    def revised(self) -> str:
+        return revising.revise(self.seen, self.seen, self.changes, self.day).text
+
+
+@dataclass
+class Distilled:
+    notes: int = 0
+    left: list[str] = field(default_factory=list)  # the entries that went to the archive
+
+
+def describe_left(entries: list[str], limit: int | None = None) -> str:
+    lines = [f"- {entry[:200]}{'…' * (len(entry) > 200)}" for entry in entries[:limit]]
+    if len(lines) < len(entries):
+        lines.append(f"…and {len(entries) - len(lines)} more.")
+    count = "1 entry" if len(entries) == 1 else f"{len(entries):,} entries"
+    return "\n".join([f"{count} left {MEMORY} for {ARCHIVE}, where recall still finds them:", *lines])
+
+
+class UnusableAnswer(Problem):
+    pass
+
 
 def start(tx: Batch) -> str:
     return tx.spawn(DISTILLATION, key=LINE, group=LINE)
 
 
 class Distiller:
-    def __init__(self, library: Library, models: Models) -> None:
+    def __init__(self, library: Library, models: Models, notify: Callable[[Batch, str], object]) -> None:
+        self.notify = notify
         self.library = library
         self.logs = library.logs
         self.models = models
@@ -83,21 +114,23 @@ class Distiller:
         failed = [run for run in self.engine.runs(kind=DISTILLATION.name, limit=1) if run.status == "failed"]
         return [f"The last distillation failed: {run.error} Try `agentd memory distill`." for run in failed]
 
-    def now(self) -> int:
-        """Distil all that waits, and return at the end with the number of notes."""
+    def now(self) -> Distilled:
+        """Distil all that waits, and return at the end."""
         with self.engine.batch() as tx:
             id: str | None = start(tx)
-        count = 0
+        done = Distilled()
         while id and (run := self.engine.get(id)):
             if run.status == "completed":
-                id, count = run.result["next"], count + run.result["notes"]
+                id = run.result["next"]
+                done.notes += run.result["notes"]
+                done.left += run.result.get("left", [])
             elif run.finished:
                 raise Problem(f"The distillation ended as {run.status}, and the notes still wait. {run.error or ''}")
             elif held := [each.error for each in self.engine.members(LINE) if each.error and self._is_held(each.id)]:
                 raise Problem(f"{held[0]} The distillation is kept, and goes on by itself.")
             else:
                 time.sleep(0.05)
-        return count
+        return done
 
     def _is_held(self, run: str) -> bool:
         """It waits for a key or for tomorrow's budget, which uses up no attempt."""
@@ -106,35 +139,50 @@ class Distiller:
 
     def run(self, ctx: Context) -> Any:
         """One batch. A larger backlog is a chain of runs."""
-        if not (proposal := ctx.step("think", self._think, ctx)):
+        if not (thought := ctx.step("think", self._think, ctx)):
             return {"notes": 0, "next": None}
-        return ctx.step("apply", self._apply, ctx, Proposal.model_validate(proposal))
+        proposal, merges = Proposal.model_validate(thought), Changes()
+        if len(proposal.revised) > self.settings.memory.budget:
+            merges = Changes.model_validate(ctx.step("merge", self._merge, ctx, proposal))
+        return ctx.step("apply", self._apply, ctx, proposal, merges)
 
     def _think(self, ctx: Context) -> Proposal | None:
         room = min(LARGEST_BATCH, self.models.window(self.models.small))
         waiting = self.library.backlog.waiting()
         if not (batch := list(_take(waiting, room))):
             return None
-        seen, day = self.logs.read(MEMORY).encode(errors="replace").decode(), batch[-1].at[:10]
+        seen, day = self.logs.read(MEMORY), batch[-1].at[:10]
         notes = "\n".join(f"- {_fitted(note, 2 * room)}" for note in batch)
-        text = self.engine.redact(
-            f"<memory>\n{seen[: 2 * room + self.settings.memory.budget]}\n</memory>\n\nNew notes:\n{notes}"
-        )
-        system, fault = prompt("distill", budget=self.settings.memory.budget, size=len(seen)), ""
+        changes = self._ask(ctx, seen, f"New notes:\n{notes}", day)
+        digests = defaultdict(list)
+        for note in batch:
+            digests[note.file].append(note.digest)
+        return Proposal(notes=digests, day=day, more=any(waiting), seen=seen, changes=changes)
+
+    def _merge(self, ctx: Context, proposal: Proposal) -> Changes:
+        """The file would pass its budget, so the model is asked to shorten it and to rank what may leave."""
+        seen = proposal.revised
+        try:
+            changes = self._ask(
+                ctx, seen, prompt("merge", excess=len(seen) - self.settings.memory.budget), proposal.day
+            )
+        except UnusableAnswer:
+            return Changes()
+        return revising.sparing_identity(changes, seen)
+
+    def _ask(self, ctx: Context, seen: str, task: str, day: str) -> Changes:
+        budget, room = self.settings.memory.budget, min(LARGEST_BATCH, self.models.window(self.models.small))
+        text = self.engine.redact(f"<memory>\n{seen[: 2 * room + budget]}\n</memory>\n\n{task}")
+        system, fault = prompt("distill", budget=budget, size=len(seen)), ""
         for _ in range(TRIES):
             advice = fault and f"\n\nAn earlier answer was refused. {fault}"
             request = Request([system], [Said(text=text + advice)], [UPDATE_MEMORY], max_tokens=16_000)
             reply = self.models.complete(ctx, request, Payer(cause="memory"), self.models.small)
             try:
-                changes = self._accepted(reply, seen, day)
+                return self._accepted(reply, seen, day)
             except Problem as refusal:
                 fault = str(refusal)
-                continue
-            digests = defaultdict(list)
-            for note in batch:
-                digests[note.file].append(note.digest)
-            return Proposal(notes=digests, day=day, more=any(waiting), seen=seen, changes=changes)
-        raise Problem(f"{self.models.small} gave no usable answer, so nothing was changed. {fault}")
+        raise UnusableAnswer(f"{self.models.small} gave no usable answer, so nothing was changed. {fault}")
 
     def _accepted(self, reply: Reply, seen: str, day: str) -> Changes:
         if reply.stop != "end":
@@ -152,7 +200,7 @@ class Distiller:
             raise Problem("It removed more than half of the memory.")
         return changes
 
-    def _apply(self, ctx: Context, proposal: Proposal) -> dict[str, Any]:
+    def _apply(self, ctx: Context, proposal: Proposal, merges: Changes) -> dict[str, Any]:
         history = self.library.history
         history.settle()
         with self.logs.lock():
@@ -164,24 +212,38 @@ class Distiller:
             count = sum(map(len, proposal.notes.values()))
             message = f"Distil {count} note{'s' * (count != 1)}"
             with history.claim(ctx.run.id, message):
-                self._write(proposal)
+                left, was_full = self._write(proposal, merges)
                 history.commit(message, ctx.run.id, [MEMORY, ARCHIVE])
             self.library.backlog.advance(proposal.notes)
         ctx.tx.emit("memory.distilled", {"notes": count})
-        return {"notes": count, "next": start(ctx.tx) if proposal.more else None}
+        if left and was_full:
+            fix = "To keep more, raise `memory.budget`. `agentd memory rollback` brings back the earlier file."
+            self.notify(ctx.tx, f"The memory was full. {describe_left(left, MAX_NAMED)}\n\n{fix}")
+        return {"notes": count, "left": left, "next": start(ctx.tx) if proposal.more else None}
 
-    def _write(self, proposal: Proposal) -> None:
-        """The archive first, so that a kill in between loses nothing."""
+    def _write(self, proposal: Proposal, merges: Changes) -> tuple[list[str], bool]:
+        """Returns the entries that left, and whether room had to be made.
+
+        The archive is written first, so that a kill in between loses nothing.
+        """
         current, today = self.logs.read(MEMORY), datetime.now(self.settings.zone).date()
+        budget, expected = self.settings.memory.budget, proposal.revised
         revised = revising.revise(proposal.seen, current, proposal.changes, proposal.day)
-        revised = revising.fit(revised, proposal.seen, self.settings.memory.budget)
+        merged = revising.revise(expected, revised.text, merges, proposal.day)
+        fitted = revising.fit(merged, proposal.seen, budget, merges)
+        left = dict.fromkeys(revised.left + fitted.left)
         archived = set(self.logs.read(ARCHIVE).splitlines())
-        lines = (f"- Left {MEMORY} on {today}: {entry}" for entry in revised.left)
-        self.logs.append(ARCHIVE, [line for line in lines if line not in archived])
+        label = f"- Left {MEMORY} on {today}: "
+        self.logs.append(ARCHIVE, [label + entry for entry in left if label + entry not in archived])
         if self.logs.read(MEMORY) != current:  # an editor takes no lock
-            self._write(proposal)
-        elif revised.text != current:
-            self.logs.write(MEMORY, revised.text)
+            return self._write(proposal, merges)
+        if fitted.text != current:
+            self.logs.write(MEMORY, fitted.text)
+        # After a kill, an earlier attempt has already moved some.
+        moved = [entry.text for entry in revising.entries(proposal.seen) if label + entry.text in archived]
+        staying = {entry.text for entry in revising.entries(fitted.text)}
+        gone = [entry for entry in dict.fromkeys([*left, *moved]) if entry not in staying]
+        return gone, max(len(expected), len(revised.text)) > budget
 
 
 def _take(notes: Iterator[Note], room: int) -> Iterator[Note]:

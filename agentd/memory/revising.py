@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from agentd.memory import importance
 from agentd.memory.logs import ARCHIVE, MEMORY
-from agentd.memory.notes import BULLET, DATED, Note, one_line, parse, without
+from agentd.memory.notes import BULLET, DATED, Note, appended, one_line, parse, without
 
 POINTER = f"Older entries are in {ARCHIVE}, where `recall` finds them."
 SMALL_LOSS = 300  # characters
@@ -21,6 +22,8 @@ class Changes(BaseModel, extra="forbid"):
     add: list[str] = []
     replace: list[Replacement] = []
     remove: list[str] = []
+    keep: list[str] = []  # the entries that matter most
+    archive: list[str] = []  # those that may leave if there is no room, the least important first
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def revise(seen: str, current: str, changes: Changes, day: str) -> Revised:
             left.append(target.text)
             text = _spliced(text, target, [line] if is_new else [])
         elif is_new:
-            text = _appended(text, line)
+            text = appended(text, line)
     return Revised(text, left)
 
 
@@ -65,23 +68,33 @@ def is_drastic(before: str, after: str, budget: int) -> bool:
     return is_much and sum(new) < min(sum(old), budget) / 2
 
 
-def fit(revised: Revised, seen: str, budget: int) -> Revised:
-    """Within the budget. The oldest dated entries leave first, then the owner's from the end, and what is new last."""
+def fit(revised: Revised, seen: str, budget: int, advice: Changes | None = None) -> Revised:
+    """Within the budget. The least important entries leave, and only as many as must."""
     if len(revised.text) <= budget:
         return revised
-    text = revised.text if POINTER in revised.text else _appended(_appended(revised.text, ""), POINTER)
-    lines, old = text.split("\n"), {entry.text for entry in entries(seen)}
-
-    def staying_power(entry: Note) -> tuple[bool, bool, str, int]:
-        dated = DATED.search(entry.text)
-        return entry.text not in old, not dated, dated[1] if dated else "", entry.line if dated else -entry.line
-
+    text = revised.text if POINTER in revised.text else appended(revised.text, "", POINTER)
+    lines, present, advice = text.split("\n"), entries(text), advice or Changes()
+    keep, archive = (
+        [entry for quote in quotes if (entry := _quoted(present, quote))] for quotes in (advice.keep, advice.archive)
+    )
     leaving, excess = [], len(text) - budget
-    for entry in sorted(entries(text), key=staying_power):
+    for entry in importance.least_first(present, {entry.text for entry in entries(seen)}, keep, archive):
         if excess > 0:
             leaving.append(entry)
             excess -= sum(len(line) + 1 for line in lines[entry.line - 1 :][: entry.lines])
     return Revised(without(text, leaving), revised.left + [entry.text for entry in leaving])
+
+
+def sparing_identity(changes: Changes, seen: str) -> Changes:
+    """To make room, an entry that says who the owner is may be reworded, but not removed."""
+    known = entries(seen)
+
+    def may_go(quote: str) -> bool:
+        entry = _quoted(known, quote)
+        return not entry or not importance.IDENTITY.search(entry.text)
+
+    replace = [pair for pair in changes.replace if _key(pair.new) or may_go(pair.old)]
+    return changes.model_copy(update={"remove": list(filter(may_go, changes.remove)), "replace": replace})
 
 
 def _bare(entry: str) -> str:
@@ -118,8 +131,3 @@ def _spliced(text: str, entry: Note, new: list[str]) -> str:
     lines = text.split("\n")
     lines[entry.line - 1 : entry.line - 1 + entry.lines] = [line + _ending(text) for line in new]
     return "\n".join(lines)
-
-
-def _appended(text: str, line: str) -> str:
-    newline = f"{_ending(text)}\n"
-    return text + newline * bool(text and not text.endswith("\n")) + line + newline

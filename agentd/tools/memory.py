@@ -41,7 +41,7 @@ def library(app: App) -> Library:
 
 
 def distiller(app: App) -> Distiller:
-    return Distiller(app.part(library), app.models)
+    return Distiller(app.part(library), app.models, lambda tx, text: app.chats.notify(tx, None, text))
 
 
 def install(app: App) -> None:

@@ -61,11 +61,14 @@ def search(
 
 def distill() -> None:
     """Distil the waiting notes into MEMORY.md now."""
+    from agentd.memory.distilling import describe_left
     from agentd.service.wiring import connect
     from agentd.tools.memory import distiller
 
-    count = connect(Home.find()).part(distiller).now()
-    say(f"Distilled {count:,} note{'s' * (count != 1)}." if count else "No notes are waiting.")
+    done = connect(Home.find()).part(distiller).now()
+    say(f"Distilled {done.notes:,} note{'s' * (done.notes != 1)}." if done.notes else "No notes are waiting.")
+    if done.left:
+        say(describe_left(done.left))
 
 
 def history(
