@@ -68,7 +68,7 @@ class App:
         self.hooks = Hooks()
         self.epochs = Epochs(self.transcripts, self.outputs, self.models, self.tools, self.hooks)
         self.actor = Actor(self.tools, self.policy, self.transcripts, self.outputs, self.chats)
-        self.agent = Agent(Thinker(self.epochs, self.feed), self.actor, settings.max_steps)
+        self.agent = Agent(Thinker(self.epochs, self.chats), self.actor, settings.max_steps)
         self.turns = Turns(self.agent, self.chats)
 
         self.handlers: dict[str, tuple[Kind, Handler]] = {}

@@ -10,8 +10,8 @@ from agentd.errors import Problem
 from agentd.llm.entries import Reply, Request, Said
 from agentd.llm.provider import Overflow, Rejected
 from agentd.loop import pruning
+from agentd.loop.chats import Chats
 from agentd.loop.epochs import Epochs, is_summary, keepable
-from agentd.loop.feed import Feed
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.transcript import Transcript
 
@@ -28,11 +28,11 @@ class Thought(BaseModel):
 
 
 class Thinker:
-    def __init__(self, epochs: Epochs, feed: Feed) -> None:
+    def __init__(self, epochs: Epochs, chats: Chats) -> None:
         self.epochs = epochs
         self.transcripts = epochs.transcripts
         self.models = epochs.models
-        self.feed = feed
+        self.chats = chats
 
     def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> Thought:
         """A reply that goes on working joins the transcript here. An answer joins it when it is delivered."""
@@ -143,7 +143,7 @@ class Thinker:
     def _show(self, ctx: Context, scope: Scope) -> Callable[[str | None], None] | None:
         def show(text: str | None) -> None:
             type, data = ("reset", {}) if text is None else ("delta", {"text": text})
-            self.feed.flash(scope.chat, type, run=ctx.run.id, route=scope.route, **data)
+            self.chats.feed.flash(scope.chat, type, run=ctx.run.id, route=scope.route, **data)
 
         # Nothing that a goal's worker says is shown before it is judged.
         return show if scope.role == "main" and (scope.sender != "system" or not scope.goal) else None
