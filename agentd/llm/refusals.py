@@ -1,7 +1,14 @@
-"""What a provider's error means. Servers word their errors freely, so an error that is not recognised stays open."""
+"""What a provider's error means.
+
+Servers word their errors freely and disagree on the status, so the cause of one that is not recognised is found by
+trying other requests.
+"""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
+from agentd.llm.entries import Reply, Request, Said
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 
 OVERFLOW = re.compile(
@@ -30,6 +37,12 @@ class RequestRefused(Rejected):
 
 
 UNEXPLAINED = (Rejected, Denied, ServerError)
+Send = Callable[[Request, Callable[[str], object]], Reply]  # one call to one model, with a listener for its text
+GREETING = [Said(text="Say OK.")]
+
+
+class _Answering(Exception):
+    """Ends a trial call at its first words."""
 
 
 def classify(model: str, key_name: str, status: int, message: str, body: object, retry_after: str | None) -> Exception:
@@ -58,9 +71,33 @@ def classify(model: str, key_name: str, status: int, message: str, body: object,
     return error
 
 
-def provider_message(error: Exception) -> str:
-    """The provider's own words, without the advice that `classify` puts around them."""
-    return str(getattr(error, "__notes__", [error])[0])
+def explain_refusal(model: str, send: Send, request: Request, refusal: Exception) -> Exception:
+    """`RequestRefused` if the messages are the cause, and otherwise the model's own trouble."""
+    message = getattr(refusal, "__notes__", [refusal])[0]  # without the advice that `classify` put around it
+    reason = str(refusal) if isinstance(refusal, Rejected) else f"{model} refused the request: {message}"
+    if accepts(send, replace(request, entries=GREETING)):
+        # An outage may have ended in the meantime.
+        is_over = isinstance(refusal, ServerError) and accepts(send, request)
+        return Unavailable(str(refusal), retry_after=0) if is_over else RequestRefused(reason)
+    # A model that refuses only these tools or instructions must stay open to work that has others.
+    if isinstance(refusal, Denied) and accepts(send, Request([], GREETING, max_tokens=request.max_tokens)):
+        return Rejected(reason)
+    return refusal
+
+
+def accepts(send: Send, request: Request) -> bool:
+    """Whether the model starts to answer. The answer is thrown away."""
+
+    def stop(_: str) -> None:
+        raise _Answering
+
+    try:
+        send(request, stop)
+    except _Answering:
+        pass
+    except UNEXPLAINED:
+        return False
+    return True
 
 
 def _seconds(retry_after: str | None) -> float | None:
