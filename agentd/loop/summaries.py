@@ -8,6 +8,7 @@ from agentd.errors import Problem
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Reply, Request, Result, Said
 from agentd.llm.models import Models
 from agentd.llm.provider import Overflow
+from agentd.llm.refusals import RequestRefused
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.prompts import prompt
@@ -42,7 +43,7 @@ def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entr
         try:
             system = prompt("summary", words=tokens // 2)
             summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}", longest)
-        except Overflow:
+        except (Overflow, RequestRefused):  # not every server says that the size is the cause
             if (piece := min(piece, len(text)) // 2) < SMALLEST_PIECE:
                 break
             continue

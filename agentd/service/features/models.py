@@ -15,7 +15,7 @@ def install(app: App) -> None:
 
     def notice_change() -> None:
         nonlocal last_seen
-        served = local.wanted(app.settings) and local.state(app.home).get("url")
+        served = local.wanted(app.settings) and local.state(app.home)
         if last_seen != (current := (app.secrets.version(), app.models.spending.today(), served)):
             app.engine.emit(CHANGED)
             last_seen = current
