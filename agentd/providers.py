@@ -8,7 +8,7 @@ from typing import Literal
 class ProviderInfo:
     title: str
     key: str = ""  # the name of the secret, and of the environment variable, that holds its key
-    url: str | None = None  # None if the SDK knows it, or if only the owner does
+    url: str | None = None  # None if each account has its own
     model: str | None = None  # what setup proposes
     small: str | None = None  # for background work
     keys_page: str | None = None
@@ -27,6 +27,7 @@ PROVIDERS = {
     "anthropic": ProviderInfo(
         "Anthropic",
         "ANTHROPIC_API_KEY",
+        "https://api.anthropic.com",
         model="claude-sonnet-5-6",
         small="claude-haiku-5-5",
         keys_page="https://console.anthropic.com/settings/keys",
@@ -51,6 +52,7 @@ PROVIDERS = {
     "google": ProviderInfo(
         "Google Gemini",
         "GOOGLE_API_KEY",
+        "https://generativelanguage.googleapis.com",
         model="gemini-3.8-flash",
         small="gemini-3.5-flash-lite",
         keys_page="https://aistudio.google.com/apikey",
@@ -82,9 +84,10 @@ PROVIDERS = {
     "heroku": ProviderInfo("Heroku", "HEROKU_INFERENCE_KEY", "https://us.inference.heroku.com/v1"),
     "litellm": ProviderInfo("LiteLLM", "LITELLM_API_KEY", "http://127.0.0.1:4000", needs_key=False),
     "meta": ProviderInfo("Meta", "META_API_KEY", "https://api.meta.ai/v1"),
-    "mistral": ProviderInfo("Mistral", "MISTRAL_API_KEY", sdk="own"),
+    "mistral": ProviderInfo("Mistral", "MISTRAL_API_KEY", "https://api.mistral.ai", sdk="own"),
     "moonshotai": ProviderInfo("Moonshot", "MOONSHOTAI_API_KEY", "https://api.moonshot.ai/v1"),
     "nebius": ProviderInfo("Nebius", "NEBIUS_API_KEY", "https://api.studio.nebius.com/v1"),
+    "openai-chat": ProviderInfo("OpenAI's chat completions", "OPENAI_API_KEY", "https://api.openai.com/v1"),
     "otari": ProviderInfo("Otari", "OTARI_API_KEY", "https://api.otari.ai/api/v1"),
     "ovhcloud": ProviderInfo("OVHcloud", "OVHCLOUD_API_KEY", "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"),
     "sambanova": ProviderInfo("SambaNova", "SAMBANOVA_API_KEY", "https://api.sambanova.ai/v1"),
@@ -96,7 +99,7 @@ PROVIDERS = {
     "xai": ProviderInfo("xAI", "XAI_API_KEY", "https://api.x.ai/v1", sdk="compatible"),
     "zai": ProviderInfo("Z.AI", "ZAI_API_KEY", "https://api.z.ai/api/paas/v4"),
 }
-KEY_NAMES = tuple(name for provider in PROVIDERS.values() for name in provider.key_names)
+KEY_NAMES = tuple(dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.key_names))
 
 
 def provider_of(model: str) -> ProviderInfo:

@@ -61,8 +61,7 @@ def redis(tmp_path_factory):
 def world(redis, tmp_path, monkeypatch):
     """Makes a `World` with the given settings."""
     with ScriptedModel(key=unique("key")) as model:
-        for provider, url in (("ANTHROPIC", model.url), ("OPENAI", f"{model.url}/v1")):
-            monkeypatch.setenv(f"{provider}_API_KEY", model.key)
-            monkeypatch.setenv(f"{provider}_BASE_URL", url)
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         yield lambda **options: World(redis, tmp_path, model, **options)

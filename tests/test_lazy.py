@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
 
 def python(code, cwd=None):
     prelude = "import sys; from agentd.llm import lazy"
@@ -29,7 +27,12 @@ print(sdk.MADE, hasattr(sdk, "missing"))
     assert python(code, tmp_path) == ["1", "4", "False", "3", "False"]
 
 
-@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
-def test_a_provider_needs_none_of_its_sdks_typed_methods(sdk):
-    code = f"lazy.defer('{sdk}'); import agentd.llm.{sdk}; print('{sdk}.lib.streaming' in sys.modules)"
-    assert python(code) == ["False"]
+def test_the_anthropic_path_loads_neither_typed_methods_nor_other_providers():
+    code = """
+from agentd.config import Settings
+from agentd.llm import clients, models
+models.preload(Settings())
+clients.connect("anthropic:claude-sonnet-5-6", Settings(), "key", "http://127.0.0.1:1")
+print([name for name in ("anthropic.lib.streaming", "pydantic_ai", "openai", "google.genai") if name in sys.modules])
+"""
+    assert python(code) == ["[]"]

@@ -1,22 +1,31 @@
 """Anthropic's Messages API."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
-from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream
+from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
 
-from agentd.llm.entries import Call, Media, Message, Reply, Request, Said
-from agentd.llm.provider import Overflow, Unavailable, Usage, classify, encode_body, parse_arguments
+from agentd import network
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, Said
+from agentd.llm.provider import Overflow, Unavailable, Usage, encode_body, parse_arguments
+from agentd.llm.refusals import classify
 
 Block = dict[str, Any]
 STOPS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}
 GROWING = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+WITHOUT_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-[0-5]|opus-4-[0-2])")
 
 
 class Anthropic:
-    def __init__(self, key: str) -> None:
-        # The engine retries, without holding a thread.
-        self.client = AsyncAnthropic(api_key=key, max_retries=0)
+    def __init__(self, key: str, url: str | None, workspace: str | None) -> None:
+        self.client = AsyncAnthropic(
+            api_key=key,
+            base_url=url,
+            default_headers={"anthropic-workspace-id": workspace} if workspace else None,
+            http_client=DefaultAsyncHttpxClient(**network.client_options(url)),
+            max_retries=0,  # the engine retries, without holding a thread
+        )
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         try:
@@ -41,6 +50,7 @@ async def _read(model: str, events: AsyncStream[Any], on_text: Callable[[str], o
     blocks: dict[int, Block] = {}
     inputs: dict[int, str] = {}
     ending: Block = {}
+    length = 0
     async for event in events:
         match event["type"]:
             case "message_start":
@@ -49,6 +59,9 @@ async def _read(model: str, events: AsyncStream[Any], on_text: Callable[[str], o
                 blocks[event["index"]] = event["content_block"]
             case "content_block_delta":
                 index, delta = event["index"], event["delta"]
+                # The real figure comes last, so a reply that is stopped is metered by its length.
+                length += len(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
+                usage.output = max(usage.output, int(length / CHARACTERS_PER_TOKEN))
                 if field := GROWING.get(delta["type"]):
                     blocks[index][field] = blocks[index].get(field, "") + delta[field]
                     if field == "text":
@@ -95,6 +108,8 @@ def _count(usage: Usage, figures: Block) -> None:
 def _body(model: str, request: Request) -> bytes:
     mark = {"cache_control": {"type": "ephemeral", "ttl": request.cache}} if request.cache else {}
     fields: Block = {"model": model, "max_tokens": request.max_tokens, "stream": True, **mark}
+    if request.effort and not WITHOUT_EFFORT.match(model):
+        fields["output_config"] = {"effort": request.effort}
     if request.tools:
         fields["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 
 from agentd.config import Settings
+from agentd.llm.provider import Provider
 from agentd.providers import PROVIDERS, provider_of, url_variable
 
 Secret = Callable[[str], str | None]
@@ -11,6 +13,7 @@ Secret = Callable[[str], str | None]
 
 def custom_url(provider: str, settings: Settings) -> str | None:
     """The server that the owner named in place of the provider's own."""
+    provider = provider.removesuffix("-chat")
     configured = {"openai": settings.openai_url, "ollama": settings.ollama_url}
     return os.environ.get(url_variable(provider)) or configured.get(provider) or None
 
@@ -25,7 +28,8 @@ def base_url(provider: str, settings: Settings) -> str | None:
 def key_for(model: str, settings: Settings, secret: Secret) -> str | None:
     """None if the model needs a key and has none. A server of the owner's own may need none."""
     provider = provider_of(model)
-    is_optional = not provider.needs_key or (model.startswith("openai:") and custom_url("openai", settings))
+    is_own_server = model.startswith(("openai:", "openai-chat:")) and custom_url("openai", settings)
+    is_optional = is_own_server or not provider.needs_key
     return next(filter(None, map(secret, provider.key_names)), "none" if is_optional else None)
 
 
@@ -35,3 +39,25 @@ def small_model(settings: Settings) -> str:
     # Another server that speaks OpenAI's protocol has other models.
     is_elsewhere = provider == "openai" and custom_url(provider, settings)
     return settings.small_model or (f"{provider}:{small}" if small and not is_elsewhere else settings.model)
+
+
+def connect(model: str, settings: Settings, key: str, url: str | None) -> Provider:
+    """An SDK is imported only once one of its models is called."""
+    if provider_of(model).sdk == "anthropic":
+        return _anthropic(key, url, settings.anthropic_workspace)
+    return _direct(model, key, url)
+
+
+@cache
+def _anthropic(key: str, url: str | None, workspace: str | None) -> Provider:
+    from agentd.llm.anthropic import Anthropic
+
+    return Anthropic(key, url, workspace)
+
+
+@cache
+def _direct(model: str, key: str, url: str | None) -> Provider:
+    from agentd.llm.direct import Direct
+
+    provider, _, name = model.partition(":")
+    return Direct(provider, name, key, url)

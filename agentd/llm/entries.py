@@ -86,11 +86,16 @@ class Reply(BaseEntry, frozen=True):
     calls: tuple[Call, ...] = ()
     stop: Literal["end", "pause", "length", "refusal"] = "end"
     model: str = ""
-    native: tuple[dict[str, Any], ...] = ()  # Anthropic's own blocks, valid only while the history before them stands
+    native: tuple[dict[str, Any], ...] = ()  # Claude's own blocks, valid only while the history before them stands
     state: tuple[dict[str, Any], ...] = ()  # other providers' reasoning and signatures, which outlast pruning
     tokens: int = 0  # the provider's count of the context, this reply included
     run: str = ""
     at: float = 0
+
+    def but(self, **changes: Any) -> Self:
+        """The provider's copy of a reply is dropped when the reply is rewritten, or the old words would come back."""
+        is_rewritten = any(changes.get(name, old) != old for name, old in (("text", self.text), ("calls", self.calls)))
+        return super().but(**{"state": (), **changes} if is_rewritten else changes)
 
 
 class Result(BaseEntry, frozen=True):
@@ -117,6 +122,13 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     cache: Literal["1h", "5m"] | None = None
     max_tokens: int = 32_000
+    effort: str | None = None
+
+    @property
+    def size(self) -> int:
+        """A rough count of tokens."""
+        length = sum(map(len, self.system)) + sum(len(tool.model_dump_json()) for tool in self.tools)
+        return int(length / CHARACTERS_PER_TOKEN) + sum(entry.size for entry in self.entries)
 
 
 @dataclass(slots=True)  # frozen ones are slower to make, and every call makes one for each entry

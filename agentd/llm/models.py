@@ -1,10 +1,9 @@
 """Chooses the model for each call, falls back when it fails, and meters what it costs."""
 
 import hashlib
-import os
 import time
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
 from importlib import import_module
 
 from pydantic import BaseModel
@@ -12,7 +11,8 @@ from pydantic import BaseModel
 from agentd.config import Settings
 from agentd.durable import Context, Engine, Retry
 from agentd.home import Home
-from agentd.llm import lazy, local, prices, streaming
+from agentd.llm import clients, lazy, local, prices, streaming
+from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
 from agentd.llm.provider import Held, Provider, Unavailable, Usage
 from agentd.llm.spending import Capped, Payer, Spending
@@ -22,7 +22,6 @@ TRIES_BEFORE_FALLBACK = 2
 LONG_WAIT = 30
 COOL_DOWN = 300
 HELD_RECHECK = 900
-KEYS = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY"}
 
 
 class Trouble(BaseModel):
@@ -46,13 +45,7 @@ class Models:
 
     @property
     def small(self) -> str:
-        if self.settings.small_model:
-            return self.settings.small_model
-        if self.settings.model.startswith("anthropic:"):
-            return "anthropic:claude-haiku-5-5"
-        # Another server that speaks OpenAI's protocol has other models.
-        is_openai = self.settings.model.startswith("openai:") and not _openai_url(self.settings)
-        return "openai:gpt-5-mini" if is_openai else self.settings.model
+        return clients.small_model(self.settings)
 
     def of(self, conversation: str | None) -> str:
         """The model that /model chose there, or else the default."""
@@ -125,6 +118,8 @@ class Models:
         """One metered attempt on one model. Raises `Held`, `Unavailable`, `Overflow` or `Rejected`."""
         self.spending.check(payer, model)
         provider, usage = self._provider(model), Usage()
+        if model != self.small or model == self.settings.model:
+            request = replace(request, effort=self.settings.effort)
         try:
             reply = streaming.stream(provider, model.partition(":")[2], request, usage, ctx, on_text)
         finally:
@@ -146,12 +141,12 @@ class Models:
     def _provider(self, model: str) -> Provider:
         provider = model.partition(":")[0]
         if provider == "local":
-            return _connect("openai", *local.address(self.home, model))
-        return _connect(provider, self.key(model), _openai_url(self.settings) if provider == "openai" else None)
+            return clients.connect(model, self.settings, *local.address(self.home, model))
+        return clients.connect(model, self.settings, self.key(model), clients.base_url(provider, self.settings))
 
     def _key_digest(self, model: str) -> str:
-        provider = model.partition(":")[0]
-        key = local.state(self.home).get("key") if provider == "local" else self.secret(KEYS[provider])
+        is_local = model.startswith("local:")
+        key = local.state(self.home).get("key") if is_local else key_for(model, self.settings, self.secret)
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
     def _note(self, model: str, error: Exception, seconds: float, earlier: Trouble | None) -> float:
@@ -166,31 +161,10 @@ class Models:
             listener(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])
 
 
-def _openai_url(settings: Settings) -> str | None:
-    return os.environ.get("OPENAI_BASE_URL") or settings.openai_url
-
-
-def key_for(model: str, settings: Settings, secret: Callable[[str], str | None]) -> str | None:
-    """None if the model needs a key and has none. A server of the owner's own may need none."""
-    provider = model.partition(":")[0]
-    needs_none = provider == "local" or (provider == "openai" and _openai_url(settings))
-    return secret(KEYS.get(provider, "")) or ("none" if needs_none else None)
-
-
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
-    for sdk in KEYS:
-        lazy.defer(sdk)
-    provider = "anthropic" if settings.model.startswith("anthropic:") else "openai"
-    prices.load_during(lambda: import_module(f"agentd.llm.{provider}"))
-
-
-@cache
-def _connect(provider: str, key: str, url: str | None) -> Provider:
-    if provider == "anthropic":
-        from agentd.llm.anthropic import Anthropic
-
-        return Anthropic(key)
-    from agentd.llm.openai import OpenAI
-
-    return OpenAI(key, url)
+    lazy.defer("anthropic")
+    if settings.model.startswith("anthropic:"):
+        prices.load_during(lambda: import_module("agentd.llm.anthropic"))
+    else:
+        import_module("agentd.llm.direct")

@@ -1,6 +1,6 @@
 """What every provider offers, and the ways in which it can fail."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -50,25 +50,6 @@ class Rejected(Problem):
 
 
 DEEPEST_ARGUMENTS = 100
-OVERFLOWS = ("prompt is too long", "exceed_context_size", "maximum context length", "context_length_exceeded")
-QUOTAS = ("credit balance is too low", "spend_limit", "spend limit", "usage limits", "insufficient_quota")
-
-
-def classify(model: str, key_name: str, status: int, message: str, body: object, retry_after: str | None) -> Exception:
-    """An error inside a stream arrives with status 200."""
-    details = f"{message} {body}".lower()
-    if any(sign in details for sign in OVERFLOWS):
-        return Overflow(f"The conversation does not fit in the window of {model}.")
-    if status == 402 or any(sign in details for sign in QUOTAS):
-        return Held(f"The account behind {model} is out of credit or at its limit: {message}")
-    if status in (401, 403):
-        return Held(f"The provider refused {key_name} ({message}). Replace it with `agentd secrets set {key_name}`.")
-    if status == 404:
-        return Held(f"The provider does not know the model {model} ({message}). Choose another with /model.")
-    if status in (200, 408, 409, 429) or status >= 500:
-        seconds = float(retry_after) if retry_after and retry_after.replace(".", "", 1).isdecimal() else None
-        return Unavailable(f"{model} is unavailable: {message}", seconds)
-    return Rejected(f"{model} refused the request: {message}")
 
 
 def encode_body(
@@ -76,10 +57,9 @@ def encode_body(
     model: str,
     request: Request,
     encode: Callable[[Message, str], list[dict[str, Any]]],
-    first: Iterable[dict[str, Any]] = (),
 ) -> bytes:
     """The JSON of a request, with each message encoded only the first time that it is sent."""
-    parts = [to_json(message) for message in first]
+    parts = []
     for message in paired(request.entries):
         # Kept on the last result, so that a stand-in for a missing one is never remembered.
         wire = (message.results[-1] if message.results else message.entry).wire

@@ -1,4 +1,4 @@
-"""A model endpoint on loopback that answers from a script and refuses what Anthropic and OpenAI refuse.
+"""A model endpoint on loopback that answers from a script and refuses what the real services refuse.
 
     with ScriptedModel() as model:
         model.script("list my files", call("bash", command="ls"), say("done"))
@@ -24,6 +24,9 @@ class ScriptedModel:
         self.default = say("ok")
         self.window = 200_000
         self.max_image_bytes = 5 * 2**20  # Of the base64 text.
+        self.text_only = False  # True refuses pictures, in each service's own way.
+        self.cache_writes = False  # True makes the Responses API report half of each prompt as written to its cache.
+        self.cached_systems = set()  # OpenRouter's cache.
         self.models = ["scripted"]  # Only for the listing: any name is served.
         self.keep = True  # False leaves only the times, size and usage of answered requests.
         self.requests = []
@@ -43,6 +46,13 @@ class ScriptedModel:
     @property
     def url(self):
         return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def environment(self):
+        """The variables that send each provider's calls here."""
+        paths = {"ANTHROPIC": "", "OPENAI": "/v1", "GOOGLE": "", "DEEPSEEK": "/deepseek", "OPENROUTER": "/api/v1"}
+        urls = {f"{name}_BASE_URL": self.url + path for name, path in (paths | {"OLLAMA": "/v1"}).items()}
+        return urls | {f"{name}_API_KEY": self.key for name in paths}
 
     def start(self):
         """Listen, on the same port as before if this follows a `stop`."""

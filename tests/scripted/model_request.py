@@ -37,12 +37,13 @@ class Result:
 
 
 class Request:
-    def __init__(self, provider, raw, headers):
+    def __init__(self, provider, raw, headers, as_chat=None):
         self.received = time.perf_counter()
         self.provider = provider
         self.raw = raw
         self.size = len(raw)
         self.headers = headers
+        self.as_chat = as_chat  # Turns a body that has no `messages` into those of chat completions.
         self.model = None
         self.marker = None  # Of the script that answered.
         self.usage = None  # A dict in the provider's own spelling.
@@ -57,19 +58,31 @@ class Request:
         return json.loads(self.raw)
 
     @cached_property
+    def messages(self):
+        return self.as_chat(self.body) if self.as_chat else self.body["messages"]
+
+    @property
+    def images(self):
+        """How many pictures it holds."""
+        blocks = [block for message in self.messages for block in blocks_of(message.get("content"))]
+        blocks += [inner for block in blocks if block["type"] == "tool_result" for inner in blocks_of(block["content"])]
+        return sum(block["type"] in ("image", "image_url") for block in blocks)
+
+    @cached_property
     def system(self):
         if self.provider == "anthropic":
             return "\n".join(texts_of(self.body.get("system")))
-        return text_of(message for message in self.body["messages"] if message["role"] in ("system", "developer"))
+        return text_of(message for message in self.messages if message["role"] in ("system", "developer"))
 
     @cached_property
     def tools(self):
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools") or []]
+        tools = [each for tool in self.body.get("tools") or [] for each in tool.get("functionDeclarations", [tool])]
+        return [tool.get("function", tool)["name"] for tool in tools]
 
     @cached_property
     def text(self):
         """Everything but the system prompt, tool results included."""
-        messages = self.body["messages"]
+        messages = self.messages
         return text_of(messages[1:] if messages[0]["role"] in ("system", "developer") else messages)
 
     @cached_property
@@ -89,7 +102,7 @@ class Request:
     def find(self, markers):
         """The newest marker in the user's own words, and how many assistant messages follow it."""
         answers = 0
-        for message in reversed(self.body["messages"]):
+        for message in reversed(self.messages):
             answers += message["role"] == "assistant"
             if message["role"] != "user":
                 continue
@@ -101,10 +114,10 @@ class Request:
 
     def forget_content(self):
         self.raw, self.headers = b"", None
-        for name in ("body", "system", "tools", "text", "last", "results"):
+        for name in ("body", "messages", "system", "tools", "text", "last", "results"):
             vars(self).pop(name, None)
 
     def _unanswered(self):
-        messages = self.body["messages"]
+        messages = self.messages
         start = max((n + 1 for n, message in enumerate(messages) if message["role"] == "assistant"), default=0)
         return [message for message in messages[start:] if message["role"] in ("user", "tool")]

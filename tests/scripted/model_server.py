@@ -10,7 +10,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-from tests.scripted import anthropic_wire, openai_wire
+from tests.scripted import anthropic_wire, deepseek_wire, gemini_wire, openai_wire, openrouter_wire, responses_wire
 from tests.scripted.model_request import Request
 from tests.scripted.model_steps import Answer, Error, Refusal, error
 
@@ -19,6 +19,14 @@ STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-E
 STREAM_END = b"0\r\n\r\n"
 BEFORE_FAILURE = Answer("Half an ans")
 NOT_FOUND = error(404, message="Not found")
+WIRES = {  # By the end of the path.
+    "/v1/messages": anthropic_wire,
+    "/v1/responses": responses_wire,
+    ":streamGenerateContent": gemini_wire,
+    "/deepseek/chat/completions": deepseek_wire,
+    "/api/v1/chat/completions": openrouter_wire,
+    "/v1/chat/completions": openai_wire,
+}
 
 
 class Server(ThreadingHTTPServer):
@@ -75,11 +83,13 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         endpoint, raw, path = self.server.endpoint, self.read_body(), urlsplit(self.path).path
-        if not path.endswith(("/v1/messages", "/v1/chat/completions")):
+        wire = next((wire for end, wire in WIRES.items() if path.endswith(end)), None)
+        if not wire:
             self.wfile.write(failure(anthropic_wire, NOT_FOUND))
             return
-        wire = anthropic_wire if path.endswith("/messages") else openai_wire
-        request = Request(wire.PROVIDER, raw, self.headers)
+        request = Request(wire.PROVIDER, raw, self.headers, getattr(wire, "as_chat", None))
+        if wire is gemini_wire:
+            request.model = path.rpartition("/")[2].partition(":")[0]
         try:
             last_bytes = self.respond(wire, request)
             request.answered = time.perf_counter()  # Before the write, so the client never sees it unset.
@@ -105,7 +115,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def has_key(self):
         key = self.server.endpoint.key
-        return key is None or self.headers["x-api-key"] == key or self.headers["authorization"] == f"Bearer {key}"
+        given = self.headers["x-api-key"] or self.headers["x-goog-api-key"]
+        return key is None or given == key or self.headers["authorization"] == f"Bearer {key}"
 
     def respond(self, wire, request):
         """Send whatever must go early and return the rest of the response."""
@@ -116,7 +127,7 @@ class Handler(BaseHTTPRequestHandler):
             endpoint.refused.append((request, str(refusal)))
             return failure(wire, refusal.error)
         step = endpoint.answer(request)
-        streaming = request.body.get("stream")
+        streaming = request.body.get("stream") or wire is gemini_wire
         if isinstance(step, Error):
             if not (step.mid_stream and streaming):
                 return failure(wire, step)
@@ -139,7 +150,7 @@ class Handler(BaseHTTPRequestHandler):
         if not self.has_key():
             raise Refusal(*wire.WRONG_KEY)
         try:
-            request.model = request.body["model"]
+            request.model = request.model or request.body["model"]
             return wire.check(request, self.server.endpoint)
         except KeyError as missing:
             raise Refusal(f"{missing.args[0]}: Field required") from None
@@ -148,7 +159,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def compose(self, wire, request, prompt, answer):
         body = wire.whole(request, prompt, answer, self.server.endpoint)
-        request.usage = body["usage"]
+        request.usage = body.get("usage") or body["usageMetadata"]
         return body
 
     def stream(self, wire, answer, opening, content, ending):

@@ -1,10 +1,12 @@
 """What a scripted model can be told to do: answer, call tools or fail."""
 
+import hashlib
 import itertools
 import json
 import threading
 from dataclasses import dataclass, replace
 
+REASONING = "Let me reason privately."
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -38,6 +40,7 @@ class Answer:
     deltas: int = 1  # Pieces that the text streams in.
     gate: threading.Event | None = None  # Awaited after the first delta.
     cut: str | None = None  # "close" or "break", just before the stop reason.
+    same_index: bool = False  # Chat completions give every call the index 0.
     input_tokens: int | None = None  # Reported instead of the counted prompt, with nothing cached.
 
     def but(self, **changes):
@@ -97,6 +100,11 @@ def in_turn(*steps):
     """A step that gives each request the next of `steps`, then repeats the last."""
     turns = itertools.count()
     return lambda request: steps[min(next(turns), len(steps) - 1)]
+
+
+def signature(model):
+    """What a model signs its reasoning with. It is valid base64."""
+    return hashlib.sha256(model.encode()).hexdigest()
 
 
 def tokens(text):

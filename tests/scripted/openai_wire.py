@@ -6,7 +6,7 @@ import time
 import uuid
 
 from tests.scripted.model_request import blocks_of
-from tests.scripted.model_steps import Refusal, pieces, require, tokens
+from tests.scripted.model_steps import Refusal, pieces, require, signature, tokens
 from tests.scripted.prompt_cache import block_tokens, canonical
 
 PROVIDER = "openai"
@@ -14,7 +14,8 @@ WRONG_KEY = ("Incorrect API key provided.", 401, "invalid_api_key")
 PING = ": ping\n\n"
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
-TEXT_ONLY_ROLES = ("system", "developer", "assistant", "tool")
+RESPONSES_ONLY = re.compile(r"gpt-(5\.[6-9]|[6-9])")
+ROLES = ("system", "developer", "user", "assistant", "tool")
 FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -34,12 +35,25 @@ def check(request, endpoint):
         "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
     )
     require(body.get("stream") or not body.get("stream_options"), "'stream_options' is only allowed with 'stream'.")
-    size = 0
-    for n, tool in enumerate(body.get("tools") or []):
-        require(TOOL_NAME.fullmatch(tool["function"]["name"]), f"Invalid 'tools[{n}].function.name'.")
-        size += tokens(canonical(tool))
-    size += sum(check_message(message, endpoint.max_image_bytes) for message in body["messages"])
-    check_pairing(body["messages"])
+    require(
+        not (body.get("tools") and RESPONSES_ONLY.match(request.model)) or body.get("reasoning_effort") == "none",
+        f"Function tools with reasoning_effort are not supported for {request.model} in /v1/chat/completions.",
+    )
+    if request.images and endpoint.text_only:  # In llama.cpp's words.
+        raise Refusal("image input is not supported - hint: you may need to provide the mmproj", 500)
+    for message in body["messages"] if request.model.startswith("gemini") else ():
+        for first in message.get("tool_calls", [])[:1]:
+            require("extra_content" in first, "Function call is missing a thought_signature in functionCall parts.")
+    return check_prompt(request, endpoint)
+
+
+def check_prompt(request, endpoint, media_roles=("user",)):
+    require(not (request.images and endpoint.text_only), "Image inputs are not supported by this model.")
+    for n, name in enumerate(request.tools):
+        require(TOOL_NAME.fullmatch(name), f"Invalid 'tools[{n}].function.name'.")
+    size = sum(tokens(canonical(tool)) for tool in request.body.get("tools") or [])
+    size += sum(check_message(message, endpoint.max_image_bytes, media_roles) for message in request.messages)
+    check_pairing(request.messages)
     if size > endpoint.window:
         raise Refusal(
             f"This model's maximum context length is {endpoint.window} tokens. "
@@ -49,14 +63,14 @@ def check(request, endpoint):
     return size
 
 
-def check_message(message, max_image_bytes):
+def check_message(message, max_image_bytes, media_roles):
     role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
-    require(role == "user" or role in TEXT_ONLY_ROLES, f"Invalid value for 'role': '{role}'.")
+    require(role in ROLES, f"Invalid value for 'role': '{role}'.")
     require(content is not None or calls, "Invalid value for 'content': expected a string, got null.")
     require(content != [] and calls != [], "Invalid 'messages': empty array in 'content' or 'tool_calls'.")
     parts = blocks_of(content)
     for part in parts:
-        allowed = ("text",) if role in TEXT_ONLY_ROLES else ("text", "image_url", "input_audio", "file")
+        allowed = ("text", "image_url", "input_audio", "file") if role in media_roles else ("text",)
         require(part["type"] in allowed, f"Invalid content type '{part['type']}' for role '{role}'.")
         if part["type"] == "image_url":
             require(len(part["image_url"]["url"].partition(",")[2]) <= max_image_bytes, "The image is too large.")
@@ -102,6 +116,8 @@ def whole(request, size, answer, endpoint):
             {"id": new_id("call_"), "type": "function", "function": {"name": call.name, "arguments": call.json}}
             for call in answer.calls
         ]
+        if request.model.startswith("gemini"):
+            message["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": signature(request.model)}}
     prompt_tokens = size if answer.input_tokens is None else answer.input_tokens
     return {
         "id": new_id("chatcmpl-"),
@@ -127,14 +143,16 @@ def streamed(request, completion, answer):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
         return event(envelope | {"choices": choices, "usage": None})
 
-    events = [chunk({"role": "assistant", "content": ""})]
+    reasoning = {name: value for name, value in choice["message"].items() if name.startswith("reasoning")}
+    events = [chunk({"role": "assistant", "content": "", **reasoning})]
     events += [chunk({"content": piece}) for piece in pieces(answer.text, answer.deltas)]
     for index, call in enumerate(choice["message"].get("tool_calls", [])):
         fragments = [call | {"function": call["function"] | {"arguments": ""}}]
         fragments += [{"function": {"arguments": piece}} for piece in pieces(call["function"]["arguments"], 2)]
-        events += [chunk({"tool_calls": [{"index": index, **fragment}]}) for fragment in fragments]
+        place = {"index": 0 if answer.same_index else index}
+        events += [chunk({"tool_calls": [place | fragment]}) for fragment in fragments]
     ending = chunk({}, choice["finish_reason"])
-    if (request.body.get("stream_options") or {}).get("include_usage"):
+    if request.provider == "openrouter" or (request.body.get("stream_options") or {}).get("include_usage"):
         ending += event(envelope | {"choices": []})
     return "".join(events[:2]), "".join(events[2:]), ending + "data: [DONE]\n\n"
 

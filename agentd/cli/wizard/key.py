@@ -7,7 +7,8 @@ import typer
 from agentd import config
 from agentd.cli.output import note
 from agentd.home import Home
-from agentd.llm.models import KEYS, key_for
+from agentd.llm.clients import key_for
+from agentd.providers import provider_of
 from agentd.safety.secrets import Secrets
 
 ORDER = 40
@@ -15,7 +16,7 @@ ORDER = 40
 
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)
-    name = KEYS.get(settings.model.partition(":")[0])
+    name = provider_of(settings.model).key
     if not name:
         return
     secrets = Secrets(home)

@@ -14,7 +14,7 @@ from agentd.cli.output import note
 from agentd.errors import Problem
 from agentd.home import Home
 from agentd.llm import local
-from agentd.llm.models import key_for
+from agentd.llm.clients import key_for
 from agentd.safety.secrets import Secrets
 
 ORDER = 45

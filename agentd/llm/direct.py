@@ -1,0 +1,185 @@
+"""Every provider but Anthropic, through pydantic-ai's direct model API."""
+
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from typing import Any
+
+import httpx2
+from genai_prices.data_snapshot import set_custom_snapshot
+from openai import AsyncOpenAI
+from openai.types.chat import ChatCompletionChunk
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelResponse,
+    ModelResponseStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+)
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIStreamedResponse
+from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.tools import ToolDefinition
+
+from agentd import network
+from agentd.llm import history
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Reply, Request
+from agentd.llm.provider import Held, Overflow, Rejected, Unavailable, Usage
+from agentd.llm.refusals import classify
+from agentd.providers import PROVIDERS, url_variable
+
+OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt-|codex-|ft:")
+MAX_SENT_LIMIT = 4096
+TIMEOUT = httpx2.Timeout(600, connect=5)
+
+
+class Direct:
+    def __init__(self, provider: str, model: str, key: str, url: str | None) -> None:
+        self.provider = provider
+        set_custom_snapshot(None)  # the library reads usage by the rules in the whole price table
+        try:
+            self.model = _model(provider, model, key, url)
+        except (exceptions.UserError, ImportError) as error:
+            raise Held(f"{provider}:{model} cannot be used: {error}") from None
+
+    async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
+        try:
+            response = await self._read(f"{self.provider}:{model}", request, on_text, usage)
+        except exceptions.ContentFilterError:
+            return Reply(stop="refusal")
+        except exceptions.ModelContextWindowExceededError:
+            raise Overflow(f"The conversation does not fit in the window of {model}.") from None
+        except (exceptions.ModelConnectionError, httpx2.TransportError) as error:
+            raise Unavailable(f"Cannot reach {self.model.base_url}: {error}") from None
+        except exceptions.ModelAPIError as error:
+            raise _classified(error, model, PROVIDERS[self.provider].key) from None
+        except exceptions.UnexpectedModelBehavior as error:
+            raise Unavailable(f"The answer from {model} is malformed: {error.message}") from None
+        except (exceptions.UserError, NotImplementedError) as error:  # such as a kind of file that it cannot take
+            raise Rejected(f"{model} refused the request: {error}") from None
+        if response.finish_reason in (None, "error"):
+            raise Unavailable(f"The answer from {model} ended early or malformed.")
+        return history.to_reply(response, f"{self.provider}:{model}")
+
+    async def _read(
+        self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage
+    ) -> ModelResponse:
+        async with model_request_stream(
+            self.model,
+            history.to_messages(request.entries, model),
+            model_settings=self._settings(request),
+            model_request_parameters=_parameters(request),
+        ) as stream:
+            if isinstance(stream, OpenAIStreamedResponse):
+                chunks = stream.validate_chunks()
+                stream.validate_chunks = lambda: _checked(chunks, model)  # type: ignore[method-assign]
+            # The real figures come last, and from some servers never.
+            usage.input = request.size
+            length = 0
+            try:
+                async for event in stream:
+                    text, is_shown = _piece(event)
+                    length += len(text)
+                    usage.output = int(length / CHARACTERS_PER_TOKEN)
+                    if text and is_shown:
+                        on_text(text)
+            finally:
+                _count(usage, stream.get())
+            return stream.get()
+
+    def _settings(self, request: Request) -> Any:
+        settings: dict[str, Any] = {"max_retries": 0}  # the engine retries, without holding a thread
+        # Only a small limit is sent: servers refuse one that is above the model's own, which they do not tell.
+        if request.max_tokens <= MAX_SENT_LIMIT:
+            settings["max_tokens"] = request.max_tokens
+        if request.effort:
+            settings["thinking"] = request.effort
+        if request.cache and self.provider == "openrouter":  # the others cache without being asked
+            settings["cache"] = request.cache
+        if isinstance(self.model, OpenAIResponsesModel):
+            settings["openai_store"] = False  # the transcript holds the reasoning, so the provider need keep nothing
+        return settings
+
+
+def _model(provider: str, name: str, key: str, url: str | None) -> Model:
+    info, kind = PROVIDERS[provider], provider
+    if info.sdk == "compatible" or (provider == "openai" and url != info.url and not OPENAI_MODEL.match(name)):
+        kind = "openai-chat"
+    elif provider == "azure" and OPENAI_MODEL.match(name):
+        kind = "azure-responses"
+    if not url:
+        raise Held(f"{info.title} has an address for each account. Set {url_variable(provider)} to yours.")
+    make: Any = infer_provider_class(kind)
+    http = httpx2.AsyncClient(timeout=TIMEOUT, **network.client_options(url))
+    if provider == "azure":
+        client = make(api_key=key, azure_endpoint=url, http_client=http)
+    elif info.sdk == "own":
+        client = make(api_key=key, base_url=url, http_client=http)
+    else:
+        client = make(openai_client=AsyncOpenAI(api_key=key, base_url=url, http_client=http))
+    return infer_model(f"{kind}:{name}", lambda _: client)
+
+
+def _parameters(request: Request) -> ModelRequestParameters:
+    # One text, because the chat templates of many local models allow only one system message.
+    system = "\n\n".join(filter(None, request.system))
+    tools = [
+        ToolDefinition(
+            name=tool.name, description=tool.description, parameters_json_schema=tool.parameters, strict=False
+        )
+        for tool in request.tools
+    ]
+    return ModelRequestParameters(function_tools=tools, instruction_parts=[InstructionPart(system)] if system else [])
+
+
+async def _checked(chunks: AsyncIterable[ChatCompletionChunk], model: str) -> AsyncIterator[ChatCompletionChunk]:
+    """Left alone, the library merges calls that share an `index`, and takes a stream that just stops as complete."""
+    numbers: dict[tuple[int, str], int] = {}
+    ids: dict[int, str] = {}
+    is_finished = False
+    async for chunk in chunks:
+        for choice in chunk.choices or ():
+            is_finished = is_finished or bool(choice.finish_reason)
+            for call in (choice.delta and choice.delta.tool_calls) or ():
+                ids[call.index] = call.id or ids.get(call.index, "")
+                call.index = numbers.setdefault((call.index, ids[call.index]), len(numbers))
+        yield chunk
+    if not is_finished:
+        raise Unavailable(f"The answer from {model} ended early.")
+
+
+def _piece(event: ModelResponseStreamEvent) -> tuple[str, bool]:
+    """What the event adds to the response, and whether that is text for the chat."""
+    if isinstance(event, PartStartEvent):
+        added = getattr(event.part, "content", None) or getattr(event.part, "args", None)
+        return str(added or ""), isinstance(event.part, TextPart)
+    if isinstance(event, PartDeltaEvent):
+        added = getattr(event.delta, "content_delta", None) or getattr(event.delta, "args_delta", None)
+        return str(added or ""), isinstance(event.delta, TextPartDelta)
+    return "", False
+
+
+def _count(usage: Usage, response: ModelResponse) -> None:
+    figures, details = response.usage, response.provider_details or {}
+    if figures.input_tokens:
+        usage.cache_read, usage.cache_write = figures.cache_read_tokens, figures.cache_write_tokens
+        usage.input = max(figures.input_tokens - usage.cache_read - usage.cache_write, 0)
+    if response.finish_reason and figures.output_tokens:
+        usage.output = figures.output_tokens
+    usage.output = max(usage.output, figures.output_tokens)
+    usage.dollars = details.get("cost")
+    if details.get("is_byok"):  # with the owner's own key at OpenRouter, `cost` is only OpenRouter's fee
+        usage.dollars = (usage.dollars or 0) + (details.get("upstream_inference_cost") or 0)
+
+
+def _classified(error: exceptions.ModelAPIError, model: str, key_name: str) -> Exception:
+    # Google answers a wrong key with 400.
+    status = 401 if isinstance(error, exceptions.ModelAuthenticationError) else getattr(error, "status_code", 200)
+    body = error.body[0] if isinstance(error.body, list) and error.body else error.body
+    body = body.get("error", body) if isinstance(body, dict) else body
+    message = body.get("message") if isinstance(body, dict) else body
+    wait = None if error.retry_after is None else str(error.retry_after)
+    return classify(model, key_name, status, str(message or error.message), error.body, wait)
