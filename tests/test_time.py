@@ -73,9 +73,10 @@ def test_work_from_a_clock_that_was_ahead_goes_on_after_the_correction(rig):
     sleeping = rig.start(lambda ctx: ctx.sleep_until(ctx.now() + 0.2), Kind("sleepy"))
     for id in (retrying, sleeping):
         rig.runner.execute(id)
+    delayed = rig.start(lambda ctx: None, Kind("delayed"), at=rig.engine.now() + 0.2)
     queued = rig.start(lambda ctx: None)
     set_clock(rig, 0)
-    assert [rig.ended(id).status for id in (queued, retrying, sleeping)] == ["completed"] * 3
+    assert [rig.ended(id).status for id in (queued, retrying, sleeping, delayed)] == ["completed"] * 4
     newest = rig.start(lambda ctx: None)
     assert [run.id for run in rig.engine.runs(kind=WORK.name)] == [newest, queued, abandoned]
     tick_at(rig, 15.1, 30.2)
@@ -111,7 +112,19 @@ def test_schedules_go_on_after_the_correction(world):
     assert not roles_alive(w.app)["worker"]
     set_clock(rig, 3600)
     rig.settle()
-    assert len(rig.engine.runs(kind=WORK.name)) == 4
+    assert len(rig.engine.runs(kind=WORK.name)) == 3  # cron's slot has fired already, on the wrong clock
+
+
+def test_slots_that_only_the_wrong_clock_planned_fire_when_their_day_comes(world):
+    w = world()
+    w.rig.runner.handlers[WORK.name] = WORK, lambda ctx: None
+    set_clock(w.rig, 3 * DAY)
+    with w.app.engine.batch() as tx:
+        Schedules(w.app.engine).set(tx, "daily", Timetable(cron="0 9 * * *"), WORK)
+    for day in (4, 0, 1, 2, 3, 4):
+        set_clock(w.rig, day * DAY)
+        w.rig.settle()
+    assert len(w.app.engine.runs(kind=WORK.name)) == 5
 
 
 @pytest.mark.parametrize("idle", [False, True])

@@ -10,7 +10,7 @@ from agentd.channels.adapter import Attachment, Message, Verdict
 from agentd.channels.intake import COMMAND, Incoming, admit, store_file, store_once
 from agentd.channels.links import Links
 from agentd.channels.roster import Roster, Standing
-from agentd.durable import Batch, Context, Kind
+from agentd.durable import Batch, Context, Kind, Verbatim
 from agentd.errors import Problem, explain
 
 # One for each message that waits in a sender's list. The newest takes the whole list, so an album is one message.
@@ -100,7 +100,7 @@ class Arrivals:
             ctx.step("admit", self._join, ctx, messages, fetched)
 
     def _take(self, ctx: Context) -> list[str]:
-        waiting: list[str] = self.app.engine.query("LRANGE", ctx.input["list"], 0, -1)
+        waiting: list[str] = list(map(Verbatim, self.app.engine.query("LRANGE", ctx.input["list"], 0, -1)))
         return waiting if waiting and Message.model_validate_json(waiting[-1]).id == ctx.input["id"] else []
 
     def _standing(self, ctx: Context, message: Message) -> Standing:

@@ -29,7 +29,7 @@ class Context:
         self.execute: Callable[[str], object] = lambda id: None  # another run, in this thread
         self._since = int(fields["since"])
         self._records = steps
-        self._skew = now - time.time()  # the monotonic clock would miss a suspend or a correction
+        self._skew = now - time.time()  # for the times of steps, without a trip to Redis
         self._moved = json.loads(fields.get("moved", "[]"))  # a deadline, and where a correction of the clock put it
         self._occurrences: Counter[str] = Counter()
         self._cursors: dict[str, int] = {}
@@ -54,7 +54,7 @@ class Context:
                 raise OutcomeUnknown(name)
             return stored.value
         self.check()
-        started, stopwatch = self.clock(), time.monotonic()
+        started, stopwatch = time.time() + self._skew, time.monotonic()
         if effect:
             self._fenced("intend", name, json.dumps({"at": started}))
         batch = self._thread.batch = Batch(self.engine.encode, self.run)
@@ -95,7 +95,7 @@ class Context:
 
     def clock(self) -> float:
         """The present time on Redis's clock. It differs on replay: outside a step use `now`."""
-        return time.time() + self._skew
+        return self.engine.now()
 
     def now(self) -> float:
         return float(self.step("now", self.clock))

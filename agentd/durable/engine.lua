@@ -100,6 +100,7 @@ local function spawn(fields, input)
   join_groups(id, 'SADD')
   if at and at > now then
     move(id, 'waiting')
+    if fields.kind ~= 'slot' then set(id, 'deadline', fields.at, 'wait_began', now) end  -- a slot goes by the calendar
     look_at(id, at)
   else
     enqueue(id)
@@ -190,6 +191,7 @@ local function set_back(seconds)
   backdate('finished', function(id, at) set(id, 'finished', at) end)
   backdate('runs', function(id, at)
     set(id, 'created', at)
+    if seconds >= MIN_RESET then set(id, 'misdated', 1) end
     each_index(id, function(index) call('ZADD', index, at, id) end)
     call('ZADD', 'runs:status:' .. get(id, 'status'), at, id)
   end)
@@ -205,7 +207,6 @@ local function set_back(seconds)
       look_at(id, at)
     end
   end
-  if seconds >= MIN_RESET then call('HINCRBY', 'clock', 'resets', 1) end
   local id = 'clock-' .. call('HINCRBY', 'clock', 'corrections', 1)
   spawn({id = id, kind = 'clock', queue = 'gateway', version = 1, depth = 0, quiet = 'True'}, tostring(seconds))
 end

@@ -129,16 +129,23 @@ def fire(ctx: Context) -> None:
     slot = Slot.model_validate(ctx.input)
 
     def advance() -> None:
-        # An edit may bring back a slot just as it fires. The id makes both the same run.
-        # A slot that fired on a clock that was hours or days ahead fires again when its time really comes.
-        resets = ctx.engine.query("HGET", "clock", "resets") or ""
-        id = hashlib.sha256(f"{slot.name} {slot.due} {resets}".strip().encode()).hexdigest()[:12]
+        id = _run_id(ctx.engine, f"{slot.name} {slot.due}")
         ctx.tx.spawn(slot.kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
         ctx.tx.redis("HDEL", "schedules", slot.name)
         for following in slot.timetable.upcoming(max(ctx.clock(), slot.due), 1, since=slot.due):
             _await(ctx.tx, slot.due_at(following.timestamp()))
 
     ctx.step("fire", advance)
+
+
+def _run_id(engine: Engine, slot: str) -> str:
+    """An edit or a correction of the clock may bring back a slot that has fired. The id makes both the same run.
+
+    A slot that a clock days ahead both planned and fired does not count, or the schedule would rest when that day came.
+    """
+    id = hashlib.sha256(slot.encode()).hexdigest()[:12]
+    cause = engine.query("HGET", f"run:{id}", "cause")
+    return _run_id(engine, id) if cause and engine.query("HEXISTS", f"run:{cause}", "misdated") else id
 
 
 def abandon(run: Run, reason: str | None, tx: Batch) -> None:

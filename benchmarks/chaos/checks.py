@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 from itertools import pairwise
 
-from benchmarks.chaos.faults import CUT_SENDS
+from benchmarks.chaos.faults import CLOCK_JUMP, CUT_SENDS, JUMP_SECONDS, SUSPEND
 from benchmarks.chaos.mind import numbers
 
 CONFIRMING_SECONDS = 1  # from a platform's answer until it is on record
@@ -29,7 +29,15 @@ class Checks:
         self.counts.clear()
         checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
         refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
+        refused += self.harmless_faults()
         return refused + [violation for check in checks for violation in check()]
+
+    def harmless_faults(self):
+        """A suspend or a wrong clock cuts nothing off."""
+        if {name for name, _, _ in self.faults.windows} <= {SUSPEND, CLOCK_JUMP}:
+            cut_off = [result for result in self.world.mind.results.values() if "is unknown" in result.text]
+            if count := len(cut_off) + len(self.world.lines("unknown")):
+                yield f"{count} healthy commands or effects were cut off"
 
     def _succeeded(self, *kinds):
         """The messages whose call worked, by what the model was told."""
@@ -100,12 +108,17 @@ class Checks:
         for name, period in PERIODS.items():
             lines = (line.removeprefix(f"{name}-").split() for line in self.world.lines("ended") if name in line)
             fired = sorted({(datetime.fromisoformat(due).timestamp(), float(began)) for due, began in lines})
+            # A slot that fired while the clock was ahead says nothing about the true time.
+            fired = [(due, began) for due, began in fired if max(due, began) < self.calm_since + JUMP_SECONDS / 2]
+            jumps = [(start, end) for fault, start, end in self.faults.windows if fault == CLOCK_JUMP]
             self.counts["Slots of schedules"] += len(fired)
             yield from twice([due for due, _ in fired], f"The {name} slot")
             for (due, began), (following, _) in pairwise(fired):
-                if following - period > began:
+                after_jump = any(due < end + period and start < following for start, end in jumps)
+                if following - period > began and not after_jump:
                     yield f"The {name} slot after {due} never fired"
-            if (fired[-1][1] if fired else self.world.deployed) + period < self.calm_since:
+            # The slot that a jump made early is not repeated.
+            if (fired[-1][1] if fired else self.world.deployed) + period * (2 if jumps else 1) < self.calm_since:
                 yield Owed(f"The {name} schedule has stopped")
 
     def goals(self):

@@ -10,15 +10,18 @@ from functools import partial
 
 import psutil
 
+from benchmarks.chaos import clock
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
 from benchmarks.chaos.world import LEASE, eventually
 
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
 FILL = "fill disk"
+SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
+JUMP_SECONDS = 3 * 86400
 MOST_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
-CUT_SENDS |= {"disconnect telegram", "disconnect slack"}
+CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND}
 
 
 class Faults:
@@ -34,6 +37,8 @@ class Faults:
             "kill tree": (1, partial(self._restart, whole_tree=True)),
             "pause supervisor": (1, partial(self._pause, "supervisor")),
             FILL: (3, self._fill),
+            SUSPEND: (2, self._suspend),
+            **({CLOCK_JUMP: (2, self._jump)} if clock.LIBRARY else {}),
             **{name: (5, partial(world.model.armed.append, name)) for name in MODEL_FAULTS},
         }
         for name, platform in world.platforms.items():
@@ -83,6 +88,27 @@ class Faults:
             return process
 
         return LEASE + 0.5, self._when_there(suspend).resume
+
+    def _suspend(self):
+        """As when a laptop's lid is closed: everything stops for longer than a lease, and wakes in any order."""
+        self.wait()
+        self._let_work_resume()
+        supervisor = psutil.Process(self.daemon.process.pid)
+        processes = [supervisor, *supervisor.children(recursive=True)]
+        self.chance.shuffle(processes)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        time.sleep(LEASE * 2)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+
+    def _jump(self):
+        """The clock is days ahead for a while, and is then corrected."""
+        self._let_work_resume(5)
+        self.world.clock.set(JUMP_SECONDS)
+        return 4, partial(self.world.clock.set, 0)
 
     def _kill_sandbox(self):
         """One command or function, as the kernel does when memory runs out."""

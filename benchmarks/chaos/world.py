@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import psutil
 
+from benchmarks.chaos.clock import Clock
 from benchmarks.chaos.mind import Mind
 from benchmarks.chaos.remotes import Model, Slack, Telegram
 from tests.harness import AGENTD, Daemon, is_gone
@@ -47,6 +48,7 @@ class World:
             "AGENTD_HEARTBEAT__MIN_BYTES": "0",
             "AGENTD_BUDGET__DAILY_DOLLARS": "1000000",
         }
+        self.clock = Clock(folder, self.daemon.env)
         self.program = [AGENTD] if intents else [sys.executable, "-m", "benchmarks.chaos.without_intents"]
 
     def launch(self):
