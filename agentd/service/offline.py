@@ -1,9 +1,5 @@
 """Redis for the commands that work whether or not the daemon runs."""
 
-import ctypes
-import signal
-import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -11,9 +7,7 @@ from filelock import FileLock, Timeout
 
 from agentd.config import Settings
 from agentd.home import Home
-from agentd.service import private_redis, wiring
-
-PR_SET_PDEATHSIG = 1
+from agentd.service import private_redis, recovery
 
 
 @contextmanager
@@ -26,25 +20,12 @@ def redis_running(home: Home, settings: Settings) -> Iterator[bool]:
                 stack.enter_context(FileLock(home.lock).acquire(timeout=0.1))
                 home.pid.unlink(missing_ok=True)  # left by a crash, and `agentd stop` would now believe it
                 is_ours = True
-        # The second start repairs a torn log.
+        # The second start repairs a log that the first refused.
         if is_ours and not any(_start(home, settings, stack) for _ in range(2)):
             raise private_redis.refusal(home)
         yield is_ours
 
 
 def _start(home: Home, settings: Settings, stack: ExitStack) -> bool:
-    prctl = ctypes.CDLL(None).prctl
-    server = subprocess.Popen(
-        [*private_redis.command(home), "--hz", "100"],  # it notices SIGTERM only on a tick
-        cwd=home.local,
-        process_group=0,
-        preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
-    )
-    stack.enter_context(server)
-    stack.callback(server.terminate)
-    while server.poll() is None:
-        with suppress(wiring.NotRunning), wiring.reach(home, settings) as redis:
-            redis.exists("format")  # unlike PING, refused until the data is loaded
-            return True
-        time.sleep(0.01)
-    return False
+    recovery.prepare(home, settings)
+    return private_redis.start(home, settings, stack)

@@ -1,17 +1,19 @@
 """The Redis server of a single machine: on a private socket, with every write synced."""
 
-import logging
+import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import time
-from pathlib import Path
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from agentd import disk
+from agentd.config import Settings
 from agentd.errors import Problem
-from agentd.files import read_text
 from agentd.home import Home
+from agentd.service import wiring
 
 OPTIONS = {
     "port": "0",
@@ -19,6 +21,8 @@ OPTIONS = {
     "unixsocketperm": "700",
     "appendonly": "yes",
     "appendfsync": "always",
+    "aof-load-truncated": "no",  # or one wrong length would pass for the log's end, and all after it would be cut
+    "aof-use-rdb-preamble": "no",  # commands can be read on after damage, and a snapshot cannot
     "auto-aof-rewrite-min-size": "16mb",
     "save": "",
     "maxmemory-policy": "noeviction",
@@ -26,7 +30,7 @@ OPTIONS = {
     "loglevel": "warning",
     "hz": "2",
 }
-log = logging.getLogger(__name__)
+PR_SET_PDEATHSIG = 1
 
 
 def program() -> str:
@@ -42,27 +46,36 @@ def serve(home: Home) -> NoReturn:
 
 def command(home: Home) -> list[str]:
     """To be run in `local/`."""
-    if "Bad file format reading the append only file" in last_words(home):
-        _cut_torn_end(home)
     (home.local / "redis.log").unlink(missing_ok=True)
     return [program(), *(word for name, value in OPTIONS.items() for word in (f"--{name}", value))]
+
+
+def start(home: Home, settings: Settings, stack: ExitStack, *options: str) -> bool:
+    """Run it until the stack is closed. Returns whether it could load its data."""
+    prctl = ctypes.CDLL(None).prctl
+    server = subprocess.Popen(
+        [*command(home), "--hz", "100", *options],  # it notices SIGTERM only on a tick
+        cwd=home.local,
+        process_group=0,
+        preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+    )
+    stack.enter_context(server)
+    stack.callback(server.terminate)
+    while server.poll() is None:
+        with suppress(wiring.NotRunning, wiring.Unreachable), wiring.reach(home, settings) as redis:
+            redis.exists("format")  # unlike PING, refused until the data is loaded
+            return True
+        time.sleep(0.01)
+    return False
 
 
 def refusal(home: Home) -> Problem:
     if full := disk.fault(home):
         return Problem(full)
-    return Problem(f"Redis does not start: {last_words(home).rpartition('# ')[2]}")
+    return Problem(f"Redis does not start: {server_log(home).strip()[-1000:].rpartition('# ')[2]}")
 
 
-def last_words(home: Home) -> str:
-    return read_text(home.local / "redis.log").strip()[-1000:]
-
-
-def _cut_torn_end(home: Home) -> None:
-    """Redis skips a short last command by itself, but not the garbage that a power cut can leave."""
-    logs = home.local / "appendonlydir"
-    kept = shutil.copytree(logs, home.local / f"damaged-{time.time_ns()}")
-    log.warning("The end of the Redis log is damaged and is cut off. The log as it was is in %s", kept)
-    checker = Path(program()).name.replace("server", "check-aof")  # the server is its own checker under that name
-    command = [checker, "--fix", str(logs / "appendonly.aof.manifest")]
-    subprocess.run(command, executable=program(), input=b"y\n", capture_output=True, check=False)
+def server_log(home: Home) -> str:
+    """What it has logged since its last start. A crash report may hold any bytes."""
+    file = home.local / "redis.log"
+    return file.read_text(errors="replace") if file.exists() else ""

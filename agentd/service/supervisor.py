@@ -30,7 +30,7 @@ from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local
 from agentd.safety import strays
-from agentd.service import logs, presence, private_redis, roles, systemd, wiring
+from agentd.service import logs, presence, private_redis, recovery, roles, systemd, wiring
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}
@@ -113,6 +113,10 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
         children[-1].start()
         return children[-1]
 
+    def serve_redis() -> None:
+        recovery.prepare(home, settings)
+        private_redis.serve(home)
+
     def play(role: Role) -> None:
         if role != "gateway":
             listener.close()
@@ -120,7 +124,7 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
 
     if not settings.redis_url:
         private_redis.program()
-        _await_redis(home, settings, start("redis", partial(private_redis.serve, home)))
+        _await_redis(home, settings, start("redis", serve_redis))
     if model := local.wanted(settings):
         start("model", partial(local.serve, home, settings, model))
     for module in SHARED:
@@ -132,11 +136,11 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
 def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
     while True:
         with systemd.no_restart(), suppress(wiring.NotRunning):
-            return wiring.check_redis(home, settings)
+            return wiring.check_redis(home, settings, strictly=True)
         if signal.sigpending() & STOPS:
             raise Problem("Stopped before Redis had loaded its data.")
         if redis.has_ended():
-            if (failures := redis.failures + 1) > 1:  # the second start repairs a torn log
+            if (failures := redis.failures + 1) > 1:  # the second start repairs a log that the first refused
                 raise private_redis.refusal(home)
             redis.failures = failures
             redis.start()

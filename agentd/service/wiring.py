@@ -20,9 +20,9 @@ from agentd.app import App
 from agentd.config import Settings
 from agentd.errors import Problem
 from agentd.files import read_text
-from agentd.home import FORMAT, Home, check_format
+from agentd.home import Home, check_format
 from agentd.safety.secrets import Secrets
-from agentd.service import features
+from agentd.service import features, losses
 
 FEATURES = [
     import_module(f"{package.__name__}.{module.name}")
@@ -31,7 +31,7 @@ FEATURES = [
 ]
 LONGEST_SOCKET_PATH = 100
 RESTORING = "restoring"  # stands in for the format until a restore is complete
-OLDEST_REDIS = (6, 2)
+OLDEST_REDIS = (6, 0)
 
 
 class NotRunning(Problem):
@@ -107,7 +107,7 @@ def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
     with reach(home, settings) as redis:
         if strictly:
             check_durability(redis)
-        redis.set("format", FORMAT, nx=True)
+        losses.stamp(home, redis)
         if (stamp := str(redis.get("format"))) == RESTORING:
             raise Problem("A restore has not finished. Run `agentd restore FILE --force` again.")
         check_format(stamp, "Redis")
@@ -117,7 +117,7 @@ def check_durability(redis: Redis) -> None:
     """From INFO, since hosted servers often forbid CONFIG."""
     info: Any = redis.info()
     if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
-        raise Problem(f"Redis {version} is too old. Upgrade it to 6.2 or later.")
+        raise Problem(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
     if info.get("cluster_enabled"):
         raise Problem("Redis Cluster is not supported. Use a server with `cluster-enabled no`.")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":

@@ -17,7 +17,7 @@ Every = Annotated[bool, typer.Option("--all", help="Every held run.")]
 
 
 def register(cli: typer.Typer) -> None:
-    held = typer.Typer(help="List, release and drop the runs that a restore has held.")
+    held = typer.Typer(help="List, release and drop the runs held after a restore or damage to the store.")
     held.callback(invoke_without_command=True)(list_held)
     held.command("list")(list_held)
     held.command()(release)

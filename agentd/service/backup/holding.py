@@ -1,4 +1,6 @@
-"""After a restore: what may have acted since the backup waits for the owner, and keeps nothing else waiting."""
+"""After a restore or lost writes: what may have acted waits for the owner, and keeps nothing else waiting."""
+
+from collections.abc import Callable
 
 from agentd.app import App
 from agentd.durable import Batch, Engine, Run
@@ -12,23 +14,31 @@ NOTICE = (
     "agentd was restored from a backup. Work that was under way then, or has fallen due since, may already have been"
     " done, so it is held ({count} in all). `agentd held` lists it, to release or drop."
 )
-IN_CHAT = "A turn in this conversation is held since a restore. Write anything to go on, or /stop to drop it."
+IN_CHAT = "A turn here is held, since it may already have acted. Write anything to go on, or /stop to drop it."
 
 
 def hold(app: App) -> list[Run]:
+    """After a restore."""
+    if held := park(app, _in_doubt):
+        with app.engine.batch() as tx:
+            app.chats.notify(tx, None, NOTICE.format(count=len(held)))
+    return held
+
+
+def park(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
+    """Hold the runs that `in_doubt` finds, and return all that are held."""
     engine, runner = app.engine, Runner(app.engine, app.handlers, "restore", lease=60)
     # A slot only starts its work and its successor. So the schedule goes on, and the work is what is held.
-    for slot in (run for run in _in_doubt(engine) if run.kind == SLOT.name):
+    for slot in (run for run in in_doubt(engine) if run.kind == SLOT.name):
         with engine.batch() as tx:
             tx.hold(slot.id)
             tx.retry(slot.id)
         runner.execute(slot.id)
-    for run in (run for run in _in_doubt(engine) if run.kind != SLOT.name):
+    for run in (run for run in in_doubt(engine) if run.kind != SLOT.name):
         with engine.batch() as tx:
             _park(engine, tx, run)
     if held := engine.runs(engine.counts()["held"], status="held"):
         with engine.batch() as tx:
-            app.chats.notify(tx, None, NOTICE.format(count=len(held)))
             for conversation in {str(run.conversation) for run in held if run.kind == TURN.name}:
                 if app.chats.get(conversation).private:
                     app.chats.say(tx, conversation, IN_CHAT)

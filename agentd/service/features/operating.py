@@ -1,8 +1,11 @@
-"""The runs that `agentd doctor` sends through the queues, and what `status` says of held runs and the disk."""
+"""The runs that `agentd doctor` sends through the queues, and what `status` says of held runs and of storage."""
+
+from functools import partial
 
 from agentd import disk
 from agentd.app import App
 from agentd.durable import Context, Kind
+from agentd.service import losses
 
 PROBE = Kind("probe", quiet=True, attempts=1)
 
@@ -15,8 +18,9 @@ def install(app: App) -> None:
 
     def problems() -> list[str]:
         held = app.engine.query("ZCARD", "runs:status:held")
-        return [f"Runs held since a restore: {held}. `agentd held` lists them, to release or drop."] if held else []
+        return [f"Runs held for your decision: {held}. `agentd held` lists them, to release or drop."] if held else []
 
     app.handle(PROBE, probe)
-    app.problems.append(problems)
+    app.problems += [partial(losses.problems, app), problems]
+    app.chores.append((30, partial(losses.announce, app)))
     app.faults.append(lambda: [full] if (full := disk.fault(app.home)) else [])

@@ -1,0 +1,121 @@
+"""Brings the private Redis back after it has refused its log.
+
+A torn tail was never confirmed, so it is cut off in silence. After any other damage the records are mended, and the runs
+that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
+"""
+
+import logging
+import os
+import re
+import shutil
+import time
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from agentd.config import Settings
+from agentd.durable import Engine, Run, mending
+from agentd.files import write_atomically
+from agentd.home import FORMAT, Home
+from agentd.service import aof, losses, private_redis, wiring
+from agentd.service.backup import holding
+
+BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
+BAD_LOG = re.compile(f"reading the append only file|BUG REPORT|{BAD_SNAPSHOT.pattern}")
+MAX_REPAIRS = 3  # a snapshot without its checksum, then no snapshot, and one to spare
+SOCKET = "recovery.sock"
+log = logging.getLogger(__name__)
+
+
+class Damage(BaseModel):
+    """Kept in a file from before the log is changed until the runs are held, so that a crash skips neither."""
+
+    copy_path: Path
+    lost: int = 0  # bytes
+    until: float = 0  # the runs that were created from then on have whole records
+
+
+def prepare(home: Home, settings: Settings) -> None:
+    """Call it before each start of the private Redis."""
+    pending = home.local / "damage.json"
+    for _ in range(MAX_REPAIRS):
+        _repair_log(home, pending)
+        if not pending.exists():
+            return None
+        if _recover(home, settings, Damage.model_validate_json(pending.read_bytes())):
+            return pending.unlink()
+    raise private_redis.refusal(home)
+
+
+def _repair_log(home: Home, pending: Path) -> None:
+    if not BAD_LOG.search(complaint := private_redis.server_log(home)):
+        return
+    parts = {
+        file: aof.salvage(file.read_bytes(), bool(BAD_SNAPSHOT.search(complaint))) for file in aof.files(home.local)
+    }
+    for number, (file, part) in enumerate(parts.items(), 1):
+        if part.torn_at is not None and number < len(parts):  # only the newest file is ever being written
+            part.lost, part.next_run = part.lost + file.stat().st_size - part.torn_at, None
+    if any(part.lost for part in parts.values()):
+        damage = Damage.model_validate_json(pending.read_bytes()) if pending.exists() else _keep_copy(home)
+        until = None
+        for part in parts.values():
+            until = part.next_run if part.lost or until is None else until
+        damage.lost += sum(part.lost for part in parts.values())
+        damage.until = max(damage.until, until or time.time())
+        write_atomically(pending, damage.model_dump_json())
+    for file, part in parts.items():
+        if part.lost:
+            write_atomically(file, bytes(part.kept))
+        elif part.torn_at is not None:
+            os.truncate(file, part.torn_at)
+
+
+def _keep_copy(home: Home) -> Damage:
+    (folder := home.local / f"damaged-{time.time_ns()}").mkdir()
+    for file in (*aof.files(home.local), *home.local.glob("appendonlydir/*.manifest")):
+        shutil.copy(file, folder)
+    return Damage(copy_path=folder)
+
+
+def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
+    """Returns whether Redis accepted the repaired log."""
+    url = f"{wiring.redis_url(home, settings).rpartition('/')[0]}/{SOCKET}"
+    settings = settings.model_copy(update={"redis_url": url})
+    with ExitStack() as stack:
+        if not private_redis.start(home, settings, stack, "--unixsocket", SOCKET):
+            return False
+        app = wiring.build(home, settings)
+        stack.enter_context(app.engine.redis)
+        app.engine.redis.set("format", FORMAT, nx=True)
+        dropped = mending.mend(app.engine, lost_writes=damage.lost)
+        held = holding.park(app, partial(_in_doubt, damage.until))
+        text = (
+            f"Redis's log was damaged, so check the disk. {damage.lost:,} bytes could not be read, and all the rest was"
+            f" kept. The log as it was is in {damage.copy_path}."
+        )
+        if dropped:
+            text += f" Runs that were lost with those bytes: {dropped}."
+        if held:
+            text += f" Work that may already have been done is held ({len(held)} in all): see `agentd held`."
+        log.warning("%s", text)
+        losses.record(app.engine.redis, text)
+    return True
+
+
+def _in_doubt(until: float, engine: Engine) -> list[Run]:
+    """The live runs that may have taken a step whose record is lost. Even one that is asleep would take it again."""
+    counts, due = engine.counts(), set(engine.query("ZRANGEBYSCORE", "due", "-inf", until))
+
+    def is_early(run: Run) -> bool:
+        slot = run.input.get("due") if isinstance(run.input, dict) else None
+        return run.created < until or (isinstance(slot, int | float) and slot < until)
+
+    runs = (run for status in ("running", "queued", "waiting") for run in engine.runs(counts[status], status=status))
+    return [
+        run
+        for run in filter(is_early, runs)
+        if run.status != "waiting" or run.id in due or mending.has_begun(engine, run)
+    ]
