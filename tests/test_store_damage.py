@@ -74,7 +74,8 @@ def opened(home):
 def damage(home, change, part=-1):
     file = aof.files(home.local)[part]
     before = file.read_bytes()
-    assert (after := change(before)) != before
+    after = change(before)
+    assert after != before
     file.write_bytes(after)
     return after
 
@@ -187,7 +188,8 @@ def test_a_private_server_that_is_too_old_is_refused(fresh):
 
 
 def test_no_command_is_newer_than_the_oldest_redis():
-    newer = "ZMSCORE|MINID|GETDEL|GETEX|SMISMEMBER|B?LMOVE|[HZ]RAND(FIELD|MEMBER)|ZRANGESTORE|XAUTOCLAIM|NOMKSTREAM|P?EXPIRETIME"
+    newer = "ZMSCORE|MINID|GETDEL|GETEX|SMISMEMBER|B?LMOVE|[HZ]RAND(FIELD|MEMBER)"
+    newer += "|ZRANGESTORE|XAUTOCLAIM|NOMKSTREAM|P?EXPIRETIME"
     pattern = re.compile(rf"""["']({newer}|BYSCORE|[EP]XAT|GT|LT)["']|(?i:\.({newer})\()|XRANGE.*["']\(""")
     sources = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.lua")]
     assert not [(file.name, found[0]) for file in sources if (found := pattern.search(file.read_text()))]

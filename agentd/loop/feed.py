@@ -40,7 +40,8 @@ class Feed:
         return str(newest[0][0]) if newest else "0-0"
 
     def after(self, conversation: str, cursor: str) -> list[Event]:
-        stored = self.engine.query("XRANGE", f"feed:{conversation}", f"({cursor}", "+")
+        milliseconds, sequence = position(cursor)
+        stored = self.engine.query("XRANGE", f"feed:{conversation}", f"{milliseconds}-{sequence + 1}", "+")
         return [json.loads(fields["event"]) | {"cursor": id} for id, fields in stored]
 
     def messages(self, conversation: str, limit: int = 200) -> list[Event]:
@@ -66,9 +67,10 @@ class Feed:
 
     def shed(self, tx: Batch, conversation: str) -> None:
         """Drop the events of an idle conversation. Its messages stay in the file."""
-        milliseconds, sequence = position(self.cursor(conversation))
+        events = self.after(conversation, "0-0")
         if not self.engine.query("SISMEMBER", "unarchived", conversation):
-            tx.redis("XTRIM", f"feed:{conversation}", "MINID", f"{milliseconds}-{sequence + 1}")
+            for event in events:
+                tx.redis("XDEL", f"feed:{conversation}", event["cursor"])
 
     def _archive(self, conversation: str, file: Path) -> None:
         events = self.after(conversation, "0-0")
@@ -81,7 +83,7 @@ class Feed:
             out.flush()
             os.fsync(out.fileno())
         if len(events) > EVENTS_KEPT:
-            self.engine.query("XTRIM", f"feed:{conversation}", "MINID", events[-EVENTS_KEPT]["cursor"])
+            self.engine.query("XDEL", f"feed:{conversation}", *(event["cursor"] for event in events[:-EVENTS_KEPT]))
         self.engine.query("SREM", "unarchived", conversation)
         if events and self.cursor(conversation) != events[-1]["cursor"]:
             self.engine.query("SADD", "unarchived", conversation)
