@@ -1,7 +1,7 @@
 """Brings the private Redis back after it has refused its log.
 
-A torn tail was never confirmed, so it is cut off in silence. After any other damage the records are mended, and the runs
-that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
+A torn tail was never confirmed, so it is cut off in silence. After any other damage the records are mended, and the
+runs that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
 """
 
 import logging
