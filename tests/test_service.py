@@ -20,7 +20,7 @@ from agentd.home import Home
 from agentd.service import logs
 from agentd.service.doctor import examine
 from tests.harness import AGENTD, PATIENCE, Daemon, until
-from tests.scripted.model import error
+from tests.scripted.model import call, error
 
 UNITS = sorted((Path(__file__).parent.parent / "systemd").iterdir())
 needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
@@ -183,6 +183,7 @@ def test_logs_rotate_and_are_read_across_files_and_torn_lines(shell, monkeypatch
 
 def test_the_doctor_passes_a_sound_daemon_and_names_the_fix_for_each_fault(service, monkeypatch):
     until(service.healthy)
+    service.model.script("door_code", call("door_code"), "It is 4711.")
     result = service.cli("doctor", "--json", env={**service.env, "ANTHROPIC_API_KEY": ""})  # only the daemon has it
     findings = {finding["check"]: finding["state"] for finding in json.loads(result.stdout)}
     findings.pop("disk")

@@ -17,7 +17,7 @@ from agentd.config import Settings
 from agentd.errors import Problem, explain
 from agentd.files import read_text
 from agentd.home import Home, check_format
-from agentd.llm.entries import Request, Said
+from agentd.llm.entries import Request, Result, Said, ToolSpec
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
 from agentd.service import offline, wiring
@@ -30,6 +30,10 @@ from agentd.web.status import roles
 QUEUE_SECONDS, MODEL_SECONDS = 10, 60
 FULL, LOW = 50_000_000, 1_000_000_000
 MOST_SKEW = 5
+TEST_TOOL = ToolSpec(
+    name="door_code", description="Gives the door code.", parameters={"type": "object", "properties": {}}
+)
+TEST_QUESTION = "Call the door_code tool, then tell me the code."
 
 
 @dataclass(frozen=True)
@@ -170,19 +174,26 @@ def surroundings(app: App, call_model: bool) -> Iterator[Finding]:
             missing.setdefault(model.partition(":")[0], str(held))
     yield from _each("keys", list(missing.values()), "Every model has its key")
     if call_model and settings.model.partition(":")[0] not in missing:
-        yield _model(app)
+        yield check_model(app)
     if app.sandbox.is_off:
         yield Finding("sandbox", "warning", 'Commands run with all of your rights. Set `sandbox = "on"`.')
     else:
         yield from _each("sandbox", list(filter(None, [app.sandbox.fault()])), "bubblewrap works")
 
 
-def _model(app: App) -> Finding:
-    model, started = app.settings.model, time.monotonic()
+def check_model(app: App) -> Finding:
+    """A tool round trip: the model calls a tool, and takes its result."""
+    model, started, payer = app.settings.model, time.monotonic(), Payer(cause="doctor")
+    request = Request(["Be brief."], [Said(text=TEST_QUESTION)], [TEST_TOOL], max_tokens=2048)
     try:
-        app.models.call(model, Request(["Be brief."], [Said(text="Say OK.")], max_tokens=64), Payer(cause="doctor"))
+        reply = app.models.call(model, request, payer)
+        if not reply.calls:
+            text = f"{model} answered, but did not call the tool that it was asked to. Choose one that can call tools."
+            return Finding("model", "warning", text)
+        results = [Result(call=call.id, text="4711") for call in reply.calls]
+        app.models.call(model, replace(request, entries=[*request.entries, reply, *results]), payer)
     except Unavailable as outage:
         return Finding("model", "failed", f"{outage} Check the network and the provider's address, then try again.")
     except (Held, Problem) as error:
         return Finding("model", "failed", str(error))
-    return Finding("model", "ok", f"{model} answered in {time.monotonic() - started:.1f} s")
+    return Finding("model", "ok", f"{model} called a tool and took its result in {time.monotonic() - started:.1f} s")
