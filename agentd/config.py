@@ -99,6 +99,9 @@ class Runs(Section):
 class Budget(Section):
     daily_dollars: float = setting(25, "The daily cap on spending", ge=0)
     daily_tokens: int = setting(20_000_000, "The daily cap for hosted models with no known price", ge=0)
+    estimated_price: float = setting(
+        10, "Dollars assumed for a million input tokens of such a model; output counts fivefold", ge=0
+    )
     goal_dollars: float = setting(10, "A goal's budget when it states none", gt=0)
     goal_tokens: int = setting(10_000_000, "The same for models with no known price", gt=0)
 
@@ -172,6 +175,7 @@ class Settings(BaseSettings):
         None, "The workspace id, for an Anthropic key that reaches several", pattern=r"^[\w-]*$"
     )
     effort: Effort | None = setting(None, "How hard models think: low, medium, high, xhigh or max; their own if unset")
+    ollama_context: int = setting(65536, "The context size of `ollama:` models in tokens", ge=512)
     context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
     max_steps: int = setting(50, "The most model calls in one turn", ge=2)
     timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")

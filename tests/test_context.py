@@ -270,7 +270,7 @@ def test_every_call_is_metered_at_the_providers_prices(world):
 @pytest.mark.parametrize(("model", "more"), [(f"anthropic:{SONNET}", "$50"), ("openai:unheard-of", "5M")])
 def test_at_the_cap_work_waits_and_the_owner_keeps_a_fifth(world, model, more):
     # Each of these calls uses about 45% of either cap.
-    w = world(model=model, budget={"daily_dollars": 0.44, "daily_tokens": 220_000})
+    w = world(model=model, budget={"daily_dollars": 0.44, "daily_tokens": 220_000, "estimated_price": 0})
     w.model.default = say("costly", input_tokens=95_000)
     for chat in ("a", "b"):
         w.ask("hello", chat)
@@ -303,10 +303,10 @@ def test_old_messages_move_to_a_file_that_survives_a_torn_line(world):
 
 
 def test_an_openai_server_gets_a_small_length_limit_and_no_patterns(world):
-    w = world(model="openai:gpt-5")
+    w = world(model="openai:qwen3")
     w.ask("hello")
     body = json.loads(w.last.raw)
     assert "max_completion_tokens" not in body
     assert not re.search(r'"pattern": "|"maxLength"', json.dumps(body["tools"]))
-    w.app.models.call("openai:gpt-5", Request([], [Said(text="hi")], max_tokens=16), Payer())
+    w.app.models.call("openai:qwen3", Request([], [Said(text="hi")], max_tokens=16), Payer())
     assert json.loads(w.last.raw)["max_completion_tokens"] == 16

@@ -7,7 +7,7 @@ from agentd.app import App, Command, Invocation
 from agentd.config import check_model
 from agentd.errors import Problem
 from agentd.llm.models import CHANGED
-from agentd.llm.spending import Spent
+from agentd.llm.spending import Spent, sum_spent
 from agentd.loop.acting import JOB
 from agentd.loop.chats import TURN, work_of
 from agentd.loop.upkeep import COMPACTION, RENEWAL, line_up
@@ -65,14 +65,14 @@ def usage(app: App, typed: Invocation) -> str:
         [
             f"This conversation today: {_figures(here)}",
             f"Everything today: {_figures(days[str(spending.today())])}",
-            f"The last 30 days: ${sum(day.dollars for day in days.values()):.2f}",
+            f"The last 30 days: {sum_spent(days.values()).cost(2)}",
             _cap(app),
         ]
     )
 
 
 def _figures(spent: Spent) -> str:
-    return f"${spent.dollars:.4f}, {spent.calls} calls, {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached)"
+    return f"{spent.cost()}, {spent.calls} calls, {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached)"
 
 
 def _cap(app: App) -> str:

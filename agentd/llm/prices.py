@@ -1,9 +1,7 @@
-"""Prices and window sizes, from genai-prices' offline data."""
+"""What a call cost, and how large a model's window is. The table is genai-prices' offline data."""
 
-import pickle
-import subprocess
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,28 +10,33 @@ from agentd.llm.provider import Usage
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-EXTRACT = """
-import pickle, sys
-from genai_prices.data import providers
-pickle.dump([provider for provider in providers if provider.id in ("anthropic", "openai")], sys.stdout.buffer)
-"""
+TABLE_IDS = {"xai": "x-ai"}  # providers that the table knows by another name
 
 
 def load_during(work: Callable[[], object]) -> None:
-    """Keep only our two providers' prices. The whole table, which is used otherwise, takes 20 MB for good."""
-    with subprocess.Popen([sys.executable, "-Pc", EXTRACT], stdout=subprocess.PIPE) as child:
-        work()
-        from genai_prices.data_snapshot import DataSnapshot, set_custom_snapshot
+    work()
+    window("anthropic:any")
 
-        set_custom_snapshot(DataSnapshot(pickle.loads(child.communicate()[0]), from_auto_update=False))
+
+def is_free(model: str) -> bool:
+    """Whether it runs on the owner's own hardware."""
+    return model.startswith(("local:", "ollama:"))
 
 
 def dollars(model: str, usage: Usage) -> float | None:
-    """None for a hosted model whose price is not known."""
-    if model.startswith("local:"):
+    """What the provider reported, or else the table's price. None if there is neither."""
+    if is_free(model):
         return 0
+    if usage.dollars is not None:
+        return usage.dollars
     price = _price(model, usage)
     return float(price.total_price) if price else None
+
+
+def estimate(usage: Usage, input_price: float) -> float:
+    """From dollars for a million input tokens, with the other kinds of token at their usual ratios to that."""
+    cache_write = 1.25 * (usage.cache_write - usage.cache_write_1h) + 2 * usage.cache_write_1h
+    return input_price * (usage.input + 0.25 * usage.cache_read + cache_write + 5 * usage.output) / 1e6
 
 
 @lru_cache(maxsize=64)
@@ -53,7 +56,8 @@ def _price(model: str, usage: Usage) -> "PriceCalculation | None":
         cache_write_1h_tokens=usage.cache_write_1h,
         output_tokens=usage.output,
     )
-    try:
-        return genai_prices.calc_price(counted, name, provider_id=provider)
-    except LookupError:
-        return None
+    # A gateway serves other makers' models, as NAME or as MAKER/NAME.
+    for provider_id in (TABLE_IDS.get(provider, provider), "openrouter" if "/" in name else None):
+        with suppress(LookupError):
+            return genai_prices.calc_price(counted, name, provider_id=provider_id)
+    return None

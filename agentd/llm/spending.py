@@ -14,6 +14,7 @@ from agentd.llm.provider import Held, Usage
 
 UNATTENDED_SHARE = 0.8
 DAYS_KEPT = 400
+DOLLAR_FIGURES = ("dollars", "estimated")
 DIMENSIONS = ("cause", "conversation", "goal", "function", "model")
 
 
@@ -37,6 +38,7 @@ class Spent:
     output: int = 0
     unpriced: int = 0  # tokens of hosted models with no known price
     dollars: float = 0
+    estimated: float = 0  # the part of `dollars` that was estimated for the unpriced tokens
 
     @property
     def tokens(self) -> int:
@@ -46,8 +48,13 @@ class Spent:
     def cache_hit_rate(self) -> float:
         return self.cache_read / max(self.tokens - self.output, 1)
 
+    def cost(self, decimals: int = 4) -> str:
+        """The dollars, as they are shown."""
+        estimated = f" (${self.estimated:.{decimals}f} of it estimated)" if self.estimated else ""
+        return f"${self.dollars:.{decimals}f}{estimated}"
+
     def add(self, figure: str, amount: str) -> None:
-        setattr(self, figure, getattr(self, figure) + (float(amount) if figure == "dollars" else int(amount)))
+        setattr(self, figure, getattr(self, figure) + (float(amount) if figure in DOLLAR_FIGURES else int(amount)))
 
 
 class Capped(Held):
@@ -66,9 +73,11 @@ class Spending:
 
     def record(self, payer: Payer, model: str, usage: Usage) -> None:
         """Stored at once and not with a checkpoint, since the provider also charges for a call that is thrown away."""
-        price = prices.dollars(model, usage)
-        unpriced = usage.total if price is None else 0
-        spent = Spent(1, usage.input, usage.cache_read, usage.cache_write, usage.output, unpriced, price or 0)
+        spent = Spent(1, usage.input, usage.cache_read, usage.cache_write, usage.output)
+        if (price := prices.dollars(model, usage)) is None:
+            spent.unpriced = usage.total
+            price = spent.estimated = prices.estimate(usage, self.settings.budget.estimated_price)
+        spent.dollars = price
         names = {**payer.model_dump(), "model": model}
         accounts = ["total all", *(f"{dimension} {names[dimension]}" for dimension in DIMENSIONS if names[dimension])]
         if not payer.own_budget:
@@ -128,7 +137,7 @@ class Spending:
         tx.redis("HSET", f"spent:{self.today()}", f"{figure} cap today", amount)
 
     def check(self, payer: Payer, model: str) -> None:
-        if payer.own_budget or model.startswith("local:"):
+        if payer.own_budget or prices.is_free(model):
             return
         dollars, dollar_cap, tokens, token_cap = self.against_cap()
         share = 1 if payer.attended else UNATTENDED_SHARE
@@ -142,9 +151,13 @@ class Spending:
         raise Capped(f"{reached} the cap of {cap} for {self.today()}. Raise it with /budget {more}.")
 
 
+def sum_spent(parts: Iterable[Spent]) -> Spent:
+    return Spent(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
 def _add(tx: Batch, key: str, accounts: Iterable[str], spent: Spent) -> None:
     figures = [(figure, amount) for figure, amount in vars(spent).items() if amount]
     for account in accounts:
         for figure, amount in figures:
-            tx.redis("HINCRBYFLOAT" if figure == "dollars" else "HINCRBY", key, f"{figure} {account}", amount)
+            tx.redis("HINCRBYFLOAT" if figure in DOLLAR_FIGURES else "HINCRBY", key, f"{figure} {account}", amount)
     tx.redis("EXPIRE", key, DAYS_KEPT * 86400)

@@ -97,5 +97,4 @@ def _show(report: "Report") -> None:
     table(rows)
     score, spent = "no score" if report.score is None else f"{report.score:.0%}", report.spent
     say(f"\n{report.model}: {report.right} of {report.answered} right ({score}). Errors: {len(report.errors)}.")
-    price = "no known price" if spent.unpriced else f"${spent.dollars:.4f}"
-    say(f"Cost: {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached), {price}.")
+    say(f"Cost: {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached), {spent.cost()}.")

@@ -19,6 +19,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Show what the models have cost."""
+    from agentd.llm.spending import DOLLAR_FIGURES, sum_spent
     from agentd.service.wiring import connect
 
     spending = connect(Home.find()).models.spending
@@ -28,7 +29,7 @@ def usage(
     if as_json:
         table(rows, as_json)
         return
-    table([row | {"dollars": f"{row['dollars']:.4f}"} for row in rows], empty="No model has been called.")
+    rounded = [row | {figure: f"{row[figure]:.4f}" for figure in DOLLAR_FIGURES} for row in rows]
+    table(rounded, empty="No model has been called.")
     dollars, cap, _, _ = spending.against_cap()
-    total = sum(spent.dollars for spent in totals.values())
-    say(f"\nIn all ${total:.2f}. Today's cap: ${dollars:.2f} of ${cap:g} used.")
+    say(f"\nIn all {sum_spent(totals.values()).cost(2)}. Today's cap: ${dollars:.2f} of ${cap:g} used.")

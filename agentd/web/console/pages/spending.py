@@ -1,9 +1,9 @@
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from agentd.errors import Problem
-from agentd.llm.spending import DAYS_KEPT, DIMENSIONS, Spent
+from agentd.llm.spending import DAYS_KEPT, DIMENSIONS, Spent, sum_spent
 from agentd.web.console.site import Site, parsed
 
 COLOURS = 6  # the last is shared by all that remain
@@ -20,13 +20,14 @@ def add(site: Site) -> None:
         span = parsed(days, "days", most=DAYS_KEPT) or 30
         daily = spending.daily("cause", span)
         causes = {
-            cause: _sum(day[cause] for day in daily.values() if cause in day) for cause in set().union(*daily.values())
+            cause: sum_spent(day[cause] for day in daily.values() if cause in day)
+            for cause in set().union(*daily.values())
         }
-        total = _sum(causes.values())
+        total = sum_spent(causes.values())
         # Local models cost nothing, so they are charted in tokens.
         figure = "dollars" if total.dollars else "tokens"
         colours = {cause: min(rank, COLOURS - 1) for rank, cause in enumerate(_ranked(causes, figure))}
-        sums = {day: _sum(spent.values()) for day, spent in daily.items()}
+        sums = {day: sum_spent(spent.values()) for day, spent in daily.items()}
         rows = causes if by == "cause" else spending.by(by, span)
         return {
             "days": span,
@@ -41,10 +42,6 @@ def add(site: Site) -> None:
             "top": _round_up(max(getattr(spent, figure) for spent in sums.values())),
             "rows": [(name, rows[name]) for name in _ranked(rows, figure)[:ROWS]],
         }
-
-
-def _sum(parts: Iterable[Spent]) -> Spent:
-    return Spent(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def _ranked(totals: Mapping[str, Spent], figure: str) -> list[str]:
