@@ -126,6 +126,26 @@ def test_nothing_is_written_until_the_owner_taps_approve(page, daemon, chat):
     file.unlink()
 
 
+def test_a_double_click_answers_only_the_question_that_was_read(page, daemon, chat):
+    writes = [call("write", path=f"skills/{chat}/{name}.txt", content=name) for name in ("first", "second")]
+    said = call("find", pattern="needle").but(text="Two files, then.")
+    daemon.model.script(chat, said, expose(daemon), *writes, "Finished.")
+    page.goto(f"{page.base}/?name={chat}")
+    write(page, chat)
+    # Clicks the second question's button at the moment that it arrives.
+    page.evaluate("""() => new MutationObserver(() => {
+        document.querySelectorAll(".question")[1]?.querySelector("button").click();
+    }).observe(document.getElementById("log"), { childList: true })""")
+    press(page, "Approve once")
+    second = page.locator(".question", has_text="second.txt")
+    expect(second.get_by_role("button", name="Approve once")).to_be_enabled()
+    second.get_by_role("button", name="Approve once").dispatch_event("click", {"detail": 2})
+    second.get_by_role("button", name="Deny").click()
+    expect(page.locator("#log")).to_contain_text("Finished.")
+    expect(page.locator("#log")).to_contain_text("Two files, then.")
+    assert [file.name for file in (daemon.workspace / "skills" / chat).iterdir()] == ["first.txt"]
+
+
 def test_an_upload_reaches_the_model_and_comes_back_only_as_a_download(page, daemon, chat):
     page.goto(f"{page.base}/?name={chat}")
     page.set_input_files("#picker", {"name": "../a b.html", "mimeType": "text/html", "buffer": HOSTILE.encode()})

@@ -220,6 +220,8 @@ end
 -- The operations of a batch. Anything else in one is a plain Redis command.
 local operations = {emit = emit, cancel = cancel}
 
+function operations.require() end -- checked by `is_met`, before anything is applied
+
 function operations.spawn(fields, input) spawn(cjson.decode(fields), input) end
 
 -- A run in the middle of an effect is ended only once the outcome is stored.
@@ -261,6 +263,15 @@ local function apply(at)
   end
 end
 
+local function is_met(at)
+  while at <= #ARGV do
+    local last = at + ARGV[at]
+    if ARGV[at + 1] == 'require' and call(unpack(ARGV, at + 2, last)) ~= 1 then return false end
+    at = last + 1
+  end
+  return true
+end
+
 local function holds(id, fence) return get(id, 'fence') == fence end
 
 local api = {}
@@ -269,6 +280,7 @@ local api = {}
 function api.batch(attempt, once, id, fence)
   if call('EXISTS', 'attempt:' .. attempt) == 1 then return 1 end
   if id ~= '' and not holds(id, fence) then return 0 end
+  if not is_met(6) then return -1 end
   if once ~= '' then
     if call('ZADD', 'once', 'NX', now, once) == 0 then return 0 end
     call('ZREMRANGEBYRANK', 'once', 0, -ONCE_KEPT - 1)

@@ -110,7 +110,7 @@ class Approvals:
 
     def approve(self, tx: Batch, question: Question, extent: Extent = "once") -> list[Grant]:
         """Returns the grants that it makes, which also answer the other questions that they cover."""
-        self._answer(tx, question, True)
+        self._decide(tx, question, True)
         grants = [] if extent == "once" else grants_for(question.access, question.needs, extent == "always")
         for grant in grants:
             self.grants.add(tx, grant)
@@ -120,7 +120,12 @@ class Approvals:
         return grants
 
     def deny(self, tx: Batch, question: Question, reason: str = "") -> None:
-        self._answer(tx, question, False, reason)
+        self._decide(tx, question, False, reason)
+
+    def _decide(self, tx: Batch, question: Question, approved: bool, reason: str = "") -> None:
+        """If another answer is stored first, nothing in this batch is: no grant, and no confirmation."""
+        tx.require("HEXISTS", "questions", question.id)
+        self._answer(tx, question, approved, reason)
 
     def _answer(self, tx: Batch, question: Question, approved: bool, reason: str = "") -> None:
         answer = tx.encode({"approved": approved, "reason": reason})
