@@ -31,7 +31,14 @@ def client_options(url: str) -> dict[str, Any]:
 
 def variables() -> dict[str, str]:
     """What another of the owner's programs needs in its environment to reach the network in the same way."""
-    names = (*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES), *CA_VARIABLES, "SSL_CERT_DIR")
+    return proxy_variables() | _set_among(*CA_VARIABLES, "SSL_CERT_DIR")
+
+
+def proxy_variables() -> dict[str, str]:
+    return _set_among(*PROXY_VARIABLES, *map(str.upper, PROXY_VARIABLES))
+
+
+def _set_among(*names: str) -> dict[str, str]:
     return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 

@@ -5,16 +5,19 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
+from agentd import connections, network
 from agentd.errors import Problem
 
 PORTS = {"http": 80, "https": 443}
-CONNECT_SECONDS = 10
 # A package index and the host that serves its files, which one grant covers.
 FILES_OF = {"pypi.org": "files.pythonhosted.org"}
 GLOBAL_UNICAST, NAT64, PROTOCOL_USE = ip_network("2000::/3"), ip_network("64:ff9b::/96"), ip_network("192.0.0.0/24")
+# Proxies such as Clash and sing-box answer every look-up from these ranges, and map the answer back to the name.
+FAKE_IPS = ip_network("198.18.0.0/15"), ip_network("fc00::/18"), ip_network("fdfe:dcba:9876::/48")
+PUBLIC_NAME = "example.com"
 
 
 @dataclass(frozen=True)
@@ -73,13 +76,41 @@ class Private(Problem):
         super().__init__(f"{listed} is a private address. The owner can list it in AGENTD_ALLOW_PRIVATE.")
 
 
+@dataclass(frozen=True)
+class Range:
+    ips: IPv4Network | IPv6Network
+    port: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Range":
+        with suppress(ValueError):
+            if parts := re.fullmatch(r"([^/]+/\d+)(?::(\d+))?", text.strip()):
+                return cls(ip_network(parts[1], strict=False), int(parts[2]) if parts[2] else None)
+        raise Problem(f"{text[:200]!r} in `allow_private` is not a range such as 192.168.1.0/24 or 10.0.0.0/8:443.")
+
+    def includes(self, other: Address) -> bool:
+        with suppress(ValueError):
+            return ip_address(other.host) in self.ips and self.port in (None, other.port)
+        return False
+
+
 class Network:
     def __init__(self, allow_private: Sequence[str]) -> None:
-        self.listed = [Address.parse(entry) for entry in allow_private]
+        ranges = [entry for entry in allow_private if re.match(r"\s*[0-9a-fA-F:.]+/\d", entry)]
+        self.ranges = [Range.parse(entry) for entry in ranges]
+        self.listed = [Address.parse(entry) for entry in allow_private if entry not in ranges]
+
+    @property
+    def _entries(self) -> list[Address | Range]:
+        return [*self.listed, *self.ranges]
+
+    @property
+    def lists_this_machine(self) -> bool:
+        return any(self.is_listed(Address("localhost", entry.port)) for entry in self._entries)
 
     def is_listed(self, address: Address) -> bool:
         names = ("localhost", "127.0.0.1") if address.host == "localhost" else (address.host,)
-        return any(entry.includes(Address(name, address.port)) for entry in self.listed for name in names)
+        return any(entry.includes(Address(name, address.port)) for entry in self._entries for name in names)
 
     def check(self, address: Address) -> None:
         """Refuse early what `connect` is sure to refuse, so that nobody is asked about it."""
@@ -88,24 +119,60 @@ class Network:
         if address.is_plainly_private and not self.is_listed(address):
             raise Private(address)
 
-    def connect(self, address: Address) -> socket.socket:
-        """The name is looked up once, and the very address that was judged is connected to."""
+    def connect(self, address: Address, plain_http: bool = False) -> "Link":
+        """The name is looked up once. Without a proxy, the very address that was judged is connected to."""
         self.check(address)
-        failure: Problem = Private(address)
+        port = address.port or PORTS["https"]
+        scheme = "http" if plain_http or port == PORTS["http"] else "https"
+        proxy = network.proxy_for(f"{scheme}://{Address(address.host, None)}:{port}")
         try:
-            found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+            ips = connections.resolve(address.host)
         except OSError as error:
-            raise Problem(f"Cannot find {address.host}: {error.strerror}.") from None
-        for ip in [str(entry[4][0]) for entry in found][:4]:
-            listed = self.is_listed(address) or self.is_listed(Address(ip, address.port))
-            if not listed and not is_public(ip):
-                continue
-            try:
-                connection = socket.create_connection((ip, address.port), CONNECT_SECONDS)
-            except OSError as error:
-                failure = Problem(f"Cannot connect to {address}: {error.strerror or error}.")
-                continue
-            if listed or connection.getsockname()[0] != ip:  # else it is this machine, by its public address
-                return connection
+            if not proxy:
+                raise Problem(f"Cannot find {address.host}: {error.strerror}.") from None
+            ips = []  # on many networks only the proxy can look up public names
+        try:
+            if not proxy or not all(is_public(ip) or _stands_for(address.host, ip) for ip in ips):
+                return Link(self._connect_directly(address, ips, port))
+            if plain_http and proxy.startswith("http:"):  # most refuse a tunnel to any port but 443
+                return Link(connections.connect_to_proxy(proxy), proxy)
+            return Link(connections.connect(address.host, port, proxy))
+        except OSError as error:
+            raise Problem(f"Cannot connect to {address}: {error.strerror or error}.") from None
+
+    def _connect_directly(self, address: Address, ips: list[str], port: int) -> socket.socket:
+        listed = [ip for ip in ips if self.is_listed(address) or self.is_listed(Address(ip, port))]
+        fake = [ip for ip in ips if _stands_for(address.host, ip)]
+        if fake and not _dns_is_fake():
+            fake = []
+        if not (allowed := [ip for ip in ips if ip in listed or ip in fake or is_public(ip)]):
+            raise Private(address)
+        connection = connections.connect_first(allowed, port)
+        own, peer = connection.getsockname()[0], connection.getpeername()[0]
+        if own == peer and peer not in listed:  # it is this machine, by its public address
             connection.close()
-        raise failure
+            raise Private(address)
+        return connection
+
+
+@dataclass(frozen=True)
+class Link:
+    socket: socket.socket
+    http_proxy: str | None = None  # set if the socket leads to this proxy, which wants the whole URL in a request
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return network.proxy_headers(self.http_proxy) if self.http_proxy else {}
+
+
+def _stands_for(host: str, ip: str) -> bool:
+    """Whether it may be a proxy's fake IP for a public name."""
+    is_number = re.fullmatch(r"\d+|0x[0-9a-f]*", host.rpartition(".")[2])  # another way to write the address itself
+    return not is_number and not network.is_local(host) and any(ip_address(ip) in fakes for fakes in FAKE_IPS)
+
+
+def _dns_is_fake() -> bool:
+    """Elsewhere those ranges are private ones, at which anyone can point a name."""
+    with suppress(OSError):
+        return any(_stands_for(PUBLIC_NAME, ip) for ip in connections.resolve(PUBLIC_NAME))
+    return False

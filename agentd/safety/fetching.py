@@ -16,6 +16,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from agentd.durable import Context
 from agentd.errors import Problem
+from agentd.network import tls_context
 from agentd.safety.addresses import PORTS, Address, Network
 
 MOST_BYTES = 20_000_000  # before and after decompression
@@ -74,14 +75,19 @@ def _get(
     connection = HTTPConnection(address.host, address.port)
     connection.default_port = PORTS[parts.scheme]
     try:
-        connection.sock = network.connect(address)
+        link = network.connect(address, plain_http=parts.scheme == "http")
+        connection.sock = link.socket
+        if link.http_proxy:
+            target = f"http://{Address(address.host, None)}:{address.port}".removesuffix(":80") + target
         watched(connection.sock)
         connection.sock.settimeout(None)
         if parts.scheme == "https":
-            connection.sock = _secured(connection.sock, address.host)
-        connection.request("GET", target, headers={**HEADERS, **headers})
+            connection.sock = tls_context().wrap_socket(connection.sock, server_hostname=address.host)
+        connection.request("GET", target, headers={**HEADERS, **headers, **link.headers})
         with connection.getresponse() as response:
             found = response.headers
+            if link.http_proxy and response.status == 407:
+                raise Problem("The proxy wants a user and a password. Check them in http_proxy.")
             if response.status in REDIRECTS and found["Location"]:
                 # A header arrives as Latin-1, whatever its bytes were meant as.
                 return urljoin(url, quote(found["Location"], safe=punctuation, encoding="latin-1"))
@@ -93,12 +99,6 @@ def _get(
         raise Problem(f"The request failed: {cause}.") from None
     finally:
         connection.close()
-
-
-def _secured(connection: socket.socket, host: str) -> socket.socket:
-    import ssl
-
-    return ssl.create_default_context().wrap_socket(connection, server_hostname=host)
 
 
 def _decoded(body: bytes, encoding: str | None, missing: int | None) -> bytes:
@@ -144,12 +144,12 @@ def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
             copy.close()
 
 
-def in_child(ctx: Context, task: str, arguments: list[str], body: bytes = b"") -> Any:
+def in_child(ctx: Context, task: str, arguments: list[str], body: bytes = b"", env: Mapping[str, str] = {}) -> Any:
     """The libraries for this are large, and a hostile file can keep them busy, so they never enter the daemon."""
     command = [sys.executable, "-I", str(Path(__file__).with_name("reading.py")), task, *arguments]
-    pipe = subprocess.PIPE
+    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", **env}
     with (
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env={"LANG": "C.UTF-8"}) as child,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,
         ctx.interruptible(child.kill),
     ):
         try:

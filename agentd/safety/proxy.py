@@ -10,7 +10,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from agentd.errors import Problem
-from agentd.safety.addresses import Address, Network
+from agentd.safety.addresses import Address, Link, Network
 
 MOST_CONNECTIONS = 128
 MOST_REFUSED = 20
@@ -18,6 +18,7 @@ LONGEST_HEAD = 65_536
 HEAD_SECONDS = 30
 BEAT_SECONDS = 5
 REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
+DROPPED = (b"expect", b"upgrade")
 
 
 class Proxy:
@@ -82,12 +83,13 @@ class Proxy:
 
     def _forward(self, client: socket.socket) -> None:
         head, early = _read_head(client)
-        address, forwarded = _parse(head)
+        address, is_tunnel = _destination(head)
         self.network.check(address)
         if not self.is_granted(str(address)):
             _add(self.refused, str(address))
             raise Problem(f"A connection to {address} needs the owner's approval.")
-        with self.network.connect(address) as server:
+        link = self.network.connect(address, plain_http=not is_tunnel)
+        with link.socket as server:
             self._open.add(server)
             try:
                 if self._closed:
@@ -98,9 +100,13 @@ class Proxy:
                 for end in (client, server):
                     end.settimeout(None)
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if not forwarded:
+                if link.http_proxy:
+                    _send_one_request(client, server, _rewritten(head, address, link), early)
+                    _copy(server, client)
+                    return
+                if is_tunnel:
                     client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
-                server.sendall(forwarded + early)
+                server.sendall(early if is_tunnel else _rewritten(head, address, link) + early)
                 upload = threading.Thread(target=_copy, args=(client, server), daemon=True)
                 upload.start()
                 _copy(server, client)
@@ -122,19 +128,52 @@ def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
     return received[: end.start()], received[end.end() :]
 
 
-def _parse(head: bytes) -> tuple[Address, bytes]:
-    """Where to connect, and the head to send there: none for a tunnel."""
-    line, *headers = head.splitlines() or [b""]
-    if not (request := re.fullmatch(r"(CONNECT) (\S+:\d+) \S+|(\S+) (http://\S+) (\S+)", line.decode("latin-1"))):
+def _destination(head: bytes) -> tuple[Address, bool]:
+    """Where to connect, and whether a tunnel is wanted."""
+    line = (head.splitlines() or [b""])[0].decode("latin-1")
+    if not (request := re.fullmatch(r"CONNECT (\S+:\d+) \S+|\S+ (http://\S+) \S+", line)):
         raise Problem("The proxy takes CONNECT requests and http:// addresses.")
-    if request[1]:
-        return Address.parse(request[2]), b""
-    address, url = Address.parse(request[4]), urlsplit(request[4])
-    target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return Address.parse(request[1] or request[2]), bool(request[1])
+
+
+def _rewritten(head: bytes, address: Address, link: Link) -> bytes:
+    line, *headers = head.splitlines()
+    method, url, version = line.decode("latin-1").split(" ")
+    parts, host = urlsplit(url), f"{Address(address.host, None)}:{address.port}".removesuffix(":80")
+    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+    if link.http_proxy:
+        target = f"http://{host}{target}"
     # One request a connection, since the next could be meant for another host.
-    start = f"{request[3]} {target} {request[5]}\r\nHost: {url.netloc.rpartition('@')[2]}\r\nConnection: close"
+    own = {"Host": host, "Connection": "close", **link.headers}
+    start = [f"{method} {target} {version}", *(f"{name}: {value}" for name, value in own.items())]
     kept = [header for header in headers if not REWRITTEN.match(header)]
-    return address, b"\r\n".join([start.encode("latin-1"), *kept, b"\r\n"])
+    return b"\r\n".join([*(text.encode("latin-1") for text in start), *kept, b"\r\n"])
+
+
+def _send_one_request(client: socket.socket, server: socket.socket, head: bytes, early: bytes) -> None:
+    """And not a byte more: the owner's proxy would take a second request to any host, granted or not."""
+    import h11
+
+    reader, writer = h11.Connection(h11.SERVER, 2 * LONGEST_HEAD), h11.Connection(h11.CLIENT)
+    reader.receive_data(head + early)
+    try:
+        while writer.our_state in (h11.IDLE, h11.SEND_BODY):
+            event = reader.next_event()
+            if isinstance(event, h11.Request):
+                if event.method.upper() in (b"CONNECT", b"TRACE"):  # TRACE would echo the proxy's password
+                    raise Problem("That method cannot be used with an http:// address.")
+                headers = [(name, value) for name, value in event.headers if name not in DROPPED]
+                if (b"transfer-encoding", b"chunked") in headers:  # with both, the end of the body is ambiguous
+                    headers = [(name, value) for name, value in headers if name != b"content-length"]
+                event = h11.Request(method=event.method, target=event.target, headers=headers)
+            if isinstance(event, h11.Event):
+                server.sendall(writer.send(event) or b"")
+                continue
+            if reader.they_are_waiting_for_100_continue:
+                client.sendall(reader.send(h11.InformationalResponse(status_code=100, headers=[])))
+            reader.receive_data(client.recv(262_144))
+    except h11.ProtocolError:
+        raise Problem("The request is not valid HTTP/1.1.") from None
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:

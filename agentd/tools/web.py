@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote, urlencode
 
 from pydantic import Field
 
+from agentd import network
 from agentd.app import App
 from agentd.errors import Problem
 from agentd.files import write_atomically
@@ -26,6 +27,7 @@ from agentd.safety.fetching import BadRedirect, Page, address_of, download, in_c
 
 PAGE = 20_000  # characters
 RESULTS = 8
+SEARCH_URL = "https://duckduckgo.com"  # stands for all the engines that need no key
 # What these return was written elsewhere. Any other tool can be made to repeat what the model composed.
 FROM_ELSEWHERE = ("web_fetch", "web_search", "mcp_call")
 
@@ -168,7 +170,9 @@ def search(app: App, use: Use, arguments: WebSearch) -> Output:
     settings, query = app.settings.search, arguments.query
     if settings.searxng_url:
         url = f"{settings.searxng_url.rstrip('/')}/search?{urlencode({'q': query, 'format': 'json'})}"
-        found = _ask(use, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.").get("results")
+        answer = _ask(use, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.")
+        if not (found := answer.get("results")) and answer.get("unresponsive_engines"):
+            raise Problem("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
         fields = "title", "url", "content"
     elif key := app.secrets.get("BRAVE_API_KEY"):
         parameters = urlencode({"q": query, "count": RESULTS, "text_decorations": "false"})
@@ -176,7 +180,10 @@ def search(app: App, use: Use, arguments: WebSearch) -> Output:
         found = (_ask(use, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.").get("web") or {}).get("results")
         fields = "title", "url", "description"
     else:
-        found, fields = in_child(use.ctx, "search", [], query.encode()), ("title", "href", "body")
+        proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
+        env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(app.home.local)}
+        given = {name: str(value) for name, value in env.items() if value}
+        found, fields = in_child(use.ctx, "search", [], query.encode(), given), ("title", "href", "body")
     results = ["\n".join(str(result.get(field) or "")[:1000] for field in fields) for result in (found or [])[:RESULTS]]
     return Output("\n\n".join(results), outside=True) if results else Output("No results.")
 

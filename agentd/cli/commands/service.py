@@ -9,14 +9,15 @@ from typing import Annotated
 
 import typer
 
+from agentd import network
 from agentd.cli.output import note, say
 from agentd.errors import Problem
 from agentd.files import write_atomically
 from agentd.home import STARTER, Home
 
 UNIT = "agentd.service"
-# What a daemon started from this shell would see, and a service would not.
-PASSED_ON = r"(?i)AGENTD_\w+|\w+_BASE_URL|PATH|LANG|(HTTPS?|NO)_PROXY|SSL_CERT_(FILE|DIR)|UV_(DEFAULT_INDEX|INDEX_URL)"
+# What a daemon started from this shell would see, and a service would not, besides the network's variables.
+PASSED_ON = r"(?i)AGENTD_\w+|\w+_BASE_URL|PATH|LANG|UV_(DEFAULT_INDEX|INDEX_URL)"
 
 
 def register(cli: typer.Typer) -> None:
@@ -93,7 +94,7 @@ def _keep_environment(home: Home) -> None:
         if os.environ.get(name):
             Secrets(home).set(name, os.environ[name])
             note(f"Saved {name} in {home.secrets}.")
-    kept = {name: value for name, value in os.environ.items() if re.fullmatch(PASSED_ON, name)}
+    kept = {name: value for name, value in os.environ.items() if re.fullmatch(PASSED_ON, name)} | network.variables()
     kept |= {"AGENTD_HOME": str(home.root)} | ({"AGENTD_LOCAL_DIR": str(home.local)} if home.local_elsewhere else {})
     write_atomically(_environment_file(home), "".join(f"{name}={_quoted(kept[name])}\n" for name in sorted(kept)))
     note(f"Saved this shell's {', '.join(sorted(kept))} in {_environment_file(home)}.")
