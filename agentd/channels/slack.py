@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import ssl
 import time
 import urllib.request
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from agentd.app import App
-from agentd.channels import slack_blocks, slack_events, slack_text
+from agentd.channels import slack_blocks, slack_events, slack_network, slack_text
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
 from agentd.channels.roster import Roster
 from agentd.channels.slack_events import Event
@@ -37,8 +36,9 @@ log = logging.getLogger(__name__)
 
 
 def client_for(token: str, api_url: str) -> WebClient:
-    # The SDK's own retry could post twice, and its proxy setting ignores NO_PROXY, which urllib's obeys.
-    client = WebClient(token, api_url.rstrip("/") + "/", ssl=ssl.create_default_context(), retry_handlers=[])
+    slack_network.install()
+    # The SDK's own retry could post twice.
+    client = WebClient(token, api_url.rstrip("/") + "/", retry_handlers=[])
     client.proxy = None
     return client
 
@@ -243,7 +243,7 @@ class Slack(Channel[str]):
             raise Problem("It is not stored at Slack. Upload the file itself.")
         request = urllib.request.Request(attachment.reference)
         request.add_unredirected_header("Authorization", f"Bearer {self.settings.bot_token}")
-        with urllib.request.urlopen(request, timeout=60, context=self.web.ssl) as response:
+        with urllib.request.urlopen(request, timeout=60) as response:
             content: bytes = response.read(LARGEST + 1)
             if response.headers.get_content_type() == "text/html" and ".htm" not in attachment.name.lower():
                 raise Problem("Slack sent its sign-in page instead. The app needs the scope files:read.")

@@ -6,10 +6,8 @@ import logging
 import select
 import threading
 import time
-import urllib.request
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from slack_sdk.socket_mode.builtin.connection import Connection, ConnectionState
 
@@ -27,10 +25,8 @@ class Socket:
         def receive(text: str) -> None:
             loop.call_soon_threadsafe(self._frames.put_nowait, text)
 
-        is_direct = urllib.request.proxy_bypass(urlsplit(url).netloc)
-        proxy = None if is_direct else urllib.request.getproxies().get("https")
         log = logging.getLogger("slack_sdk")
-        self._connection = Connection(url, log, proxy, receive_buffer_size=65536, on_message_listener=receive)
+        self._connection = Connection(url, log, receive_buffer_size=65536, on_message_listener=receive)
         self._state = ConnectionState()  # type: ignore[no-untyped-call]
 
     async def envelopes(self) -> AsyncIterator[dict[str, Any]]:

@@ -18,6 +18,7 @@ import telegram
 from telegram import error as errors
 from telegram.request import HTTPXRequest
 
+from agentd import network
 from agentd.app import App
 from agentd.channels import telegram_text, telegram_updates
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
@@ -39,7 +40,8 @@ os.environ["PTB_TIMEDELTA"] = "1"  # without it, reading `retry_after` warns
 
 def bot_for(token: str, api_url: str) -> telegram.Bot:
     limits = httpx.Limits(max_connections=128, max_keepalive_connections=8, keepalive_expiry=50)
-    request = HTTPXRequest(read_timeout=30, pool_timeout=30, media_write_timeout=300, httpx_kwargs={"limits": limits})
+    options = {"limits": limits, **network.client_options(api_url)}
+    request = HTTPXRequest(read_timeout=30, pool_timeout=30, media_write_timeout=300, httpx_kwargs=options)
     url = api_url.rstrip("/")
     return telegram.Bot(token, f"{url}/bot", f"{url}/file/bot", request=request, get_updates_request=request)
 
