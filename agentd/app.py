@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from secrets import token_hex
 from typing import Any, Literal, TypeVar, cast
 
 from redis import Redis
@@ -55,7 +56,7 @@ class App:
         self.home = home
         self.settings = settings
         self.secrets = secrets
-        self.token = str(secrets.get("AGENTD_HTTP__TOKEN"))
+        self.token = (secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24)  # without one, nobody gets in
         self.engine = Engine(redis, secrets.redact)
         self.policy = Policy(home, settings, self.engine)
         self.sandbox = Sandbox(self.policy)

@@ -85,6 +85,10 @@ class Home:
     def exists(self) -> bool:
         return (self.root / "format").exists()
 
+    def has_token(self) -> bool:
+        """An editor that empties a file may leave a line break or a byte order mark in it."""
+        return self.token.exists() and bool(self.token.read_bytes().strip(b" \t\r\n\0\xef\xbb\xbf\xfe\xff"))
+
     def create(self) -> None:
         """Make whatever is missing. Starter files are copied once, so a deleted one stays deleted."""
         is_new = not self.exists()
@@ -92,7 +96,7 @@ class Home:
             check_format((self.root / "format").read_text(), str(self.root))
         for folder in (self.root, self.local, self.outputs, self.outside, self.workspace):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.token.exists():
+        if not self.has_token():
             write_atomically(self.token, os.urandom(24).hex())
         if is_new:
             shutil.copytree(STARTER / "workspace", self.workspace, copy_function=_copy_if_missing, dirs_exist_ok=True)

@@ -59,7 +59,7 @@ def _opened(folder: Path) -> int:
 def secrets_of(home: Home, settings: Settings) -> Secrets:
     password = urlsplit(settings.redis_url or "").password
     configured = {
-        "AGENTD_HTTP__TOKEN": settings.http.token or read_text(home.token).strip(),
+        "AGENTD_HTTP__TOKEN": (settings.http.token or "").strip() or read_text(home.token).strip(),
         "AGENTD_TELEGRAM__TOKEN": settings.telegram.token,
         "AGENTD_SLACK__BOT_TOKEN": settings.slack.bot_token,
         "AGENTD_SLACK__APP_TOKEN": settings.slack.app_token,

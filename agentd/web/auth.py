@@ -2,6 +2,8 @@
 
 import hmac
 import secrets
+from collections.abc import Mapping
+from typing import Any
 
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -14,7 +16,19 @@ TICKET_SECONDS, SESSION_SECONDS = 300, 30 * 86400
 
 def has_token(request: HTTPConnection, token: str) -> bool:
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+    matches = hmac.compare_digest(given.strip().encode(), token.encode())
+    return _noting(request, bool(token) and scheme.lower() == "bearer" and matches)
+
+
+def is_authenticated(scope: Mapping[str, Any]) -> bool:
+    """Whether the request has shown a token or a session, which frees it from the bounds on strangers."""
+    return bool(scope.get("state", {}).get("authenticated"))
+
+
+def _noting(request: HTTPConnection, is_admitted: bool) -> bool:
+    if is_admitted:
+        request.state.authenticated = True
+    return is_admitted
 
 
 class OwnerOnly:
@@ -58,7 +72,7 @@ class Sessions:
     def admits(self, request: HTTPConnection) -> bool:
         """Only under the host name and port at which it signed in."""
         host = self.engine.query("GET", self._key_of(request))
-        return bool(host and host == request.headers.get("host"))
+        return _noting(request, bool(host and host == request.headers.get("host")))
 
     def close(self, request: HTTPConnection) -> None:
         self.engine.query("DEL", self._key_of(request))

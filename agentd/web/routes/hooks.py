@@ -32,7 +32,7 @@ def routes(app: App) -> list[Route]:
 
 def _accept(app: App, request: Request, body: bytes) -> str:
     catalog, name = app.part(functions_of).catalog, request.path_params["function"]
-    secret = app.secrets.get(webhook_secret_name(name))
+    secret = (app.secrets.get(webhook_secret_name(name)) or "").strip()
     if not (has_token(request, app.token) or (secret and _knows(request, body, secret))):
         how = "as `Authorization: Bearer SECRET`, or sign the body with it in `X-Hub-Signature-256`"
         raise HTTPException(401, f"Send the secret from `agentd functions show NAME` {how}.")
