@@ -15,6 +15,7 @@ from agentd.config import Settings
 from agentd.durable import Batch, Engine, Kind, new_id
 from agentd.llm.entries import Said
 from agentd.loop.feed import Feed
+from agentd.loop.temporary import is_temporary
 
 TURN = Kind("turn", attempts=12)
 # The outbox: one run for each message to a channel, in order for each route. Its input is the message event.
@@ -112,6 +113,8 @@ class Chats:
         buttons: Sequence[Button] = (),
     ) -> None:
         """Send a notice now, never behind a busy turn. The model finds it in the transcript on its next turn."""
+        if conversation and is_temporary(conversation) and not self.engine.members(work_of(conversation)):
+            conversation, route = None, None  # its client has gone, and would never see a reminder there
         conversation = conversation or self.default()
         self.say(tx, conversation, text, route, outside=outside, buttons=buttons)
         self.mention(tx, conversation, f"This notice was sent to the owner:\n{text}", outside)

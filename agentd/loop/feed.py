@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from agentd.durable import Batch, Engine
 from agentd.home import Home
+from agentd.loop.temporary import is_temporary
 
 Event = dict[str, Any]
 LIVE = "live"  # the channel on which every event of every conversation is published as it happens
@@ -27,7 +28,8 @@ class Feed:
     def add(self, tx: Batch, conversation: str, type: str, **data: Any) -> None:
         event = tx.encode({"type": type, "conversation": conversation, **data})
         tx.redis("XADD", f"feed:{conversation}", "*", "event", event)
-        tx.redis("SADD", "unarchived", conversation)
+        if not is_temporary(conversation):
+            tx.redis("SADD", "unarchived", conversation)
         tx.redis("PUBLISH", LIVE, event)
 
     def flash(self, conversation: str, type: str, **data: Any) -> None:

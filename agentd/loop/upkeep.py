@@ -1,9 +1,10 @@
 """What is done to a conversation between its turns: /new, /compact, and parking an idle one."""
 
+import shutil
 import time
 
 from agentd.durable import Batch, Context, Kind
-from agentd.loop import pruning, summaries
+from agentd.loop import pruning, summaries, temporary
 from agentd.loop.chats import work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Opening, Scope
@@ -72,7 +73,10 @@ class Upkeep:
 
     def park_idle(self, after: float = PARK_AFTER) -> None:
         engine = self.chats.engine
-        for conversation in engine.query("ZRANGEBYSCORE", "unparked", 0, time.time() - after):
+        idle = engine.query("ZRANGEBYSCORE", "unparked", 0, time.time() - after)
+        # A chat command or a notice starts no turn, and so is not among those.
+        silent = engine.query("ZRANGEBYSCORE", "chats", 0, time.time() - after)
+        for conversation in {*idle, *filter(temporary.is_temporary, silent)}:
             if not engine.members(work_of(conversation)):
                 with engine.batch() as tx:
                     tx.redis("ZREM", "unparked", conversation)
@@ -82,5 +86,15 @@ class Upkeep:
         ctx.step("park", self._park, ctx, str(ctx.run.conversation))
 
     def _park(self, ctx: Context, conversation: str) -> None:
+        if temporary.is_temporary(conversation):
+            self._discard(ctx.tx, conversation)
+            return
         self.transcripts.park(ctx.tx, self.transcripts.load(conversation))
         self.chats.feed.shed(ctx.tx, conversation)
+
+    def _discard(self, tx: Batch, conversation: str) -> None:
+        if (transcript := self.transcripts.load(conversation)).epoch:
+            self.transcripts.expire(tx, transcript, 0)
+        tx.redis("DEL", *(f"{family}:{conversation}" for family in ("chat", "feed", "inbox", "notices")))
+        tx.redis("ZREM", "chats", conversation)
+        shutil.rmtree(self.transcripts.home.conversation(conversation), ignore_errors=True)

@@ -14,8 +14,8 @@ from starlette.routing import Route
 from agentd.app import App
 from agentd.channels.intake import Incoming, Receipt, receive
 from agentd.channels.live import Live
-from agentd.durable import new_id
 from agentd.errors import Problem
+from agentd.loop import temporary
 from agentd.loop.feed import Event
 from agentd.web.failures import refusal
 from agentd.web.requests import read_json
@@ -49,7 +49,7 @@ class Completion(BaseModel):
             return Incoming(self.user, last.text)
         # A client that names no conversation keeps the history itself.
         history = "".join(f"{message.role}: {message.text}\n\n" for message in earlier)
-        return Incoming(f"api-{new_id()}", f"{history}user: {last.text}" if history else last.text)
+        return Incoming(temporary.new_name(), f"{history}user: {last.text}" if history else last.text)
 
 
 def routes(app: App) -> list[Route]:
