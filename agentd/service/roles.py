@@ -15,12 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NoReturn, get_args
 
-import uvicorn
 from redis import RedisError
 
 from agentd import config, disk
 from agentd.app import App, Role
-from agentd.config import Settings
 from agentd.durable.clock import keep_time
 from agentd.durable.runner import Runner
 from agentd.errors import Problem, explain
@@ -29,21 +27,12 @@ from agentd.home import Home
 from agentd.llm.models import preload
 from agentd.safety import strays
 from agentd.service import broker, logs, presence, systemd, wiring
+from agentd.web import serving
 from agentd.web.server import application
 
 GRACE_SECONDS = 2.5
 GATEWAY_THREADS = 64
 log = logging.getLogger(__name__)
-
-
-def listen(settings: Settings) -> socket.socket:
-    host, port = settings.http.host, settings.http.port
-    try:
-        family = socket.getaddrinfo(host, port)[0][0] if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Problem(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
 
 
 def prepare(home: Home, manager: systemd.Manager) -> App:
@@ -71,7 +60,7 @@ def run_alone(home: Home, role: str) -> NoReturn:
         if not app.settings.redis_url:
             raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
     roles: dict[str, Role] = {name: name for name in get_args(Role)}
-    run(app, roles[role], listen(app.settings) if role == "gateway" else None, manager.alive)
+    run(app, roles[role], serving.listen(app.settings) if role == "gateway" else None, manager.alive)
 
 
 def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object) -> NoReturn:
@@ -190,25 +179,14 @@ def _chores(app: App) -> None:
         time.sleep(max(min(due) - time.monotonic(), 0))
 
 
-class Server(uvicorn.Server):
-    async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second to see whether it should exit, which we decide."""
-        await asyncio.Event().wait()
-
-
 def _serve(app: App, listener: socket.socket, coroutines: list[Callable[[], Any]], ready: threading.Event) -> None:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    # Inherited by each connection. asyncio would set it only on a socket of its own making.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    options = uvicorn.Config(application(app), log_config=None, access_log=False, ws="none", lifespan="off")
+    server, url = serving.Server(application(app)), serving.url_of(listener)
 
     async def serve() -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         _keep_running(partial(write_atomically, app.home.address, json.dumps({"url": url, "token": app.token})))
         log.info("Listening on %s", url)
         ready.set()
-        await asyncio.gather(Server(options).serve([listener]), *map(_keep_awaiting, coroutines))
+        await asyncio.gather(server.serve([listener]), *map(_keep_awaiting, coroutines))
 
-    url = f"http://{host}:{port}"
     asyncio.run(serve())

@@ -31,6 +31,7 @@ from agentd.home import Home
 from agentd.llm import local
 from agentd.safety import strays
 from agentd.service import logs, presence, private_redis, recovery, roles, systemd, wiring
+from agentd.web import serving
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}
@@ -87,7 +88,7 @@ def run(home: Home) -> None:
     except Timeout:
         pid = read_text(home.pid).strip()
         raise Problem(f"agentd is already running on {home.root} (pid {pid}). `agentd stop` ends it.") from None
-    with lock, roles.listen(app.settings) as listener:
+    with lock, serving.listen(app.settings) as listener:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         home.address.unlink(missing_ok=True)
         home.pid.write_text(f"{os.getpid()}\n")

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from agentd.errors import Problem
 
@@ -14,10 +14,14 @@ LARGEST_BODY = 2_000_000
 
 async def read_body(request: Request, limit: int = LARGEST_BODY) -> bytes:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise HTTPException(413, f"The request is larger than {limit / 1e6:g} MB.")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise HTTPException(413, f"The request is larger than {limit / 1e6:g} MB.")
+    except ClientDisconnect:
+        body.clear()  # the traceback would keep it until the next collection
+        raise HTTPException(400, "The connection closed before the end of the request.") from None
     return bytes(body)
 
 
