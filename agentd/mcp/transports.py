@@ -11,9 +11,9 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentd.mcp import keeper
 from agentd.mcp.entries import Launch
-from agentd.mcp.keeper import LARGEST_MESSAGE
+from agentd.safety import reaper
+from agentd.safety.reaper import LARGEST_MESSAGE
 
 
 class Refused(httpx2.RequestError):
@@ -35,7 +35,7 @@ def was_not_taken(error: BaseException) -> bool:
 async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIterator[Any]:
     """`on_stderr` gets an empty chunk once the server and all that it started have ended."""
     launch.cwd.mkdir(mode=0o700, parents=True, exist_ok=True)
-    arguments = ["-I", "-S", keeper.__file__, str(os.getpid()), *launch.command]
+    arguments = ["-I", "-S", reaper.__file__, "mcp", str(os.getpid()), *launch.command]
     parameters = StdioServerParameters(command=sys.executable, args=arguments, env=launch.env, cwd=launch.cwd)
     loop = asyncio.get_running_loop()
     outlet, inlet = os.pipe()

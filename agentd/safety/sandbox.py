@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +14,20 @@ from typing import Any
 
 from agentd.durable import Context
 from agentd.errors import Problem
-from agentd.safety import launch, strays, walls
+from agentd.safety import launch, reaper, strays, walls
 from agentd.safety.access import Access, Need
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import BEAT_SECONDS, Proxy
+from agentd.safety.watchdog import Watch, Watchdog
 
-LAUNCH = [str(Path(sys.executable).resolve()), "-IS", str(Path(launch.__file__).resolve())]
+# A sandbox holds real paths only, and uv installs Python behind a symlink.
+PYTHON = os.path.realpath(vars(sys)["_base_executable"])
+LAUNCH = [PYTHON, "-IS", os.path.realpath(launch.__file__)]
+REAPER = [PYTHON, "-IS", reaper.__file__, "command"]
+# Run inside the sandbox, where the kernel counts the command's processes and not all of the user's. The score makes it
+# kill the command and not the daemon when memory runs out.
+SET_LIMITS = '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; } 2> /dev/null; shift; exec "$@"'
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
@@ -42,6 +49,12 @@ class Process(subprocess.Popen[bytes]):
     proxy: Proxy | None = None
     is_walled = True
     is_unwatched = False  # it has the network, and no proxy sees what it does there
+    watch: Watch
+
+    @property
+    def stop_reason(self) -> str:
+        """The limit that it was stopped at, if any, worded to follow "because"."""
+        return self.watch.reason
 
     @property
     def used_network(self) -> bool:
@@ -63,6 +76,8 @@ class Sandbox:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.is_off = policy.settings.sandbox == "off"
+        self.watchdog = Watchdog(policy.settings.limits)
+        self.on_disk_filled: Callable[[Access, str], None] = lambda access, reason: None
         self._works = False
 
     @property
@@ -117,27 +132,37 @@ class Sandbox:
         with ExitStack() as stack:
             if network and not is_unwatched:
                 proxy = stack.enter_context(self._proxy(access))
-                command = [*LAUNCH, "listen", str(proxy.far_end.fileno()), *command]
+                command = [*LAUNCH, str(proxy.far_end.fileno()), *command]
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.far_end.fileno()]
                 environment |= self._proxy_variables()
             if is_walled:
                 # With the network, it can take in outside text at any moment.
                 is_guarded = guard_standing or access.exposed or network
                 guarded = stack.enter_context(walls.standing(boundary.workspace)) if is_guarded else []
-                options = walls.around(self._narrowed(boundary, guarded, mounts or {}))
+                boundary = self._narrowed(boundary, guarded, mounts or {})
+                options = walls.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
+                command = ["bash", "-c", SET_LIMITS, "bash", str(self.watchdog.limits.processes), *command]
                 command = [self._name, *options, *(["--share-net"] if is_unwatched else []), "--", *command]
                 streams["executable"] = "bwrap"
             else:
-                command = [*LAUNCH, "keep", str(os.getpid()), *command]
+                command = [*REAPER, str(os.getpid()), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
             process.proxy, process.is_walled, process.is_unwatched = proxy, is_walled, is_unwatched
+            writable = [path for path, right in boundary.rights.items() if right == "write"]
             try:
                 with process, ExitStack() as ending:
                     ending.callback(process.kill)
+                    watching = self.watchdog.watch(process.pid, process.kill, [self.policy.home.local, *writable])
+                    process.watch = ending.enter_context(watching)
+                    ending.callback(self._report, access, process.watch)
                     yield process
             finally:
                 if process.used_network:
                     self.policy.downloads.mark(access, (proxy and proxy.first_used) or started, time.time())
+
+    def _report(self, access: Access, watch: Watch) -> None:
+        if watch.filled_disk:
+            self.on_disk_filled(access, watch.reason)
 
     def _narrowed(self, boundary: Boundary, guarded: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
         meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}
@@ -149,7 +174,7 @@ class Sandbox:
         # A relative entry would find a `bwrap` in the workspace. Python's own folder holds pip.
         folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
         return {
-            "PATH": ":".join([*folders, f"{sys.base_prefix}/bin"]),
+            "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "TZ": self.policy.settings.timezone,

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from agentd.errors import Problem
@@ -19,13 +21,21 @@ ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nssw
 ETC += " protocols resolv.conf services ssl/certs ssl/openssl.cnf timezone"
 
 
-def system() -> list[str]:
+def system(ram_disk_size: int = 2**20) -> list[str]:
     paths = [*SYSTEM, *(f"/etc/{name}" for name in ETC.split())]
     binds = [word for path in paths for word in ("--ro-bind-try", path, path)]
-    return [*ISOLATION, *binds, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    tmpfs = ["--size", str(ram_disk_size), "--tmpfs"] if _has_size_option() else ["--tmpfs"]
+    devices = ["--dev", "/dev", *tmpfs, "/dev/shm", "--remount-ro", "/dev"]
+    return [*ISOLATION, *tmpfs, "/", *binds, "--proc", "/proc", *devices, *tmpfs, "/tmp"]
 
 
-def around(boundary: Boundary) -> list[str]:
+@cache
+def _has_size_option() -> bool:
+    """Ubuntu 22.04's bubblewrap lacks it. There, only the limit on memory bounds what is written to a RAM disk."""
+    return b"--size" in subprocess.run(["bwrap", "--help"], capture_output=True, check=False).stdout
+
+
+def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
     # A mount point cannot be renamed, so nothing that is guarded can be carried off with a folder above it.
     guarded = [path for path, right in boundary.rights.items() if right != "write"]
     pinned = {above: "write" for path in guarded for above in path.parents if boundary.right(above) == "write"}
@@ -38,7 +48,7 @@ def around(boundary: Boundary) -> list[str]:
             last += ["--remount-ro", str(path)]  # or what is saved there would vanish without a word
         elif path.exists():
             mounts += ["--ro-bind", os.devnull, str(path)]
-    return [*system(), *mounts, *last, "--chdir", str(boundary.cwd)]
+    return [*system(ram_disk_size), *mounts, *last, "--chdir", str(boundary.cwd)]
 
 
 @contextmanager

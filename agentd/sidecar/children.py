@@ -1,7 +1,6 @@
 """Starts the sandboxed child that imports a version or runs a function."""
 
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +9,7 @@ from agentd.durable import Batch
 from agentd.files import read_text
 from agentd.home import PACKAGE, STARTER
 from agentd.safety.access import Access
-from agentd.safety.sandbox import Sandbox
+from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar import packages
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Child, Files
@@ -54,7 +53,7 @@ class Children:
         access = Access(chat=self.catalog.chats.default(), function=name)
         folder = packages.provide(self.sandbox, access, version, approved)
         with self.sandbox.start(
-            [sys.executable, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
+            [PYTHON, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
             access,
             network=bool(function),
             guard_standing=True,

@@ -157,6 +157,8 @@ def run_command(
         app.policy.downloads.mark(access, started, time.time())
     denials = process.proxy.denials if process.proxy else []
     output = app.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
+    if process.stop_reason:
+        output += f"\n[The command was stopped because {process.stop_reason}]"
     outside = reads_outside or process.used_network
     if len(output) <= LONGEST_OUTPUT:
         return Finished(code, output, None, outside, process.refused)
