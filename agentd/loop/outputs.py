@@ -1,7 +1,6 @@
 """Long text and pictures, kept in files where `read` can page them."""
 
 import hashlib
-import io
 import mimetypes
 import time
 from collections.abc import Callable
@@ -11,9 +10,10 @@ from agentd.errors import Problem
 from agentd.files import write_atomically
 from agentd.home import Home
 from agentd.llm.entries import Media
+from agentd.safety import converters
+from agentd.safety.convert import convert
 
 DAYS_KEPT = 90
-LONGEST_SIDE = 1568  # providers scale larger pictures down anyway
 MOST_PDF_BYTES = 20_000_000
 
 
@@ -32,7 +32,8 @@ class Outputs:
         """A PDF as it is, or a picture at a size and in a format that every provider takes."""
         type = "application/pdf"
         if not content.startswith(b"%PDF-"):
-            type, content = _fitted(content)
+            content = convert(converters.picture, content)
+            type = "image/png" if content.startswith(b"\x89PNG") else "image/jpeg"
         elif len(content) > MOST_PDF_BYTES:
             raise Problem(f"The PDF is larger than {MOST_PDF_BYTES // 10**6} MB, which is more than a model takes.")
         return Media(type=type, path=self._store(content, mimetypes.guess_extension(type) or "", outside))
@@ -59,21 +60,3 @@ def clip(text: str, length: int, path: Path | None = None) -> str:
     where = f"; the full text is in {path}" if path else ""
     head, tail = text[: length * 2 // 3], text[len(text) - length // 3 :]
     return f"{head}\n[… {len(text) - len(head) - len(tail):,} characters left out{where} …]\n{tail}"
-
-
-def _fitted(content: bytes) -> tuple[str, bytes]:
-    from PIL import Image, ImageFile, ImageOps
-
-    # As browsers do. Otherwise a wrong checksum on a colour profile loses the whole picture.
-    ImageFile.LOAD_TRUNCATED_IMAGES = True
-    try:
-        with Image.open(io.BytesIO(content)) as original:
-            format = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
-            original.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            picture = (ImageOps.exif_transpose(original) or original).convert("RGB" if format == "JPEG" else "RGBA")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise Problem(f"The picture cannot be decoded ({type(error).__name__}).") from None
-    picture.save(out := io.BytesIO(), format)
-    if out.tell() > 3_500_000:  # base64 would take it past the providers' 5 MB
-        picture.convert("RGB").save(out := io.BytesIO(), format := "JPEG")
-    return f"image/{format.lower()}", out.getvalue()

@@ -1,0 +1,46 @@
+"""Converts a file from outside in a short-lived child process.
+
+A small file can unpack to gigabytes or keep a parser busy for hours, and the parsers are large, so none of them enters
+the daemon. To support another format, add a function to `converters.py` and pass it to `convert`.
+"""
+
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from agentd.durable import Context
+from agentd.errors import Problem
+from agentd.safety import converters
+
+TIMEOUT = 30
+MAX_MEMORY_MB = 500
+_slots = threading.Semaphore(4)  # so that many files at once cannot add up to all of the memory
+
+
+def convert(
+    converter: Callable[..., bytes],
+    content: bytes,
+    *arguments: str,
+    ctx: Context | None = None,
+    memory_mb: int = MAX_MEMORY_MB,
+) -> bytes:
+    """The result of `converter(content, *arguments)`. With `ctx`, stopping the run ends the child."""
+    command = [sys.executable, "-I", converters.__file__, converter.__name__, str(memory_mb), *arguments]
+    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8"}
+    with (
+        _slots,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,
+        ctx.interruptible(child.kill) if ctx else nullcontext(),
+    ):
+        try:
+            output = child.communicate(content, TIMEOUT)[0]
+        except subprocess.TimeoutExpired:
+            child.kill()
+            raise Problem(f"Reading it took more than {TIMEOUT} s.") from None
+    if child.returncode == converters.FAILED:
+        raise Problem(output.decode())
+    if child.returncode:  # most libraries crash when they get no more memory
+        raise Problem(f"Reading it takes more than {memory_mb} MB of memory. Use a smaller file, or a command.")
+    return output

@@ -1,0 +1,97 @@
+"""What `convert` runs in a child: `python converters.py NAME MEMORY_MB ARGUMENT…`, from standard input to output.
+
+Each converter takes bytes and returns bytes, and imports its library itself.
+"""
+
+import io
+import json
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+FAILED = 3  # the exit code that says the output is an error message
+TIMEOUT = 60  # in case the daemon is no longer there to end it
+MAX_RESULT_BYTES = 10_000_000
+MAX_PICTURE_SIDE = 1568  # providers scale larger pictures down anyway
+MAX_PNG_BYTES = 3_500_000  # base64 would take more past the providers' 5 MB
+SEARCH_RESULTS = 8
+FAILURES = {"picture": "The picture cannot be decoded", "search": "The search failed"}
+
+
+def picture(content: bytes) -> bytes:
+    """A PNG or JPEG of a size that every provider takes."""
+    from PIL import Image, ImageFile, ImageOps
+
+    # As browsers do. Otherwise a wrong checksum on a colour profile loses the whole picture.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    Image.MAX_IMAGE_PIXELS = None  # memory is the limit, and a phone's 200-megapixel JPEG decodes within it
+    with Image.open(io.BytesIO(content)) as original:
+        format = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
+        original.thumbnail((MAX_PICTURE_SIDE, MAX_PICTURE_SIDE))
+        fitted = (ImageOps.exif_transpose(original) or original).convert("RGB" if format == "JPEG" else "RGBA")
+    fitted.save(out := io.BytesIO(), format)
+    if out.tell() > MAX_PNG_BYTES:
+        fitted.convert("RGB").save(out := io.BytesIO(), "JPEG")
+    return out.getvalue()
+
+
+def html(content: bytes, url: str, charset: str) -> bytes:
+    import trafilatura
+
+    page: Any = content.decode(charset, errors="replace") if charset else content
+    text = trafilatura.extract(page, url=url, output_format="markdown", include_links=True, include_tables=True)
+    text = text or trafilatura.html2txt(page) or "(The page has no text. It may need JavaScript.)"
+    return text.encode(errors="replace")
+
+
+def pdf(content: bytes) -> bytes:
+    import pypdf
+
+    pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(content)).pages]
+    text = "\n\n".join(f"[Page {number}]\n{page}" for number, page in enumerate(pages, 1) if page.strip())
+    return (text or "(The PDF has no text. It may be a scan: download it and `read` it.)").encode(errors="replace")
+
+
+def search(query: bytes) -> bytes:
+    """Web search results, as JSON."""
+    from ddgs import DDGS
+    from ddgs.exceptions import DDGSException
+
+    try:
+        return json.dumps(list(DDGS().text(query.decode(), max_results=SEARCH_RESULTS))).encode()
+    except DDGSException as error:
+        if "No results" not in str(error):
+            raise
+        return b"[]"
+
+
+def run(name: str, content: bytes, *arguments: str) -> tuple[int, bytes]:
+    """The exit code and the output."""
+    try:
+        result = globals()[name](content, *arguments)
+    except MemoryError:
+        raise
+    except Exception as error:
+        # Its message could quote the file, and would not count as outside text.
+        return FAILED, f"{FAILURES.get(name, 'The file cannot be read')} ({type(error).__name__}).".encode()
+    if len(result) > MAX_RESULT_BYTES:
+        return FAILED, f"It holds more than {MAX_RESULT_BYTES // 10**6} MB of text. Use a command on it.".encode()
+    return 0, result
+
+
+def main(name: str, memory_mb: str, *arguments: str) -> int:
+    resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    signal.alarm(TIMEOUT)
+    code, output = run(name, sys.stdin.buffer.read(), *arguments)
+    sys.stdout.buffer.write(output)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
