@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from agentd.errors import Problem
 from agentd.safety.access import Access
-from agentd.safety.sandbox import Sandbox
+from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar.catalog import digest
 from agentd.sidecar.versions import Version
 
@@ -56,8 +56,8 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, a
     from uv import find_uv_bin
 
     # No configuration from the workspace, and no cache that one package's build could spoil for another's.
-    command = [uv := find_uv_bin(), "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
-    command += ["--python", sys.executable, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
+    command = [uv := os.path.realpath(find_uv_bin()), "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
+    command += ["--python", PYTHON, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
     env = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
     with sandbox.start(
         [*command, "--", *wanted],
@@ -73,5 +73,7 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, a
             complaint = process.communicate(timeout=SECONDS)[1].decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
             raise NotInstalled(f"Installing {', '.join(wanted)} took longer than {SECONDS} s.") from None
+        if process.stop_reason:
+            raise NotInstalled(f"Installing {', '.join(wanted)} was stopped because {process.stop_reason}")
         if process.returncode:
             raise NotInstalled(f"Installing {', '.join(wanted)} failed:\n{complaint[-2000:]}")
