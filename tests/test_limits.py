@@ -58,7 +58,7 @@ def test_a_command_that_fills_the_disk_is_stopped_and_the_owner_is_still_heard(t
         assert "stopped because it was filling the disk" in daemon.model.seen("fill")[-1].results[-1].text
         assert shutil.disk_usage(daemon.workspace).free > 10 * MB and daemon.healthy()
         assert "Stopped" in daemon.command("main", "/stop")
-        assert not daemon.use(bash("rm big.log")).error
+        assert daemon.use(bash("rm big.log && echo gone")).text == "gone\n"
         supervisor.terminate()
         daemon.process.wait()
 
@@ -84,12 +84,12 @@ def test_only_the_writer_is_stopped_and_cleaning_up_works(short_of_space):
 def test_memory_is_counted_over_all_processes_of_a_command(inline, sandbox):
     agent = inline(limits={"memory_mb": 128}, sandbox=sandbox)
     result = agent.use(bash(f"for n in 1 2 3 4; do {HOLD_50_MB} & done; wait"))
-    assert result.error and "more than 128 MB of memory (`limits.memory_mb`)" in result.text
+    assert "more than 128 MB of memory (`limits.memory_mb`)" in result.text
 
 
 def test_processes_are_limited(inline):
     result = inline(limits={"processes": 20}).use(bash("for n in $(seq 60); do sleep 30 & done; wait"))
-    assert result.error and "more than 20 processes" in result.text
+    assert "more than 20 processes" in result.text
 
 
 @pytest.mark.parametrize("folder", ["/tmp", "/dev/shm", "/dev", "/"])

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -9,7 +10,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import psutil
 import pytest
 
 from agentd.home import PACKAGE
@@ -40,30 +40,33 @@ def install_behind_symlink(folder, base, packages):
     return folder / "venv/bin/python"
 
 
+def as_nobody(needed):
+    """A command prefix. Root's Python and checkout may lie in a closed folder, of which the user then sees them alone."""
+    closed = {above for path in needed for above in path.parents if not above.stat().st_mode & stat.S_IXOTH}
+    command = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/"]
+    command += [word for above in sorted(closed) for word in ("--tmpfs", above)]
+    command += [word for path in needed for word in ("--dir", path.parent, "--ro-bind", path, path)]
+    return [*command, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
 @pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
 def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
-    places = [Path(sys.base_prefix).resolve(), PACKAGE.resolve().parent, Path(sysconfig.get_path("purelib"))]
+    base, packages = Path(sys.base_prefix).resolve(), [PACKAGE.resolve().parent, Path(sysconfig.get_path("purelib"))]
+    python = install_behind_symlink(folder, base, packages)
     as_user = []
     if os.getuid() == 0:
-        # Root's Python and checkout may lie in its home folder, so the user gets mounts of them elsewhere.
-        mounts = [folder / f"mount-{number}" for number in range(len(places))]
-        script = 'while [ "$1" != -- ]; do mkdir "$2" && mount --bind -o ro "$1" "$2" || exit; shift 2; done; shift; exec "$@"'
-        as_user = ["unshare", "--mount", "sh", "-c", script, "sh"]
-        as_user += [path for pair in zip(places, mounts, strict=True) for path in pair]
-        as_user += ["--", "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-        if not shutil.which("setpriv") or subprocess.run(["unshare", "--mount", "true"]).returncode:
-            pytest.skip("root cannot mount here")
-        places = mounts
         os.chown(folder, NOBODY, NOBODY)
-    python = install_behind_symlink(folder, places[0], places[1:])
+        as_user = as_nobody([base, *packages])
     with closing(Daemon(folder)) as daemon:
         env = daemon.env | {"HOME": str(folder), "PATH": os.defpath}
         daemon.process = subprocess.Popen([*as_user, python, "-m", "agentd", "run"], env=env, cwd=folder)
         until(lambda: daemon.process.poll() is not None or daemon.healthy())
-        user = psutil.Process(daemon.process.pid).uids().real
+        user = daemon.home.pid.stat().st_uid
         assert user != 0
 
-        result = daemon.use(call("bash", command="id -u; ulimit -u; cat /proc/self/oom_score_adj; python3 -c 'print(42)'"))
+        result = daemon.use(
+            call("bash", command="id -u; ulimit -u; cat /proc/self/oom_score_adj; python3 -c 'print(42)'")
+        )
         assert result.text.split() == [str(user), "4096", "1000", "42"]
         assert daemon.use(call("bash", command="echo through the proxy", network=True)).text == "through the proxy\n"
 
@@ -71,3 +74,4 @@ def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
         daemon.use(call("write", path="functions/greet.py", content=source), "main")
         assert daemon.cli("functions", "run", "greet").returncode == 0
         daemon.heard("main", f"Hello from user {user}")
+        assert daemon.cli("stop").returncode == 0

@@ -56,7 +56,15 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, a
     from uv import find_uv_bin
 
     # No configuration from the workspace, and no cache that one package's build could spoil for another's.
-    command = [uv := os.path.realpath(find_uv_bin()), "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
+    command = [
+        uv := os.path.realpath(find_uv_bin()),
+        "pip",
+        "install",
+        "--quiet",
+        "--no-config",
+        "--system-certs",
+        "--compile-bytecode",
+    ]
     command += ["--python", PYTHON, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
     env = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
     with sandbox.start(
