@@ -1,7 +1,6 @@
 """The main job as most owners run it: not as root, and with Python behind a symlink, as uv installs it."""
 
 import os
-import shutil
 import stat
 import subprocess
 import sys
@@ -41,7 +40,7 @@ def install_behind_symlink(folder, base, packages):
 
 
 def as_nobody(needed):
-    """A command prefix. Root's Python and checkout may lie in a closed folder, of which the user then sees them alone."""
+    """A command prefix. Root's Python and checkout may lie in a closed folder, so they are mounted for the user."""
     closed = {above for path in needed for above in path.parents if not above.stat().st_mode & stat.S_IXOTH}
     command = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/"]
     command += [word for above in sorted(closed) for word in ("--tmpfs", above)]
