@@ -76,7 +76,7 @@ class Watchdog:
 
     @contextmanager
     def watch(self, pid: int, kill: Callable[[], None], folders: Iterable[Path]) -> Iterator[Watch]:
-        devices = {}
+        devices: dict[int, tuple[Path, int]] = {}
         for folder in folders:
             with suppress(OSError):
                 devices.setdefault(folder.stat().st_dev, (folder, shutil.disk_usage(folder).free))
