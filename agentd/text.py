@@ -37,6 +37,11 @@ class Decoded:
         return content if decode(content, "surrogateescape").text == text else None
 
 
+def is_garbled(text: str) -> bool:
+    """NUL all through its start, as in UTF-32 or in UTF-16 without a byte order mark. One stray NUL is harmless."""
+    return text[:200].count("\0") * 5 > len(text[:200])
+
+
 def decode(content: bytes, errors: str = "replace", whole: bool = True) -> Decoded:
     """A byte order mark decides, valid UTF-8 is UTF-8, and anything else is a guess.
 

@@ -88,7 +88,7 @@ def test_the_owner_adds_tests_grants_and_removes_a_server(servers, capsys, monke
 )
 def test_a_mistake_in_the_file_is_named(servers, text, why):
     servers.path.write_text(text)
-    (problem,) = servers.problems()
+    (problem,) = filter(None, [servers.file.fault(), *servers.problems()])
     assert why in problem and str(servers.path) in problem
 
 

@@ -12,7 +12,7 @@ from agentd.errors import Problem
 from agentd.home import Home
 from agentd.mcp.servers import Servers
 from agentd.safety.secrets import Secrets
-from agentd.service import doctor
+from agentd.service import doctor, wiring
 from agentd.service.features import owner_files
 from agentd.text import decode
 from agentd.tools.memory import library
@@ -73,6 +73,13 @@ def test_memory_skills_and_settings_are_read_and_appended_to_in_their_encoding(w
     logs.append(log, ["- 00:02 東京"])
     now = "utf-8" if encoding == "cp1252" else encoding
     assert (home.workspace / log).read_bytes() == "- 00:00 Met Zoë\r\n- 00:01 Señor\r\n- 00:02 東京\r\n".encode(now)
+
+
+def test_a_log_with_old_mac_line_endings_or_a_stray_nul_is_read_and_added_to(world):
+    logs, log = world().app.part(library).logs, "memory/2026-01-02.md"
+    logs.write(log, "- 09:00 one\r- 10:00 two\0\r")
+    logs.append(log, ["- 11:00 three"])
+    assert [note.text for note in logs.notes(log)] == ["one", "two\0", "three"]
 
 
 def test_a_memory_that_cannot_be_decoded_is_named_and_left_as_it_is(world):
@@ -149,6 +156,12 @@ def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong
             save()
     assert [file.read_bytes() for file in files] == before
     assert {copy.stat().st_mode & 0o777 for copy in (home.local / "last-good").iterdir()} == {0o600}
+
+
+def test_wrong_secrets_with_no_good_version_stop_the_start(home):
+    home.secrets.write_text('{"KEY": "hunter2-value",}')
+    with pytest.raises(Problem, match=r"secrets\.json is not a valid"):
+        wiring.build(home, config.load(home))
 
 
 def test_a_wrong_config_never_falls_back_to_the_defaults_nor_secrets_to_deleted_ones(home):

@@ -1,6 +1,7 @@
 """The memory's files in the workspace. Sandboxed code can plant symlinks there, so none is ever followed."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from agentd.home import Home
 from agentd.locks import edit_lock
 from agentd.memory.notes import Note, appended, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
-from agentd.text import NOT_TEXT, Decoded, decode
+from agentd.text import NOT_TEXT, Decoded, decode, is_garbled
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
 DEEPEST = 5  # folders
@@ -64,8 +65,8 @@ class Logs:
 
     def read(self, file: str) -> str:
         """Nothing, for a file that is not text. `encoding_problem` names it."""
-        decoded = decode(self._bytes(file))
-        return "" if decoded.is_binary else decoded.text
+        text = decode(self._bytes(file)).text
+        return "" if is_garbled(text) else re.sub(r"\r(?!\n)", "\n", text)
 
     def notes(self, file: str) -> list[Note]:
         return parse(file, self.read(file))
@@ -75,7 +76,7 @@ class Logs:
 
     def encoding_problem(self, file: str) -> str:
         decoded = decode(self._bytes(file))
-        if decoded.is_binary:
+        if is_garbled(decoded.text):
             return f"{file} is left out of the memory. {NOT_TEXT}"
         if decoded.is_guess:
             return f"{file} is not UTF-8, and is read as {decoded.encoding}. To be sure, save it as UTF-8."
@@ -133,7 +134,7 @@ class Logs:
 
 def _encoded(file: str, old: Decoded, text: str) -> bytes:
     """In the encoding that the file has. If that cannot hold the text, all of the file becomes UTF-8."""
-    if old.is_binary:
+    if is_garbled(old.text):
         raise Problem(f"{file} cannot be changed. {NOT_TEXT}")
     return old.encode(text) or text.encode(errors="replace")
 

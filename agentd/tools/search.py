@@ -52,7 +52,7 @@ def grep(app: App, use: Use, arguments: Grep) -> Output:
     search = _Search(use, boundary, root)
     with boundary.open(root) as descriptor:
         # Files with a line that is not UTF-8 are searched one by one, after decoding.
-        others = {path for path, _ in search.run(descriptor, [*options, "-avxc", "-m1", "-e", ".*"], skip=b"0")}
+        others = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
         with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
             matches = list(islice((match for match in found if match[0] not in others), MOST + 1))
     notes = []

@@ -11,7 +11,7 @@ from agentd.loop.chats import TURN
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.loop.upkeep import COMPACTION, PARKING, REFLECTION, RENEWAL, Upkeep
-from agentd.text import NOT_TEXT
+from agentd.text import NOT_TEXT, is_garbled
 
 LONGEST_FILE = 40_000
 PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md")
@@ -49,7 +49,7 @@ def _add_section(app: App, file: Path) -> None:
         if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():
             return ""
         text = read_text(file)
-        if "\0" in text:
+        if is_garbled(text):
             return f"(This file cannot be read, so tell the owner. {NOT_TEXT})"
         return clip(text, LONGEST_FILE, file)
 

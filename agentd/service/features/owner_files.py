@@ -30,5 +30,6 @@ def announce(app: App) -> None:
 
 
 def install(app: App) -> None:
+    app.secrets.stored()  # with no good version nothing could be redacted, so that stops the start
     app.problems.append(lambda: faults(app))
     app.chores.append((CHECK_INTERVAL, lambda: announce(app)))
