@@ -79,7 +79,11 @@ def test_within_an_epoch_each_request_extends_the_last_byte_for_byte(world, mode
     w.wake("main")
     assert len(w.model.requests) == 5
     for earlier, later in pairwise(w.model.requests):
-        assert later.raw.startswith(earlier.raw.removesuffix(b"]}"))
+        if earlier.provider == "anthropic":
+            assert later.raw.startswith(earlier.raw.removesuffix(b"]}"))
+        else:  # The SDK writes the history before the other fields.
+            history = earlier.body["input"]
+            assert json.dumps(later.body | {"input": later.body["input"][: len(history)]}) == json.dumps(earlier.body)
 
 
 def test_a_cold_epoch_prunes_in_two_tiers_and_leaves_paths(world):
