@@ -83,6 +83,22 @@ def test_work_from_a_clock_that_was_ahead_goes_on_after_the_correction(rig):
     assert rig.engine.get(abandoned).recoveries == 1
 
 
+@pytest.mark.parametrize("moment", ["before it waits", "as it wakes"])
+def test_a_sleep_ends_though_the_correction_finds_its_run_awake(rig, moment):
+    def handler(ctx):
+        deadline = ctx.now() + 0.2
+        if moment == "before it waits":
+            tick_at(rig, 0)
+        ctx.sleep_until(deadline)
+
+    set_clock(rig, 3 * DAY)
+    id = rig.start(handler)
+    rig.runner.execute(id)
+    if moment == "as it wakes":
+        tick_at(rig, 3 * DAY + 1, 0)
+    assert rig.ended(id).status == "completed"
+
+
 def test_a_wait_from_before_the_wrong_clock_keeps_its_time(rig):
     id = rig.start(lambda ctx: ctx.sleep_until(ctx.now() + 7 * DAY))
     rig.settle()

@@ -185,6 +185,10 @@ local function backdate(key, each)
   end
 end
 
+local function move_deadline(id, deadline, at)
+  set(id, 'moved', cjson.encode({deadline, string.format('%.6f', at)}), 'wait_began', now)
+end
+
 -- The clock went back by `seconds`. Work that was timed by the wrong clock must not wait for it to catch up.
 local function set_back(seconds)
   backdate('once')
@@ -197,13 +201,15 @@ local function set_back(seconds)
   end)
   for _, id in ipairs(call('ZRANGE', 'due', 0, -1)) do
     local status, lease, deadline, began = get(id, 'status', 'lease', 'deadline', 'wait_began')
+    -- A run that is awake may hold a deadline from the wrong clock, which shows only when it next waits.
+    if status ~= 'waiting' then set(id, 'ahead', seconds) end
     if status == 'running' then
       extend(id, lease or 0)
     elseif status == 'queued' then
       look_at(id, now)
     elseif began and tonumber(began) > now then
       local at = call('ZSCORE', 'due', id) - seconds
-      set(id, 'moved', cjson.encode({deadline, string.format('%.6f', at)}), 'wait_began', began - seconds)
+      move_deadline(id, deadline, at)
       look_at(id, at)
     end
   end
@@ -320,9 +326,23 @@ function api.commit(id, fence, step, record)
   if call('HGET', 'steps:' .. id, step) == record then return 1 end
   call('HSET', 'steps:' .. id, step, record)
   call('HDEL', 'run:' .. id, 'acting', 'failures', 'crashes')
+  if (tonumber(record:match('^{"at":([%d.]+)')) or 0) < now + MIN_SET_BACK then call('HDEL', 'run:' .. id, 'ahead') end
   apply(6)
   if get(id, 'stale') then interrupt(id, 'superseded') end
   return holds(id, fence) and 1 or 0
+end
+
+-- Returns when the run is to wake, which is sooner if the deadline came from a clock that was ahead.
+local function note_deadline(id, deadline)
+  local earlier, began, ahead = get(id, 'deadline', 'wait_began', 'ahead')
+  local is_new = deadline ~= earlier
+  if is_new then set(id, 'deadline', deadline, 'wait_began', now) end
+  if ahead and (is_new or tonumber(began) > now) and tonumber(deadline) > now + ahead / 2 then
+    move_deadline(id, deadline, deadline - ahead)
+  end
+  call('HDEL', 'run:' .. id, 'ahead')
+  local moved = cjson.decode(get(id, 'moved') or '[]')
+  return moved[1] == deadline and moved[2] or deadline
 end
 
 -- `awaits` maps each event to the last number seen of it, and each run to 0.
@@ -347,12 +367,7 @@ function api.suspend(id, fence, deadline, awaits, reason, counted)
     end
   end
   if #names > 0 then set(id, 'awaits', cjson.encode(names)) end
-  local earlier, moved = get(id, 'deadline', 'moved')
-  if deadline ~= '' and deadline ~= earlier then
-    set(id, 'deadline', deadline, 'wait_began', now)
-  elseif moved and cjson.decode(moved)[1] == deadline then
-    deadline = cjson.decode(moved)[2]
-  end
+  if deadline ~= '' then deadline = note_deadline(id, deadline) end
   if happened then enqueue(id) elseif deadline ~= '' then look_at(id, deadline) end
   return 1
 end
