@@ -138,6 +138,14 @@ class Functions(Section):
     threads: int = setting(16, "How many functions a sidecar executes at once", ge=1)
 
 
+class Limits(Section):
+    memory_mb: int | None = setting(None, "The most memory for one command; 3/4 of the machine's if unset", ge=64)
+    processes: int = setting(4096, "The most processes and threads in one command or function", ge=16)
+    disk_reserve_mb: int | None = setting(
+        None, "Free space that commands and functions must leave; 1000, or a fifth of a small disk, if unset", ge=1
+    )
+
+
 class Telegram(Section):
     token: str | None = setting(None, "The bot's token; Telegram is off without one")
     owners: Names = setting([], "The owner's Telegram user ids")
@@ -193,6 +201,7 @@ class Settings(BaseSettings):
     search: Search = Search()
     approvals: Approvals = Approvals()
     functions: Functions = Functions()
+    limits: Limits = Limits()
     telegram: Telegram = Telegram()
     slack: Slack = Slack()
     voice: Voice = Voice()
