@@ -1,21 +1,29 @@
 """Proxies, authorities and odd DNS. Look-ups are answered in process, and only loopback is connected to."""
 
+import asyncio
 import io
 import json
+import os
 import socket
 import ssl
 import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import httpx
 import httpx2
 import pytest
+from mcp import Client
 
 from agentd import connections, network
+from agentd.channels import slack, telegram
+from agentd.channels.slack_socket import Socket
 from agentd.cli.commands import service
 from agentd.errors import Problem
 from agentd.home import Home
+from agentd.mcp import transports
+from agentd.mcp.entries import Launch
 from agentd.safety import reading
 from agentd.safety.addresses import Address, Network, Private
 from agentd.safety.proxy import Proxy
@@ -23,6 +31,8 @@ from tests.harness import until
 from tests.scripted.model import call, say
 from tests.scripted.proxy import UpstreamProxy, make_certificates
 from tests.scripted.site import Site
+from tests.scripted.slack import ScriptedSlack
+from tests.scripted.telegram import ScriptedTelegram
 
 NAME = "news.example"
 both_kinds = pytest.mark.parametrize("kind", ["http", "socks5"])
@@ -245,3 +255,42 @@ def test_the_service_keeps_the_proxy_and_the_authority(tmp_path, monkeypatch):
     assert {f'{name}="{value}"' for name, value in given.items()} <= set(
         (home.local / "service.env").read_text().splitlines()
     )
+
+
+@both_kinds
+def test_a_command_in_the_sandbox_uses_the_proxy_and_the_authority(world, web, monkeypatch, kind):
+    monkeypatch.setenv("all_proxy", web.proxy.url(kind))
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", web.ca)
+    command = f'curl -sS {web.https} {web.http}; env; grep -c PRIVATE "$SSL_CERT_FILE"; true'
+    text = use(world(), call("bash", command=command, network=True))
+    assert "secure pageplain page" in text
+    assert "\n0\n" in text
+    assert "p%40ss" not in text
+
+
+@both_kinds
+def test_models_channels_and_mcp_use_the_proxy(world, monkeypatch, kind):
+    def named(url):
+        proxy.ports.append(urlsplit(url).port)
+        return url.replace("127.0.0.1", NAME)
+
+    async def greet():
+        async with telegram.bot_for(bot.token, named(bot.url)) as client:
+            assert client.username
+        connection = Socket(named(slack_client.apps_connections_open(app_token=slack_api.app_token)["url"]))
+        assert (await anext(connection.envelopes()))["type"] == "hello"
+        connection.close()
+        mcp_site.page("/mcp", status=401)
+        with pytest.raises(BaseException, match=r"TaskGroup|401"):
+            async with Client(transports.http(Launch(url=named(f"{mcp_site.url}/mcp")))):
+                pass
+
+    with UpstreamProxy([]) as proxy, ScriptedTelegram() as bot, ScriptedSlack() as slack_api, Site(None) as mcp_site:
+        monkeypatch.setenv("all_proxy", proxy.url(kind))
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", named(os.environ["ANTHROPIC_BASE_URL"]))
+        world = world()
+        world.model.script("Hello", say("Hello yourself."))
+        assert world.ask("Hello") == "Hello yourself."
+        slack_client = slack.client_for(slack_api.bot_token, named(slack_api.env["AGENTD_SLACK__API_URL"]))
+        asyncio.run(greet())
+        assert mcp_site.hits("/mcp")

@@ -11,6 +11,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from agentd import network
 from agentd.mcp.entries import Launch
 from agentd.safety import reaper
 from agentd.safety.reaper import LARGEST_MESSAGE
@@ -36,7 +37,9 @@ async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIter
     """`on_stderr` gets an empty chunk once the server and all that it started have ended."""
     launch.cwd.mkdir(mode=0o700, parents=True, exist_ok=True)
     arguments = ["-I", "-S", reaper.__file__, "mcp", str(os.getpid()), *launch.command]
-    parameters = StdioServerParameters(command=sys.executable, args=arguments, env=launch.env, cwd=launch.cwd)
+    parameters = StdioServerParameters(
+        command=sys.executable, args=arguments, env=network.variables() | launch.env, cwd=launch.cwd
+    )
     loop = asyncio.get_running_loop()
     outlet, inlet = os.pipe()
 
@@ -60,7 +63,12 @@ async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIter
 async def http(launch: Launch) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(30, read=None)  # each call has a limit of its own
     async with (
-        httpx2.AsyncClient(headers=launch.headers, timeout=timeout, event_hooks={"response": [_inspect]}) as client,
+        httpx2.AsyncClient(
+            headers=launch.headers,
+            timeout=timeout,
+            event_hooks={"response": [_inspect]},
+            **network.client_options(launch.url),
+        ) as client,
         streamable_http_client(
             launch.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE, keep_open_on_network_error=True
         ) as streams,

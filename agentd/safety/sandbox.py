@@ -14,6 +14,7 @@ from typing import Any
 
 from agentd.durable import Context
 from agentd.errors import Problem
+from agentd.network import CA_VARIABLES, ca_bundle, proxy_variables
 from agentd.safety import launch, reaper, strays, walls
 from agentd.safety.access import Access, Need
 from agentd.safety.boundary import Boundary, Right
@@ -135,6 +136,11 @@ class Sandbox:
                 command = [*LAUNCH, str(proxy.far_end.fileno()), *command]
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.far_end.fileno()]
                 environment |= self._proxy_variables()
+            if network and (bundle := ca_bundle(self.policy.home.local)):
+                environment |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO", "PIP_CERT"), str(bundle))
+                mounts = {**(mounts or {}), bundle: False}
+            if is_unwatched:
+                environment |= proxy_variables()
             if is_walled:
                 # With the network, it can take in outside text at any moment.
                 is_guarded = guard_standing or access.exposed or network
@@ -194,6 +200,6 @@ class Sandbox:
         variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{launch.PORT}") | {"NODE_USE_ENV_PROXY": "1"}
         # `localhost` means the sandbox itself, unless the owner listed an address on this machine.
         own = ("localhost", "127.0.0.1")
-        if not any(entry.host in own for entry in self.policy.network.listed):
+        if not self.policy.network.lists_this_machine:
             variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(own))
         return variables

@@ -54,6 +54,8 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         wiring.secrets_of(home, settings).stored()
         faults = owner_files.faults(app := wiring.build(home, settings))
         yield from _each(check, faults, str(home.config) if home.config.exists() else "The defaults")
+        if not (settings.http.token or "").strip() and not home.has_token():
+            yield Finding("token", "failed", f"{home.token} holds no token. Restart agentd, which writes a new one.")
         yield _zone(settings)
         yield _disk(home)
         check = "redis"
