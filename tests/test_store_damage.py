@@ -115,7 +115,7 @@ def test_a_lost_block_leaves_no_line_stuck_and_no_run_unreadable(home):
         app.engine.emit("ping")
 
     def zero(log):
-        start = log.rindex(b"*", 0, log.index(b"LREM"))
+        start = log.rindex(b"*", 0, log.index(b"\r\nLREM\r\n"))
         end = log.index(b"lost with the block")
         return log[:start] + bytes(end - start) + log[end:]
 

@@ -93,7 +93,7 @@ class Feed:
 
 def position(cursor: str) -> tuple[int, int]:
     milliseconds, _, sequence = cursor.partition("-")
-    return int(milliseconds), int(sequence)
+    return int(milliseconds), int(sequence or 0)
 
 
 def _backwards(file: Path) -> Iterator[Event]:

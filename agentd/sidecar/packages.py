@@ -2,15 +2,19 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from agentd.errors import Problem
+from agentd.home import Home
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar.catalog import digest
@@ -43,13 +47,29 @@ def provide(sandbox: Sandbox, access: Access, version: Version, approved: bool) 
     """The folder that holds the version's packages, if it has any."""
     if not (wanted := requirements(version)):
         return None
-    folder = sandbox.policy.home.local / "packages" / digest([wanted, sys.version_info[:2]])
+    folder = folder_of(sandbox.policy.home, wanted)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=folder.parent) as draft:
                 _install(sandbox, access, wanted, Path(draft), approved)
                 Path(draft, "packages").rename(folder)
+        os.utime(folder)  # so that no sweep takes it before its version is stored
     return folder
+
+
+def folder_of(home: Home, wanted: list[str]) -> Path:
+    return home.local / "packages" / digest([wanted, sys.version_info[:2]])
+
+
+def sweep(home: Home, needed: Iterable[list[str]], before: float) -> None:
+    """Delete the other sets of packages, and what a killed installation left, if last used before that time."""
+    for folder in set(home.local.glob("packages/*/")) - {folder_of(home, wanted) for wanted in needed}:
+        lock = folder.with_suffix(".lock")
+        with suppress(Timeout, FileNotFoundError), FileLock(lock, timeout=0):
+            if folder.stat().st_mtime < before:
+                # Renamed first, so that a kill cannot leave half a set under a name that looks installed.
+                shutil.rmtree(folder.rename(folder.with_suffix(".swept")))
+                lock.unlink()
 
 
 def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, approved: bool) -> None:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
+from pathlib import Path
 
 from agentd.errors import Problem, explain
 from agentd.files import write_atomically
@@ -61,11 +63,20 @@ class Versions:
         return Version(file, sources)
 
     def store(self, version: Version) -> None:
-        if not (path := self.stored / f"{version.id}.json").exists():
-            write_atomically(path, version.text)
+        try:
+            os.utime(self.path(version.id))  # so that no sweep takes it before it is on record
+        except FileNotFoundError:
+            write_atomically(self.path(version.id), version.text)
 
     def load(self, id: str) -> Version:
-        return Version(**json.loads((self.stored / f"{id}.json").read_text()))
+        return Version(**json.loads(self.path(id).read_text()))
+
+    def path(self, id: str) -> Path:
+        return self.stored / f"{id}.json"
+
+    def last_used(self) -> dict[str, float]:
+        """By the id of each stored version."""
+        return {path.stem: path.stat().st_mtime for path in self.stored.glob("*.json")}
 
     @cached_property
     def _boundary(self) -> Boundary:

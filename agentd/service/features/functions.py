@@ -8,7 +8,7 @@ from agentd.durable import Context
 from agentd.llm.entries import Said
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
-from agentd.sidecar import asking, failures
+from agentd.sidecar import asking, failures, sweeping
 from agentd.sidecar.records import CONSENT, FAILURE, FUNCTION, LATER, LLM, REPAIR, Error, Function
 from agentd.sidecar.running import Running, emit_later
 from agentd.tools.functions import functions_of
@@ -34,6 +34,10 @@ def install(app: App) -> None:
     app.handle(REPAIR, partial(repair, app))
     app.engine.on_abort[FUNCTION.name] = running.aborted
     app.services["sidecar"].append(watch)
+    sweep = partial(sweeping.sweep, functions.catalog, functions.versions)
+    app.chores.append((86400, sweep))
+    if app.settings.redis_url:  # a sidecar on another machine has packages of its own
+        app.services["sidecar"].append(sweep)
     app.problems.append(functions.problems)
 
 

@@ -1,0 +1,52 @@
+"""Deletes the stored versions and the installed packages that nothing needs any more."""
+
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from agentd.errors import Problem
+from agentd.sidecar import packages
+from agentd.sidecar.catalog import Catalog
+from agentd.sidecar.records import CONSENT, FUNCTION, REPAIR
+from agentd.sidecar.versions import Version, Versions
+
+UNUSED_SECONDS = 7 * 86400  # also covers a version that is stored, and not yet on record
+EARLIER_KEPT = 3  # of each file, so that a rollback finds their packages installed
+
+
+def sweep(catalog: Catalog, versions: Versions) -> None:
+    """A version's file is dated by its last use. Rollbacks take the source from the history, which is never swept."""
+    needed, before = _needed(catalog), time.time() - UNUSED_SECONDS
+    kept: list[Version] = []
+    earlier = defaultdict[str, int](int)
+    for id, used in sorted(versions.last_used().items(), key=lambda item: -item[1]):
+        with suppress(FileNotFoundError, ValueError):  # another machine has swept it, or it is damaged
+            version = versions.load(id)
+            if id in needed:
+                os.utime(versions.path(id))
+            else:
+                earlier[version.file] += 1
+            is_recent = earlier[version.file] <= EARLIER_KEPT and versions.exists(version.file)
+            if id in needed or is_recent or used > before:
+                kept.append(version)
+            else:
+                versions.path(id).unlink()
+    wanted = []
+    for version in kept:
+        with suppress(Problem):  # a header that cannot be read has installed nothing
+            wanted.append(packages.requirements(version))
+    packages.sweep(versions.home, wanted, before)
+
+
+def _needed(catalog: Catalog) -> set[str]:
+    """By the live functions, and by every run on record, since even one that has failed can be retried."""
+    engine = catalog.engine
+    needed = {function.version for function in catalog.all()}
+    with engine.redis.pipeline(transaction=False) as pipeline:
+        for id in engine.query("ZRANGE", f"runs:kind:{FUNCTION.name}", 0, -1):
+            pipeline.hget(f"run:{id}", "function_version")
+        needed.update(pipeline.execute())
+    count = sum(engine.counts().values())
+    needed.update(run.input["version"] for run in engine.runs(count, kind=CONSENT.name))
+    return needed | {run.input["function"]["version"] for run in engine.runs(count, kind=REPAIR.name)}
