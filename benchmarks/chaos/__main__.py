@@ -122,7 +122,8 @@ def main():
         scratch(small_disk, options.keep) as folder,
         closing(World(folder, options.seed, not options.without_intents)) as world,
     ):
-        work, faults, started = Work(world, options.seed), Faults(world, options.seed), time.monotonic()
+        work = Work(world, options.seed)
+        faults, started = Faults(world, work, options.seed), time.monotonic()
         plan = faults.plan(
             options.faults, [name for name in options.only or faults.kinds if small_disk or name != FILL]
         )

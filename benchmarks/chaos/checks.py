@@ -28,6 +28,7 @@ class Checks:
     def violations(self):
         self.counts.clear()
         checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
+        checks += self.edits, self.damages
         refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
         refused += self.harmless_faults()
         return refused + [violation for check in checks for violation in check()]
@@ -48,7 +49,7 @@ class Checks:
         ]
 
     def messages(self):
-        seen = {chat.name: chat.seen() for chat in (*self.work.chats, self.work.long_chat)}
+        seen = {chat.name: chat.seen() for chat in (*self.work.chats, *self.work.writers, self.work.long_chat)}
         answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
         self.counts["Messages"] = len(self.work.asks)
         self.counts["Turns that failed, and said so"] = sum(text.count("I could not finish") for text in seen.values())
@@ -88,6 +89,19 @@ class Checks:
         for ask in self._succeeded("command", "long"):
             if ask.number not in ran:
                 yield f"Command {ask.number} was reported as done, and never ran"
+
+    def edits(self):
+        made = numbers("began", self.work.shared_file.read_text())
+        self.counts["Edits of one file"] = len(made)
+        yield from twice(made, "The edit")
+        for ask in self._succeeded("edit"):
+            if ask.number not in made:
+                yield f"Edit {ask.number} was reported as saved, and is not in the file"
+
+    def damages(self):
+        self.counts["Damaged logs"] = self.faults.damages
+        if self.faults.damages != self.faults.damages_reported:
+            yield f"The log was damaged {self.faults.damages} times, and {self.faults.damages_reported} were reported"
 
     def functions(self):
         effects, unknown = self.world.lines("effects"), set(self.world.lines("unknown"))

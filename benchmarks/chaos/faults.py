@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import threading
 import time
@@ -10,22 +11,25 @@ from functools import partial
 
 import psutil
 
-from benchmarks.chaos import clock
+from benchmarks.chaos import clock, damage
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
 from benchmarks.chaos.world import LEASE, eventually
 
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
 FILL = "fill disk"
 SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
+DAMAGE = "damage log"
 JUMP_SECONDS = 3 * 86400
 MOST_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
-CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND}
+CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND, DAMAGE}
 
 
 class Faults:
-    def __init__(self, world, seed):
+    def __init__(self, world, work, seed):
+        self.work = work
+        self.damages, self.damages_reported = 0, 0
         self.world, self.daemon, self.chance = world, world.daemon, random.Random(seed)
         self.windows = []  # the name, start and end of each fault that is over
         self._lasting = {}
@@ -37,6 +41,8 @@ class Faults:
             "kill tree": (1, partial(self._restart, whole_tree=True)),
             "pause supervisor": (1, partial(self._pause, "supervisor")),
             FILL: (3, self._fill),
+            DAMAGE: (1, self._damage),
+            "concurrent writers": (3, work.edit_together),
             SUSPEND: (2, self._suspend),
             **({CLOCK_JUMP: (2, self._jump)} if clock.LIBRARY else {}),
             **{name: (5, partial(world.model.armed.append, name)) for name in MODEL_FAULTS},
@@ -139,6 +145,24 @@ class Faults:
         self.wait()
         eventually(lambda: not self.world.orphans(), 5)
         self.world.launch()
+        self._let_work_resume(30)
+
+    def _damage(self):
+        """The owner reads `status`, and releases what was held."""
+        self.wait()
+        self.daemon.kill("tree")
+        eventually(lambda: not self.world.orphans(), 5)
+        copies = set(self.daemon.home.local.glob("damaged-*"))
+        is_damaged = damage.flip_bit(self.daemon.home, self.chance)
+        self.world.launch()
+        assert eventually(self.daemon.healthy, 60), "it did not start on a damaged log"
+        problems = str(self.work.http("GET", "/api/status")["problems"])
+        self.damages += is_damaged
+        for copy in set(self.daemon.home.local.glob("damaged-*")) - copies:
+            self.damages_reported += copy.name in problems
+            shutil.rmtree(copy)  # the disk is small
+        # A held turn may give way to a new message while the others are being released.
+        assert eventually(lambda: self.daemon.cli("held", "release", "--all").returncode == 0, 60)
         self._let_work_resume(30)
 
     def _let_work_resume(self, seconds=1.5):

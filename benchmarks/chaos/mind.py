@@ -57,6 +57,8 @@ class Mind:
             return call("schedule", at=at.isoformat(timespec="seconds"), say=f"reminder-{number} began-{number}")
         if kind == "file":
             return call("write", path="scratch.txt", content=f"began-{number}")
+        if kind == "edit":
+            return call("edit", path="shared.txt", old="END", new=f"began-{number}\nEND")
         rest = UNTIL_CALM if kind == "long" else "sleep 0.2"
         # A file of its own: one that changed while a webhook's function ran would count as outside text.
         command = f"cd {self.evidence} && echo began-{number} >> command-{number} && {rest}"

@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -111,11 +112,22 @@ class Work:
         for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS)):
             self.chats += [Chat(self, f"{name}:{address}", world.platforms[name], address) for address in addresses]
         self.long_chat = Chat(self, "long")
+        self.writers = [Chat(self, f"writer{number}") for number in range(8)]
         self.threads = []
 
     def deploy(self):
         file = self.world.daemon.workspace / "functions/chaos.py"
         file.write_text(FUNCTIONS.replace("EVIDENCE", str(self.world.evidence)))
+        self.shared_file.write_text("." * 200_000 + "\nEND\n")  # long enough for one save to meet another
+
+    @property
+    def shared_file(self):
+        return self.world.daemon.workspace / "shared.txt"
+
+    def edit_together(self):
+        """Eight chats each add a line to one file."""
+        with ThreadPoolExecutor(len(self.writers)) as pool:
+            list(pool.map(lambda chat: self.ask(chat, "edit"), self.writers))
 
     def start(self):
         lanes = [(self._chat, chat) for chat in self.chats]
