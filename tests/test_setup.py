@@ -11,7 +11,7 @@ from agentd.cli.daemon import is_running
 from agentd.cli.wizard import sandbox
 from agentd.errors import Problem
 from agentd.home import Home
-from tests.scripted.model import say
+from tests.scripted.model import call, say
 
 
 @pytest.fixture
@@ -59,6 +59,7 @@ def test_the_apparmor_profile_is_installed_only_if_the_owner_agrees(machine, tmp
 
 def test_a_first_message_waits_for_the_key_and_outlives_a_restart(fresh):
     fresh.model.script("setup-first", say("Hello at last."))
+    fresh.model.script("door_code", call("door_code"), "It is 4711.")
     env = dict(fresh.env)
     key = env.pop("ANTHROPIC_API_KEY")
     agentd = [sys.executable, "-m", "agentd"]
@@ -70,12 +71,18 @@ def test_a_first_message_waits_for_the_key_and_outlives_a_restart(fresh):
         assert not is_running(fresh.home)
 
         with pexpect.spawn(agentd[0], [*agentd[1:], "setup"], env=env, encoding="utf-8") as setup:
+            setup.expect_exact("OPENAI_API_KEY was found")
+            setup.expect_exact("Which provider? [openai]")
+            setup.sendline("1")
+            setup.expect_exact("Which model?")
+            setup.sendline("")
             setup.expect_exact("hidden")
             setup.sendline(f' ANTHROPIC_API_KEY="{key}" ')
             while setup.expect_exact(["Setup is done", "Connect a chat app?"]):
                 assert key not in setup.before
                 setup.sendline("")
             assert key not in setup.before
+            assert "called a tool and took its result" in setup.before
 
         subprocess.run([*agentd, "ask", "-c", "other", "/help"], env=env, check=True, **pipes)
         assert ask.communicate(timeout=60)[0] == "Hello at last.\n"

@@ -10,6 +10,6 @@ def register(cli: typer.Typer) -> None:
 
 
 def setup() -> None:
-    """Install what is missing, create the home and save the API key."""
-    wizard.run(Home.find())
+    """Install what is missing, create the home, choose a model and try it."""
+    wizard.run(Home.find(), always_check=True)
     say("Setup is done. `agentd` opens a chat.")

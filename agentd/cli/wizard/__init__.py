@@ -14,7 +14,13 @@ from importlib import import_module
 from agentd.home import Home
 
 
-def run(home: Home) -> None:
+def run(home: Home, always_check: bool = False) -> None:
+    """It ends by trying the model: in a terminal, or with `always_check`."""
+    interactive = sys.stdin.isatty() and sys.stderr.isatty()
     steps = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     for step in sorted(steps, key=lambda step: step.ORDER):
-        step.run(home, sys.stdin.isatty() and sys.stderr.isatty())
+        step.run(home, interactive)
+    if interactive or always_check:
+        from agentd.cli.model_check import check_model
+
+        check_model(home)

@@ -16,10 +16,12 @@ ORDER = 40
 
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)
-    name = provider_of(settings.model).key
-    if not name:
+    provider, secrets = provider_of(settings.model), Secrets(home)
+    if not provider.needs_key:
         return
-    secrets = Secrets(home)
+    name = next(filter(secrets.get, provider.key_names), provider.key)
+    if interactive and provider.keys_page and not secrets.get(name):
+        note(f"{provider.title} gives out keys at {provider.keys_page}.")
     if key := os.environ.get(name):
         note(f"Using {name} from the environment.")
         # A daemon that was started elsewhere, or at boot, does not see this environment.

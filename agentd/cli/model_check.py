@@ -1,0 +1,29 @@
+"""The end of setup: one tool round trip on the chosen model."""
+
+from contextlib import ExitStack
+
+from agentd import config
+from agentd.cli.output import note
+from agentd.errors import Problem
+from agentd.home import Home
+from agentd.llm import local
+from agentd.llm.clients import key_for
+from agentd.safety.secrets import Secrets
+from agentd.service import doctor, offline, wiring
+
+
+def check_model(home: Home) -> None:
+    settings = config.load(home)
+    if not key_for(settings.model, settings, Secrets(home).get):
+        return
+    note(f"Trying {settings.model} with a tool.")
+    try:
+        with ExitStack() as stack:
+            is_alone = stack.enter_context(offline.redis_running(home, settings))  # the calls are metered there
+            wiring.check_redis(home, settings)
+            if is_alone and settings.model.startswith("local:"):
+                stack.enter_context(local.running(home, settings, settings.model))
+            finding = doctor.check_model(wiring.build(home, settings))
+    except Problem as problem:
+        finding = doctor.Finding("model", "failed", str(problem))
+    note(f"{finding.text}." if finding.state == "ok" else f"The model is not ready. {finding.text}")
