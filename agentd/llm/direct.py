@@ -5,7 +5,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Any
 
 import httpx2
-from genai_prices.data_snapshot import set_custom_snapshot
 from openai import AsyncOpenAI
 from openai.types.chat import ChatCompletionChunk
 from pydantic_ai import exceptions
@@ -39,7 +38,6 @@ TIMEOUT = httpx2.Timeout(600, connect=5)
 class Direct:
     def __init__(self, provider: str, model: str, key: str, url: str | None) -> None:
         self.provider = provider
-        set_custom_snapshot(None)  # the library reads usage by the rules in the whole price table
         try:
             self.model = _model(provider, model, key, url)
         except (exceptions.UserError, ImportError) as error:

@@ -11,10 +11,11 @@ from pydantic import BaseModel
 from agentd.config import Settings
 from agentd.durable import Context, Engine, Retry
 from agentd.home import Home
-from agentd.llm import clients, lazy, local, prices, streaming
+from agentd.llm import clients, lazy, local, ollama, prices, streaming
 from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
-from agentd.llm.provider import Held, Provider, Unavailable, Usage
+from agentd.llm.provider import Held, Provider, Rejected, Unavailable, Usage
+from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
 
 CHANGED = "models.changed"  # the event that makes held work try again
@@ -39,7 +40,6 @@ class Models:
         self.engine = engine
         self.secret = secret
         self.spending = Spending(engine, settings)
-        self.guards: list[Callable[[Payer], None]] = []  # called before each call, and may raise
         # Called with the reason, and a name for the incident, whenever work has to wait for a model.
         self.on_hold: list[Callable[[Context, Payer, str, str], None]] = []
 
@@ -53,7 +53,8 @@ class Models:
 
     def window(self, model: str) -> int:
         """The working window in tokens."""
-        own = self.settings.local.context if model.startswith("local:") else prices.window(model)
+        served = {"local": self.settings.local.context, "ollama": self.settings.ollama_context}
+        own = served.get(model.partition(":")[0]) or prices.window(model)
         return min(self.settings.context_window, own or self.settings.context_window)
 
     def complete(
@@ -63,20 +64,26 @@ class Models:
         payer: Payer,
         model: str | None = None,
         on_text: Callable[[str | None], object] | None = None,
+        on_refusal: Callable[[Send, RequestRefused], None] | None = None,
     ) -> Reply:
-        """Call it inside a step. Trouble that may pass raises `Retry`. `on_text(None)` withdraws the text so far."""
-        for guard in self.guards:
-            guard(payer)
+        """Call it inside a step. Trouble that may pass raises `Retry`. `on_text(None)` withdraws the text so far.
+
+        `on_refusal` may try other requests on a model that refuses this one, and raise to keep the fallbacks out.
+        """
         troubles = self.troubles()
         cooling = {name for name, trouble in troubles.items() if trouble.until > time.time()}
         holds: list[tuple[str, float]] = []
         outages: list[Unavailable] = []
+        rejected: Rejected | None = None
         for name in sorted(self._chain(model or self.settings.model, payer), key=cooling.__contains__):
             if name in cooling and troubles[name].held:
                 holds.append((troubles[name].reason, troubles[name].since))
                 continue
             try:
-                reply = self.call(name, request, payer, ctx, on_text)
+                reply = self._attempt(ctx, name, request, payer, on_text, on_refusal)
+            except Rejected as rejection:
+                # The first model's failure decides what happens if no other answers.
+                rejected = rejected or (None if holds or outages else rejection)
             except Capped as capped:
                 holds.append((str(capped), 0))
             except Held as held:
@@ -92,6 +99,8 @@ class Models:
                 if name in troubles:
                     self.engine.query("HDEL", "troubles", name)
                 return reply
+        if rejected:
+            raise rejected
         if outages:
             after = outages[-1].retry_after
             is_long = ctx.failures >= 2 * TRIES_BEFORE_FALLBACK or (after or 0) >= LONG_WAIT
@@ -101,6 +110,32 @@ class Models:
         reason, since = holds[0]
         self._tell(ctx, payer, f"{reason} The work is kept, and goes on by itself.", f"{since} {reason}")
         raise Retry(reason, after=HELD_RECHECK, wake_on=CHANGED, patient=True)
+
+    def _attempt(
+        self,
+        ctx: Context,
+        model: str,
+        request: Request,
+        payer: Payer,
+        on_text: Callable[[str | None], object] | None,
+        on_refusal: Callable[[Send, RequestRefused], None] | None,
+    ) -> Reply:
+        """A refusal counts against the model, and so against other work, only if the request is not its cause."""
+
+        def send(request: Request, on_text: Callable[[str], object] | None) -> Reply:
+            return self.call(model, request, payer, ctx, on_text)
+
+        try:
+            return send(request, on_text)
+        except UNEXPLAINED as refusal:
+            if isinstance(refusal, Unavailable) and ctx.failures < TRIES_BEFORE_FALLBACK:
+                raise  # most server errors pass by themselves
+            if on_text:
+                on_text(None)
+            cause = explain_refusal(model, send, request, refusal)
+        if on_refusal and isinstance(cause, RequestRefused):
+            on_refusal(send, cause)
+        raise cause
 
     def _chain(self, model: str, payer: Payer) -> dict[str, None]:
         """The models to try, in order. Whatever answers the owner can stand in for the small one."""
@@ -117,7 +152,7 @@ class Models:
     ) -> Reply:
         """One metered attempt on one model. Raises `Held`, `Unavailable`, `Overflow` or `Rejected`."""
         self.spending.check(payer, model)
-        provider, usage = self._provider(model), Usage()
+        provider, usage = self._provider(model, request), Usage()
         if model != self.small or model == self.settings.model:
             request = replace(request, effort=self.settings.effort)
         try:
@@ -138,15 +173,21 @@ class Models:
             raise Held(f"There is no key for {model} yet. Add one with `agentd setup`.")
         return key
 
-    def _provider(self, model: str) -> Provider:
-        provider = model.partition(":")[0]
+    def _provider(self, model: str, request: Request) -> Provider:
+        provider, _, name = model.partition(":")
         if provider == "local":
             return clients.connect(model, self.settings, *local.address(self.home, model))
-        return clients.connect(model, self.settings, self.key(model), clients.base_url(provider, self.settings))
+        url = clients.base_url(provider, self.settings)
+        if provider == "ollama":
+            model = f"ollama:{ollama.model_for(str(url), name, self.settings.ollama_context, request)}"
+        return clients.connect(model, self.settings, self.key(model), url)
 
     def _key_digest(self, model: str) -> str:
-        is_local = model.startswith("local:")
-        key = local.state(self.home).get("key") if is_local else key_for(model, self.settings, self.secret)
+        if model.startswith("local:"):  # its trouble is also over when the server has another to report
+            served = local.state(self.home)
+            key = served.get("key") or served.get("problem")
+        else:
+            key = key_for(model, self.settings, self.secret)
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
     def _note(self, model: str, error: Exception, seconds: float, earlier: Trouble | None) -> float:
@@ -164,7 +205,5 @@ class Models:
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
     lazy.defer("anthropic")
-    if settings.model.startswith("anthropic:"):
-        prices.load_during(lambda: import_module("agentd.llm.anthropic"))
-    else:
-        import_module("agentd.llm.direct")
+    import_module("agentd.llm.anthropic" if settings.model.startswith("anthropic:") else "agentd.llm.direct")
+    prices.window(settings.model)

@@ -4,17 +4,16 @@ Its OpenAI-style API cannot ask for a larger one. So each model is called throug
 takes no disk space, and a prompt that would not fit is never sent.
 """
 
-import json
 import logging
 import re
 from functools import cache
 from typing import Any
 
 from agentd import network
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Request
+from agentd.llm.entries import Request
 from agentd.llm.provider import Held, Overflow, Unavailable
 
-COPY_PREFIX = "agentd-"
+COPY_MARK = "-agentd-"
 PROMPT_SHARE = 0.85  # the rest is for the answer, and for the error in our count
 TIMEOUT = 30
 log = logging.getLogger(__name__)
@@ -22,15 +21,13 @@ log = logging.getLogger(__name__)
 
 def installed(url: str) -> list[str]:
     names = [model["model"] for model in _request(url, "tags").get("models", [])]
-    return [name for name in names if not name.startswith(COPY_PREFIX)]
+    return [name for name in names if COPY_MARK not in name]
 
 
 def model_for(url: str, name: str, context: int, request: Request) -> str:
     """The name under which to send this request."""
     copy, context = _copy(url, name, context)
-    fixed = json.dumps([request.system, [tool.model_dump() for tool in request.tools]], ensure_ascii=False)
-    size = len(fixed.encode()) / CHARACTERS_PER_TOKEN + sum(entry.size for entry in request.entries)
-    if size > context * PROMPT_SHARE:
+    if request.size > context * PROMPT_SHARE:
         raise Overflow(f"The conversation does not fit in the window of {name}, which is {context:,} tokens.")
     return copy
 
@@ -47,7 +44,8 @@ def _copy(url: str, name: str, context: int) -> tuple[str, int]:
         # Ollama's cloud sets the context itself, and a gateway may pass on only the OpenAI-style API.
         log.warning("The context of %s could not be set, so it is left to Ollama", name)
         return name, context
-    copy = f"{COPY_PREFIX}{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-60:]}:{context}"
+    base, _, tag = name.partition(":")
+    copy = f"{base}:{tag or 'latest'}{COPY_MARK}{context}"
     fields = {"model": copy, "from": name, "parameters": {"num_ctx": context}, "stream": False}
     if (created := _request(url, "create", fields)).get("status") != "success":
         raise Held(f"Ollama could not give {name} a context of {context:,} tokens: {created.get('error')}.")

@@ -1,6 +1,5 @@
 """What a call cost, and how large a model's window is. The table is genai-prices' offline data."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -11,11 +10,6 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 TABLE_IDS = {"xai": "x-ai"}  # providers that the table knows by another name
-
-
-def load_during(work: Callable[[], object]) -> None:
-    work()
-    window("anthropic:any")
 
 
 def is_free(model: str) -> bool:

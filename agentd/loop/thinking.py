@@ -2,21 +2,25 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from pydantic import BaseModel
 
 from agentd.durable import Context, Retry
 from agentd.errors import Problem
-from agentd.llm.entries import Reply, Request, Said
-from agentd.llm.provider import Overflow, Rejected
+from agentd.llm.entries import Entry, Reply, Request, Said
+from agentd.llm.provider import Overflow
+from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
 from agentd.loop.chats import Chats
 from agentd.loop.epochs import Epochs, is_summary, keepable
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.transcript import Transcript
 
-MOST_REPAIRS = 4
+MAX_REPAIRS = 4
 COMPACTION_PAUSE = 120
+UNACCEPTABLE = "Something that the model could not take"
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,14 @@ class Thought(BaseModel):
     reply: Reply = Reply()
     exposed: bool = False
     halted: str | None = None
+
+
+class Repaired(Exception):
+    """The transcript was changed into one that the model accepts."""
+
+
+class HistoryRefused(Exception):
+    """The model takes the newest entries alone, so the size or the content of the older ones is the cause."""
 
 
 class Thinker:
@@ -43,7 +55,7 @@ class Thinker:
             return Thought(halted=str(halt), exposed=self.transcripts.load(scope.conversation).exposed)
         if reply.calls or reply.stop == "pause":
             self.transcripts.append(ctx.tx, transcript, reply)
-            reply = reply.but(native=())
+            reply = reply.but(native=(), state=())
         return Thought(reply=reply, exposed=transcript.exposed)
 
     def _advised(self, ctx: Context, scope: Scope, advice: list[str | None]) -> Transcript:
@@ -69,25 +81,27 @@ class Thinker:
         window = self.models.window(model)
         if self.epochs.is_full(transcript, window):
             transcript = self._compacted_if_possible(ctx, scope, transcript, window, first)
-        overflows = rejections = 0
-        while True:
+        rounds = 0
+        for _ in range(2 * MAX_REPAIRS):
+            request, repair = _request(scope, transcript), partial(self._repair, ctx, scope, transcript)
             try:
-                reply = self.models.complete(
-                    ctx, _request(scope, transcript), scope.payer, model, self._show(ctx, scope)
-                )
+                reply = self.models.complete(ctx, request, scope.payer, model, self._show(ctx, scope), repair)
+            except Repaired:
+                pass
             except Overflow as overflow:
-                overflows += 1
-                self._shrink(
-                    ctx, scope, transcript, min(window, self.epochs.size(transcript)), overflows, overflow, first
-                )
-            except Rejected as rejection:
-                rejections += 1
-                self._repair(ctx, scope, transcript, rejections, rejection)
+                rounds += 1
+                self._shrink(ctx, scope, transcript, min(window, self.epochs.size(transcript)), rounds, overflow, first)
+            except HistoryRefused as refusal:
+                rounds += 1
+                self._drop_history(ctx, scope, transcript, rounds, refusal, first)
+            except RequestRefused as refusal:
+                self._give_up(ctx, scope, transcript, str(refusal))
             else:
                 if reply.stop == "refusal":
                     self._give_up(ctx, scope, transcript, f"The model declined to answer. {reply.text}".strip())
                 return transcript, reply
             transcript = self._stored(ctx, scope)
+        raise Problem(f"{model} keeps refusing this conversation. /new starts afresh, and /model chooses another.")
 
     def _compacted_if_possible(
         self, ctx: Context, scope: Scope, old: Transcript, window: int, first: bool
@@ -108,9 +122,9 @@ class Thinker:
         self, ctx: Context, scope: Scope, old: Transcript, window: int, round: int, overflow: Overflow, first: bool
     ) -> None:
         """The real window may be far smaller than was thought, so each round asks much less of it."""
-        if round >= MOST_REPAIRS:
+        if round >= MAX_REPAIRS:
             self._give_up(ctx, scope, old, f"{overflow} Compacting did not help: choose a model with a larger one.")
-        if round < MOST_REPAIRS - 1 and old.seen:
+        if round < MAX_REPAIRS - 1 and old.seen:
             self.epochs.compact(ctx, scope, old, window // round, window // 5 if round == 1 else 0, between_turns=first)
             if round == 1:
                 return
@@ -121,24 +135,61 @@ class Thinker:
             ctx.tx, scope, old, lambda entry: pruning.trimmed(pruning.without_media(entry), length, outputs)
         )
 
-    def _repair(self, ctx: Context, scope: Scope, old: Transcript, round: int, rejection: Rejected) -> None:
-        """First without the thinking, then without pictures and PDFs too."""
-        has_thinking = any(isinstance(entry, Reply) and entry.native for entry in old.entries)
+    def _repair(self, ctx: Context, scope: Scope, old: Transcript, send: Send, refusal: RequestRefused) -> None:
+        """Find by trying what the model objects to. It returns only if that is the newest entries' text."""
+        log.warning("Looking for the cause: %s", refusal)
+        request = _request(scope, old)
+        has_reasoning = any(isinstance(entry, Reply) and (entry.native or entry.state) for entry in old.entries)
         has_media = any(entry.media for entry in old.entries)
-        if round > 2 or not (has_thinking or has_media):
-            self._give_up(ctx, scope, old, str(rejection))
-        log.warning("Repairing the context: %s", rejection)
-        self.epochs.rewrite(ctx.tx, scope, old, (lambda entry: entry) if has_thinking else pruning.without_media)
+        changes: list[list[Callable[[Entry], Entry]]] = []
+        if has_reasoning:
+            changes.append([_without_reasoning])
+        if has_media:
+            changes.append([_without_media])
+        if has_reasoning and has_media:
+            changes.append([_without_reasoning, _without_media])
+        for change in changes:
+            if accepts(send, replace(request, entries=[_changed(change, entry) for entry in old.entries])):
+                self.epochs.rewrite(ctx.tx, scope, old, partial(_changed, change))
+                if _without_media in change and scope.role == "main":
+                    notice = f"I am going on without this chat's pictures and PDFs, because {refusal}"
+                    self.chats.say(ctx.tx, scope.chat, notice, scope.route)
+                raise Repaired
+        if start := _newest_from(old):
+            last = old.entries[start - 1]
+            calls = [last] if isinstance(last, Reply) and last.calls else []  # results cannot go without their calls
+            newest = [pruning.without_media(entry) for entry in (*calls, *old.entries[start:])]
+            if accepts(send, replace(request, entries=[pruning.carried(entry) for entry in newest])):
+                raise HistoryRefused(str(refusal))
+
+    def _drop_history(
+        self, ctx: Context, scope: Scope, old: Transcript, round: int, refusal: HistoryRefused, first: bool
+    ) -> None:
+        """Summarise it, keeping less each round. If the summary is refused too, move the history to files."""
+        if round >= MAX_REPAIRS:
+            raise Problem(f"{refusal} Compacting did not help. /new starts afresh, and /model chooses another model.")
+        if round < MAX_REPAIRS - 1 and old.seen:
+            size = self.epochs.size(old)
+            try:
+                self.epochs.compact(ctx, scope, old, size, size // 5 if round == 1 else 0, between_turns=first)
+                return
+            except Problem as error:
+                log.warning("The refused history could not be summarised: %s", error)
+        history = {id(entry) for entry in old.entries[: _newest_from(old)]}
+        self.epochs.rewrite(ctx.tx, scope, old, lambda entry: self._set_aside(entry) if id(entry) in history else entry)
+        if scope.role == "main":
+            self.chats.say(ctx.tx, scope.chat, f"I moved the earlier messages to files, because {refusal}", scope.route)
 
     def _give_up(self, ctx: Context, scope: Scope, old: Transcript, reason: str) -> None:
         """Set the newest entries aside first, or every later turn would fail in the same way."""
-        what, outputs = "Something that the model could not take", self.epochs.outputs
         # A new summary stands for the whole history, so it goes only if the rest has gone before to no avail.
-        spared = is_summary(old.entries[0]) and not any(what in entry.text for entry in old.entries)
-        start = old.seen or int(spared)
-        self.epochs.rewrite(ctx.tx, scope, old, lambda entry: pruning.set_aside(entry, what, outputs), start)
+        is_repeat = any(UNACCEPTABLE in entry.text for entry in old.entries)
+        self.epochs.rewrite(ctx.tx, scope, old, self._set_aside, old.seen if is_repeat else _newest_from(old))
         ctx.flush()
         raise Problem(reason)
+
+    def _set_aside(self, entry: Entry) -> Entry:
+        return pruning.set_aside(entry, UNACCEPTABLE, self.epochs.outputs)
 
     def _show(self, ctx: Context, scope: Scope) -> Callable[[str | None], None] | None:
         def show(text: str | None) -> None:
@@ -154,3 +205,25 @@ def _request(scope: Scope, transcript: Transcript) -> Request:
     system, tools = transcript.epoch.system, transcript.epoch.tools
     # People pause for longer than five minutes, and sub-agents do not.
     return Request(system, transcript.entries, tools, cache="1h" if scope.role == "main" else "5m")
+
+
+def _newest_from(transcript: Transcript) -> int:
+    """Where the entries start that are neither seen by the model nor a summary."""
+    return transcript.seen or int(is_summary(transcript.entries[0]))
+
+
+def _changed(changes: list[Callable[[Entry], Entry]], entry: Entry) -> Entry:
+    for change in changes:
+        entry = change(entry)
+    return pruning.carried(entry)  # as a new epoch will hold it
+
+
+def _without_reasoning(entry: Entry) -> Entry:
+    return entry.but(native=(), state=()) if isinstance(entry, Reply) else entry
+
+
+def _without_media(entry: Entry) -> Entry:
+    if not entry.media:
+        return entry
+    entry = pruning.without_media(entry)
+    return entry.but(text=f"{entry.text}\n[The model refused it, so you cannot see it.]")
