@@ -191,7 +191,7 @@ class Settings(BaseSettings):
     redis_url: str | None = setting(None, "An outside Redis; a private one if unset", pattern="^(rediss?|unix)://")
     sandbox: Annotated[Literal["on", "off"], BeforeValidator(_switch)] = setting("on", "Whether commands are sandboxed")
     folders: Annotated[list[Path], NoDecode, BeforeValidator(_split)] = setting([], "Folders that tools may use")
-    allow_private: Names = setting([], "Private or loopback `host:port` addresses that tools may reach")
+    allow_private: Names = setting([], "Private `host:port` addresses or CIDR ranges that tools may reach")
     http: Http = Http()
     runs: Runs = Runs()
     budget: Budget = Budget()
