@@ -75,6 +75,7 @@ def test_ollama_gets_the_largest_context_that_fits_and_no_prompt_that_it_would_c
 def test_a_turn_on_ollama_goes_to_the_copy(world, monkeypatch):
     monkeypatch.setattr(ollama, "_copy", lambda _, name, context: (f"{name}-agentd-{context}", context))
     w = world(model="ollama:qwen3:8b")
+    w.model.key = None
     assert w.ask("hello") == "ok"
     assert w.last.model == "qwen3:8b-agentd-65536"
 
