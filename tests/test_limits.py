@@ -11,7 +11,6 @@ import pytest
 from agentd.home import Home
 from agentd.safety.access import Access
 from agentd.safety.sandbox import fault
-from agentd.safety.watchdog import Limits, Watchdog
 from tests.functions import Bench
 from tests.harness import AGENTD, Daemon, until
 from tests.inline import Inline
@@ -29,12 +28,7 @@ def bash(command, **options):
 
 @pytest.fixture
 def inline(world):
-    def make(limits=None, **settings):
-        agent = Inline(world(**settings))
-        agent.app.sandbox.watchdog = Watchdog(Limits(**limits or {}))
-        return agent
-
-    return make
+    return lambda **settings: Inline(world(**settings))
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """The walls around commands, and what takes their place where there are none."""
 
-import io
 import os
 import ssl
 import subprocess
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 
 from agentd.errors import Problem
 from agentd.files import write_atomically
-from agentd.safety import commands, fetching, reading, sandbox
+from agentd.safety import commands, converters, fetching, sandbox
 from agentd.safety.access import Access, Need
 from agentd.safety.addresses import Address, Network, covers, is_public
 from tests.harness import is_gone, unique, until
@@ -227,12 +226,9 @@ def test_search_without_a_key_tells_no_results_from_a_failure(monkeypatch):
 
     outcomes = [[{"title": "Basil"}], DDGSException("No results found."), TimeoutException("slow")]
     monkeypatch.setattr(ddgs.DDGS, "_search_sync", mock.Mock(side_effect=outcomes))
-    monkeypatch.setattr("sys.stdin", io.StringIO("basil"))
-    assert [reading.main("search") for _ in outcomes] == [
-        {"value": [{"title": "Basil"}]},
-        {"value": []},
-        {"error": "The search failed (TimeoutException)."},
-    ]
+    found, nothing, (code, message) = (converters.run("search", b"basil") for _ in outcomes)
+    assert (found, nothing) == ((0, b'[{"title": "Basil"}]'), (0, b"[]"))
+    assert code == converters.FAILED and b"could not be reached" in message
 
 
 PRIVATE = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 224.0.0.0/3"

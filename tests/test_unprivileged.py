@@ -1,6 +1,7 @@
 """The main job as most owners run it: not as root, and with Python behind a symlink, as uv installs it."""
 
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
         os.chown(folder, NOBODY, NOBODY)
         as_user = as_nobody([base, *packages])
     with closing(Daemon(folder)) as daemon:
-        env = daemon.env | {"HOME": str(folder), "PATH": os.defpath}
+        env = daemon.env | {"HOME": str(folder), "PATH": os.defpath, "AGENTD_LIMITS__PROCESSES": "50"}
+        env |= {"AGENTD_LIMITS__DISK_RESERVE_MB": str(shutil.disk_usage(folder).total // 2**20)}
         daemon.process = subprocess.Popen([*as_user, python, "-m", "agentd", "run"], env=env, cwd=folder)
         until(lambda: daemon.process.poll() is not None or daemon.healthy())
         user = daemon.home.pid.stat().st_uid
@@ -66,8 +68,10 @@ def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
         result = daemon.use(
             call("bash", command="id -u; ulimit -u; cat /proc/self/oom_score_adj; python3 -c 'print(42)'")
         )
-        assert result.text.split() == [str(user), "4096", "1000", "42"]
+        assert result.text.split() == [str(user), "50", "1000", "42"]
         assert daemon.use(call("bash", command="echo through the proxy", network=True)).text == "through the proxy\n"
+        filling = "for n in $(seq 100); do head -c 2M /dev/zero >> big.log; sleep 0.01; done"
+        assert "filling the disk" in daemon.use(call("bash", command=filling)).text
 
         source = source_of("greet", "ctx.notify(f'Hello from user {os.getuid()}')")
         daemon.use(call("write", path="functions/greet.py", content=source), "main")

@@ -1,12 +1,10 @@
 """Proxies, authorities and odd DNS. Look-ups are answered in process, and only loopback is connected to."""
 
 import asyncio
-import io
 import json
 import os
 import socket
 import ssl
-import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -24,7 +22,7 @@ from agentd.errors import Problem
 from agentd.home import Home
 from agentd.mcp import transports
 from agentd.mcp.entries import Launch
-from agentd.safety import reading
+from agentd.safety import converters
 from agentd.safety.addresses import Address, Network, Private
 from agentd.safety.proxy import Proxy
 from tests.harness import until
@@ -217,10 +215,9 @@ def test_a_blocked_search_is_an_error(monkeypatch, status, answer):
         return SimpleNamespace(status_code=status, text=nothing)
 
     monkeypatch.setattr("ddgs.http_client.HttpClient.request", respond)
-    monkeypatch.setattr(sys, "stdin", io.StringIO("basil"))
-    found = reading.main("search")
-    assert list(found) == [answer]
-    assert found.get("value") == [] or "blocked" in found["error"]
+    code, output = converters.run("search", b"basil")
+    assert ("error" if code else "value") == answer
+    assert b"blocked" in output if code else output == b"[]"
 
 
 @both_kinds
@@ -228,14 +225,13 @@ def test_search_uses_the_proxy_and_the_authority(world, web, monkeypatch, kind):
     def search_at_our_site(engines, query, **options):
         return [{"body": engines._get_engines("text", "duckduckgo")[0].request("GET", web.https)}]
 
-    def in_this_process(ctx, task, arguments, body, env):
+    def in_this_process(converter, content, env, **options):
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr(sys, "stdin", io.StringIO(body.decode()))
-        return reading.search()
+        return converter(content)
 
     monkeypatch.setattr("ddgs.ddgs.DDGS.text", search_at_our_site)
-    monkeypatch.setattr("agentd.tools.web.in_child", in_this_process)
+    monkeypatch.setattr("agentd.tools.web.convert", in_this_process)
     monkeypatch.setenv("all_proxy", web.proxy.url(kind))
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", web.ca)
     assert "secure page" in use(world(), call("web_search", query="basil"))

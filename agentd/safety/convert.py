@@ -7,7 +7,7 @@ the daemon. To support another format, add a function to `converters.py` and pas
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 from agentd.durable import Context
@@ -24,11 +24,12 @@ def convert(
     content: bytes,
     *arguments: str,
     ctx: Context | None = None,
+    env: Mapping[str, str] = {},
     memory_mb: int = MAX_MEMORY_MB,
 ) -> bytes:
     """The result of `converter(content, *arguments)`. With `ctx`, stopping the run ends the child."""
     command = [sys.executable, "-I", converters.__file__, converter.__name__, str(memory_mb), *arguments]
-    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8"}
+    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", **env}
     with (
         _slots,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,

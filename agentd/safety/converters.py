@@ -5,6 +5,7 @@ Each converter takes bytes and returns bytes, and imports its library itself.
 
 import io
 import json
+import os
 import resource
 import signal
 import sys
@@ -19,6 +20,10 @@ MAX_PICTURE_SIDE = 1568  # providers scale larger pictures down anyway
 MAX_PNG_BYTES = 3_500_000  # base64 would take more past the providers' 5 MB
 SEARCH_RESULTS = 8
 FAILURES = {"picture": "The picture cannot be decoded", "search": "The search failed"}
+
+
+class ConversionError(Exception):
+    """Its message is shown as it is, so it must not quote the file."""
 
 
 def picture(content: bytes) -> bytes:
@@ -57,21 +62,37 @@ def pdf(content: bytes) -> bytes:
 
 def search(query: bytes) -> bytes:
     """Web search results, as JSON."""
+    from unittest.mock import patch
+
     from ddgs import DDGS
+    from ddgs.base import BaseSearchEngine
     from ddgs.exceptions import DDGSException
 
+    request, answers = BaseSearchEngine.request, []
+
+    def noting_request(*arguments: Any, **options: Any) -> Any:
+        """ddgs turns any status but 200 into None, and then reports that nothing was found."""
+        answers.append(answer := request(*arguments, **options))
+        return answer
+
     try:
-        return json.dumps(list(DDGS().text(query.decode(), max_results=SEARCH_RESULTS))).encode()
+        with patch.object(BaseSearchEngine, "request", noting_request):
+            engines = DDGS(verify=os.environ.get("SSL_CERT_FILE", True))
+            return json.dumps(list(engines.text(query.decode(), max_results=SEARCH_RESULTS))).encode()
     except DDGSException as error:
-        if "No results" not in str(error):
-            raise
-        return b"[]"
+        if None not in answers and "No results" in str(error):
+            return b"[]"
+        cause = "blocked it" if None in answers else "could not be reached"
+        fix = "Try again later. The owner can set BRAVE_API_KEY or `search.searxng_url`, or check the proxy."
+        raise ConversionError(f"The search failed: search engines {cause}. {fix}") from None
 
 
 def run(name: str, content: bytes, *arguments: str) -> tuple[int, bytes]:
     """The exit code and the output."""
     try:
         result = globals()[name](content, *arguments)
+    except ConversionError as error:
+        return FAILED, str(error).encode()
     except MemoryError:
         raise
     except Exception as error:

@@ -1,17 +1,12 @@
-"""Downloads from the web within limits, and has a short-lived child turn what came into text."""
+"""Downloads from the web within limits."""
 
-import json
 import socket
-import subprocess
-import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from string import punctuation
-from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
 from agentd.durable import Context
@@ -142,21 +137,3 @@ def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
         timer.cancel()
         for copy in copies:
             copy.close()
-
-
-def in_child(ctx: Context, task: str, arguments: list[str], body: bytes = b"", env: Mapping[str, str] = {}) -> Any:
-    """The libraries for this are large, and a hostile file can keep them busy, so they never enter the daemon."""
-    command = [sys.executable, "-I", str(Path(__file__).with_name("reading.py")), task, *arguments]
-    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", **env}
-    with (
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,
-        ctx.interruptible(child.kill),
-    ):
-        try:
-            answer = json.loads(child.communicate(body, SECONDS)[0])
-        except (subprocess.TimeoutExpired, ValueError):
-            child.kill()
-            raise Problem(f"Reading it took more than {SECONDS} s or too much memory.") from None
-    if "error" in answer:
-        raise Problem(answer["error"])
-    return answer["value"]

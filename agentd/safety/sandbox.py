@@ -20,7 +20,7 @@ from agentd.safety.access import Access, Need
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import BEAT_SECONDS, Proxy
-from agentd.safety.watchdog import Limits, Watch, Watchdog
+from agentd.safety.watchdog import Watch, Watchdog
 
 # A sandbox holds real paths only, and uv installs Python behind a symlink.
 PYTHON = os.path.realpath(vars(sys)["_base_executable"])
@@ -77,7 +77,7 @@ class Sandbox:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.is_off = policy.settings.sandbox == "off"
-        self.watchdog = Watchdog(Limits())
+        self.watchdog = Watchdog(policy.settings.limits)
         self.on_disk_filled: Callable[[Access, str], None] = lambda access, reason: None
         self._works = False
 

@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentd.config import Limits
+
 MB = 2**20
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 RAM_DISKS = ("/", "/tmp", "/dev/shm")  # of a sandbox
@@ -21,13 +23,6 @@ DEFAULT_RESERVE = 1000 * MB
 MAX_RESERVE_USE = 16 * MB  # by one command, so that cleaning up still works when space is short
 FASTEST_WRITER = 4000 * MB  # a second
 MIN_INTERVAL, MAX_INTERVAL = 0.01, 0.25
-
-
-@dataclass(frozen=True)
-class Limits:
-    memory_mb: int | None = None
-    processes: int = 4096
-    disk_reserve_mb: int | None = None
 
 
 @dataclass(eq=False)

@@ -21,12 +21,15 @@ from agentd.files import write_atomically
 from agentd.llm.entries import Call, Entry, Reply, Said
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.safety import converters
 from agentd.safety.access import Need
 from agentd.safety.addresses import Network
-from agentd.safety.fetching import BadRedirect, Page, address_of, download, in_child
+from agentd.safety.convert import convert
+from agentd.safety.fetching import BadRedirect, Page, address_of, download
 
 PAGE = 20_000  # characters
 RESULTS = 8
+SEARCH_MEMORY_MB = 1500  # its HTTP clients start a thread for each core, and every stack counts
 SEARCH_URL = "https://duckduckgo.com"  # stands for all the engines that need no key
 # What these return was written elsewhere. Any other tool can be made to repeat what the model composed.
 FROM_ELSEWHERE = ("web_fetch", "web_search", "mcp_call")
@@ -158,9 +161,9 @@ def _text(use: Use, page: Page) -> str:
     except LookupError:
         charset = ""
     if page.body.startswith(b"%PDF-"):
-        return str(in_child(use.ctx, "pdf", [], page.body))
+        return convert(converters.pdf, page.body, ctx=use.ctx).decode()
     if page.type in ("text/html", "application/xhtml+xml"):
-        return str(in_child(use.ctx, "html", [page.url, charset], page.body))
+        return convert(converters.html, page.body, page.url, charset, ctx=use.ctx).decode()
     if not charset and b"\0" in page.body[:8192]:
         raise Problem(f"It is a binary file of {len(page.body):,} bytes. Download it with a command.")
     return page.body.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
@@ -183,7 +186,10 @@ def search(app: App, use: Use, arguments: WebSearch) -> Output:
         proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
         env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(app.home.local)}
         given = {name: str(value) for name, value in env.items() if value}
-        found, fields = in_child(use.ctx, "search", [], query.encode(), given), ("title", "href", "body")
+        found = json.loads(
+            convert(converters.search, query.encode(), ctx=use.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
+        )
+        fields = "title", "href", "body"
     results = ["\n".join(str(result.get(field) or "")[:1000] for field in fields) for result in (found or [])[:RESULTS]]
     return Output("\n\n".join(results), outside=True) if results else Output("No results.")
 
