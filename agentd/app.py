@@ -42,7 +42,8 @@ class Invocation:
     route: str
     argument: str
     tx: Batch
-    position: float | None = None  # see `Incoming.position`
+    position: float | None = None  # these two as in `Incoming`
+    as_of: float | None = None
 
 
 @dataclass(frozen=True)

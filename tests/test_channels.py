@@ -209,7 +209,9 @@ def test_notices_still_reach_a_chat_after_it_was_written_to_from_elsewhere(side,
     side.daemon.send(side.route(), text)
     with side.daemon.app.engine.batch() as tx:
         side.daemon.app.chats.notify(tx, side.route(), "The parcel is here.")
+        side.daemon.app.chats.notify(tx, side.route(), "A reminder that was set in the console.", route="")
     side.heard("The parcel is here.")
+    side.heard("A reminder")
 
 
 def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):

@@ -4,15 +4,16 @@ import threading
 from contextlib import contextmanager
 
 import pexpect
+import psutil
 from rich.console import Console
 
 from agentd.cli import render
 from agentd.cli.client import Client
+from tests.harness import until
 from tests.scripted.model import call, say
 
 ALT_ENTER, UP = "\x1b\r", "\x1b[A"
 PROMPT = "\x1b[?2004h"  # Each new prompt turns on bracketed paste.
-PROMPT_ENDED = "\x1b[?2004l"
 
 
 @contextmanager
@@ -107,7 +108,7 @@ def test_ctrl_d_is_not_lost_while_a_message_is_being_sent(daemon):
         (gateway := daemon.child("gateway")).suspend()
         try:
             terminal.send("/help\r")
-            terminal.expect_exact(PROMPT_ENDED)
+            until(lambda: len(psutil.Process(terminal.pid).net_connections()) == 2)  # one is for events
             terminal.sendeof()
         finally:
             gateway.resume()

@@ -58,6 +58,7 @@ class Message(BaseModel, frozen=True):
     unfinished: bool = False  # more of it may follow, as in an album
     unreadable: str = ""  # what it holds that cannot be read, such as "story". The sender is told.
     position: float | None = None  # grows with each message in its chat, as does what `Channel.send` returns
+    sent_at: float | None = None  # by the platform's clock
 
 
 class Port(Protocol):

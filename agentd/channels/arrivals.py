@@ -84,6 +84,7 @@ class Arrivals:
             quotes_me=message.quotes_me,
             files=files,
             position=message.position,
+            as_of=message.sent_at,
         )
         try:
             admit(self.app, tx, incoming)

@@ -40,9 +40,8 @@ class Incoming:
     quoted: str = ""  # what the message forwards or replies to
     quotes_me: bool = False  # it replies to the agent
     files: Sequence[Path] = ()  # from `store_file`
-    # What its sender could have read. With a route, its place among that chat's messages on the platform. Without
-    # one, the time of the newest event that they had been shown. None if it is not known.
-    position: float | None = None
+    position: float | None = None  # among its chat's messages on a platform
+    as_of: float | None = None  # its sender cannot have seen anything later than this time
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def admit(app: App, tx: Batch, message: Incoming) -> str | None:
         app.chats.say(tx, name, reply, message.route)
         return reply
     # Notices follow the owner to the terminal or the console, unless the conversation is a chat app's own.
-    if not message.route and not name.startswith(app.chats.get(name).route.partition(":")[0] + ":"):
+    if not message.route and not app.chats.own_route(name):
         app.chats.update(tx, name, route="")
     if not is_guest:
         tx.supersede(work_of(name), TURN)
@@ -123,7 +122,8 @@ def _command(app: App, tx: Batch, message: Incoming) -> str | None:
         return "Only the owner can use commands."
     before = len(tx.arguments)
     try:
-        return app.commands[name].run(Invocation(message.conversation, message.route, argument, tx, message.position))
+        invocation = Invocation(message.conversation, message.route, argument, tx, message.position, message.as_of)
+        return app.commands[name].run(invocation)
     except Problem as problem:
         del tx.arguments[before:]
         return str(problem)

@@ -58,6 +58,7 @@ def read(event: Event, me: str, commands: Container[str]) -> Message | None:
         attachments=tuple(files),
         unreadable="a type that is new to me" if is_unreadable else "",
         position=float(ts),
+        sent_at=float(ts),
     )
 
 

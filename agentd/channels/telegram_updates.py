@@ -104,6 +104,7 @@ def read(
         unfinished=bool(message.media_group_id) or is_forwarded or len(words) > MAYBE_CUT,
         unreadable="" if is_edit else ", ".join(unreadable),
         position=message.message_id,
+        sent_at=message.date.timestamp() + 1,  # the date is rounded down
     )
 
 

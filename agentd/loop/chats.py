@@ -48,6 +48,12 @@ class Chats:
     def get(self, conversation: str) -> Chat:
         return Chat.model_validate(self.engine.query("HGETALL", f"chat:{conversation}"))
 
+    def own_route(self, conversation: str) -> str:
+        """The route of a conversation that is a chat app's own, such as `telegram:42`. Empty for any other."""
+        channel, colon, _ = conversation.partition(":")
+        route = self.get(conversation).route if colon else ""
+        return route if route.startswith(f"{channel}:") else ""
+
     def update(self, tx: Batch, conversation: str, **fields: str | int) -> None:
         tx.redis("HSET", f"chat:{conversation}", *(part for pair in fields.items() for part in pair))
 
@@ -97,7 +103,7 @@ class Chats:
     def note_delivery(self, tx: Batch, route: str, id: str, position: float | None) -> None:
         tx.redis("SET", f"delivered:{route}:{id}", position or 0, "EX", DELIVERY_TTL)
 
-    def was_delivered(self, route: str, id: str, before: float | None) -> bool:
+    def was_delivered(self, route: str, id: str, before: float | None = None) -> bool:
         """Whether a message with buttons has reached a chat, and stands above the given position there."""
         position = self.engine.query("GET", f"delivered:{route}:{id}")
         return position is not None and (before is None or float(position) < before)
@@ -116,6 +122,8 @@ class Chats:
         if conversation and is_temporary(conversation) and not self.engine.members(work_of(conversation)):
             conversation, route = None, None  # its client has gone, and would never see a reminder there
         conversation = conversation or self.default()
+        if route == "":
+            route = self.own_route(conversation)
         self.say(tx, conversation, text, route, outside=outside, buttons=buttons)
         self.mention(tx, conversation, f"This notice was sent to the owner:\n{text}", outside)
 

@@ -83,7 +83,7 @@ def _meant(app: App, typed: Invocation) -> tuple[Question, str]:
         raise Problem("Nothing is waiting for approval.")
     if not _could_have_read(app, typed, question := waiting[0]):
         raise Problem(
-            f"That does not count, since request {question.id} had not been shown here when you sent it. Read it in "
+            f"That does not count, since request {question.id} had not reached you when you sent it. Read it in "
             f"{span(question.access.chat)}, then send /approve {question.id} or /deny {question.id}."
         )
     return question, typed.argument
@@ -91,9 +91,14 @@ def _meant(app: App, typed: Invocation) -> tuple[Question, str]:
 
 def _could_have_read(app: App, typed: Invocation, question: Question) -> bool:
     """For an answer that names no question. Whoever names one has seen it."""
-    if typed.route:
-        return app.chats.was_delivered(typed.route, question.id, before=typed.position)
-    return typed.position is None or question.at <= typed.position
+    access = question.access
+    route = app.chats.get(access.chat).route if access.route is None else access.route
+    # The order of a chat's messages is exact, and clocks are not.
+    if route and route == typed.route:
+        return app.chats.was_delivered(route, question.id, before=typed.position)
+    if route and typed.route and not app.chats.was_delivered(route, question.id):
+        return False
+    return typed.as_of is None or question.at <= typed.as_of
 
 
 def allow(app: App, typed: Invocation) -> str:

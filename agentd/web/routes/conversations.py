@@ -31,7 +31,7 @@ def routes(app: App) -> list[Route]:
 
     async def post(request: Request) -> Response:
         posted = await read_json(request, Posted)
-        message = Incoming(name_in(request), posted.text, posted.id or new_id(), position=time_of(posted.seen))
+        message = Incoming(name_in(request), posted.text, posted.id or new_id(), as_of=time_of(posted.seen))
         receipt = await asyncio.to_thread(receive, app, message)
         return JSONResponse({"id": receipt.id, "cursor": receipt.cursor, "reply": receipt.reply}, 202)
 

@@ -59,7 +59,7 @@ def add(site: Site) -> None:
     @site.action("/send")
     def send(name: str, text: str, id: str, files: str = "", seen: str = "") -> Done:
         sent = [_file(app, file) for file in files.split("\n") if file]
-        receive(app, Incoming(name, text, id[:200], files=sent, position=time_of(seen)))
+        receive(app, Incoming(name, text, id[:200], files=sent, as_of=time_of(seen)))
         return Done()
 
     async def upload(request: Request) -> Response:
