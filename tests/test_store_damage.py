@@ -16,7 +16,7 @@ from agentd.durable import Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
 from agentd.home import PACKAGE, Home
-from agentd.service import aof, losses, offline, wiring
+from agentd.service import aof, checksums, losses, offline, wiring
 from tests.harness import until
 from tests.scripted.model import call
 
@@ -158,6 +158,40 @@ def test_a_damaged_snapshot_is_kept_if_it_can_be_read(home, old, new, left):
         assert "damaged" in losses.problems(app)[0]
 
 
+@pytest.mark.parametrize(
+    ("change", "left", "told"),
+    [
+        (lambda log: log.replace(b"Friday", b"Fridax"), ["Friday", "kept"], "nothing was lost"),
+        (lambda log: log.replace(b"Friday", b"Monday"), [None, "kept"], "could not be read"),
+        (lambda log: log.removesuffix(command(b"SET", b"last", b"kept")), ["Friday", None], "could not be read"),
+    ],
+)
+def test_damage_that_redis_would_load_is_found_by_the_checksums(home, change, left, told):
+    with opened(home) as app:
+        app.engine.query("SET", "day", "Friday")
+        checksums.update(home)
+        app.engine.query("SET", "padding", "." * aof.BLOCK)
+        app.engine.query("SET", "last", "kept")
+    checksums.update(home)
+    damage(home, change)
+    for _ in range(2):
+        with opened(home) as app:
+            assert app.engine.redis.mget("day", "last") == left
+            assert told in losses.problems(app)[0]
+    assert len(list(home.local.glob("damaged-*"))) == 1
+
+
+def test_a_log_that_redis_has_rewritten_is_not_taken_for_damaged(home):
+    with opened(home) as app:
+        app.engine.query("SET", "padding", "." * aof.BLOCK)
+        checksums.update(home)
+        app.engine.query("DEL", "padding")
+        app.engine.redis.bgrewriteaof()
+        until(lambda: not app.engine.redis.info("persistence")["aof_rewrite_in_progress"])
+    with opened(home) as app:
+        assert not losses.problems(app)
+
+
 def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fresh):
     def problems():
         return str(fresh.http("GET", "/api/status")[1]["problems"])
@@ -166,7 +200,7 @@ def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fr
     assert "Redis" not in problems()
     fresh.use(call("schedule", at="2099-01-01T09:00", say="Still here"), "main")
     fresh.stop()
-    damage(fresh.home, lambda log: log.replace(b"\r\n$4\r\nZADD", b"\r\n%4\r\nZADD", 1))
+    damage(fresh.home, lambda log: log.replace(b"Still here", b"Still hera", 1))
     fresh.start()
     fresh.heard("main", "log was damaged")
     assert "log was damaged" in problems()

@@ -4,9 +4,11 @@ Redis's own checker cuts the log at the first bad byte, which loses everything t
 """
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
+BLOCK = 4096  # bytes that share a checksum
 HEADER = re.compile(rb"\*([1-9]\d{0,6})\r\n")
 LENGTH = re.compile(rb"\$(\d{1,10})\r\n")
 UNFINISHED_HEADER = re.compile(rb"(\*\d*\r?)?")
@@ -37,16 +39,24 @@ def files(folder: Path) -> list[Path]:
     return ordered or list(folder.glob("appendonly.aof"))
 
 
-def salvage(log: bytes, bad_snapshot: bool = False) -> Salvage:
-    """Skips what is not a whole command, and goes on with the next one that is."""
+def salvage(log: bytes, bad_snapshot: bool = False, bad_blocks: Set[int] = frozenset()) -> Salvage:
+    """Skips what is not a whole command or touches a bad block, and goes on with the next good command."""
+
+    def is_sound(start: int, end: int) -> bool:
+        return not bad_blocks or bad_blocks.isdisjoint(range(start // BLOCK, (end - 1) // BLOCK + 1))
+
+    def good_command_at(start: int) -> tuple[list[bytes], int] | None:
+        command = _command_at(log, start)
+        return command if command and is_sound(start, command[1]) else None
+
     found = Salvage()
     at = _keep_snapshot(log, found, bad_snapshot)
     confirmed, confirmed_size, in_transaction = at, len(found.kept), False
     while at < len(log):
-        if not (command := _command_at(log, at)):
+        if not (command := good_command_at(at)):
             starts = (header.start() for header in HEADER.finditer(log, at + 1))
-            resume = next((start for start in starts if _command_at(log, start)), len(log))
-            if resume == len(log) and _is_torn(log[at:]):
+            resume = next((start for start in starts if good_command_at(start)), len(log))
+            if resume == len(log) and is_sound(at, resume) and _is_torn(log[at:]):
                 break
             found.lost, found.next_run = found.lost + resume - at, None
             at, in_transaction = resume, False
@@ -93,6 +103,10 @@ def _command_at(log: bytes, at: int) -> tuple[list[bytes], int] | None:
             return None
         words.append(log[length.end() : end])
         at = end + 2
+    try:
+        log[header.start() : at].decode()
+    except UnicodeDecodeError:  # we store only text
+        return None
     has_more_words = log.startswith(b"$", at)
     return (words, at) if COMMANDS.fullmatch(words[0]) and not has_more_words else None
 

@@ -1,4 +1,4 @@
-"""Brings the private Redis back after it has refused its log.
+"""Repairs the private Redis's log, when it fails its checksums or Redis has refused it.
 
 A torn tail was never confirmed, so it is cut off in silence. After any other damage the records are mended, and the
 runs that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
@@ -15,11 +15,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from agentd.app import App
 from agentd.config import Settings
 from agentd.durable import Engine, Run, mending
 from agentd.files import write_atomically
 from agentd.home import FORMAT, Home
-from agentd.service import aof, losses, private_redis, wiring
+from agentd.service import aof, checksums, losses, private_redis, wiring
 from agentd.service.backup import holding
 
 BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
@@ -41,7 +42,8 @@ def prepare(home: Home, settings: Settings) -> None:
     """Call it before each start of the private Redis."""
     pending = home.local / "damage.json"
     for _ in range(MAX_REPAIRS):
-        _repair_log(home, pending)
+        with checksums.lock(home):
+            _repair_log(home, pending)
         if not pending.exists():
             return None
         if _recover(home, settings, Damage.model_validate_json(pending.read_bytes())):
@@ -50,27 +52,33 @@ def prepare(home: Home, settings: Settings) -> None:
 
 
 def _repair_log(home: Home, pending: Path) -> None:
-    if not BAD_LOG.search(complaint := private_redis.server_log(home)):
+    complaint = private_redis.server_log(home)
+    checks = {file: checksums.check(home, file) for file in aof.files(home.local)}
+    is_whole = all(check.is_whole for check in checks.values())
+    if is_whole and not BAD_LOG.search(complaint):
+        if not checks:  # a new log may get the name and the inode of one that has vanished
+            checksums.forget(home)
         return
-    parts = {
-        file: aof.salvage(file.read_bytes(), bool(BAD_SNAPSHOT.search(complaint))) for file in aof.files(home.local)
-    }
-    for number, (file, part) in enumerate(parts.items(), 1):
-        if part.torn_at is not None and number < len(parts):  # only the newest file is ever being written
-            part.lost, part.next_run = part.lost + file.stat().st_size - part.torn_at, None
-    if any(part.lost for part in parts.values()):
+    parts, until = {}, None
+    for number, (file, check) in enumerate(checks.items(), 1):
+        part = parts[file] = aof.salvage(bytes(check.log), bool(BAD_SNAPSHOT.search(complaint)), check.bad_blocks)
+        # Only the newest file is ever being written, and what has a checksum was written in full.
+        if check.missing or (part.torn_at is not None and number < len(checks)):
+            part.lost += check.missing + (0 if part.torn_at is None else len(check.log) - part.torn_at)
+            part.next_run = None
+        until = part.next_run if part.lost or until is None else until
+    if (lost := sum(part.lost for part in parts.values())) or not is_whole:
         damage = Damage.model_validate_json(pending.read_bytes()) if pending.exists() else _keep_copy(home)
-        until = None
-        for part in parts.values():
-            until = part.next_run if part.lost or until is None else until
-        damage.lost += sum(part.lost for part in parts.values())
-        damage.until = max(damage.until, until or time.time())
+        if lost:
+            damage.lost, damage.until = damage.lost + lost, max(damage.until, until or time.time())
         write_atomically(pending, damage.model_dump_json())
     for file, part in parts.items():
-        if part.lost:
+        if part.lost or checks[file].corrected:
             write_atomically(file, bytes(part.kept))
-        elif part.torn_at is not None:
-            os.truncate(file, part.torn_at)
+    checksums.forget(home)
+    for file, part in parts.items():
+        if part.torn_at is not None and not (part.lost or checks[file].corrected):
+            os.truncate(file, part.torn_at)  # which needs no room on the disk
 
 
 def _keep_copy(home: Home) -> Damage:
@@ -90,19 +98,21 @@ def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
         app = wiring.build(home, settings)
         stack.enter_context(app.engine.redis)
         app.engine.redis.set("format", FORMAT, nx=True)
-        dropped = mending.mend(app.engine, lost_writes=damage.lost)
-        held = holding.park(app, partial(_in_doubt, damage.until))
-        text = (
-            f"Redis's log was damaged, so check the disk. {damage.lost:,} bytes could not be read, and all the rest was"
-            f" kept. The log as it was is in {damage.copy_path}."
-        )
-        if dropped:
-            text += f" Runs that were lost with those bytes: {dropped}."
-        if held:
-            text += f" Work that may already have been done is held ({len(held)} in all): see `agentd held`."
+        outcome = _mend(app, damage) if damage.lost else "It was put right, and nothing was lost."
+        text = f"Redis's log was damaged, so check the disk. {outcome} The log as it was is in {damage.copy_path}."
         log.warning("%s", text)
         losses.record(app.engine.redis, text)
     return True
+
+
+def _mend(app: App, damage: Damage) -> str:
+    """Returns what the owner is told of it."""
+    text = f"{damage.lost:,} bytes could not be read, and all the rest was kept."
+    if dropped := mending.mend(app.engine, lost_writes=damage.lost):
+        text += f" Runs that were lost with those bytes: {dropped}."
+    if held := holding.park(app, partial(_in_doubt, damage.until)):
+        text += f" Work that may already have been done is held ({len(held)} in all): see `agentd held`."
+    return text
 
 
 def _in_doubt(until: float, engine: Engine) -> list[Run]:

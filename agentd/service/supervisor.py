@@ -30,7 +30,7 @@ from agentd.files import read_text
 from agentd.home import Home
 from agentd.llm import local
 from agentd.safety import strays
-from agentd.service import logs, presence, private_redis, recovery, roles, systemd, wiring
+from agentd.service import checksums, logs, presence, private_redis, recovery, roles, systemd, wiring
 from agentd.web import serving
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -102,6 +102,9 @@ def run(home: Home) -> None:
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
+            if not app.settings.redis_url:
+                with suppress(OSError):  # the disk may be full
+                    checksums.update(home)
             strays.end(home)
             home.pid.unlink(missing_ok=True)
 

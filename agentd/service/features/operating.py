@@ -5,7 +5,7 @@ from functools import partial
 from agentd import disk
 from agentd.app import App
 from agentd.durable import Context, Kind
-from agentd.service import losses
+from agentd.service import checksums, losses
 
 PROBE = Kind("probe", quiet=True, attempts=1)
 
@@ -23,4 +23,6 @@ def install(app: App) -> None:
     app.handle(PROBE, probe)
     app.problems += [partial(losses.problems, app), problems]
     app.chores.append((30, partial(losses.announce, app)))
+    if not app.settings.redis_url:
+        app.chores.append((30, partial(checksums.update, app.home)))
     app.faults.append(lambda: [full] if (full := disk.fault(app.home)) else [])
