@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from hypothesis import given
@@ -16,7 +16,7 @@ from agentd.durable import Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
 from agentd.home import PACKAGE, Home
-from agentd.service import aof, checksums, losses, offline, wiring
+from agentd.service import aof, checksums, losses, offline, private_redis, wiring
 from tests.harness import until
 from tests.scripted.model import call
 
@@ -211,6 +211,23 @@ def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fr
     fresh.start()
     fresh.heard("main", "Redis was empty")
     assert "Redis was empty" in problems()
+
+
+def test_a_server_that_is_still_loading_is_waited_for(home):
+    with opened(home):
+        pass
+    damage(home, lambda log: log + command(b"INCR", b"count") * 300_000)
+    with subprocess.Popen(private_redis.command(home), cwd=home.local) as server:
+
+        def is_ready():
+            with suppress(wiring.NotRunning):
+                wiring.check_redis(home, SETTINGS, strictly=True)
+                return True
+
+        try:
+            until(is_ready)
+        finally:
+            server.kill()
 
 
 def test_a_private_server_that_is_too_old_is_refused(fresh):

@@ -115,6 +115,7 @@ def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
 
 def check_durability(redis: Redis) -> None:
     """From INFO, since hosted servers often forbid CONFIG."""
+    redis.exists("format")  # refused while the data loads, when INFO would say that the log is off
     info: Any = redis.info()
     if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
         raise Problem(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
