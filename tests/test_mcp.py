@@ -39,7 +39,7 @@ def quoted(result):
 
 
 def family(daemon, server):
-    """The server, its keeper, and a helper that it started."""
+    """The server, its reaper, and a helper that it started."""
     return [psutil.Process(pid) for pid in json.loads(quoted(daemon.use(mcp_call(server, "family"))))]
 
 
@@ -91,7 +91,7 @@ def test_the_reference_server_works_over_both_transports(daemon, bench):
     assert down.is_error and "remote" in down.text
 
     tree = daemon.child("worker").children(recursive=True)
-    assert len(tree) >= 3  # the keeper, npx, and the server below it
+    assert len(tree) >= 3  # the reaper, npx, and the server below it
     daemon.crash("worker")
     all_end(tree)
 
