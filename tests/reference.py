@@ -22,8 +22,8 @@ look like `90s`, `30m` or `2d`. A wrong or unknown setting stops the start, and 
 VARIABLES = [
     ("`AGENTD_HOME`", "The home folder; `~/.agentd` if unset"),
     ("`AGENTD_LOCAL_DIR`", "Where this machine keeps its own files; `local/` in the home if unset"),
-    ("`ANTHROPIC_API_KEY`, `OPENAI_API_KEY`, `BRAVE_API_KEY`", "Keys, in place of those from `agentd secrets set`"),
-    ("`ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL`", "Another server that speaks the provider's protocol"),
+    ("[Each provider's key](models.md), `BRAVE_API_KEY`", "Keys, in place of those from `agentd secrets set`"),
+    ("`ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and the like", "Another server that speaks the provider's protocol"),
 ]
 COMMANDS = "`agentd` alone opens a chat. `--help` explains the options of any command."
 

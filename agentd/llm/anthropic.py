@@ -18,7 +18,7 @@ WITHOUT_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-[0-5]|opus-4-[0-2])")
 
 
 class Anthropic:
-    def __init__(self, key: str, url: str | None, workspace: str | None) -> None:
+    def __init__(self, key: str, url: str, workspace: str | None) -> None:
         self.client = AsyncAnthropic(
             api_key=key,
             base_url=url,

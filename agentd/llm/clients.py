@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from agentd.config import Settings
-from agentd.llm.provider import Provider
+from agentd.llm.provider import Held, Provider
 from agentd.providers import PROVIDERS, provider_of, url_variable
 
 Secret = Callable[[str], str | None]
@@ -43,20 +43,23 @@ def small_model(settings: Settings) -> str:
 
 def connect(model: str, settings: Settings, key: str, url: str | None) -> Provider:
     """An SDK is imported only once one of its models is called."""
+    if not url:
+        variable = url_variable(model.partition(":")[0])
+        raise Held(f"{provider_of(model).title} has an address for each account. Set {variable} to yours.")
     if provider_of(model).sdk == "anthropic":
         return _anthropic(key, url, settings.anthropic_workspace)
     return _direct(model, key, url)
 
 
 @cache
-def _anthropic(key: str, url: str | None, workspace: str | None) -> Provider:
+def _anthropic(key: str, url: str, workspace: str | None) -> Provider:
     from agentd.llm.anthropic import Anthropic
 
     return Anthropic(key, url, workspace)
 
 
 @cache
-def _direct(model: str, key: str, url: str | None) -> Provider:
+def _direct(model: str, key: str, url: str) -> Provider:
     from agentd.llm.direct import Direct
 
     provider, _, name = model.partition(":")

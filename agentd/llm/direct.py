@@ -28,7 +28,7 @@ from agentd.llm import history
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Reply, Request
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable, Usage
 from agentd.llm.refusals import classify
-from agentd.providers import PROVIDERS, url_variable
+from agentd.providers import PROVIDERS
 
 OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt-|codex-|ft:")
 MAX_SENT_LIMIT = 4096
@@ -36,16 +36,18 @@ TIMEOUT = httpx2.Timeout(600, connect=5)
 
 
 class Direct:
-    def __init__(self, provider: str, model: str, key: str, url: str | None) -> None:
+    def __init__(self, provider: str, model: str, key: str, url: str) -> None:
         self.provider = provider
+        self.thinks_untagged = False  # its reasoning has come with no opening tag, so its text is not safe to stream
         try:
             self.model = _model(provider, model, key, url)
         except (exceptions.UserError, ImportError) as error:
             raise Held(f"{provider}:{model} cannot be used: {error}") from None
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
+        is_streamed = not self.thinks_untagged
         try:
-            response = await self._read(f"{self.provider}:{model}", request, on_text, usage)
+            response = await self._read(f"{self.provider}:{model}", request, on_text if is_streamed else None, usage)
         except exceptions.ContentFilterError:
             return Reply(stop="refusal")
         except exceptions.ModelContextWindowExceededError:
@@ -60,10 +62,15 @@ class Direct:
             raise Rejected(f"{model} refused the request: {error}") from None
         if response.finish_reason in (None, "error"):
             raise Unavailable(f"The answer from {model} ended early or malformed.")
-        return history.to_reply(response, f"{self.provider}:{model}")
+        reply = history.to_reply(response, f"{self.provider}:{model}")
+        if not is_streamed:
+            on_text(reply.text)
+        if history.UNOPENED_THINKING.match(response.text or ""):
+            self.thinks_untagged = True
+        return reply
 
     async def _read(
-        self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage
+        self, model: str, request: Request, on_text: Callable[[str], object] | None, usage: Usage
     ) -> ModelResponse:
         async with model_request_stream(
             self.model,
@@ -82,7 +89,7 @@ class Direct:
                     text, is_shown = _piece(event)
                     length += len(text)
                     usage.output = int(length / CHARACTERS_PER_TOKEN)
-                    if text and is_shown:
+                    if on_text and text and is_shown:
                         on_text(text)
             finally:
                 _count(usage, stream.get())
@@ -102,14 +109,12 @@ class Direct:
         return settings
 
 
-def _model(provider: str, name: str, key: str, url: str | None) -> Model:
+def _model(provider: str, name: str, key: str, url: str) -> Model:
     info, kind = PROVIDERS[provider], provider
     if info.sdk == "compatible" or (provider == "openai" and url != info.url and not OPENAI_MODEL.match(name)):
         kind = "openai-chat"
     elif provider == "azure" and OPENAI_MODEL.match(name):
         kind = "azure-responses"
-    if not url:
-        raise Held(f"{info.title} has an address for each account. Set {url_variable(provider)} to yours.")
     make: Any = infer_provider_class(kind)
     http = httpx2.AsyncClient(timeout=TIMEOUT, **network.client_options(url))
     if provider == "azure":
