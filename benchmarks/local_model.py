@@ -2,6 +2,7 @@
 
 A fresh clone goes from `scripts/start` to an answer that used a tool, and the chat survives a photo. With `--overflow`
 first, the same server is then reached as `anthropic:`, and its own overflow error has to lead to a compaction.
+A very small model may never stop writing, so give it the arguments `-n 48`.
 """
 
 import json

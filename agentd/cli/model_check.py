@@ -26,4 +26,8 @@ def check_model(home: Home) -> None:
             finding = doctor.check_model(wiring.build(home, settings))
     except Problem as problem:
         finding = doctor.Finding("model", "failed", str(problem))
-    note(f"{finding.text}." if finding.state == "ok" else f"The model is not ready. {finding.text}")
+    note(
+        f"{finding.text}."
+        if finding.state == "ok"
+        else f"The model is not ready. {finding.text} `agentd setup` tries again."
+    )
