@@ -1,10 +1,10 @@
 """Backup and restore at the usual size and at ten times that, and what the other operating commands take."""
 
 from agentd.durable import Kind
-from agentd.home import Home
 from agentd.service.backup import records
 from agentd.service.backup.restoring import restore
 from agentd.service.backup.saving import save
+from agentd.storage.home import Home
 from benchmarks.measure import report, report_ms, running_daemon, timed
 
 LATER = 4e9

@@ -6,8 +6,8 @@ from agentd.durable import Kind
 from agentd.llm.provider import Usage
 from agentd.llm.spending import Payer
 from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.browser import Visitor
-from tests.scripted.model import call
+from tests.support.browser import Visitor
+from tests.support.scripted.model import call
 
 RUNS, BATCH = 100_000, 200
 REPLY = "Here is **what I found**:\n\n" + "- a point with `code` and a [link](https://example.com)\n" * 8

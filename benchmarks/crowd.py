@@ -16,8 +16,8 @@ import psutil
 
 from agentd.service import private_redis
 from benchmarks.measure import p95, report, report_ms
-from tests.harness import AGENTD, Daemon, unique, until
-from tests.scripted.model import call, say
+from tests.support.harness import AGENTD, Daemon, unique, until
+from tests.support.scripted.model import call, say
 
 CONVERSATIONS = int(sys.argv[1]) if sys.argv[1:] else 1000
 CLIENTS = 50

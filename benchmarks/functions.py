@@ -9,9 +9,9 @@ import time
 import psutil
 
 from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.functions import Bench, source_of
-from tests.harness import unique, until
-from tests.scripted.model import call
+from tests.support.functions import Bench, source_of
+from tests.support.harness import unique, until
+from tests.support.scripted.model import call
 
 PRESENT = 200
 DAY_OF_SLOTS = 288  # of a function that runs every five minutes

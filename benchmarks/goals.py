@@ -7,9 +7,9 @@ from agentd.goals.progress import mark
 from agentd.goals.protection import Protected
 from agentd.goals.store import Goals
 from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.harness import unique
-from tests.scripted.goal import Scene, marathon, verdict
-from tests.scripted.model import call
+from tests.support.harness import unique
+from tests.support.scripted.goal import Scene, marathon, verdict
+from tests.support.scripted.model import call
 
 TURNS = 200
 KILLS = {20: "worker", 50: "gateway", 80: "redis", 110: "tree", 140: "worker", 170: "tree"}

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from agentd.channels.intake import Incoming, receive
 from agentd.llm import local
-from tests.harness import Daemon
+from agentd.loop.intake import Incoming, receive
+from tests.support.harness import Daemon
 
 CONTEXT, MAX_MESSAGES, TIMEOUT = 4608, 8, 1800
 FILLER = "The garden has beans, peas and leeks. " * 80

@@ -3,8 +3,8 @@
 import statistics
 
 from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.harness import unique
-from tests.scripted.model import say
+from tests.support.harness import unique
+from tests.support.scripted.model import say
 
 TURNS = 5000
 MESSAGE = "Could you look over the plan for the week and tell me what I have forgotten? "

@@ -10,8 +10,8 @@ from agentd.mcp.servers import Servers
 from agentd.safety.grants import Grant
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from benchmarks.turns import tool_steps
-from tests.mcp_servers import PROGRAM, configure, reference_on_http, scripted
-from tests.scripted.model import call
+from tests.support.mcp_servers import PROGRAM, configure, reference_on_http, scripted
+from tests.support.scripted.model import call
 
 CALLS = 40
 

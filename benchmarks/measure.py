@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 import psutil
 
-from tests.harness import Daemon
+from tests.support.harness import Daemon
 
 
 @contextmanager

@@ -19,9 +19,9 @@ from itertools import accumulate
 from pathlib import Path
 from urllib.parse import quote
 
-from agentd.config import Settings
-from agentd.home import Home
-from agentd.memory.library import Library
+from agentd.memory.service import Library
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 from benchmarks.measure import p95, report, report_ms, running_daemon, timed
 
 

@@ -5,11 +5,11 @@ import time
 from datetime import UTC, datetime
 
 from agentd.durable import new_id
-from agentd.loop.reminders import Reminders, Wish
 from agentd.loop.scope import Scope
+from agentd.reminders.service import Reminders, Wish
 from benchmarks.measure import cpu_seconds, report, report_ms, running_daemon, timed
-from tests.scripted.model import call
-from tests.test_delegation import wait_on_children
+from tests.loop.test_delegation import wait_on_children
+from tests.support.scripted.model import call
 
 PENDING = int(sys.argv[1]) if sys.argv[1:] else 10_000
 PARENTS = 200

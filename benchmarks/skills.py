@@ -2,12 +2,12 @@
 
 import time
 
-from agentd.memory.history import History
-from agentd.memory.skills import Skills
+from agentd.safety.history import History
+from agentd.skills.catalog import Skills
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from benchmarks.turns import tool_steps
-from tests.harness import unique
-from tests.scripted.model import call
+from tests.support.harness import unique
+from tests.support.scripted.model import call
 
 
 def stock(folder, count):

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from benchmarks.chaos.mind import Mind
-from tests.functions import source_of
-from tests.harness import Daemon, until
-from tests.scripted.telegram import ScriptedTelegram
+from tests.support.functions import source_of
+from tests.support.harness import Daemon, until
+from tests.support.scripted.telegram import ScriptedTelegram
 
 SAMPLES = 20
 # A round of ten: what each message asks for, and two runs of a function.

@@ -8,8 +8,8 @@ from contextlib import closing
 import psutil
 
 from benchmarks.measure import p95, report, report_ms
-from tests.harness import Daemon, unique
-from tests.scripted.telegram import ScriptedTelegram
+from tests.support.harness import Daemon, unique
+from tests.support.scripted.telegram import ScriptedTelegram
 
 OWNERS = range(1, 51)
 

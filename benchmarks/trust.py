@@ -5,8 +5,8 @@ from pathlib import Path
 
 from agentd.safety.access import Access
 from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.scripted.model import call
-from tests.scripted.site import Site
+from tests.support.scripted.model import call
+from tests.support.scripted.site import Site
 
 PARAGRAPH = "<p>Paragraph {} says that basil likes warmth, light and a steady supply of water.</p>"
 MEGABYTES = 200

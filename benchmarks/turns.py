@@ -4,8 +4,8 @@ import threading
 from itertools import pairwise
 
 from benchmarks.measure import report_ms, running_daemon, timed
-from tests.harness import unique, until
-from tests.scripted.model import call, say
+from tests.support.harness import unique, until
+from tests.support.scripted.model import call, say
 
 
 def tool_steps(daemon, calls):

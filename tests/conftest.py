@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, settings
 from redis import Redis
 
 from agentd.service.private_redis import program
-from tests.harness import Daemon, unique, until
-from tests.scripted.model import ScriptedModel
-from tests.world import World
+from tests.support.harness import Daemon, unique, until
+from tests.support.scripted.model import ScriptedModel
+from tests.support.world import World
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -9,9 +9,9 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from pydantic import BaseModel
 from redis import RedisError
 
-from agentd.app import App
 from agentd.errors import Problem, explain
 from agentd.loop.chats import Button
+from agentd.loop.core import App
 
 Part = TypeVar("Part")
 Verdict = Literal["new", "repeated", "refused"]

@@ -4,14 +4,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from agentd.app import App
 from agentd.channels import voice
+from agentd.channels.access import Roster, Standing
 from agentd.channels.adapter import Attachment, Message, Verdict
-from agentd.channels.intake import COMMAND, Incoming, admit, store_file, store_once
 from agentd.channels.links import Links
-from agentd.channels.roster import Roster, Standing
 from agentd.durable import Batch, Context, Kind, Verbatim
 from agentd.errors import Problem, explain
+from agentd.loop.core import App
+from agentd.loop.intake import COMMAND, Incoming, admit, store_file, store_once
 
 # One for each message that waits in a sender's list. The newest takes the whole list, so an album is one message.
 ARRIVAL = Kind("arrival", queue="gateway", quiet=True)

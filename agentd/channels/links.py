@@ -11,10 +11,10 @@ from typing import Any, TypeVar, cast
 
 from redis import RedisError
 
-from agentd.app import App
 from agentd.channels.adapter import Channel, Unavailable
 from agentd.durable import Context, Retry
 from agentd.errors import Problem, explain
+from agentd.loop.core import App
 
 T = TypeVar("T")
 LONGEST_PAUSE = 15

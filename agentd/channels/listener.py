@@ -6,12 +6,12 @@ import time
 from collections.abc import Coroutine
 from typing import Any
 
-from agentd.app import App
 from agentd.channels.adapter import Message, Unavailable, Verdict
 from agentd.channels.arrivals import Arrivals
 from agentd.channels.links import Link, pause
 from agentd.channels.previews import Previews
 from agentd.errors import Problem
+from agentd.loop.core import App
 
 CHECK_SECONDS = 1
 CONNECTING = "Connecting."

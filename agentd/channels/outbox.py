@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentd.app import App
+from agentd.channels.access import Roster
 from agentd.channels.links import Link, Links
 from agentd.channels.previews import Previews
-from agentd.channels.roster import Roster
 from agentd.durable import Context
 from agentd.errors import Problem
 from agentd.loop.chats import DELIVERY, Button
+from agentd.loop.core import App
 from agentd.safety.boundary import Boundary
 
 

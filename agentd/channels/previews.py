@@ -5,14 +5,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agentd.app import App
+from agentd.channels.access import Roster
 from agentd.channels.adapter import Unavailable
 from agentd.channels.links import Link, Links
-from agentd.channels.live import Live
-from agentd.channels.roster import Roster
 from agentd.durable import Context, Kind
 from agentd.errors import Problem
+from agentd.loop.core import App
 from agentd.loop.feed import Event
+from agentd.loop.live import Live
 
 # Removes a preview that did not become the reply: its turn was stopped or superseded, or the gateway died.
 TIDYING = Kind("tidying", queue="gateway", quiet=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 RETRY_SECONDS = 0.1
 

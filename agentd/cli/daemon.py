@@ -12,8 +12,8 @@ from agentd.cli import wizard
 from agentd.cli.client import Client, Unreachable
 from agentd.cli.output import note
 from agentd.errors import Problem
-from agentd.files import read_text
-from agentd.home import Home
+from agentd.storage.files import read_text
+from agentd.storage.home import Home
 
 START_SECONDS = 60
 STOP_SECONDS = 20

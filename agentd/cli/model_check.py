@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 
-from agentd import config
 from agentd.cli.output import note
 from agentd.errors import Problem
-from agentd.home import Home
 from agentd.llm import local
 from agentd.llm.clients import key_for
 from agentd.safety.secrets import Secrets
-from agentd.service import doctor, offline, wiring
+from agentd.service import build, doctor, offline
+from agentd.storage import config
+from agentd.storage.home import Home
 
 
 def check_model(home: Home) -> None:
@@ -20,10 +20,10 @@ def check_model(home: Home) -> None:
     try:
         with ExitStack() as stack:
             is_alone = stack.enter_context(offline.redis_running(home, settings))  # the calls are metered there
-            wiring.check_redis(home, settings)
+            build.check_redis(home, settings)
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
-            finding = doctor.check_model(wiring.build(home, settings))
+            finding = doctor.check_model(build.build(home, settings))
     except Problem as problem:
         finding = doctor.Finding("model", "failed", str(problem))
     note(

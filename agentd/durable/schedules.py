@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, model_validator
 
-from agentd.config import check_zone
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine
 from agentd.durable.records import Kind, Run
 from agentd.errors import Problem
+from agentd.storage.config import check_zone
 
 SLOT = Kind("slot", queue="gateway", quiet=True)
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 10 * 366 * 86400

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from agentd.errors import Problem
 from agentd.llm.entries import Call, Reply
-from agentd.loop.reminders import Wish, content_of, timetable_for
+from agentd.reminders.service import Wish, content_of, timetable_for
 
 Action = Literal["answer", "tool", "delegate", "background", "schedule", "function", "remember"]
 ACTIONS: tuple[Action, ...] = get_args(Action)

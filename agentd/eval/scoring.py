@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from agentd.app import App
 from agentd.eval.cases import ACTIONS, ERROR, Case, present
 from agentd.llm.entries import Reply, Request, Said
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 from agentd.llm.spending import Payer, Spent
 from agentd.loop.acting import describe
+from agentd.loop.core import App
 from agentd.loop.epochs import time_note
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from agentd.config import parse_duration
 from agentd.errors import Problem
 from agentd.llm.spending import Spent
+from agentd.storage.config import parse_duration
 
 NUMBER = r"(\d{1,12}(?:\.\d+)?)"
 SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Literal
 
-from agentd.app import App
 from agentd.durable import Context, Kind
 from agentd.errors import Problem
 from agentd.goals import wording
-from agentd.goals.rulings import Findings, Verdict, key, merged
-from agentd.goals.state import Goal, Requirement
+from agentd.goals.decisions import Findings, Verdict, key, merged
+from agentd.goals.models import Goal, Requirement
 from agentd.goals.store import Goals
+from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.tools import Arguments, Output, Tool, Use

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from agentd.app import App
 from agentd.durable import new_id
+from agentd.goals.models import Goal
 from agentd.goals.protection import BYTECODE, MOST_ENTRIES, READ_WHOLE, VENDORED, boundary_of
-from agentd.goals.state import Goal
+from agentd.loop.core import App
 from agentd.safety.boundary import Boundary
 
 MOST_READ = 200_000_000  # bytes

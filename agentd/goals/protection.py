@@ -11,10 +11,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from agentd.app import App
 from agentd.durable import Batch
 from agentd.errors import Problem
-from agentd.goals.state import Goal
+from agentd.goals.models import Goal
+from agentd.loop.core import App
 from agentd.safety.access import Access
 from agentd.safety.boundary import Boundary
 

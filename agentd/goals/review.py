@@ -3,18 +3,18 @@
 import time
 from typing import Any
 
-from agentd.app import App
 from agentd.durable import Context, new_id
+from agentd.goals.decisions import Findings, is_deferred, rule
 from agentd.goals.judging import JUDGE_TOOLS, ask_judge
+from agentd.goals.models import Goal
 from agentd.goals.progress import mark
 from agentd.goals.protection import Protected, originals
-from agentd.goals.rulings import Findings, is_deferred, rule
-from agentd.goals.state import Goal
 from agentd.goals.steering import jobs_of, scope_of
 from agentd.goals.store import Goals
+from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
-from agentd.tools.shell import run_command
+from agentd.workbench.shell import run_command
 
 CHECK_SECONDS = 1800
 CHECK_OUTPUT = 6000  # characters of each

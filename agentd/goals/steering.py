@@ -1,14 +1,14 @@
 """Acts on each change of a goal: ends the work that it makes stale, starts what comes next, and tells the owner."""
 
-from agentd.app import App
 from agentd.durable import Batch, Context, Kind, Run
 from agentd.goals import protection, wording
-from agentd.goals.state import ENDED, RUNNING, WORKING, Change, Goal, apply
+from agentd.goals.models import ENDED, RUNNING, WORKING, Change, Goal, apply
 from agentd.goals.store import Goals
+from agentd.loop import jobs
 from agentd.loop.acting import report_id
 from agentd.loop.chats import TURN, Button, work_of
+from agentd.loop.core import App
 from agentd.loop.scope import Scope
-from agentd.tools import jobs
 
 REVIEW = Kind("goal-review", quiet=True)
 WAIT = Kind("goal-wait", quiet=True)

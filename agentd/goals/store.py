@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from agentd.app import App
 from agentd.durable import Batch, Kind, Verbatim
-from agentd.goals.state import Change, Goal, apply
+from agentd.goals.models import Change, Goal, apply
 from agentd.llm.spending import Spent
+from agentd.loop.core import App
 
 STEER = Kind("goal-steer", quiet=True)
 STORED: TypeAdapter[Goal | None] = TypeAdapter(Goal | None)

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agentd.app import App
 from agentd.errors import Problem
 from agentd.goals.budget import Budget
+from agentd.loop.core import App
 from agentd.safety.addresses import Address
 
 KEYS = ("dir", "check", "protect", "network", "budget")

@@ -7,19 +7,19 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentd.app import App
-from agentd.config import parse_duration
 from agentd.errors import Problem
-from agentd.goals.desk import Desk
-from agentd.goals.rulings import DEADLINE, MOST_OBSTACLES
-from agentd.goals.state import WORKING, Claim, Goal
+from agentd.goals.decisions import DEADLINE, MOST_OBSTACLES
+from agentd.goals.models import WORKING, Claim, Goal
+from agentd.goals.service import Desk
 from agentd.goals.steering import LISTEN, jobs_of, start
 from agentd.goals.store import Goals
 from agentd.goals.terms import LONGEST
+from agentd.loop.core import App
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, Use
 from agentd.safety.access import Need
-from agentd.sidecar.records import channel
+from agentd.sidecar.models import channel
+from agentd.storage.config import parse_duration
 
 LONGEST_WAIT = 30 * 86400
 

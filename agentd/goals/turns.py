@@ -3,15 +3,15 @@
 import time
 from typing import Any
 
-from agentd.app import App
 from agentd.durable import Batch, Context
 from agentd.goals import wording
-from agentd.goals.rulings import DEADLINE
-from agentd.goals.state import RUNNING, WORKING, Claim, Goal
+from agentd.goals.decisions import DEADLINE
+from agentd.goals.models import RUNNING, WORKING, Claim, Goal
 from agentd.goals.steering import go_on, scope_of
 from agentd.goals.store import Goals
 from agentd.llm.entries import Said
 from agentd.llm.spending import Payer
+from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Halt, Opening, Scope
 

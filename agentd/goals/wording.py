@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from agentd.app import App
 from agentd.goals.budget import shown
-from agentd.goals.state import RUNNING, Goal, Requirement
+from agentd.goals.models import RUNNING, Goal, Requirement
 from agentd.goals.store import Goals
 from agentd.llm.entries import Said
+from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.prompts import prompt
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
 
-from agentd import network
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, Said
 from agentd.llm.provider import Overflow, Unavailable, Usage, encode_body, parse_arguments
 from agentd.llm.refusals import classify
+from agentd.storage import network
 
 Block = dict[str, Any]
 STOPS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}

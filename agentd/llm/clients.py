@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from functools import cache
 
-from agentd.config import Settings
 from agentd.llm.provider import Held, Provider
-from agentd.providers import PROVIDERS, provider_of, url_variable
+from agentd.storage.config import Settings
+from agentd.storage.providers import PROVIDERS, provider_of, url_variable
 
 Secret = Callable[[str], str | None]
 

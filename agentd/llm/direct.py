@@ -23,12 +23,12 @@ from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIStreamedRespon
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.tools import ToolDefinition
 
-from agentd import network
 from agentd.llm import history
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Reply, Request
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable, Usage
 from agentd.llm.refusals import classify
-from agentd.providers import PROVIDERS
+from agentd.storage import network
+from agentd.storage.providers import PROVIDERS
 
 OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt-|codex-|ft:")
 MAX_SENT_LIMIT = 4096

@@ -16,11 +16,11 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from agentd.config import Settings
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
-from agentd.home import Home
 from agentd.llm.provider import Held, Unavailable
+from agentd.storage.config import Settings
+from agentd.storage.files import read_text, write_atomically
+from agentd.storage.home import Home
 
 DEFAULT = "local:Qwen/Qwen3-4B-GGUF"
 QUANTISATION = "Q4_K_M"

@@ -8,15 +8,15 @@ from importlib import import_module
 
 from pydantic import BaseModel
 
-from agentd.config import Settings
 from agentd.durable import Context, Engine, Retry
-from agentd.home import Home
 from agentd.llm import clients, lazy, local, ollama, prices, streaming
 from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
 from agentd.llm.provider import Held, Provider, Rejected, Unavailable, Usage
 from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 CHANGED = "models.changed"  # the event that makes held work try again
 TRIES_BEFORE_FALLBACK = 2

@@ -9,9 +9,9 @@ import re
 from functools import cache
 from typing import Any
 
-from agentd import network
 from agentd.llm.entries import Request
 from agentd.llm.provider import Held, Overflow, Unavailable
+from agentd.storage import network
 
 COPY_MARK = "-agentd-"
 PROMPT_SHARE = 0.85  # the rest is for the answer, and for the error in our count

@@ -7,10 +7,10 @@ from datetime import date, datetime, timedelta
 
 from pydantic import BaseModel
 
-from agentd.config import Settings
 from agentd.durable import Batch, Engine
 from agentd.llm import prices
 from agentd.llm.provider import Held, Usage
+from agentd.storage.config import Settings
 
 UNATTENDED_SHARE = 0.8
 DAYS_KEPT = 400

@@ -11,11 +11,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentd.config import Settings
 from agentd.durable import Batch, Engine, Kind, new_id
 from agentd.llm.entries import Said
 from agentd.loop.feed import Feed
 from agentd.loop.temporary import is_temporary
+from agentd.storage.config import Settings
 
 TURN = Kind("turn", attempts=12)
 # The outbox: one run for each message to a channel, in order for each route. Its input is the message event.

@@ -12,8 +12,8 @@ from typing import Any
 from filelock import FileLock
 
 from agentd.durable import Batch, Engine
-from agentd.home import Home
 from agentd.loop.temporary import is_temporary
+from agentd.storage.home import Home
 
 Event = dict[str, Any]
 LIVE = "live"  # the channel on which every event of every conversation is published as it happens

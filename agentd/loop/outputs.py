@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agentd.errors import Problem
-from agentd.files import write_atomically
-from agentd.home import Home
 from agentd.llm.entries import Media
 from agentd.safety import converters
 from agentd.safety.convert import convert
+from agentd.storage.files import write_atomically
+from agentd.storage.home import Home
 
 DAYS_KEPT = 90
 MOST_PDF_BYTES = 20_000_000

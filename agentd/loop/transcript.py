@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field, TypeAdapter
 
 from agentd.durable import Batch, Engine, new_id
-from agentd.files import read_text, write_atomically
-from agentd.home import Home
 from agentd.llm.entries import Entry, Reply, Said, ToolSpec
+from agentd.storage.files import read_text, write_atomically
+from agentd.storage.home import Home
 
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 CACHED_CONVERSATIONS = 64

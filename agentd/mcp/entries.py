@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from agentd.config import Duration
 from agentd.errors import Problem
+from agentd.storage.config import Duration
 
 INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")  # all that the SDK passes on of our environment
 SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "transporttype": "type"}

@@ -12,11 +12,11 @@ from typing import Any
 from filelock import FileLock
 
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
-from agentd.home import Home
-from agentd.last_good import LastGood
 from agentd.mcp.entries import Launch, Server, plain
 from agentd.safety.secrets import Secrets
+from agentd.storage.files import read_text, write_atomically
+from agentd.storage.home import Home
+from agentd.storage.last_good import LastGood
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentd import network
 from agentd.mcp.entries import Launch
 from agentd.safety import reaper
 from agentd.safety.reaper import LARGEST_MESSAGE
+from agentd.storage import network
 
 
 class Refused(httpx2.RequestError):

@@ -8,10 +8,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from agentd.config import Heartbeat
-from agentd.files import read_text, write_atomically
 from agentd.memory.logs import FOLDER, Logs, stamp_of
 from agentd.memory.notes import Note, day_of
+from agentd.storage.config import Heartbeat
+from agentd.storage.files import read_text, write_atomically
 
 SECTION_LENGTH = 6000
 LONGEST_SHOWN = 2100

@@ -15,10 +15,10 @@ from agentd.llm.entries import Reply, Request, Said, ToolSpec
 from agentd.llm.models import Models
 from agentd.llm.spending import Payer
 from agentd.memory import revising
-from agentd.memory.library import Library
 from agentd.memory.logs import ARCHIVE, MEMORY
 from agentd.memory.notes import Note
 from agentd.memory.revising import Changes
+from agentd.memory.service import Library
 from agentd.prompts import prompt
 
 DISTILLATION = Kind("distillation", attempts=4)

@@ -11,11 +11,11 @@ from zoneinfo import ZoneInfo
 from filelock import FileLock
 
 from agentd.errors import Problem
-from agentd.home import Home
-from agentd.locks import edit_lock
 from agentd.memory.notes import Note, appended, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
-from agentd.text import NOT_TEXT, Decoded, decode, is_garbled
+from agentd.storage.home import Home
+from agentd.storage.locks import edit_lock
+from agentd.storage.text import NOT_TEXT, Decoded, decode, is_garbled
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
 DEEPEST = 5  # folders

@@ -8,10 +8,10 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
-from agentd.home import Home
 from agentd.memory.logs import stamp_of
 from agentd.memory.notes import Note, digest
+from agentd.storage.files import read_text, write_atomically
+from agentd.storage.home import Home
 
 FOLDER = "conversations"
 Active = Callable[[float], Iterable[str]]  # the names of the conversations that have had a message since a time

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
-from agentd import connections, network
 from agentd.errors import Problem
+from agentd.storage import connections, network
 
 PORTS = {"http": 80, "https": 443}
 # A package index and the host that serves its files, which one grant covers.

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from agentd.errors import Problem
-from agentd.files import replace_in
-from agentd.home import PACKAGE, Home
+from agentd.storage.files import replace_in
+from agentd.storage.home import PACKAGE, Home
 
 Right = Literal["write", "read", "none"]
 # The files of the workspace that decide how the agent behaves from one day to the next.

@@ -11,8 +11,8 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from agentd.durable import Context
 from agentd.errors import Problem
-from agentd.network import tls_context
 from agentd.safety.addresses import PORTS, Address, Network
+from agentd.storage.network import tls_context
 
 MOST_BYTES = 20_000_000  # before and after decompression
 MOST_REDIRECTS = 8

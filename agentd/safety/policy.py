@@ -5,16 +5,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentd.config import Settings
 from agentd.durable import Batch, Context, Engine
 from agentd.errors import Problem
-from agentd.home import Home
 from agentd.safety.access import Access, Need
 from agentd.safety.addresses import Address, Network, covers
 from agentd.safety.approvals import Approvals
 from agentd.safety.boundary import Boundary, check_folder, is_standing
 from agentd.safety.downloads import Downloads
 from agentd.safety.grants import Grant, Grants
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 
 class Policy:

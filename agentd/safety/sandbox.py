@@ -14,13 +14,13 @@ from typing import Any
 
 from agentd.durable import Context
 from agentd.errors import Problem
-from agentd.network import CA_VARIABLES, ca_bundle, proxy_variables
-from agentd.safety import launch, reaper, strays, walls
+from agentd.safety import bwrap_args, launch, orphans, reaper
 from agentd.safety.access import Access, Need
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import BEAT_SECONDS, Proxy
 from agentd.safety.watchdog import Watch, Watchdog
+from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
 # A sandbox holds real paths only, and uv installs Python behind a symlink.
 PYTHON = os.path.realpath(vars(sys)["_base_executable"])
@@ -36,7 +36,7 @@ def fault(name: str = "bwrap") -> str | None:
     """Why no sandbox works on this machine, with the fix."""
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed, so commands ask first. `agentd setup` installs it."
-    command = [name, *walls.system(), "true"]
+    command = [name, *bwrap_args.system(), "true"]
     trial = subprocess.run(command, executable="bwrap", capture_output=True, text=True, check=False)
     if trial.returncode:
         return (
@@ -83,7 +83,7 @@ class Sandbox:
 
     @property
     def _name(self) -> str:
-        return strays.name(self.policy.home, os.getpid())
+        return orphans.name(self.policy.home, os.getpid())
 
     def fault(self) -> str | None:
         if self.is_off or self._works:
@@ -144,9 +144,9 @@ class Sandbox:
             if is_walled:
                 # With the network, it can take in outside text at any moment.
                 is_guarded = guard_standing or access.exposed or network
-                guarded = stack.enter_context(walls.standing(boundary.workspace)) if is_guarded else []
+                guarded = stack.enter_context(bwrap_args.standing(boundary.workspace)) if is_guarded else []
                 boundary = self._narrowed(boundary, guarded, mounts or {})
-                options = walls.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
+                options = bwrap_args.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
                 command = ["bash", "-c", SET_LIMITS, "bash", str(self.watchdog.limits.processes), *command]
                 command = [self._name, *options, *(["--share-net"] if is_unwatched else []), "--", *command]
                 streams["executable"] = "bwrap"

@@ -13,9 +13,9 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from agentd.errors import Problem
-from agentd.home import Home
-from agentd.last_good import LastGood
-from agentd.providers import KEY_NAMES
+from agentd.storage.home import Home
+from agentd.storage.last_good import LastGood
+from agentd.storage.providers import KEY_NAMES
 
 FROM_ENVIRONMENT = (*KEY_NAMES, "BRAVE_API_KEY")
 SHORTEST_HIDDEN = 6  # shorter values are too likely to be ordinary words

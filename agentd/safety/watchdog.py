@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentd.config import Limits
+from agentd.storage.config import Limits
 
 MB = 2**20
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from agentd.files import write_atomically
-from agentd.home import Home
 from agentd.service import aof
+from agentd.storage.files import write_atomically
+from agentd.storage.home import Home
 
 MAX_CORRECTED = 16  # blocks, since finding a flipped bit takes a tenth of a second
 

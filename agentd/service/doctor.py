@@ -10,21 +10,20 @@ from typing import Any, Literal, get_args
 
 from redis import RedisError, ResponseError
 
-from agentd import config, disk
-from agentd.app import App, Role
 from agentd.channels.links import Links
-from agentd.config import Settings
 from agentd.errors import Problem, explain
-from agentd.files import read_text
-from agentd.home import Home, check_format
 from agentd.llm.entries import Request, Result, Said, ToolSpec
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
-from agentd.service import offline, wiring
-from agentd.service.features import owner_files
-from agentd.service.features.operating import PROBE
-from agentd.tools.functions import functions_of
-from agentd.tools.skills import skills_of
+from agentd.loop.core import App, Role
+from agentd.service import build, offline, owner_files
+from agentd.service.operating import PROBE
+from agentd.sidecar.tools import functions_of
+from agentd.skills.tools import skills_of
+from agentd.storage import config, disk
+from agentd.storage.config import Settings
+from agentd.storage.files import read_text
+from agentd.storage.home import Home, check_format
 from agentd.web.status import roles
 
 QUEUE_SECONDS, MODEL_SECONDS = 10, 60
@@ -51,8 +50,8 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
             raise Problem(f"{home.root} is not set up. Run `agentd setup`.")
         check_format(read_text(home.root / "format"), str(home.root))
         settings = config.load(home)
-        wiring.secrets_of(home, settings).stored()
-        faults = owner_files.faults(app := wiring.build(home, settings))
+        build.secrets_of(home, settings).stored()
+        faults = owner_files.faults(app := build.build(home, settings))
         yield from _each(check, faults, str(home.config) if home.config.exists() else "The defaults")
         if not (settings.http.token or "").strip() and not home.has_token():
             yield Finding("token", "failed", f"{home.token} holds no token. Restart agentd, which writes a new one.")
@@ -60,7 +59,7 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         yield _disk(home)
         check = "redis"
         with offline.redis_running(home, settings):
-            wiring.check_redis(home, settings, strictly=True)
+            build.check_redis(home, settings, strictly=True)
             yield _redis(app)
             check = "other"
             yield from _daemon(app, call_model)

@@ -13,7 +13,7 @@ from itertools import pairwise
 from logging.handlers import WatchedFileHandler
 
 from agentd.durable.runner import current_run
-from agentd.home import Home
+from agentd.storage.home import Home
 
 ROTATE_AT = 10_000_000
 FILES_KEPT = 3

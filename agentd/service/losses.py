@@ -2,8 +2,8 @@
 
 from redis import Redis
 
-from agentd.app import App
-from agentd.home import FORMAT, Home
+from agentd.loop.core import App
+from agentd.storage.home import FORMAT, Home
 
 PROBLEM, NOTICES = "store-loss", "store-loss-notices"
 SHOWN_SECONDS = 3 * 86400

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from agentd.config import Settings
-from agentd.home import Home
 from agentd.service import private_redis, recovery
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 
 @contextmanager

@@ -9,11 +9,11 @@ import time
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from agentd import disk
-from agentd.config import Settings
 from agentd.errors import Problem
-from agentd.home import Home
-from agentd.service import wiring
+from agentd.service import build
+from agentd.storage import disk
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 OPTIONS = {
     "port": "0",
@@ -62,7 +62,7 @@ def start(home: Home, settings: Settings, stack: ExitStack, *options: str) -> bo
     stack.enter_context(server)
     stack.callback(server.terminate)
     while server.poll() is None:
-        with suppress(wiring.NotRunning, wiring.Unreachable), wiring.reach(home, settings) as redis:
+        with suppress(build.NotRunning, build.Unreachable), build.reach(home, settings) as redis:
             redis.exists("format")  # unlike PING, refused until the data is loaded
             return True
         time.sleep(0.01)

@@ -15,13 +15,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from agentd.app import App
-from agentd.config import Settings
 from agentd.durable import Engine, Run, mending
-from agentd.files import write_atomically
-from agentd.home import FORMAT, Home
-from agentd.service import aof, checksums, losses, private_redis, wiring
+from agentd.loop.core import App
+from agentd.service import aof, build, checksums, losses, private_redis
 from agentd.service.backup import holding
+from agentd.storage.config import Settings
+from agentd.storage.files import write_atomically
+from agentd.storage.home import FORMAT, Home
 
 BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
 BAD_LOG = re.compile(f"reading the append only file|BUG REPORT|{BAD_SNAPSHOT.pattern}")
@@ -90,12 +90,12 @@ def _keep_copy(home: Home) -> Damage:
 
 def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
     """Returns whether Redis accepted the repaired log."""
-    url = f"{wiring.redis_url(home, settings).rpartition('/')[0]}/{SOCKET}"
+    url = f"{build.redis_url(home, settings).rpartition('/')[0]}/{SOCKET}"
     settings = settings.model_copy(update={"redis_url": url})
     with ExitStack() as stack:
         if not private_redis.start(home, settings, stack, "--unixsocket", SOCKET):
             return False
-        app = wiring.build(home, settings)
+        app = build.build(home, settings)
         stack.enter_context(app.engine.redis)
         app.engine.redis.set("format", FORMAT, nx=True)
         outcome = _mend(app, damage) if damage.lost else "It was put right, and nothing was lost."

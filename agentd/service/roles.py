@@ -17,16 +17,16 @@ from typing import Any, NoReturn, get_args
 
 from redis import RedisError
 
-from agentd import config, disk
-from agentd.app import App, Role
 from agentd.durable.clock import keep_time
 from agentd.durable.runner import Runner
 from agentd.errors import Problem, explain
-from agentd.files import write_atomically
-from agentd.home import Home
 from agentd.llm.models import preload
-from agentd.safety import strays
-from agentd.service import broker, logs, presence, systemd, wiring
+from agentd.loop.core import App, Role
+from agentd.safety import orphans
+from agentd.service import broker, build, logs, presence, systemd
+from agentd.storage import config, disk
+from agentd.storage.files import write_atomically
+from agentd.storage.home import Home
 from agentd.web import serving
 from agentd.web.server import application
 
@@ -44,13 +44,13 @@ def prepare(home: Home, manager: systemd.Manager) -> App:
         home.create()
         while settings.redis_url:
             try:
-                wiring.check_redis(home, settings, strictly=True)
+                build.check_redis(home, settings, strictly=True)
                 break
-            except wiring.Unreachable as problem:
+            except build.Unreachable as problem:
                 if not manager.address:
                     raise
                 manager.wait(str(problem))
-        return wiring.build(home, settings)
+        return build.build(home, settings)
 
 
 def run_alone(home: Home, role: str) -> NoReturn:
@@ -72,13 +72,13 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
     home, settings = app.home, app.settings
     logs.configure(home, role, app.secrets.redact)
     runner = Runner(app.engine, app.handlers, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
-    strays.end(home)
+    orphans.end(home)
     presence.release_dead(app.engine, role, alone=not settings.redis_url)
     app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
     if role == "worker":  # after the fork, since only this process needs the SDK
         preload(settings)
 
-    celery = broker.celery_for(wiring.redis_url(home, settings))
+    celery = broker.celery_for(build.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
     ready = threading.Event()
     services: list[Callable[[], Any]] = [

@@ -22,15 +22,15 @@ from typing import get_args
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
 
-from agentd import disk
-from agentd.app import App, Role
-from agentd.config import Settings
 from agentd.errors import Problem, explain
-from agentd.files import read_text
-from agentd.home import Home
 from agentd.llm import local
-from agentd.safety import strays
-from agentd.service import checksums, logs, presence, private_redis, recovery, roles, systemd, wiring
+from agentd.loop.core import App, Role
+from agentd.safety import orphans
+from agentd.service import build, checksums, logs, presence, private_redis, recovery, roles, systemd
+from agentd.storage import disk
+from agentd.storage.config import Settings
+from agentd.storage.files import read_text
+from agentd.storage.home import Home
 from agentd.web import serving
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -105,7 +105,7 @@ def run(home: Home) -> None:
             if not app.settings.redis_url:
                 with suppress(OSError):  # the disk may be full
                     checksums.update(home)
-            strays.end(home)
+            orphans.end(home)
             home.pid.unlink(missing_ok=True)
 
 
@@ -139,8 +139,8 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
 
 def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
     while True:
-        with systemd.no_restart(), suppress(wiring.NotRunning):
-            return wiring.check_redis(home, settings, strictly=True)
+        with systemd.no_restart(), suppress(build.NotRunning):
+            return build.check_redis(home, settings, strictly=True)
         if signal.sigpending() & STOPS:
             raise Problem("Stopped before Redis had loaded its data.")
         if redis.has_ended():
@@ -156,7 +156,7 @@ def _vouch(home: Home, settings: Settings, children: list[Child], manager: syste
     if not manager.address:
         return 3600
     try:
-        with wiring.reach(home, settings) as redis:
+        with build.reach(home, settings) as redis:
             now, machine = redis.time()[0], presence.machine()
             players = (child for child in children if child.name in get_args(Role))
             is_well = all((redis.zscore(f"alive:{one.name}", f"{machine}:{one.pid}") or 0) > now for one in players)

@@ -9,11 +9,11 @@ from zoneinfo import ZoneInfo
 
 from redis.lock import Lock
 
-from agentd.config import Settings
 from agentd.durable import Batch, Engine
 from agentd.durable.schedules import Schedules
 from agentd.errors import Problem
-from agentd.sidecar.records import FUNCTION, Function, Source, Standing, Trigger, channel
+from agentd.sidecar.models import FUNCTION, Function, Source, Standing, Trigger, channel
+from agentd.storage.config import Settings
 
 LOCK_SECONDS = 5
 

@@ -16,7 +16,7 @@ from agentd.safety.access import Access
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Process
 from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS
-from agentd.sidecar.records import Error
+from agentd.sidecar.models import Error
 
 MOST_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
 

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from agentd.durable import Batch
-from agentd.files import read_text
-from agentd.home import PACKAGE, STARTER
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar import packages
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Child, Files
 from agentd.sidecar.guest import errors, main
-from agentd.sidecar.records import Function
+from agentd.sidecar.models import Function
 from agentd.sidecar.versions import Version
+from agentd.storage.files import read_text
+from agentd.storage.home import PACKAGE, STARTER
 
 # Imported here so that their bytecode is cached, which the sandbox could not do.
 GUEST = main, errors

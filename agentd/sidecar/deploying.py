@@ -13,7 +13,7 @@ from agentd.safety.access import Access
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
 from agentd.sidecar.children import Children
-from agentd.sidecar.records import CONSENT, Function, Source, wrong
+from agentd.sidecar.models import CONSENT, Function, Source, wrong
 from agentd.sidecar.versions import Version, Versions, is_helper
 
 IMPORTS_AT_ONCE = 3

@@ -10,7 +10,7 @@ from agentd.durable import Batch
 from agentd.errors import Problem
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import NOTICES, WAKES, Limits
-from agentd.sidecar.records import BUILT_IN, LATER, EventName, Moment, Words, channel
+from agentd.sidecar.models import BUILT_IN, LATER, EventName, Moment, Words, channel
 
 EFFECTS = ("now", "emit", "notify", "wake", "recall", "keep", "forget", "keys")
 LONGEST_TEXT = 40_000

@@ -4,7 +4,7 @@ import re
 
 from agentd.durable import Batch, Context
 from agentd.sidecar.catalog import Catalog, digest
-from agentd.sidecar.records import REPAIR, Error, Function
+from agentd.sidecar.models import REPAIR, Error, Function
 
 PAUSE_AFTER = 5  # failures in a row
 OUTAGE_SECONDS = 86400  # for which faults of the network are taken to be passing

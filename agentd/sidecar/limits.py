@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agentd.durable import Run
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.records import FUNCTION
+from agentd.sidecar.models import FUNCTION
 
 MOST_DEPTH = 10
 MOST_ANCESTORS = 50  # that are looked at

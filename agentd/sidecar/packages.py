@@ -14,11 +14,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agentd.errors import Problem
-from agentd.home import Home
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar.catalog import digest
 from agentd.sidecar.versions import Version
+from agentd.storage.home import Home
 
 HEADER = re.compile(r"(?m)^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$")
 SECONDS = 600

@@ -14,7 +14,7 @@ from agentd.sidecar.child import Child, Fault, Message
 from agentd.sidecar.effects import EFFECTS, Effects
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
-from agentd.sidecar.records import (
+from agentd.sidecar.models import (
     LLM,
     MCP_CALL,
     Error,

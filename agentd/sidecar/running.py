@@ -19,8 +19,8 @@ from agentd.sidecar.child import Fault, Killed, Outcome
 from agentd.sidecar.children import Children
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
+from agentd.sidecar.models import FAILURE, FUNCTION, Error, Function, data_of, is_outside
 from agentd.sidecar.packages import NotInstalled
-from agentd.sidecar.records import FAILURE, FUNCTION, Error, Function, data_of, is_outside
 from agentd.sidecar.requests import LONGEST_BACKOFF, Requests, backoff, next_event
 from agentd.sidecar.versions import Versions
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from agentd.errors import Problem
 from agentd.sidecar import packages
 from agentd.sidecar.catalog import Catalog
-from agentd.sidecar.records import CONSENT, FUNCTION, REPAIR
+from agentd.sidecar.models import CONSENT, FUNCTION, REPAIR
 from agentd.sidecar.versions import Version, Versions
 
 UNUSED_SECONDS = 7 * 86400  # also covers a version that is stored, and not yet on record

@@ -11,9 +11,9 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from agentd.errors import Problem, explain
-from agentd.files import write_atomically
-from agentd.home import Home
 from agentd.safety.boundary import Boundary
+from agentd.storage.files import write_atomically
+from agentd.storage.home import Home
 
 LARGEST_FILE = 1_000_000
 

@@ -5,9 +5,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from agentd.app import App
-from agentd.channels.intake import TooLong
 from agentd.errors import Problem, explain
+from agentd.loop.core import App
+from agentd.loop.intake import TooLong
 from agentd.web.status import redis_fault
 
 EXPECTED = HTTPException, Problem, RedisError, OSError, ClientDisconnect

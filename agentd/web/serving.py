@@ -7,8 +7,8 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
-from agentd.config import Settings
 from agentd.errors import Problem
+from agentd.storage.config import Settings
 from agentd.web.limits import BoundedProtocol
 
 BACKLOG = 2048

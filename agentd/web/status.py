@@ -6,9 +6,9 @@ from functools import cache
 from importlib import metadata
 from typing import Any, get_args
 
-from agentd import disk
-from agentd.app import App, Role
-from agentd.files import read_text
+from agentd.loop.core import App, Role
+from agentd.storage import disk
+from agentd.storage.files import read_text
 
 
 def roles(app: App) -> dict[str, bool]:

@@ -4,8 +4,8 @@ import os
 import shlex
 from pathlib import Path
 
-from agentd.files import write_atomically
 from agentd.service.private_redis import program
+from agentd.storage.files import write_atomically
 
 LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 

@@ -7,8 +7,8 @@ import re
 import zlib
 from datetime import UTC, datetime, timedelta
 
-from tests.scripted.goal import claiming, verdict
-from tests.scripted.model import call, say
+from tests.support.scripted.goal import claiming, verdict
+from tests.support.scripted.model import call, say
 
 UNTIL_CALM = "until [ -e calm ]; do sleep 0.5; done"
 

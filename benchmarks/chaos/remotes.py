@@ -6,10 +6,10 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tests.scripted.chat_platform import Refused
-from tests.scripted.model import ScriptedModel, error
-from tests.scripted.slack import ScriptedSlack
-from tests.scripted.telegram import ScriptedTelegram
+from tests.support.scripted.chat_platform import Refused
+from tests.support.scripted.model import ScriptedModel, error
+from tests.support.scripted.slack import ScriptedSlack
+from tests.support.scripted.telegram import ScriptedTelegram
 
 STALL_SECONDS = 1.5
 SENDS = ("sendMessage", "editMessageText", "chat.postMessage", "chat.update")

@@ -12,7 +12,7 @@ import psutil
 from benchmarks.chaos.clock import Clock
 from benchmarks.chaos.mind import Mind
 from benchmarks.chaos.remotes import Model, Slack, Telegram
-from tests.harness import AGENTD, Daemon, is_gone
+from tests.support.harness import AGENTD, Daemon, is_gone
 
 PR_SET_CHILD_SUBREAPER = 36
 LEASE = 2  # seconds, so that a pause can outlast it

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness import AGENTD, until
-from tests.scripted.model import ScriptedModel, call, say
-from tests.scripted.telegram import ScriptedTelegram
+from tests.support.harness import AGENTD, until
+from tests.support.scripted.model import ScriptedModel, call, say
+from tests.support.scripted.telegram import ScriptedTelegram
 
 MODEL = "claude-sonnet-5-6"
 OWNERS = [str(number) for number in range(1, 101)]

@@ -6,8 +6,8 @@ import statistics
 import time
 from itertools import pairwise
 
-from tests.harness import unique
-from tests.scripted.model import say
+from tests.support.harness import unique
+from tests.support.scripted.model import say
 
 IDLE_SECONDS = 30
 WORDS = "the plan for next week needs a second look because two meetings moved and one invoice is still open".split()  # noqa: SIM905

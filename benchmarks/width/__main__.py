@@ -13,14 +13,14 @@ from contextlib import ExitStack, closing
 import typer
 
 from agentd.cli.app import _build
-from agentd.config import Settings
+from agentd.storage.config import Settings
 from agentd.web.server import MODULES
 from benchmarks.measure import cpu_seconds, processes
 from benchmarks.width import console, homes, uses
 from benchmarks.width.trial import Trial
-from tests.harness import Daemon, unique
-from tests.scripted.model import call
-from tests.scripted.site import Site
+from tests.support.harness import Daemon, unique
+from tests.support.scripted.model import call
+from tests.support.scripted.site import Site
 
 QUICK_ROUNDS, COMMAND_ROUNDS, RESTARTS = 5, 1, 3
 IDLE_SECONDS = 20

@@ -7,8 +7,8 @@ from agentd.loop.chats import TURN
 from agentd.web.console import pages
 from agentd.web.console.site import Site
 from benchmarks.width.homes import LONG, QUERIES, text
-from tests.browser import Visitor
-from tests.harness import unique
+from tests.support.browser import Visitor
+from tests.support.harness import unique
 
 TWINS = {
     "POST /function/run": "agentd functions run",

@@ -11,12 +11,12 @@ from agentd.durable import new_id
 from agentd.llm.provider import Usage
 from agentd.llm.spending import Payer
 from agentd.loop.chats import TURN
-from agentd.memory.library import Library
-from agentd.sidecar.records import FUNCTION
-from agentd.tools.memory import library
+from agentd.memory.service import Library
+from agentd.memory.tools import library
+from agentd.sidecar.models import FUNCTION
 from benchmarks.recall import material, write_messages, write_notes
-from tests.functions import source_of
-from tests.harness import until
+from tests.support.functions import source_of
+from tests.support.harness import until
 
 LONG = "main"  # the conversation that holds half of all messages
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from urllib.parse import urlencode
 
 from benchmarks.width.homes import LONG
-from tests.harness import unique
-from tests.scripted.model import call
+from tests.support.harness import unique
+from tests.support.scripted.model import call
 
 
 class Trial:

@@ -7,10 +7,10 @@ import time
 from agentd.loop.chats import TURN
 from benchmarks.width import console
 from benchmarks.width.homes import LONG, QUERIES, function_source, text
-from tests.harness import unique, until
-from tests.mcp_servers import configure, scripted
-from tests.scripted.model import call
-from tests.trusting import begin, expose, question
+from tests.support.harness import unique, until
+from tests.support.mcp_servers import configure, scripted
+from tests.support.scripted.model import call
+from tests.support.trusting import begin, expose, question
 
 LEFT_OUT = {
     "agentd chat": "interactive; it uses the routes of `agentd ask`",

@@ -10,7 +10,7 @@ from agentd.cli.client import Client, Unreachable
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import AsJson, dump, extras, note, say
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 Conversation = Annotated[str, typer.Option("--conversation", "-c", metavar="NAME", help="The conversation to be in.")]
 OUTAGE_SECONDS = 60

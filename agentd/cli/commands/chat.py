@@ -7,7 +7,7 @@ from agentd.cli.client import Client
 from agentd.cli.commands.ask import Conversation, answer
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import plain
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

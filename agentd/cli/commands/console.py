@@ -7,7 +7,7 @@ import typer
 
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import note, say
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

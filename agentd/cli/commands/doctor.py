@@ -5,7 +5,7 @@ import typer
 
 from agentd.cli.output import AsJson, dump, say
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

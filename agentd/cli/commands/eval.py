@@ -7,11 +7,11 @@ import typer
 
 from agentd.cli.output import AsJson, dump, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.app import App
     from agentd.eval.scoring import Report
+    from agentd.loop.core import App
 
 
 def register(cli: typer.Typer) -> None:
@@ -32,8 +32,8 @@ def run_eval(
     from rich.console import Console
     from rich.progress import Progress
 
-    from agentd.config import check_model
     from agentd.eval import cases, scoring
+    from agentd.storage.config import check_model
 
     home, wanted = Home.find(), only.strip().lower()
     files = [file] if file else [path for path in (cases.SHIPPED, home.root / "eval.yaml") if path.exists()]
@@ -67,7 +67,7 @@ def run_eval(
 def _app(home: Home) -> Iterator["App"]:
     """The meter, the cap and a local model all need the daemon, so one runs for as long as the eval if none did."""
     from agentd.cli.daemon import ensure_daemon, stop_daemon
-    from agentd.service.wiring import NotRunning, connect
+    from agentd.service.build import NotRunning, connect
 
     try:
         app = connect(home)

@@ -7,10 +7,10 @@ import typer
 
 from agentd.cli.output import AsJson, dump, moment, note, record, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.sidecar.functions import Functions
+    from agentd.sidecar.service import Functions
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The function's name.")]
 Revision = Annotated[str | None, typer.Argument(metavar="VERSION", help="An id from `agentd functions history`.")]
@@ -117,7 +117,7 @@ def rollback(name: Name, revision: Revision = None) -> None:
 
 
 def _functions() -> "Functions":
-    from agentd.service.wiring import connect
-    from agentd.tools.functions import functions_of
+    from agentd.service.build import connect
+    from agentd.sidecar.tools import functions_of
 
     return connect(Home.find()).part(functions_of)

@@ -10,7 +10,7 @@ from agentd.cli.commands.ask import OUTAGE_SECONDS, Conversation
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import AsJson, dump, note, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="OBJECTIVE", help="May hold lines, as after /goal.")]
 Folder = Annotated[Path | None, typer.Option("--dir", help="The folder to work in; the workspace by default.")]

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, moment, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.safety.policy import Policy
@@ -53,6 +53,6 @@ def pending(as_json: AsJson = False) -> None:
 
 
 def _policy() -> "Policy":
-    from agentd.service.wiring import connect
+    from agentd.service.build import connect
 
     return connect(Home.find()).policy

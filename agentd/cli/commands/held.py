@@ -7,7 +7,7 @@ import typer
 
 from agentd.cli.output import AsJson, moment, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.durable import Engine, Run
@@ -64,10 +64,10 @@ def _chosen(engine: "Engine", ids: list[str] | None, every: bool) -> list["Run"]
 @contextmanager
 def _engine() -> Iterator["Engine"]:
     """Also before the daemon's first start."""
-    from agentd import config
-    from agentd.service import offline, wiring
+    from agentd.service import build, offline
+    from agentd.storage import config
 
     if not (home := Home.find()).exists():
         raise Problem(f"{home.root} is not set up. Run `agentd setup`, or check AGENTD_HOME.")
     with offline.redis_running(home, config.load(home)):
-        yield wiring.connect(home).engine
+        yield build.connect(home).engine

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, get_args
 import typer
 
 from agentd.cli.output import note, say
-from agentd.home import Home
+from agentd.storage.home import Home
 
 Level = Literal["info", "warning", "error", "critical"]
 FIELDS = ("time", "level", "role", "run", "message")

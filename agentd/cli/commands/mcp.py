@@ -9,7 +9,7 @@ import typer
 
 from agentd.cli.output import AsJson, note, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.mcp.servers import Servers
@@ -69,7 +69,7 @@ def add(
 
 def remove(name: Name) -> None:
     """Remove a server, and what was granted to it."""
-    from agentd.service.wiring import NotRunning, connect
+    from agentd.service.build import NotRunning, connect
 
     _servers().remove(name)
     with suppress(NotRunning):  # what stays covers no other server of this name

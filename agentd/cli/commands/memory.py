@@ -7,11 +7,11 @@ import typer
 
 from agentd.cli.output import AsJson, dump, moment, note, say, table
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.memory.library import Found, Library
     from agentd.memory.notes import Note
+    from agentd.memory.service import Found, Library
 
 Words = Annotated[list[str], typer.Argument(metavar="TEXT")]
 ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -62,8 +62,8 @@ def search(
 def distill() -> None:
     """Distil the waiting notes into MEMORY.md now."""
     from agentd.memory.distilling import describe_left
-    from agentd.service.wiring import connect
-    from agentd.tools.memory import distiller
+    from agentd.memory.tools import distiller
+    from agentd.service.build import connect
 
     done = connect(Home.find()).part(distiller).now()
     say(f"Distilled {done.notes:,} note{'s' * (done.notes != 1)}." if done.notes else "No notes are waiting.")
@@ -130,8 +130,8 @@ def _print_notes(notes: "list[Note]", query: str | None) -> None:
 
 def _library() -> "Library":
     """The files are enough, so no daemon need run. One that does has the newest messages."""
-    from agentd import config
-    from agentd.memory.library import Library
+    from agentd.memory.service import Library
+    from agentd.storage import config
 
     home = Home.find()
     if not home.exists():
@@ -139,7 +139,7 @@ def _library() -> "Library":
     settings = config.load(home)
 
     def archive() -> None:
-        from agentd.service.wiring import NotRunning, connect
+        from agentd.service.build import NotRunning, connect
 
         with suppress(NotRunning):
             connect(home).feed.archive()

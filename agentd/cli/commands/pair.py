@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from agentd.cli.output import AsJson, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:
@@ -16,8 +16,8 @@ def pair(
     as_json: AsJson = False,
 ) -> None:
     """Make a chat account yours. Without a code, list accounts and groups."""
-    from agentd.channels.roster import Roster
-    from agentd.service.wiring import connect
+    from agentd.channels.access import Roster
+    from agentd.service.build import connect
 
     roster = connect(Home.find()).part(Roster)
     if remove:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from agentd.cli.output import moment, say
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

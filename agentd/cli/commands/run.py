@@ -2,7 +2,7 @@ import gc
 
 import typer
 
-from agentd.home import Home
+from agentd.storage.home import Home
 
 ROLES = {
     "gateway": "Run only HTTP, the channels and the clock, against AGENTD_REDIS_URL.",

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from agentd.cli.output import AsJson, dump, moment, record, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.durable.engine import Engine
@@ -79,6 +79,6 @@ def retry(run_id: RunId) -> None:
 
 
 def _engine() -> "Engine":
-    from agentd.service.wiring import connect
+    from agentd.service.build import connect
 
     return connect(Home.find()).engine

@@ -3,10 +3,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, record, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.loop.reminders import Reminder, Reminders
+    from agentd.reminders.service import Reminder, Reminders
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
 At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
@@ -47,11 +47,11 @@ def add(
     conversation: Conversation = None,
 ) -> None:
     """Add one: --at or --cron, with --say or --task."""
-    from agentd.channels.intake import check_name
     from agentd.durable import new_id
-    from agentd.loop.reminders import Reminders, Wish
+    from agentd.loop.intake import check_name
     from agentd.loop.scope import Scope
-    from agentd.service.wiring import connect
+    from agentd.reminders.service import Reminders, Wish
+    from agentd.service.build import connect
 
     app = connect(Home.find())
     name = conversation or app.chats.default()
@@ -64,7 +64,7 @@ def add(
 
 def change(id: Id, at: At = None, cron: Cron = None, say: Say = None, task: Task = None, zone: Zone = None) -> None:
     """Change its time or its text."""
-    from agentd.loop.reminders import Wish
+    from agentd.reminders.service import Wish
 
     reminders, wish = _reminders(), Wish(at=at, cron=cron, zone=zone, say=say, task=task)
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
@@ -85,7 +85,7 @@ def _save(reminders: "Reminders", reminder: "Reminder", done: str) -> None:
 
 
 def _reminders() -> "Reminders":
-    from agentd.loop.reminders import Reminders
-    from agentd.service.wiring import connect
+    from agentd.reminders.service import Reminders
+    from agentd.service.build import connect
 
     return Reminders(connect(Home.find()).chats)

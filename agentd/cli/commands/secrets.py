@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, note, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.safety.secrets import Secrets

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from agentd import network
 from agentd.cli.output import note, say
 from agentd.errors import Problem
-from agentd.files import write_atomically
-from agentd.home import STARTER, Home
+from agentd.storage import network
+from agentd.storage.files import write_atomically
+from agentd.storage.home import STARTER, Home
 
 UNIT = "agentd.service"
 # What a daemon started from this shell would see, and a service would not, besides the network's variables.
@@ -29,8 +29,8 @@ def register(cli: typer.Typer) -> None:
 
 def install(show: Annotated[bool, typer.Option("--print", help="Only print the unit.")] = False) -> None:
     """Write a user unit, start it, and have it survive logout."""
-    from agentd import config
     from agentd.cli.daemon import stop_daemon
+    from agentd.storage import config
 
     home = Home.find()
     if show:

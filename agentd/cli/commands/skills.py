@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, moment, record, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.memory.shelf import Shelf
+    from agentd.skills.service import Shelf
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
 
@@ -76,7 +76,7 @@ def rollback(
 
 
 def _shelf() -> "Shelf":
-    from agentd.memory.shelf import Shelf
+    from agentd.skills.service import Shelf
 
     home = Home.find()
     home.create()

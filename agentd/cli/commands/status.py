@@ -4,7 +4,7 @@ from agentd.cli.client import Client, Unreachable
 from agentd.cli.daemon import is_running
 from agentd.cli.output import AsJson, dump, record
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

@@ -2,7 +2,7 @@ import typer
 
 from agentd.cli.daemon import stop_daemon
 from agentd.cli.output import say
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def register(cli: typer.Typer) -> None:

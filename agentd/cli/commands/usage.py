@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from agentd.cli.output import AsJson, say, table
-from agentd.home import Home
+from agentd.storage.home import Home
 
 Dimension = Literal["day", "conversation", "goal", "function", "cause", "model"]
 
@@ -20,7 +20,7 @@ def usage(
 ) -> None:
     """Show what the models have cost."""
     from agentd.llm.spending import DOLLAR_FIGURES, sum_spent
-    from agentd.service.wiring import connect
+    from agentd.service.build import connect
 
     spending = connect(Home.find()).models.spending
     totals = {name: spent for name, spent in spending.by(by, days).items() if spent.calls}

@@ -11,7 +11,7 @@ import pkgutil
 import sys
 from importlib import import_module
 
-from agentd.home import Home
+from agentd.storage.home import Home
 
 
 def run(home: Home, always_check: bool = False) -> None:

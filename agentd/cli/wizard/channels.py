@@ -7,12 +7,12 @@ from importlib.resources import files
 
 import typer
 
-from agentd import config
 from agentd.cli.daemon import is_running
 from agentd.cli.output import note
-from agentd.config import Settings
 from agentd.errors import Problem
-from agentd.home import Home
+from agentd.storage import config
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 ORDER = 60
 PAIRING = "Once agentd runs, write to the bot. It answers with a code for `agentd pair`."
@@ -70,7 +70,7 @@ def _works(check: Callable[..., str], settings: Settings, *tokens: str) -> bool:
 
 
 def check_telegram(settings: Settings, token: str) -> str:
-    from agentd.channels.telegram import bot_for, diagnose
+    from agentd.channels.telegram.adapter import bot_for, diagnose
 
     async def check() -> str:
         async with bot_for(token, settings.telegram.api_url) as bot:
@@ -84,7 +84,7 @@ def check_telegram(settings: Settings, token: str) -> str:
 
 
 def check_slack(settings: Settings, bot_token: str, app_token: str) -> str:
-    from agentd.channels.slack import client_for, diagnose
+    from agentd.channels.slack.adapter import client_for, diagnose
 
     if not (bot_token.startswith("xoxb-") and app_token.startswith("xapp-")):
         raise Problem("Slack needs a bot token that starts with xoxb- and an app token that starts with xapp-.")

@@ -1,7 +1,7 @@
 """Creates the home from the starter files."""
 
 from agentd.cli.output import note
-from agentd.home import Home
+from agentd.storage.home import Home
 
 ORDER = 20
 

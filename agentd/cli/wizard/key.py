@@ -4,12 +4,12 @@ import os
 
 import typer
 
-from agentd import config
 from agentd.cli.output import note
-from agentd.home import Home
 from agentd.llm.clients import key_for
-from agentd.providers import provider_of
 from agentd.safety.secrets import Secrets
+from agentd.storage import config
+from agentd.storage.home import Home
+from agentd.storage.providers import provider_of
 
 ORDER = 40
 

@@ -3,11 +3,11 @@
 import shutil
 import subprocess
 
-from agentd import config
 from agentd.cli.output import note
 from agentd.errors import Problem
-from agentd.home import Home
 from agentd.llm import local
+from agentd.storage import config
+from agentd.storage.home import Home
 
 ORDER = 45
 

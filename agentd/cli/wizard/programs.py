@@ -1,8 +1,8 @@
 """Installs the programs that the daemon runs."""
 
-from agentd import config
 from agentd.cli.packages import install
-from agentd.home import Home
+from agentd.storage import config
+from agentd.storage.home import Home
 
 ORDER = 10
 

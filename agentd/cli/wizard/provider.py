@@ -5,15 +5,15 @@ from typing import Any
 
 import typer
 
-from agentd import config
 from agentd.cli.output import note
-from agentd.config import Settings
-from agentd.home import Home
 from agentd.llm import local, ollama
 from agentd.llm.clients import base_url, custom_url, key_for
 from agentd.llm.provider import Unavailable
-from agentd.providers import PROVIDERS, url_variable
 from agentd.safety.secrets import Secrets
+from agentd.storage import config
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
+from agentd.storage.providers import PROVIDERS, url_variable
 
 ORDER = 35
 OLLAMA_PORT = 11434

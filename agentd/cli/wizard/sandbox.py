@@ -6,12 +6,12 @@ from tempfile import NamedTemporaryFile
 
 import typer
 
-from agentd import config
 from agentd.cli.output import note
 from agentd.cli.packages import as_root
-from agentd.files import read_text
-from agentd.home import Home
 from agentd.safety.sandbox import fault
+from agentd.storage import config
+from agentd.storage.files import read_text
+from agentd.storage.home import Home
 
 ORDER = 30
 RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")

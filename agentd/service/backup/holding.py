@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from agentd.app import App
 from agentd.durable import Batch, Engine, Run
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import SLOT
 from agentd.loop.chats import TURN
-from agentd.loop.reminders import REMINDER
-from agentd.sidecar.records import FUNCTION
+from agentd.loop.core import App
+from agentd.reminders.service import REMINDER
+from agentd.sidecar.models import FUNCTION
 
 NOTICE = (
     "agentd was restored from a backup. Work that was under way then, or has fallen due since, may already have been"

@@ -18,13 +18,10 @@ from typing import Any, get_args
 from filelock import FileLock, Timeout
 from redis import Redis
 
-from agentd import config
-from agentd.app import Role
 from agentd.durable import Run
 from agentd.errors import Problem
-from agentd.files import read_text, write_atomically
-from agentd.home import FORMAT, Home, check_format
-from agentd.service import offline, wiring
+from agentd.loop.core import Role
+from agentd.service import build, offline
 from agentd.service.backup import (
     FILES,
     MANIFEST,
@@ -39,6 +36,9 @@ from agentd.service.backup import (
     records,
 )
 from agentd.service.backup.records import Record
+from agentd.storage import config
+from agentd.storage.files import read_text, write_atomically
+from agentd.storage.home import FORMAT, Home, check_format
 
 RUNNING = "agentd is running on this home or its Redis. Stop it on every machine with `agentd stop` first."
 BESIDE = ".from-backup"
@@ -68,12 +68,12 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
                 raise Problem(RUNNING) from None
         elif not stack.enter_context(offline.redis_running(home, settings)):
             raise Problem(RUNNING)
-        with wiring.reach(home, settings, timeout=None) as redis:
+        with build.reach(home, settings, timeout=None) as redis:
             replaced = _clear(home, redis, force)
             _move_in(home, staged / FILES, replaced, keep=not (force and manifest.secrets))
             records.load(redis, _records(staged, manifest, home))
             home.create()
-            held = holding.hold(wiring.build(home, settings))
+            held = holding.hold(build.build(home, settings))
             os.sync()
             redis.set("format", FORMAT)
     return manifest, held, replaced if replaced.exists() else None
@@ -138,7 +138,7 @@ def _records(staged: Path, manifest: Manifest, home: Home) -> Iterator[Record]:
 
 def _clear(home: Home, redis: Redis, force: bool) -> Path:
     """Empty Redis, and mark it so that no daemon starts on half a restore. Returns where its old records are."""
-    wiring.check_durability(redis)
+    build.check_durability(redis)
     if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
         raise Problem(f"{RUNNING} After a crash, wait 12 seconds.")
     replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
@@ -148,7 +148,7 @@ def _clear(home: Home, redis: Redis, force: bool) -> Path:
         write_atomically(replaced / RECORDS, "".join(f"{line}\n" for line in lines))
     with redis.pipeline() as together:
         together.flushdb()
-        together.set("format", wiring.RESTORING)
+        together.set("format", build.RESTORING)
         together.execute()
     return replaced
 

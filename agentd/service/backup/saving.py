@@ -20,14 +20,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from agentd import config
 from agentd.errors import Problem
-from agentd.files import read_text
-from agentd.home import FORMAT, Home
 from agentd.loop.feed import position
 from agentd.safety import downloads
-from agentd.service import offline, wiring
+from agentd.service import build, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, records, scrubbing
+from agentd.storage import config
+from agentd.storage.files import read_text
+from agentd.storage.home import FORMAT, Home
 
 # What is read under a writer's lock, because its files only make sense together. The history comes first:
 # one that lags behind the workspace catches up by itself.
@@ -49,8 +49,8 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
     home.create()
     settings = config.load(home)
     with offline.redis_running(home, settings):
-        wiring.check_redis(home, settings)
-        with wiring.reach(home, settings, timeout=None) as redis:
+        build.check_redis(home, settings)
+        with build.reach(home, settings, timeout=None) as redis:
             at, lines = records.snapshot(redis)
             marks: Any = [
                 redis.zrange(key, 0, -1, withscores=True) for key in (downloads.COMMANDS, downloads.FUNCTIONS)

@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.app import App
 from agentd.errors import Problem
+from agentd.loop.core import App
+from agentd.memory.tools import library
 from agentd.safety.boundary import STANDING, Boundary
-from agentd.text import decode
-from agentd.tools.memory import library
+from agentd.storage.text import decode
 
 LARGEST = 1_000_000
 

@@ -14,8 +14,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.app import App
 from agentd.errors import Problem
+from agentd.loop.core import App
 from agentd.web.auth import Sessions
 from agentd.web.console import filters
 from agentd.web.requests import read_json

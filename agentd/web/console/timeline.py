@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentd.durable import Run, Step
-from agentd.sidecar.functions import OWN_STEPS
-from agentd.sidecar.records import FUNCTION
+from agentd.sidecar.models import FUNCTION
+from agentd.sidecar.service import OWN_STEPS
 from agentd.web.console.filters import duration
 
 GIST = 140

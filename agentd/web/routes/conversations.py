@@ -8,12 +8,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentd.app import App
-from agentd.channels.intake import Incoming, check_name, receive, time_of
-from agentd.channels.live import Live
 from agentd.durable import new_id
 from agentd.errors import Problem
+from agentd.loop.core import App
 from agentd.loop.feed import position
+from agentd.loop.intake import Incoming, check_name, receive, time_of
+from agentd.loop.live import Live
 from agentd.web.requests import number, read_json
 
 

@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.app import App
-from agentd.channels.intake import check_name
-from agentd.goals.desk import NO_GOAL, Desk
+from agentd.goals.service import NO_GOAL, Desk
+from agentd.loop.core import App
+from agentd.loop.intake import check_name
 from agentd.web.requests import read_json
 
 

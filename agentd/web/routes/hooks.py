@@ -9,11 +9,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.app import App
 from agentd.errors import Problem
+from agentd.loop.core import App
 from agentd.sidecar.catalog import digest
-from agentd.sidecar.functions import webhook_secret_name
-from agentd.tools.functions import functions_of
+from agentd.sidecar.service import webhook_secret_name
+from agentd.sidecar.tools import functions_of
 from agentd.web.auth import has_token
 from agentd.web.requests import read_body
 

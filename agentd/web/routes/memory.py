@@ -2,10 +2,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.app import App
 from agentd.errors import Problem
-from agentd.memory.library import MOST_RESULTS
-from agentd.tools.memory import library
+from agentd.loop.core import App
+from agentd.memory.service import MOST_RESULTS
+from agentd.memory.tools import library
 from agentd.web.requests import number
 
 PATIENCE = 25  # seconds that a request waits for the index

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentd.app import App, Role
+from agentd.loop.core import App, Role
 from agentd.web.status import faults
 
 TOKENS = ("input", "cache_read", "cache_write", "output")

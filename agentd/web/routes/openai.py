@@ -11,12 +11,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentd.app import App
-from agentd.channels.intake import Incoming, Receipt, receive
-from agentd.channels.live import Live
 from agentd.errors import Problem
 from agentd.loop import temporary
+from agentd.loop.core import App
 from agentd.loop.feed import Event
+from agentd.loop.intake import Incoming, Receipt, receive
+from agentd.loop.live import Live
 from agentd.web.failures import refusal
 from agentd.web.requests import read_json
 

@@ -12,12 +12,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentd.app import App
-from agentd.channels.intake import Incoming, check_name, receive, store_file, time_of
-from agentd.channels.live import Live
 from agentd.errors import Problem
 from agentd.loop.chats import work_of
+from agentd.loop.core import App
 from agentd.loop.feed import Event, position
+from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
+from agentd.loop.live import Live
 from agentd.safety.boundary import LARGEST, Boundary
 from agentd.web.console.site import Done, Site, parsed
 from agentd.web.requests import read_body

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from agentd.errors import Problem
-from agentd.loop.reminders import Reminders
-from agentd.tools.functions import functions_of
+from agentd.reminders.service import Reminders
+from agentd.sidecar.tools import functions_of
 from agentd.web.console.site import Done, Site, parsed
 
 RESULTS, REMINDERS = 10, 100  # on a page

@@ -1,8 +1,8 @@
 from typing import Any
 
-from agentd.channels.intake import check_name
-from agentd.goals.desk import Desk
-from agentd.goals.state import ENDED, TRANSITIONS
+from agentd.goals.models import ENDED, TRANSITIONS
+from agentd.goals.service import Desk
+from agentd.loop.intake import check_name
 from agentd.web.console.site import Done, Site
 
 

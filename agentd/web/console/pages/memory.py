@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from agentd.memory.shelf import Shelf
 from agentd.memory.words import excerpt
+from agentd.skills.service import Shelf
 from agentd.web.console.documents import Documents
 from agentd.web.console.site import Done, Site
 

@@ -3,13 +3,13 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from agentd.app import App
 from agentd.durable import Run
 from agentd.durable.records import STATUSES
 from agentd.loop.chats import TURN
+from agentd.loop.core import App
 from agentd.loop.feed import Event, position
-from agentd.sidecar.records import FUNCTION
-from agentd.tools.functions import functions_of
+from agentd.sidecar.models import FUNCTION
+from agentd.sidecar.tools import functions_of
 from agentd.web.console import timeline
 from agentd.web.console.site import Done, Site, parsed
 

@@ -1,0 +1,272 @@
+"""Slack, in Socket Mode. It keeps no events for a bot that is away, so known conversations are read back."""
+
+import asyncio
+import logging
+import re
+import time
+import urllib.request
+from collections.abc import Sequence
+from contextlib import closing
+from http.client import HTTPException
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+
+from slack_sdk import WebClient
+from slack_sdk.errors import SlackApiError, SlackClientError
+
+from agentd.channels.access import Roster
+from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
+from agentd.channels.slack import blocks as slack_blocks
+from agentd.channels.slack import events as slack_events
+from agentd.channels.slack import network as slack_network
+from agentd.channels.slack import text as slack_text
+from agentd.channels.slack.events import Event
+from agentd.channels.slack.socket import Socket
+from agentd.errors import Problem, explain
+from agentd.loop.chats import Button
+from agentd.loop.core import App
+from agentd.safety.boundary import LARGEST
+
+READ_BACK_SECONDS = 180
+OVERLAP_SECONDS = 60  # more than our clock may differ from Slack's
+MOST_KNOWN = 30  # chats, and as many threads
+MOST_QUOTED = 20_000
+TOKEN_ERRORS = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
+PASSING_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited")
+NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
+log = logging.getLogger(__name__)
+
+
+def client_for(token: str, api_url: str) -> WebClient:
+    slack_network.install()
+    # The SDK's own retry could post twice.
+    client = WebClient(token, api_url.rstrip("/") + "/", retry_handlers=[])
+    client.proxy = None
+    return client
+
+
+def diagnose(error: Exception) -> Problem:
+    if isinstance(error, SlackApiError):
+        status, code = error.response.status_code, error.response.get("error")
+        if status == 429:
+            headers = {name.lower(): value for name, value in error.response.headers.items()}
+            return Unavailable("Slack's rate limit was reached.", float(headers.get("retry-after", 1)))
+        if code in TOKEN_ERRORS:
+            return Unavailable(f"Slack refuses a token ({code}). Give `agentd setup` new ones.")
+        if status >= 500 or code in PASSING_ERRORS:
+            return Unavailable(f"Slack is failing (status {status}).")
+        return Problem(f"Slack says: {code}.")
+    if isinstance(error, HTTPError) and error.code < 500 and error.code != 429:
+        return Problem(f"Slack says: {error}.")
+    if isinstance(error, OSError | HTTPException | SlackClientError):
+        return Unavailable(f"Slack cannot be reached ({explain(error)}).")
+    return Problem(explain(error))
+
+
+def _section(text: str) -> Event:
+    """Without `verbatim`, a plain @channel would ping."""
+    return {"type": "section", "text": {"type": "mrkdwn", "text": text[: slack_text.LONGEST], "verbatim": True}}
+
+
+class Slack(Channel[str]):
+    def __init__(self, app: App) -> None:
+        super().__init__(app)
+        self.settings = app.settings.slack
+        self.web = client_for(str(self.settings.bot_token), self.settings.api_url)
+        self.me = ""
+
+    def diagnose(self, error: Exception) -> Problem:
+        return diagnose(error)
+
+    async def _api(self, method: str, **fields: Any) -> Any:
+        return await asyncio.to_thread(getattr(self.web, method), **fields)
+
+    async def _redis(self, *command: str | float) -> Any:
+        return await asyncio.to_thread(self.app.engine.query, *command)
+
+    async def listen(self, port: Port) -> None:
+        if not self.settings.app_token:
+            raise Problem("There is no app-level token. Run `agentd setup`.")
+        self.me = self.me or (await self._api("auth_test"))["user_id"]
+        await self._redis("SET", "slack:read-until", time.time(), "NX")
+        url = (await self._api("apps_connections_open", app_token=self.settings.app_token))["url"]
+        is_open = asyncio.Event()
+        with closing(Socket(url)) as socket:
+            tasks = [asyncio.create_task(self._receive(port, socket, is_open))]
+            tasks.append(asyncio.create_task(self._keep_reading_back(port, is_open)))
+            try:
+                await next(asyncio.as_completed(tasks))
+            finally:
+                for task in tasks:
+                    task.cancel()
+
+    async def _receive(self, port: Port, socket: Socket, is_open: asyncio.Event) -> None:
+        async for envelope in socket.envelopes():
+            if envelope.get("type") == "hello":
+                is_open.set()
+                await port.connected()
+            elif envelope.get("reason") in ("warning", "refresh_requested"):  # routine, every few hours
+                return
+            elif envelope.get("type") == "disconnect":
+                raise Unavailable(f"Slack ended the connection ({envelope.get('reason')}).")
+            elif "envelope_id" in envelope:
+                with skipping_unreadable():
+                    await self._open(port, envelope["type"], envelope["payload"])
+                await socket.acknowledge(envelope)
+
+    async def _open(self, port: Port, type: str, payload: Event) -> None:
+        if type == "events_api" and payload["event"]["type"] in ("message", "app_mention"):
+            await self._take(port, payload["event"])
+        elif type == "interactive" and payload["type"] == "block_actions":
+            port.soon(self._answer_tap(payload, await port.accept(slack_events.tap(payload))))
+        elif type == "slash_commands":
+            # It can be typed in a chat between people, where the bot cannot answer.
+            if slack_events.is_direct(payload["channel_id"]):
+                opened = await self._api("conversations_open", users=payload["user_id"])
+                payload["channel_id"] = opened["channel"]["id"]
+            await self._accept(port, slack_events.slash_command(payload))
+
+    async def _take(self, port: Port, event: Event) -> Verdict | None:
+        if event.get("subtype") == "message_changed":
+            event = slack_events.edited(event) or {}
+        if not (message := slack_events.read(event, self.me, self.app.commands)):
+            return None
+        joins_a_thread = event.get("thread_ts") and not message.text.startswith("/")
+        if joins_a_thread and not await self._redis("EXISTS", f"chat:slack:{message.address}"):
+            so_far = Attachment(name="the thread", reference=f"{message.address}:{event['ts']}", kind="quote")
+            message = message.model_copy(update={"attachments": (so_far, *message.attachments)})
+        return await self._accept(port, message)
+
+    async def _accept(self, port: Port, message: Message) -> Verdict:
+        if (verdict := await port.accept(message)) != "refused":
+            await asyncio.to_thread(self._remember, message.address)
+        return verdict
+
+    def _remember(self, address: str) -> None:
+        """Threads are kept apart, so that they cannot push out the chat that they are in."""
+        channel, _, thread = address.partition(":")
+        with self.app.engine.batch() as tx:
+            for key, known in [("slack:chats", channel), *([("slack:threads", address)] if thread else [])]:
+                tx.redis("ZADD", key, time.time(), known)
+                tx.redis("ZREMRANGEBYRANK", key, 0, -MOST_KNOWN - 1)
+
+    async def _keep_reading_back(self, port: Port, is_open: asyncio.Event) -> None:
+        await asyncio.wait_for(is_open.wait(), OVERLAP_SECONDS)
+        await self._read_back(port)
+        while True:
+            await asyncio.sleep(READ_BACK_SECONDS)
+            if await self._read_back(port):
+                raise Unavailable("The connection answered pings, but messages did not come through it.")
+
+    async def _read_back(self, port: Port) -> bool:
+        """Take what was written since the last time. Says whether any of it was new."""
+        started, oldest = time.time(), f"{float(await self._redis('GET', 'slack:read-until')) - OVERLAP_SECONDS:.6f}"
+        verdicts = []
+        # A chat that was just paired is not among the known ones, since its messages were refused.
+        private = await asyncio.to_thread(self.app.part(Roster).private_chats, "slack")
+        for address in sorted(private.union(await self._redis("ZUNION", 2, "slack:chats", "slack:threads"))):
+            channel = address.partition(":")[0]
+            events = await self._history(address, oldest=oldest)
+            # A thread's start comes with its replies however old it is, and belongs to the chat around it.
+            for event in (event for event in events if not address.endswith(f":{event['ts']}")):
+                thread = event.get("thread_ts") if event.get("thread_ts") != event["ts"] else None
+                with skipping_unreadable():
+                    verdicts.append(await self._take(port, event | {"channel": channel, "thread_ts": thread}))
+        await self._redis("SET", "slack:read-until", started)
+        return "new" in verdicts
+
+    async def _history(self, address: str, **span: str) -> list[Event]:
+        """Oldest first, and nothing for a chat that the bot has left."""
+        channel, _, thread = address.partition(":")
+        method, fields = ("conversations_replies", {"ts": thread}) if thread else ("conversations_history", {})
+        events, cursor = [], None
+        while cursor != "":
+            try:
+                page = await self._api(method, channel=channel, limit=200, cursor=cursor, **fields, **span)
+            except SlackApiError as error:
+                if not isinstance(problem := diagnose(error), Unavailable):
+                    log.info("Cannot read %s: %s", address, problem)
+                    break
+                if not problem.after:
+                    raise
+                await asyncio.sleep(problem.after)
+            else:
+                events += page["messages"]
+                cursor = page.get("response_metadata", {}).get("next_cursor", "")
+        return sorted(events, key=lambda event: event["ts"])
+
+    async def _answer_tap(self, payload: Event, verdict: Verdict) -> None:
+        channel, question = payload["channel"]["id"], payload["message"]
+        if verdict == "refused":
+            fields = {"user": payload["user"]["id"], "thread_ts": question.get("thread_ts")}
+            await self._api("chat_postEphemeral", channel=channel, text="Only the owner can answer this.", **fields)
+        else:
+            text = slack_text.unlinked(question["text"])
+            blocks = [_section(text), {"type": "context", "elements": [payload["actions"][0]["text"]]}]
+            await self._api("chat_update", channel=channel, ts=question["ts"], text=text, blocks=blocks)
+
+    def respell(self, answer: str) -> str:
+        """Slack keeps whatever starts with a slash for itself. A code block is left as it is."""
+        command = rf"(?<![^\s`(\"“])/(?=(?:{'|'.join(self.app.commands)})(?![\w/-]|\.\w))"
+        return re.sub(rf"(?s)(`{{3,}}).*?\1|{command}", lambda found: found[0] if found[1] else "!", answer)
+
+    def split(self, markdown: str) -> list[str]:
+        return slack_text.split(markdown)
+
+    async def _post(self, address: str, text: str, blocks: list[Event] | None = None) -> str:
+        channel, _, thread = address.partition(":")
+        fields = {"channel": channel, "thread_ts": thread or None, "text": text, "blocks": blocks, **NO_PREVIEWS}
+        return str((await self._api("chat_postMessage", **fields))["ts"])
+
+    async def send(self, address: str, part: str, buttons: Sequence[Button] = ()) -> float:
+        elements = [
+            {"type": "button", "text": {"type": "plain_text", "text": button.label[:75]}, "value": button.command}
+            for button in buttons
+        ]
+        blocks = [_section(part), {"type": "actions", "elements": elements}] if buttons else None
+        return float(await self._post(address, part, blocks))
+
+    async def send_file(self, address: str, name: str, content: bytes) -> None:
+        channel, _, thread = address.partition(":")
+        await self._api("files_upload_v2", channel=channel, thread_ts=thread or None, filename=name, content=content)
+
+    async def fetch(self, attachment: Attachment) -> bytes:
+        if attachment.kind != "quote":
+            return await asyncio.to_thread(self._download, attachment)
+        address, _, before = attachment.reference.rpartition(":")
+        events = [event for event in await self._history(address, latest=before) if event["ts"] < before]
+        lines = [f"{event.get('user', 'A bot')}: {slack_blocks.content(event)}" for event in events]
+        return "\n".join(lines)[-MOST_QUOTED:].encode()
+
+    def _download(self, attachment: Attachment) -> bytes:
+        url, api = urlsplit(attachment.reference), urlsplit(self.settings.api_url)
+        # A file that lives elsewhere, such as on a shared drive, must not be sent the bot's token.
+        if url.scheme != api.scheme or not f".{url.netloc}".endswith(f".{api.netloc}"):
+            raise Problem("It is not stored at Slack. Upload the file itself.")
+        request = urllib.request.Request(attachment.reference)
+        request.add_unredirected_header("Authorization", f"Bearer {self.settings.bot_token}")
+        with urllib.request.urlopen(request, timeout=60) as response:
+            content: bytes = response.read(LARGEST + 1)
+            if response.headers.get_content_type() == "text/html" and ".htm" not in attachment.name.lower():
+                raise Problem("Slack sent its sign-in page instead. The app needs the scope files:read.")
+        if len(content) > LARGEST:
+            raise Problem(f"It is larger than {LARGEST // 10**6} MB.")
+        return content
+
+    async def acknowledge(self, message: Message) -> None:
+        if not message.tapped:
+            channel, ts = message.address.partition(":")[0], message.id.partition(" ")[0]
+            await self._api("reactions_add", channel=channel, timestamp=ts, name="eyes")
+
+    async def preview(self, address: str, part: str, id: str | None) -> str | None:
+        if not id:
+            return await self._post(address, part)
+        await self._api("chat_update", channel=address.partition(":")[0], ts=id, text=slack_text.unlinked(part))
+        return id
+
+    async def finish(self, address: str, part: str, id: str) -> bool:
+        return slack_text.unlinked(part) == part and await super().finish(address, part, id)
+
+    async def delete(self, address: str, id: str) -> None:
+        await self._api("chat_delete", channel=address.partition(":")[0], ts=id)

@@ -1,0 +1,168 @@
+"""The one way in for a person's message, whichever channel it came by."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from agentd.durable import Batch, Conflict, new_id
+from agentd.errors import Problem
+from agentd.llm.entries import Said
+from agentd.loop.chats import TURN, work_of
+from agentd.loop.core import App, Invocation
+from agentd.loop.feed import position
+from agentd.safety.boundary import Boundary
+from agentd.workbench.files import SHOWN_WHOLE
+
+LONGEST_MESSAGE = 200_000
+LONGEST_NAME = 200  # bytes, as a folder's name
+COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
+MARKUP = re.compile(r"[\s*_`~#>•-]")  # which a platform does not give back as it was sent
+T = TypeVar("T")
+
+
+class TooLong(Problem):
+    pass
+
+
+@dataclass(frozen=True)
+class Incoming:
+    conversation: str
+    text: str
+    id: str = field(default_factory=new_id)  # a repeated id in the same conversation is the same message
+    route: str = ""
+    sender: Literal["owner", "guest"] = "owner"
+    name: str = ""  # of a guest
+    private: bool | None = None  # whether the owner's memory may be used here; None leaves it as it was
+    quoted: str = ""  # what the message forwards or replies to
+    quotes_me: bool = False  # it replies to the agent
+    files: Sequence[Path] = ()  # from `store_file`
+    position: float | None = None  # among its chat's messages on a platform
+    as_of: float | None = None  # its sender cannot have seen anything later than this time
+
+
+@dataclass(frozen=True)
+class Receipt:
+    id: str
+    cursor: str  # of the feed, just before the message
+    reply: str | None  # to a chat command
+    is_new: bool
+
+
+def check_name(app: App, conversation: str) -> None:
+    fits = len(app.home.conversation(conversation).name) <= LONGEST_NAME
+    if not fits or not conversation.strip() or not conversation.isprintable() or conversation.startswith("/"):
+        raise Problem("A conversation's name must be short, printable, and not start with a slash.")
+
+
+def time_of(cursor: str) -> float | None:
+    """The end of the millisecond in which an event of the feed was stored."""
+    if not cursor:
+        return None
+    if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
+        raise Problem("`seen` is not the id of an event.")
+    return (position(cursor)[0] + 1) / 1000
+
+
+def receive(app: App, message: Incoming) -> Receipt:
+    """Once this returns, the message is stored and will be answered."""
+    cursor = app.feed.cursor(message.conversation)
+    reply, is_new = store_once(app, f"message {message.conversation} {message.id}", lambda tx: admit(app, tx, message))
+    return Receipt(message.id, cursor, reply, is_new)
+
+
+def store_once(app: App, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
+    """What `fill` returns, and whether the key was new. A command that loses a race runs again, and sees that."""
+    while True:
+        with suppress(Conflict):
+            with app.engine.batch(once=key) as tx:
+                result = fill(tx)
+            return result, tx.applied
+
+
+def admit(app: App, tx: Batch, message: Incoming) -> str | None:
+    """Add the message and its turn to a batch. For a chat command, returns the reply."""
+    check_name(app, name := message.conversation)
+    if len(message.text) + len(message.quoted) > LONGEST_MESSAGE:
+        raise TooLong(f"The message is longer than {LONGEST_MESSAGE:,} characters. Put the text in a file instead.")
+    if not (message.text.strip() or message.quoted or message.files):
+        raise Problem("The message is empty.")
+    is_guest = message.sender == "guest"
+    details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
+    app.chats.show(tx, name, "user", message.text, **details)
+    if message.route:
+        app.chats.update(tx, name, route=message.route)
+    if message.private is not None:
+        app.chats.update(tx, name, private=int(message.private))
+    if (reply := _command(app, tx, message)) is not None:
+        app.chats.say(tx, name, reply, message.route)
+        return reply
+    # Notices follow the owner to the terminal or the console, unless the conversation is a chat app's own.
+    if not message.route and not app.chats.own_route(name):
+        app.chats.update(tx, name, route="")
+    if not is_guest:
+        tx.supersede(work_of(name), TURN)
+    app.chats.start_turn(tx, name, _entries(app, message), message.route)
+    tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
+    return None
+
+
+def _command(app: App, tx: Batch, message: Incoming) -> str | None:
+    """The reply, if the message is a chat command."""
+    if not (typed := COMMAND.fullmatch(message.text.strip())):
+        return None
+    name, argument = typed[1].lower(), (typed[2] or "").strip()
+    if name not in app.commands:
+        # "/tmp is full" is a sentence.
+        return None if argument else f"There is no command /{name}. /help lists them."
+    if message.sender != "owner":
+        return "Only the owner can use commands."
+    before = len(tx.arguments)
+    try:
+        invocation = Invocation(message.conversation, message.route, argument, tx, message.position, message.as_of)
+        return app.commands[name].run(invocation)
+    except Problem as problem:
+        del tx.arguments[before:]
+        return str(problem)
+
+
+def _entries(app: App, message: Incoming) -> list[Said]:
+    entries = [_attachment(app, file) for file in message.files]
+    if message.quoted:
+        entries.append(_quote(app, message))
+    text = message.text if message.text.strip() else "(no text)"
+    if message.sender == "owner":
+        return [*entries, Said(text=text, origin="owner", sender="owner", wakes=True)]
+    notes = "<notes>A guest in this group wrote this, not the owner. You may answer them.</notes>"
+    return [*entries, Said(text=f"{message.name}: {text}", origin="outside", sender="guest", wakes=True, notes=notes)]
+
+
+def _quote(app: App, message: Incoming) -> Said:
+    """The agent's own words are no outside text, if they are found among those that it wrote unexposed."""
+    if not message.quotes_me:
+        return Said(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
+    recent, words = app.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
+    own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
+    is_clean = any(words in MARKUP.sub("", text) for text in own)
+    notes = "<notes>In reply to these words of yours:</notes>"
+    return Said(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)
+
+
+def _attachment(app: App, file: Path) -> Said:
+    entry = Said(text=f"An attached file, saved as {file}", origin="outside")
+    if file.suffix.lower() in SHOWN_WHOLE:
+        with suppress(Problem):
+            content = Boundary.around(app.home).read(file)
+            return entry.but(media=(app.outputs.media(content, outside=True),))
+    return entry
+
+
+def store_file(app: App, name: str, content: bytes) -> Path:
+    """Save what someone sent under a safe name. The same file twice is stored once."""
+    plain = re.sub(r"[^\w.-]+", "_", name.replace("\\", "/").rpartition("/")[2]).lstrip(".-")[-50:] or "file"
+    path = app.home.inbox / f"{hashlib.sha256(content).hexdigest()[:8]}-{plain}"
+    Boundary.around(app.home).write(path, content)
+    return path

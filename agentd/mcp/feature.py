@@ -1,0 +1,47 @@
+"""MCP servers in the prompt and in `status`, and the calls that functions make."""
+
+from typing import Any
+
+from agentd.durable import Context, OutcomeUnknown
+from agentd.errors import Problem
+from agentd.loop.core import App
+from agentd.loop.scope import Scope
+from agentd.mcp.tools import hub
+from agentd.sidecar.models import MCP_CALL
+
+LONGEST_FOR_FUNCTIONS = 1_000_000  # characters
+
+
+def install(app: App) -> None:
+    servers = app.part(hub).servers
+
+    def section(scope: Scope) -> str:
+        if not app.tools.find(scope, "mcp_search"):
+            return ""
+        return "\n".join(f"- {name}: {server.description}".rstrip(": ") for name, server in servers.active().items())
+
+    def call(ctx: Context) -> Any:
+        function, name, tool = ctx.input["function"], ctx.input["server"], ctx.input["tool"]
+        server, arguments = servers.find(name), ctx.input["arguments"] or {}
+
+        def run() -> dict[str, Any]:
+            if not server.allows(function, tool):
+                fix = f"The owner can run `agentd mcp grant {name} {function} {tool}`."
+                raise Problem(f"The function {function} may not call {name}/{tool}. {fix}")
+            if not isinstance(arguments, dict):
+                raise Problem(f"The arguments for {name}/{tool} must be a dict.")
+            answer = app.part(hub).call(server, tool, arguments, ctx)
+            # Code would take a clipped result for the whole.
+            if max(len(answer.text), len(str(answer.structured))) > LONGEST_FOR_FUNCTIONS:
+                raise Problem(f"{name}/{tool} was called, but its result is over {LONGEST_FOR_FUNCTIONS:,} characters.")
+            return {"text": answer.text, "structured": answer.structured, "error": answer.error}
+
+        try:
+            return ctx.step("call", run, effect=not server.reads_only(tool))
+        except OutcomeUnknown:
+            raise Problem(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
+
+    app.handle(MCP_CALL, call)
+    app.hooks.sections["MCP servers"] = section
+    app.problems.append(servers.problems)
+    app.details["MCP servers"] = lambda: ", ".join(servers.active())

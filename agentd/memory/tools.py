@@ -1,0 +1,113 @@
+"""remember and recall."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from pydantic import Field
+
+from agentd.durable import Batch, Context, Kind
+from agentd.errors import Problem
+from agentd.loop.core import App
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.memory import words
+from agentd.memory.distilling import Distiller
+from agentd.memory.notes import Note, one_line
+from agentd.memory.service import Library
+from agentd.safety.access import Need
+
+NOTING = Kind("noting", quiet=True)
+LONGEST_NOTE = 2000
+RESULTS = 10
+EXCERPT, OPENED = 600, 12_000
+PATIENCE = 3  # seconds that a turn waits for the index
+
+
+class Remember(Arguments):
+    """Save one lasting fact, preference or decision, worded to make sense on its own."""
+
+    note: str = Field(max_length=LONGEST_NOTE)
+
+
+class Recall(Arguments):
+    """Search your notes and all past conversations by keywords. Or give a result's `source` to read around it."""
+
+    query: str = ""
+    source: str | None = None
+
+
+def library(app: App) -> Library:
+    return Library(app.home, app.settings, app.feed.archive, app.chats.active_since)
+
+
+def distiller(app: App) -> Distiller:
+    return Distiller(app.part(library), app.models, lambda tx, text: app.chats.notify(tx, None, text))
+
+
+def install(app: App) -> None:
+    app.tools.add(
+        Tool("remember", Remember, partial(remember, app), "keyed", offered=lambda scope: scope.private),
+        Tool("recall", Recall, partial(recall, app), "read"),
+    )
+    app.handle(NOTING, partial(noting, app))
+    app.hooks.facts.append(lambda ctx, scope, facts: note_later(ctx.tx, scope, facts))
+
+
+def remember(app: App, use: Use, arguments: Remember) -> str:
+    if not (note := one_line(app.secrets.redact(arguments.note))):
+        raise Problem("The note is empty.")
+    if app.policy.unmet(use.scope, [_need([note])]):
+        note_later(use.ctx.tx, use.scope, [note])
+        return "Outside text was read, so the owner is asked whether to keep this note. Go on without waiting."
+    return _write(app, use.ctx, [note])
+
+
+def _write(app: App, ctx: Context, notes: Sequence[str]) -> str:
+    memory = app.part(library)
+    with memory.history.claim(ctx.run.id, "Take a note"):
+        memory.logs.remember(notes, ctx.run.created)
+    return "Noted."
+
+
+def note_later(tx: Batch, scope: Scope, notes: Sequence[str]) -> None:
+    """In a run of its own, so that the offer of an exposed note blocks nothing and outlives the turn."""
+    tx.spawn(NOTING, {"scope": scope, "notes": notes}, conversation=scope.chat)
+
+
+def noting(app: App, ctx: Context) -> str:
+    scope, notes = Scope.model_validate(ctx.input["scope"]), [one_line(note) for note in ctx.input["notes"]]
+    needs = [_need(notes)]
+    if ctx.step("check", lambda: bool(app.policy.unmet(scope, needs))):
+        try:
+            app.policy.ask(ctx, scope, needs)
+        except Problem as refusal:
+            return str(refusal)
+    return str(ctx.step("note", _write, app, ctx, notes))
+
+
+def _need(notes: Sequence[str]) -> Need:
+    return Need(kind="standing", subject="a note", detail="\n".join(notes))
+
+
+def recall(app: App, use: Use, arguments: Recall) -> Output:
+    memory, only = app.part(library), None if use.scope.private else use.scope.chat
+    if arguments.source:
+        found = memory.around(arguments.source, only, PATIENCE)
+        notes = found.notes
+    elif arguments.query.strip():
+        found = memory.search(arguments.query, RESULTS + 1, only, PATIENCE)
+        # The question that is being answered matches best, and tells nothing.
+        here = memory.messages.file(use.scope.chat)
+        asked = [message["text"] for message in app.feed.messages(use.scope.chat, 1) if message["role"] == "user"]
+        notes = [note for note in found.notes if not (note.file == here and note.text in asked)][:RESULTS]
+    else:
+        raise Problem("Give a `query` or a `source`.")
+    lines = [_line(note, arguments) for note in notes] or ["Nothing matches. Try other words."]
+    if not found.complete:
+        lines.append("The history is still being indexed, so more may be found in a minute.")
+    return Output("\n".join(lines), outside=any(note.outside for note in notes))
+
+
+def _line(note: Note, arguments: Recall) -> str:
+    text = words.excerpt(note.text, arguments.query, OPENED if note.source == arguments.source else EXCERPT)
+    return f"[{note.label}] {text}"

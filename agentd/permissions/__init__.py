@@ -1,0 +1,1 @@
+"""The owner's side of the policy: approvals and grants, from a chat."""

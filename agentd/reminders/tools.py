@@ -1,0 +1,110 @@
+"""schedule, schedules, and the silent ending of a scheduled task."""
+
+from functools import partial
+
+from pydantic import Field
+
+from agentd.loop.core import App
+from agentd.loop.outputs import clip
+from agentd.loop.scope import Scope, in_chat
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.reminders.service import Reminder, Reminders, Wish, spelt
+from agentd.safety.access import Need
+
+MOST_LISTED = 50
+
+
+class Schedule(Arguments):
+    """Set a reminder or a task: `at` or `cron`, with `say` or `task`. Times are the owner's local ones."""
+
+    at: str | None = Field(None, description="ISO 8601")
+    cron: str | None = None
+    say: str | None = Field(None, description="Sent as it is")
+    task: str | None = Field(None, description="For a sub-agent, so it must stand alone")
+    zone: str | None = None
+    id: str | None = Field(None, description="To change one")
+
+
+class Schedules(Arguments):
+    """List reminders and tasks, or cancel one by id."""
+
+    cancel: str | None = None
+    containing: str = ""
+
+
+class EndSilently(Arguments):
+    """End this scheduled task and send the owner nothing."""
+
+
+def reminders_of(app: App) -> Reminders:
+    return Reminders(app.chats)
+
+
+def install(app: App) -> None:
+    reminders = app.part(reminders_of)
+    app.tools.add(
+        Tool("schedule", Schedule, partial(schedule, reminders), "keyed", partial(_to_set, reminders), in_chat),
+        Tool("schedules", Schedules, partial(schedules, reminders), "keyed", partial(_to_cancel, reminders), in_chat),
+        Tool("end_silently", EndSilently, end_silently, "read", offered=lambda scope: scope.role == "scheduled"),
+    )
+
+
+def schedule(reminders: Reminders, use: Use, arguments: Schedule) -> str:
+    _, new = _planned(reminders, use.scope, arguments, use.id)
+    reminders.save(use.ctx.tx, new)
+    return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(use.ctx.clock())}."
+
+
+def schedules(reminders: Reminders, use: Use, arguments: Schedules) -> str | Output:
+    if arguments.cancel:
+        reminders.cancel(use.ctx.tx, reminder := reminders.find(arguments.cancel, use.scope))
+        return f"Cancelled {reminder.id}."
+    found = [each for each in reminders.all(use.scope) if arguments.containing.lower() in each.text.lower()]
+    lines = list(map(_line, found[:MOST_LISTED]))
+    if len(found) > MOST_LISTED:
+        lines.append(f"And {len(found) - MOST_LISTED:,} later ones. Narrow the list with `containing`.")
+    return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MOST_LISTED]))
+
+
+def end_silently(use: Use, arguments: EndSilently) -> Output:
+    return Output("Ended.", final="silent")
+
+
+def _line(reminder: Reminder) -> str:
+    repeat = f"cron `{reminder.timetable.cron}`" if reminder.timetable.cron else "once"
+    when = f"{spelt(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
+    return f"{reminder.id}: {when}, in {reminder.chat}, {_verb(reminder)}: {clip(reminder.text, 500)}"
+
+
+def _verb(reminder: Reminder) -> str:
+    return "task" if reminder.is_task else "say"
+
+
+def _planned(reminders: Reminders, scope: Scope, arguments: Schedule, id: str) -> tuple[Reminder | None, Reminder]:
+    wish = Wish(**arguments.model_dump(exclude={"id"}))
+    if not arguments.id:
+        return None, reminders.draft(id, scope, wish)
+    old = reminders.find(arguments.id, scope)
+    return old, reminders.revised(old, wish, scope.exposed)
+
+
+def _is_guarded(reminder: Reminder) -> bool:
+    """An exposed conversation may touch only the plain reminders that an exposed conversation wrote."""
+    return reminder.is_task or not reminder.exposed
+
+
+def _to_set(reminders: Reminders, scope: Scope, arguments: Schedule) -> list[Need]:
+    old, new = _planned(reminders, scope, arguments, "")
+    if not (new.is_task or (old and _is_guarded(old))):
+        return []
+    lead = f"Change {_line(old)}\nto" if old else "Schedule"
+    return [_need(f"{lead} {new.when(reminders.engine.now())}, {_verb(new)}: {new.text}")]
+
+
+def _to_cancel(reminders: Reminders, scope: Scope, arguments: Schedules) -> list[Need]:
+    old = reminders.find(arguments.cancel, scope) if arguments.cancel else None
+    return [_need(f"Cancel {_line(old)}")] if old and _is_guarded(old) else []
+
+
+def _need(detail: str) -> Need:
+    return Need(kind="standing", subject="schedules", detail=detail)

@@ -1,0 +1,137 @@
+"""Builds the app, the same in every role and every command."""
+
+import os
+import pkgutil
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from redis import AuthenticationError, Redis, RedisError, ResponseError
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from agentd import tools
+from agentd.errors import Problem
+from agentd.loop.core import App
+from agentd.safety.secrets import Secrets
+from agentd.service import features, losses
+from agentd.storage import config, disk
+from agentd.storage.config import Settings
+from agentd.storage.files import read_text
+from agentd.storage.home import Home, check_format
+
+FEATURES = [
+    import_module(f"{package.__name__}.{module.name}")
+    for package in (features, tools)
+    for module in pkgutil.iter_modules(package.__path__)
+]
+LONGEST_SOCKET_PATH = 100
+RESTORING = "restoring"  # stands in for the format until a restore is complete
+OLDEST_REDIS = (6, 0)
+
+
+class NotRunning(Problem):
+    pass
+
+
+class Unreachable(Problem):
+    """An outside Redis gives no answer, which may pass."""
+
+
+def redis_url(home: Home, settings: Settings) -> str:
+    if settings.redis_url:
+        return settings.redis_url
+    socket = f"{home.local}/redis.sock"
+    if len(socket.encode()) > LONGEST_SOCKET_PATH or quote(socket) != socket:
+        socket = f"/proc/self/fd/{_opened(home.local)}/redis.sock"
+    return f"unix://{socket}"
+
+
+@cache
+def _opened(folder: Path) -> int:
+    return os.open(folder, os.O_PATH)
+
+
+def secrets_of(home: Home, settings: Settings) -> Secrets:
+    password = urlsplit(settings.redis_url or "").password
+    configured = {
+        "AGENTD_HTTP__TOKEN": (settings.http.token or "").strip() or read_text(home.token).strip(),
+        "AGENTD_TELEGRAM__TOKEN": settings.telegram.token,
+        "AGENTD_SLACK__BOT_TOKEN": settings.slack.bot_token,
+        "AGENTD_SLACK__APP_TOKEN": settings.slack.app_token,
+        "AGENTD_REDIS_PASSWORD": password and unquote(password),
+    }
+    return Secrets(home, configured)
+
+
+def build(home: Home, settings: Settings) -> App:
+    """Touches neither Redis nor the network. Commands to Redis wait out a restart of it."""
+    redis = Redis.from_url(
+        redis_url(home, settings),
+        decode_responses=True,
+        protocol=2,
+        max_connections=4096,
+        socket_timeout=20,
+        retry=Retry(ConstantBackoff(0.1), 80),
+    )
+    app = App(home, settings, secrets_of(home, settings), redis)
+    for feature in FEATURES:
+        feature.install(app)
+    return app
+
+
+@contextmanager
+def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator[Redis]:
+    """A connection that repeats nothing, and whose failure is a `Problem`."""
+    options = {"decode_responses": True, "protocol": 2, "socket_connect_timeout": 5, "socket_timeout": timeout}
+    try:
+        with Redis.from_url(redis_url(home, settings), **options) as redis:
+            yield redis
+    except (RedisError, ValueError) as error:
+        if not settings.redis_url:
+            absent = "agentd is not running. Start it with `agentd` or `agentd run`."
+            text = f"Redis refused a command ({error})." if isinstance(error, ResponseError) else absent
+            raise NotRunning(disk.fault(home) or text) from error
+        address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
+        lasts = isinstance(error, AuthenticationError | ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
+        text = f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL."
+        raise (Problem if lasts else Unreachable)(text) from error
+
+
+def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
+    """That it answers, and that its data is of our format. `strictly` adds that it keeps what it is given."""
+    with reach(home, settings) as redis:
+        if strictly:
+            check_durability(redis)
+        losses.stamp(home, redis)
+        if (stamp := str(redis.get("format"))) == RESTORING:
+            raise Problem("A restore has not finished. Run `agentd restore FILE --force` again.")
+        check_format(stamp, "Redis")
+
+
+def check_durability(redis: Redis) -> None:
+    """From INFO, since hosted servers often forbid CONFIG."""
+    redis.exists("format")  # refused while the data loads, when INFO would say that the log is off
+    info: Any = redis.info()
+    if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
+        raise Problem(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
+    if info.get("cluster_enabled"):
+        raise Problem("Redis Cluster is not supported. Use a server with `cluster-enabled no`.")
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        raise Problem(
+            f"Redis may evict agentd's data (`maxmemory-policy {policy}`). Set `maxmemory-policy noeviction`."
+        )
+    if not info.get("aof_enabled"):
+        raise Problem("Redis would lose agentd's data in a crash (`appendonly no`). Set `appendonly yes`.")
+
+
+def connect(home: Home) -> App:
+    """The app for a command, on the running daemon's Redis."""
+    settings = config.load(home)
+    check_redis(home, settings)
+    return build(home, settings)

@@ -1,1 +1,0 @@
-"""Each module here joins one feature to the app, in `install(app)`. Keep slow imports out of their top level."""

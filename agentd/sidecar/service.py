@@ -1,0 +1,188 @@
+"""What the commands, the tools, the hooks and the console can ask of functions."""
+
+import builtins
+import secrets as random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentd.durable import Run, Step
+from agentd.errors import Problem
+from agentd.safety.history import History, Revision
+from agentd.safety.sandbox import Sandbox
+from agentd.safety.secrets import Secrets
+from agentd.sidecar.catalog import Catalog
+from agentd.sidecar.children import Children
+from agentd.sidecar.deploying import Deployer
+from agentd.sidecar.models import FUNCTION, Function, Source, Standing
+from agentd.sidecar.versions import Versions
+
+OWN_STEPS = ("begin", "end")
+
+
+@dataclass(frozen=True)
+class Report:
+    """One run of a function."""
+
+    id: str
+    status: str
+    trigger: str
+    version: str | None
+    created: float
+    finished: float | None
+    input: Any
+    result: Any
+    error: str | None  # or why it was not started
+    output: str
+    outside: bool  # any of this may be outside text
+
+
+class Functions:
+    def __init__(self, catalog: Catalog, sandbox: Sandbox, secrets: Secrets) -> None:
+        self.catalog = catalog
+        self.secrets = secrets
+        self.engine = catalog.engine
+        self.home = sandbox.policy.home
+        self.versions = Versions(self.home)
+        self.children = Children(sandbox, catalog)
+        self.deployer = Deployer(catalog, self.versions, self.children)
+
+    def list(self) -> builtins.list[dict[str, Any]]:
+        """Every live function, then every file that has an error and no live function."""
+        sources, live = self.catalog.sources(), self.catalog.all()
+        dues = {slot.name: slot.due for slot in self.catalog.schedules.all("function ")}
+        pairs = zip(live, self.catalog.standings([function.name for function in live]), strict=True)
+        rows = [_row(function, sources.get(function.file), standing, dues.get) for function, standing in pairs]
+        blank: dict[str, Any] = {"status": "broken", "triggers": [], "next": None, "about": "", "version": None}
+        return rows + [
+            {"name": file.removesuffix(".py"), "file": f"functions/{file}", **blank, "error": source.error}
+            for file, source in sources.items()
+            if source.error and not source.names
+        ]
+
+    def show(self, name: str) -> dict[str, Any]:
+        """It holds the webhook's secret, so it is for the owner alone."""
+        if not self.catalog.get(name) and (source := self.catalog.source(f"{name}.py")) and not source.names:
+            return {"name": name, "file": f"functions/{name}.py", "status": "broken", "error": source.error}
+        function = self.catalog.find(name)
+        standing = self.catalog.standing(name)
+        return _row(function, self.catalog.source(function.file), standing, self.catalog.schedules.next) | {
+            "upcoming": [slot.isoformat(" ", "seconds") for slot in self.catalog.upcoming(function)],
+            **function.model_dump(include={"timezone", "timeout", "overlap", "retries"}),
+            "chat": standing.chat or self.catalog.chats.default(),
+            "failures": standing.failures,
+            "webhook_secret": self._webhook_secret(name) if function.webhook else None,
+            "source": self.versions.load(function.version).sources[function.file],
+        }
+
+    def _webhook_secret(self, name: str) -> str | None:
+        """Made when it is first shown, since every secret is searched for in all that is stored."""
+        if not self.secrets.get(secret := webhook_secret_name(name)):
+            self.secrets.set(secret, random.token_hex(24))
+        return self.secrets.get(secret)
+
+    def start(self, name: str, input: Any = None) -> str:
+        """Run it now for the owner, even if it is paused."""
+        with self.engine.batch() as tx:
+            return self.catalog.start(tx, self.catalog.find(name), "owner", input, outside=False)
+
+    def wait(self, id: str) -> Report:
+        while not (run := self.engine.find(id)).finished:
+            time.sleep(0.02 if time.time() - run.created < 2 else 0.25)
+        return self.report(run)
+
+    def runs(self, name: str, limit: int = 20) -> builtins.list[Report]:
+        """The newest first. Those of a function that has been removed stay on record."""
+        if not (runs := self.engine.runs(limit, kind=FUNCTION.name, subject=name)):
+            self.catalog.find(name)
+        return [self.report(run) for run in runs]
+
+    def report(self, run: Run) -> Report:
+        fields = "function_version", "refusal", "output", "outside"
+        version, refusal, output, outside = self.engine.query("HMGET", f"run:{run.id}", *fields)
+        return Report(
+            id=run.id,
+            status=run.status,
+            trigger=run.input["input"]["trigger"],
+            version=version,
+            created=run.created,
+            finished=run.finished,
+            input=run.input.get("data"),
+            result=run.result,
+            error=run.error or refusal,
+            output=output or "",
+            outside=bool(outside),
+        )
+
+    def steps(self, id: str) -> builtins.list[str]:
+        """One line each."""
+        steps = (step for step in self.engine.steps(id) if step.name not in OWN_STEPS)
+        return [_line(step) for step in steps if not (step.done and "started" in step.value)]
+
+    def pause(self, name: str) -> None:
+        """Its triggers stop. Runs that have begun go on."""
+        with self.catalog.changing() as tx:
+            self.catalog.pause(tx, self.catalog.find(name), "owner")
+
+    def resume(self, name: str) -> None:
+        with self.catalog.changing() as tx:
+            self.catalog.resume(tx, self.catalog.find(name))
+
+    def history(self, name: str, limit: int = 20) -> builtins.list[Revision]:
+        if not (revisions := History(self.home).log(self.path(name), limit)):
+            self.catalog.find(name)
+        return revisions
+
+    def diff(self, name: str, revision: str) -> str:
+        return History(self.home).diff(revision, self.path(name))
+
+    def rollback(self, name: str, revision: str | None = None) -> str:
+        """Put back a version of its file, by default the one before, and say what is live now."""
+        path = self.path(name)
+        restored = History(self.home).restore(path, revision)
+        files = self.deployer.sync([path.removeprefix("functions/")], again=True)
+        return "\n".join([f"Rolled {path} back to {restored}.", *map(self.catalog.describe, files)])
+
+    def path(self, name: str) -> str:
+        """The name of a file also serves, for a helper and for what is broken or deleted."""
+        if function := self.catalog.get(name):
+            return function.path
+        if "/" in (file := f"{name.removeprefix('functions/').removesuffix('.py')}.py"):
+            raise Problem(f"{name!r} is not the name of a function or of a file in functions/.")
+        return f"functions/{file}"
+
+    def problems(self) -> builtins.list[str]:
+        errors = {file: source.error for file, source in self.catalog.sources().items() if source.error}
+        found = [f"functions/{file} was not deployed: {error.splitlines()[0]}" for file, error in errors.items()]
+        paused = sorted(self.engine.query("SMEMBERS", "functions-failing"))
+        return found + [
+            f"The function {name} kept failing and is paused. See `agentd functions logs {name}`." for name in paused
+        ]
+
+
+def webhook_secret_name(function: str) -> str:
+    return f"WEBHOOK_{function}"
+
+
+def _row(
+    function: Function, source: Source | None, standing: Standing, due: Callable[[str], float | None]
+) -> dict[str, Any]:
+    return {
+        "name": function.name,
+        "file": function.path,
+        "status": "paused" if standing.pauses(function) else "live",
+        "triggers": function.triggers,
+        "next": min(filter(None, map(due, function.schedules)), default=None),
+        "about": function.about,
+        "version": function.version,
+        "error": source and source.error,  # of a later edit
+    }
+
+
+def _line(step: Step) -> str:
+    if not step.done:
+        return f"{step.name}: unfinished"
+    error = step.value.get("error")
+    shown = f"raised {error['type']}: {error['message']}" if error else repr(step.value["value"])
+    return f"{step.name}: {' '.join(shown[:200].split())}{'…' * (len(shown) > 200)}".removesuffix(": None")

@@ -1,0 +1,1 @@
+"""Instructions that the agent reads on demand."""

@@ -1,0 +1,256 @@
+"""Skills: Markdown with front matter, as `NAME/SKILL.md` or `NAME.md`, in the workspace and in the package."""
+
+import os
+import re
+import stat
+import threading
+import time
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from agentd.errors import Problem, explain
+from agentd.safety.boundary import Boundary
+from agentd.storage.home import PACKAGE, Home
+from agentd.storage.text import NOT_TEXT, decode
+
+BUNDLED = PACKAGE.resolve() / "skills/bundled"
+LARGEST, LONGEST_HEADER, LONGEST_NAME, LONGEST_DESCRIPTION = 1_000_000, 10_000, 64, 1024
+LISTING = 8000  # characters in the prompt
+HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+# A value that is meant as plain text, though a colon, a `#` or a leading "[tag]" would make it something else in YAML.
+PLAIN = re.compile(
+    r"""^((?!name:)[\w-]+):[ \t]+(?=[^\s|>"'\[{#]|\[[^\]\n]*\] +[^\s#,]|"[^"\\\n]*" +[^\s#])"""
+    r"""|^(description):[ \t]*\n[ \t]+(?=\w)""",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    path: Path  # of its Markdown file
+    changed: float
+    mark: str  # of its content
+    advice: tuple[str, ...]  # where it departs from the Agent Skills format, and works all the same
+
+    @property
+    def entry(self) -> Path:
+        """Its folder, or the file if that is all there is."""
+        return entry_of(self.path)
+
+    @property
+    def bundled(self) -> bool:
+        return self.path.parent.parent == BUNDLED
+
+
+def entry_of(file: Path) -> Path:
+    return file.parent if file.name.lower() == "skill.md" else file
+
+
+def slug(name: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", name).lower()))
+
+
+def split(content: bytes) -> tuple[str, str]:
+    """The front matter and the body."""
+    decoded = decode(content)
+    if decoded.is_binary:
+        raise Problem(NOT_TEXT)
+    text = re.sub(r"\r\n?", "\n", decoded.text)
+    if not (found := HEADER.match(text)):
+        raise Problem("It must begin with a `name:` and a `description:` between two lines of `---`.")
+    return found[1].replace("\N{NO-BREAK SPACE}", " "), text[found.end() :].strip()
+
+
+def parse(path: Path, content: bytes, changed: float = 0) -> Skill:
+    import yaml
+
+    if len(content) > LARGEST:
+        raise Problem(f"It is larger than {LARGEST // 10**6} MB. Move the details to other files in its folder.")
+    header, body = split(content)
+    if len(header) > LONGEST_HEADER:
+        raise Problem(f"Its front matter is longer than {LONGEST_HEADER:,} characters.")
+    try:
+        loaded = yaml.load(PLAIN.sub(r"\1\2: >-\n ", header), yaml.CBaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise Problem(f"Its front matter is not valid YAML: {cause}. Try quotes around the value.") from None
+    fields = {key.lower(): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}
+    own_name = path.parent.name if entry_of(path) != path else path.stem
+    name, description = fields.get("name") or own_name, fields.get("description")
+    if not isinstance(description, str) or not description.strip():
+        raise Problem("Its front matter needs a `description:` that says, as text, when to use it.")
+    if not isinstance(name, str) or not slug(name) or len(name) > LONGEST_NAME:
+        raise Problem(f"Its `name:` must be at most {LONGEST_NAME} lowercase letters, digits and hyphens.")
+    name, description = " ".join(name.split()), " ".join(description.split())
+    advice = {
+        f"Write its name as `{slug(name)}`.": name != slug(name),
+        f"Its name should match that of its file or folder, `{own_name}`.": slug(name) != slug(own_name),
+        f"Its description is cut at {LONGEST_DESCRIPTION:,} characters.": len(description) > LONGEST_DESCRIPTION,
+        "It has no instructions below the front matter.": not body,
+    }
+    mark = f"{zlib.crc32(content):08x}"[:4]
+    return Skill(name, description[:LONGEST_DESCRIPTION], path, changed, mark, tuple(filter(advice.get, advice)))
+
+
+@dataclass(frozen=True)
+class Catalog:
+    skills: dict[str, Skill]  # by the slug of the name
+    broken: dict[Path, str]  # why, by file or folder
+
+    def find(self, name: str) -> Skill:
+        """By its name, or by that of its file or folder."""
+        key = slug(name.removesuffix(".md"))
+        by_file = (skill for skill in self.skills.values() if slug(skill.entry.name.removesuffix(".md")) == key)
+        if found := self.skills.get(key) or next(by_file, None):
+            return found
+        if entry := self.find_broken(name):
+            raise Problem(f"The skill {entry.name} is broken. {self.broken[entry]}")
+        similar = ", ".join(skill.name for skill in self.search(name)[:5])
+        raise Problem(f"There is no skill named {name}." + (f" Similar: {similar}." if similar else ""))
+
+    def find_broken(self, name: str) -> Path | None:
+        return next((entry for entry in self.broken if name.lower() in (entry.name.lower(), entry.stem.lower())), None)
+
+    def search(self, query: str) -> list[Skill]:
+        """Best first: rare words count for more, and so does a match in the name. No words match everything."""
+        scores = dict.fromkeys(sorted(self.skills), 0.0)
+        words = set(_folded(query).split()[:50])
+        for word in words:
+            stem = re.sub(r"(?<=\w{3})(ing|ed|es|s|e)$", "", word)
+            found = {key: (stem in name) + (stem in text) for key, (name, text) in self._texts.items()}
+            matches = sum(map(bool, found.values()))
+            for key in filter(found.get, found):
+                scores[key] += (found[key] + (word in self._texts[key][1].split())) / matches
+        return [self.skills[key] for key in sorted(scores, key=lambda key: -scores[key]) if scores[key] or not words]
+
+    @cached_property
+    def _texts(self) -> dict[str, tuple[str, str]]:
+        return {key: (_folded(key), _folded(f"{key} {skill.description}")) for key, skill in self.skills.items()}
+
+    @cached_property
+    def listing(self) -> str:
+        """For the prompt. To fit, descriptions are shortened, and then the skills changed longest ago are left out."""
+        skills = sorted(self.skills.values(), key=lambda skill: (not skill.bundled, -skill.changed, skill.name))
+        for width in (LONGEST_DESCRIPTION, 250, 120):
+            lines = [line_for(skill, LONGEST_DESCRIPTION if skill.bundled else width) for skill in skills]
+            if (size := sum(len(line) + 1 for line in lines)) <= LISTING:
+                return "\n".join(sorted(lines))
+        while size > LISTING:
+            size -= len(lines.pop()) + 1
+        return "\n".join([*sorted(lines), f"{len(skills) - len(lines)} more are not listed: search for them."])
+
+
+def line_for(skill: Skill, width: int) -> str:
+    return f"- {skill.name}: {skill.description[:width]}{'…' * (len(skill.description) > width)} [{skill.mark}]"
+
+
+def _folded(text: str) -> str:
+    letters = (letter for letter in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(letter))
+    return " ".join(re.findall(r"[^\W_]+", "".join(letters)))
+
+
+Stamp = tuple[str, int, int, int]  # a file's path, inode, size and time of change
+
+
+class Skills:
+    def __init__(self, home: Home) -> None:
+        self.folder = home.workspace / "skills"
+        self._boundary = Boundary.around(home)
+        self._lock = threading.Lock()
+        self._parsed: dict[Stamp, tuple[Path, Skill | str]] = {}
+        self._catalog = Catalog({}, {})
+        self._stamps: list[Stamp] | None = None
+
+    def catalog(self) -> Catalog:
+        """As the files are now. It costs one `stat` a skill, and reads only those that have changed."""
+        with self._lock:
+            at_rest = time.time_ns() - 20_000_000  # a newer file could change again under the same stamp
+            stamps = [*_stamps(str(BUNDLED)), *_stamps(str(self.folder))]
+            if stamps != self._stamps:
+                parsed = {stamp: self._parsed.get(stamp) or self._load(stamp) for stamp in stamps}
+                self._parsed = {stamp: found for stamp, found in parsed.items() if stamp[-1] < at_rest}
+                self._stamps = stamps if len(parsed) == len(self._parsed) else None
+                self._catalog = _gathered(list(parsed.values()))
+            return self._catalog
+
+    def body(self, skill: Skill) -> str:
+        return split(self._boundary.read(skill.path))[1]
+
+    def review(self, saved: Path) -> str | None:
+        """What the author of a file that was just saved should know."""
+        if self.folder not in saved.parents:
+            return None
+        entry, catalog = self.folder / saved.relative_to(self.folder).parts[0], self.catalog()
+        if problem := catalog.broken.get(entry):
+            return f"The skill {entry.name} does not load. {problem}"
+        if not (skill := next((skill for skill in catalog.skills.values() if skill.entry == entry), None)):
+            return "This is not a skill: those are skills/NAME/SKILL.md or skills/NAME.md."
+        return " ".join([f"The skill {skill.name} is ready.", *skill.advice]) if skill.path == saved else None
+
+    def _load(self, stamp: Stamp) -> tuple[Path, Skill | str]:
+        path = Path(stamp[0])
+        entry = path if path.parent == self.folder else entry_of(path)
+        try:
+            # What a link leads to could be private, or could be changed with no approval and no history.
+            if path.resolve() != path:
+                raise Problem("It is a link, and links are not followed. Copy it in with `agentd skills add`.")
+            if path.is_dir():
+                raise Problem("It has no SKILL.md.")
+            if entry != entry_of(path):
+                raise Problem("It needs a folder of its own: skills/NAME/SKILL.md.")
+            return entry, parse(path, self._boundary.read(path), stamp[-1] / 1e9)
+        except (Problem, OSError) as error:
+            return entry, explain(error)
+
+
+def _gathered(found: list[tuple[Path, Skill | str]]) -> Catalog:
+    catalog = Catalog({}, {})
+    for entry, skill in found:
+        if isinstance(skill, str):
+            catalog.broken[entry] = skill
+        elif (other := catalog.skills.get(key := slug(skill.name))) and not other.bundled:
+            # The one whose file bears the name keeps it, so a copy never displaces the original.
+            kept, lost = sorted((other, skill), key=lambda rival: slug(rival.entry.stem) != key)
+            catalog.skills[key] = kept
+            catalog.broken[lost.entry] = f"Its name, {lost.name}, is taken by {kept.entry.name}. Change its `name:`."
+        else:
+            catalog.skills[key] = skill
+    return catalog
+
+
+def _stamps(folder: str) -> Iterator[Stamp]:
+    """Of each skill's file, or of the folder that lacks one. Strings, since `Path` would triple the time."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return
+    try:
+        for name in sorted(os.listdir(descriptor)):  # noqa: PTH208
+            if name[0] not in "._" and name.lower() != "readme.md":
+                try:
+                    status = os.lstat(inner := f"{name}/SKILL.md", dir_fd=descriptor)
+                except OSError:
+                    if not (found := _other_file(folder, name)):
+                        continue
+                    inner, status = found
+                yield f"{folder}/{inner}", status.st_ino, status.st_size, status.st_ctime_ns
+    finally:
+        os.close(descriptor)
+
+
+def _other_file(folder: str, name: str) -> tuple[str, os.stat_result] | None:
+    with suppress(OSError):
+        status = os.lstat(f"{folder}/{name}")
+        if stat.S_ISDIR(status.st_mode):
+            for file in Path(folder, name).glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"):
+                return f"{name}/{file.name}", file.lstat()
+        if not stat.S_ISREG(status.st_mode) or name.lower().endswith(".md"):
+            return name, status
+    return None

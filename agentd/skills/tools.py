@@ -1,0 +1,38 @@
+"""skill."""
+
+from functools import partial
+
+from agentd.loop.core import App
+from agentd.loop.tools import Arguments, Tool, Use
+from agentd.skills.catalog import LONGEST_DESCRIPTION, Skills, line_for
+
+MOST_FOUND = 15
+
+
+class ReadSkill(Arguments):
+    """Read a skill by `name`, or search all skills with a `query`."""
+
+    name: str = ""
+    query: str = ""
+
+
+def skills_of(app: App) -> Skills:
+    return Skills(app.home)
+
+
+def install(app: App) -> None:
+    app.tools.add(Tool("skill", ReadSkill, partial(skill, app.part(skills_of)), "read"))
+
+
+def skill(skills: Skills, use: Use, arguments: ReadSkill) -> str:
+    catalog = skills.catalog()
+    if arguments.name:
+        wanted = catalog.find(arguments.name)
+        return f"[{wanted.path}: its paths start in that folder]\n{skills.body(wanted)}"
+    found = catalog.search(arguments.query)
+    if not arguments.query.strip():
+        return ", ".join(skill.name for skill in found)
+    lines = [line_for(skill, LONGEST_DESCRIPTION) for skill in found[:MOST_FOUND]]
+    if len(found) > MOST_FOUND:
+        lines.append(f"{len(found) - MOST_FOUND} more match less well.")
+    return "\n".join(lines) or "No skill matches. With no arguments, this lists every name."

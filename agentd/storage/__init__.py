@@ -1,0 +1,1 @@
+"""The home folder, the settings, the catalogue of stored data, and migrations."""

@@ -1,0 +1,300 @@
+"""Settings: `config.toml` in the home folder, overridden by `AGENTD_*` variables."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+
+from agentd.errors import Problem
+from agentd.storage.home import Home
+from agentd.storage.last_good import LastGood
+from agentd.storage.providers import PROVIDERS
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+AMOUNT = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds, from a number or from text such as `90s`, `1h30m` or `2 days`."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not re.fullmatch(f"({AMOUNT})+", text):
+        raise ValueError(f"{value!r} is not a duration such as 90s, 30m, 8h or 2d")
+    return sum(float(amount) * UNITS[unit[0]] for amount, unit in re.findall(AMOUNT, text))
+
+
+def check_model(name: str) -> str:
+    provider, _, model = name.strip().partition(":")
+    if not model.strip():
+        raise ValueError(f"{name!r} is not a model such as anthropic:NAME, openai:NAME or local:NAME_OR_PATH")
+    if provider.lower() not in PROVIDERS:
+        similar = difflib.get_close_matches(provider.lower(), PROVIDERS, n=1)
+        fix = f"Did you mean {similar[0]}? " if similar else ""
+        raise ValueError(f"{name!r} is not a model of a known provider. {fix}The providers are {', '.join(PROVIDERS)}")
+    return f"{provider.lower()}:{model.strip()}"
+
+
+def check_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        if known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower()):
+            return known
+        raise ValueError(f"{name!r} is not a time zone such as Europe/Oslo") from None
+
+
+def _machine_zone() -> str:
+    from tzlocal import get_localzone_name
+
+    return get_localzone_name() or "UTC"
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        return json.loads(value)
+    return [item.strip() for item in str(value).split(",") if item.strip()] if isinstance(value, str | int) else value
+
+
+def _switch(value: Any) -> Any:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value).lower()
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
+ModelName = Annotated[str, AfterValidator(check_model)]
+Effort = Annotated[Literal["low", "medium", "high", "xhigh", "max"], BeforeValidator(_switch)]
+Zone = Annotated[str, AfterValidator(check_zone)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, validate_default=True)
+
+
+class Http(Section):
+    host: str = setting("127.0.0.1", "The address that the gateway listens on")
+    port: int = setting(8420, "Its port; 0 picks a free one", ge=0, le=65535)
+    token: str | None = setting(None, "The bearer token; generated if unset")
+
+
+class Runs(Section):
+    threads: int = setting(128, "How many runs a worker executes at once", ge=1)
+    lease: Duration = setting("30s", "How long a silent process keeps a run")
+    keep: Duration = setting("7d", "How long finished runs stay on record")
+    keep_most: int = setting(5000, "The most finished runs on record", ge=100)
+
+
+class Budget(Section):
+    daily_dollars: float = setting(25, "The daily cap on spending", ge=0)
+    daily_tokens: int = setting(20_000_000, "The daily cap for hosted models with no known price", ge=0)
+    estimated_price: float = setting(
+        10, "Dollars assumed for a million input tokens of such a model; output counts fivefold", ge=0
+    )
+    goal_dollars: float = setting(10, "A goal's budget when it states none", gt=0)
+    goal_tokens: int = setting(10_000_000, "The same for models with no known price", gt=0)
+
+
+class Local(Section):
+    server: str = setting("llama-server", "The llama.cpp server that runs `local:` models")
+    context: int = setting(16384, "Its context size in tokens", ge=512)
+    arguments: Names = setting([], "More arguments for it")
+
+
+class Heartbeat(Section):
+    every: Duration = setting("30m", "How often to look for notes to distil")
+    min_bytes: int = setting(4096, "How many bytes of new notes start a distillation", ge=0)
+    max_wait: Duration = setting("8h", "How long fewer notes than that may wait")
+
+
+class Memory(Section):
+    budget: int = setting(8000, "The most characters in MEMORY.md", ge=500)
+    keep_logs: Duration | None = setting(None, "How long daily logs stay; for ever if unset")
+
+
+class Search(Section):
+    searxng_url: str | None = setting(None, "A SearXNG server for `web_search`")
+    brave_url: str = setting("https://api.search.brave.com", "Used when the secret BRAVE_API_KEY is set")
+
+
+class Approvals(Section):
+    timeout: Duration = setting("7d", "How long a request for approval stands")
+
+
+class Functions(Section):
+    timeout: Duration = setting("5m", "How long a function may compute when it states no timeout")
+    memory_mb: int = setting(1024, "The most memory for one run of a function", ge=64)
+    threads: int = setting(16, "How many functions a sidecar executes at once", ge=1)
+
+
+class Limits(Section):
+    memory_mb: int | None = setting(None, "The most memory for one command; 3/4 of the machine's if unset", ge=64)
+    processes: int = setting(4096, "The most processes and threads in one command or function", ge=16)
+    disk_reserve_mb: int | None = setting(
+        None, "Free space that commands and functions must leave; 1000, or a fifth of a small disk, if unset", ge=1
+    )
+
+
+class Telegram(Section):
+    token: str | None = setting(None, "The bot's token; Telegram is off without one")
+    owners: Names = setting([], "The owner's Telegram user ids")
+    api_url: str = setting("https://api.telegram.org", "The Bot API server")
+
+
+class Slack(Section):
+    bot_token: str | None = setting(None, "The bot token; Slack is off without one")
+    app_token: str | None = setting(None, "The app-level token for Socket Mode")
+    owners: Names = setting([], "The owner's Slack user ids")
+    api_url: str = setting("https://slack.com/api/", "The Web API server")
+
+
+class Voice(Section):
+    model: str = setting("base", "The faster-whisper model, by name or folder, that transcribes voice notes")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="AGENTD_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
+    )
+
+    model: ModelName = setting("anthropic:claude-sonnet-5-6", "The model that answers")
+    fallback_models: Annotated[list[ModelName], NoDecode, BeforeValidator(_split)] = setting(
+        [], "Models to try, in order, when it keeps failing"
+    )
+    small_model: ModelName | None = setting(None, "For background work; a cheap one of the same provider if unset")
+    openai_url: str | None = setting(
+        None, "The server of `openai:` models, unless OPENAI_BASE_URL names one", pattern="^(https?://|$)"
+    )
+    ollama_url: str | None = setting(
+        None, "The server of `ollama:` models, unless OLLAMA_BASE_URL names one", pattern="^(https?://|$)"
+    )
+    anthropic_workspace: str | None = setting(
+        None, "The workspace id, for an Anthropic key that reaches several", pattern=r"^[\w-]*$"
+    )
+    effort: Effort | None = setting(None, "How hard models think: low, medium, high, xhigh or max; their own if unset")
+    ollama_context: int = setting(65536, "The context size of `ollama:` models in tokens", ge=512)
+    context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
+    max_steps: int = setting(50, "The most model calls in one turn", ge=2)
+    timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")
+    default_chat: str | None = setting(None, "Where notices go; the owner's latest private chat if unset")
+    redis_url: str | None = setting(None, "An outside Redis; a private one if unset", pattern="^(rediss?|unix)://")
+    sandbox: Annotated[Literal["on", "off"], BeforeValidator(_switch)] = setting("on", "Whether commands are sandboxed")
+    folders: Annotated[list[Path], NoDecode, BeforeValidator(_split)] = setting([], "Folders that tools may use")
+    allow_private: Names = setting([], "Private `host:port` addresses or CIDR ranges that tools may reach")
+    http: Http = Http()
+    runs: Runs = Runs()
+    budget: Budget = Budget()
+    local: Local = Local()
+    heartbeat: Heartbeat = Heartbeat()
+    memory: Memory = Memory()
+    search: Search = Search()
+    approvals: Approvals = Approvals()
+    functions: Functions = Functions()
+    limits: Limits = Limits()
+    telegram: Telegram = Telegram()
+    slack: Slack = Slack()
+    voice: Voice = Voice()
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def keys(section: type[BaseModel] = Settings) -> Iterator[str]:
+    """Every setting's dotted name."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from (f"{name}.{inner}" for inner in keys(type(field.default)))
+        else:
+            yield name
+
+
+def variable(key: str) -> str:
+    return "AGENTD_" + key.replace(".", "__").upper()
+
+
+def file(home: Home) -> LastGood[Settings]:
+    # The defaults are never a fallback: they may allow more than the owner has just written.
+    return LastGood(home, home.config, lambda text: _validate(home, text), keep_empty=False)
+
+
+def load(home: Home) -> Settings:
+    _refuse_slips()
+    return file(home).load()
+
+
+def save(home: Home, changes: Mapping[str, Any]) -> None:
+    """Set dotted keys and keep the owner's comments. A wrong value changes nothing."""
+    import tomlkit
+    from filelock import FileLock
+
+    with FileLock(f"{home.config}.lock"):
+        _parse(home, text := file(home).text())
+        document = tomlkit.parse(text)
+        for key, value in changes.items():
+            *sections, name = key.split(".")
+            table: Any = document
+            for section in sections:
+                table = table.setdefault(section, tomlkit.table())
+            table[name] = value
+        file(home).save(tomlkit.dumps(document))
+
+
+def _refuse_slips() -> None:
+    """A variable that is nearly a setting's would be ignored. One that is like none may be another program's."""
+    names = {key.replace(".", "__"): key for key in keys()}
+    for given in os.environ:
+        prefix, _, name = given.lower().partition("_")
+        if prefix != "agentd" or name in (*names, *Settings.model_fields, "home", "local_dir") or not os.environ[given]:
+            continue
+        if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
+            raise Problem(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
+
+
+def _parse(home: Home, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text + "\n")
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Problem(f"{home.config} is not valid TOML: {error}.") from None
+
+
+def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.lower(): _lowered(value) if isinstance(value, dict) else value for key, value in table.items()}
+
+
+def _validate(home: Home, text: str) -> Settings:
+    try:
+        return Settings(**_lowered(_parse(home, text)))
+    except SettingsError as fault:
+        raise Problem(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    where = f"the environment variable {variable(key)}" if os.environ.get(variable(key)) else str(home.config)
+    if error["type"] != "extra_forbidden":
+        raise Problem(f"Wrong setting `{key}` in {where}: {error['msg'].removeprefix('Value error, ')}.")
+    similar = difflib.get_close_matches(key, list(keys()), n=1)
+    fix = f"Did you mean `{similar[0]}`?" if similar else "Remove it."
+    raise Problem(f"Unknown setting `{key}` in {where}. {fix}")

@@ -1,1 +1,0 @@
-"""One module for each family of tools. Each adds its own in `install(app)`."""

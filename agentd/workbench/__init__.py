@@ -1,0 +1,1 @@
+"""The agent's tools for files, commands and the web."""

@@ -1,0 +1,147 @@
+"""read, write and edit."""
+
+import difflib
+import os
+import time
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from pydantic import Field
+
+from agentd.errors import Problem
+from agentd.loop.core import App
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.safety.access import Need
+from agentd.safety.boundary import Boundary
+from agentd.storage.locks import edit_lock
+from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
+
+PAGE = 24_000  # characters
+SHOWN_WHOLE = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".pdf"}
+
+
+class Read(Arguments):
+    """Read a text file a page at a time, look at a picture or PDF, or list a folder."""
+
+    path: str
+    offset: int = Field(1, description="The first line")
+    limit: int | None = Field(None, description="The most lines")
+
+
+class Write(Arguments):
+    """Create or replace a file, and any missing folders."""
+
+    path: str
+    content: str
+
+
+class Edit(Arguments):
+    """Replace the exact text `old` in a file. It must occur once, unless `all` is set."""
+
+    path: str
+    old: str
+    new: str
+    all: bool = False
+
+
+def install(app: App) -> None:
+    app.tools.add(
+        Tool("read", Read, partial(read, app), "read"),
+        Tool("write", Write, partial(save, app), "effect", partial(needs, app)),
+        Tool("edit", Edit, partial(save, app), "effect", partial(needs, app)),
+    )
+
+
+def read(app: App, use: Use, arguments: Read) -> Output:
+    boundary = app.policy.boundary(use.scope)
+    real = boundary.resolve(arguments.path)
+    outside = app.policy.is_outside(real)
+    with boundary.open(real) as descriptor:
+        if real.is_dir():
+            names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
+            return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
+        if real.suffix.lower() in SHOWN_WHOLE:
+            media = app.outputs.media(boundary.read(real), outside)
+            return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
+        size = os.fstat(descriptor).st_size
+        head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
+        if head.is_binary:
+            return Output(f"{arguments.path} is a binary file of {size:,} bytes, or UTF-16 or UTF-32 text.")
+        os.lseek(descriptor, len(head.bom), os.SEEK_SET)
+        with open(descriptor, encoding=head.codec, errors="replace", closefd=False) as file:
+            # A line longer than a page counts as several, so that all of it can be reached.
+            page = _page(iter(lambda: file.readline(PAGE), ""), arguments) or "(empty file)"
+        if "\ufffd" in page:
+            page += f"\n[Read as {head.encoding}. Each \ufffd stands for bytes that do not fit that encoding]"
+        elif head.encoding != "utf-8":
+            page += f"\n[Read as {head.encoding}]"
+        return Output(page, outside=outside)
+
+
+def _page(lines: Iterable[str], arguments: Read) -> str:
+    first, page, length = max(arguments.offset, 1), list[str](), 0
+    for line in islice(lines, first - 1, None):
+        length += len(line)
+        if page and (length > PAGE or len(page) == arguments.limit):
+            return f"{''.join(page)}\n[There is more: read on with offset={first + len(page)}]"
+        page.append(line)
+    if not page and first > 1:
+        raise Problem(f"{arguments.path} has fewer than {first} lines.")
+    return "".join(page)
+
+
+def save(app: App, use: Use, arguments: Write | Edit) -> str:
+    boundary = app.policy.boundary(use.scope)
+    real = boundary.resolve(arguments.path, write=True)
+    with app.changing(use.ctx, real):
+        with edit_lock(app.home):
+            # The path or the file may have changed since the policy looked.
+            if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
+                raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
+            content, started = _changed(boundary, real, arguments), time.time()
+            stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
+            boundary.write(real, content)
+            if stays_outside:
+                app.policy.downloads.mark(use.scope, started, time.time())
+        remarks = [hook(use, real) for hook in app.on_saved]
+    return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
+
+
+def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
+    boundary = app.policy.boundary(scope)
+    real = boundary.resolve(arguments.path, write=True)
+    if not boundary.is_standing(real):
+        return []
+    name = str(real.relative_to(boundary.workspace))
+    versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
+    # Split at newlines alone, so that the question shows every other character that can end a line.
+    before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
+    diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
+    return [Need(kind="standing", subject=name, detail=diff)]
+
+
+def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:
+    """An edit leaves the encoding, a BOM, line endings and undecodable parts as they are."""
+    if isinstance(arguments, Write):
+        return arguments.content.encode()
+    before = boundary.read(real)
+    file = decode(before, "surrogateescape")
+    if file.is_binary or file.encode(file.text) != before:
+        why = NOT_TEXT if file.is_binary else f"Saving it as {file.encoding} would change other parts. Use a command."
+        raise Problem(f"{arguments.path} cannot be edited. {why}")
+    content, old, new = file.text, arguments.old, arguments.new
+    if "\r\n" in content and ("\n" not in old or old not in content):  # `read` shows such a file with \n
+        old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
+    if not old or old not in content:
+        raise Problem(f"`old` does not occur in {arguments.path}. Read the file and copy the text exactly.")
+    if (count := content.count(old)) > 1 and not arguments.all:
+        raise Problem(
+            f"`old` occurs {count} times in {arguments.path}. Include more of its surroundings, or set `all`."
+        )
+    after = file.encode(content.replace(old, new))
+    if after is None:
+        raise Problem(f"{arguments.path} is in {file.encoding}, which cannot hold `new`. Convert it to UTF-8 first.")
+    return after

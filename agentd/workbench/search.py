@@ -1,0 +1,157 @@
+"""grep and find."""
+
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from fnmatch import fnmatch
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from pydantic import Field
+
+from agentd.errors import Problem, explain
+from agentd.loop.core import App
+from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.safety.boundary import Boundary
+from agentd.storage.text import decode
+
+MOST = 200
+SECONDS = 30
+SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
+
+
+class Grep(Arguments):
+    """Find the lines that match a regular expression in the files under `path`."""
+
+    pattern: str
+    path: str = "."
+    glob: str | None = Field(None, description="Only files with such a name")
+
+
+class Find(Arguments):
+    """Find the files under `path` whose name or relative path matches a glob."""
+
+    pattern: str
+    path: str = "."
+
+
+def install(app: App) -> None:
+    app.tools.add(Tool("grep", Grep, partial(grep, app), "read"), Tool("find", Find, partial(find, app), "read"))
+
+
+def grep(app: App, use: Use, arguments: Grep) -> Output:
+    boundary = app.policy.boundary(use.scope)
+    root = boundary.resolve(arguments.path)
+    options = [f"--exclude-dir={name}" for name in SKIPPED]
+    options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
+    search = _Search(use, boundary, root)
+    with boundary.open(root) as descriptor:
+        # Files with a line that is not UTF-8 are searched one by one, after decoding.
+        others = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
+        with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
+            matches = list(islice((match for match in found if match[0] not in others), MOST + 1))
+    notes = []
+    for path in sorted(others):
+        if len(matches) > MOST or search.timed_out:
+            break
+        try:
+            lines_found, encoding = search.run_decoded(path, arguments.pattern)
+        except (Problem, OSError) as error:
+            notes.append((path, f"was not searched. {explain(error)}"))
+            continue
+        matches += [(path, line) for line in lines_found]
+        notes += [(path, f"was read as {encoding}")] if lines_found else []
+    lines = [f"{_shown(path, boundary)}:{app.secrets.redact(line)[:400]}" for path, line in matches]
+    remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MOST]]
+    remarks += [f"[Stopped after {SECONDS} s]"] if search.timed_out else []
+    outside = any(app.policy.is_outside(path) for path, _ in matches + notes)
+    return Output("\n".join([_listing(lines), *remarks]), outside=outside)
+
+
+class _Search:
+    """Runs `grep` under one deadline. A process of its own can be ended, whatever the pattern."""
+
+    def __init__(self, use: Use, boundary: Boundary, root: Path) -> None:
+        self.use = use
+        self.boundary = boundary
+        self.root = root
+        self.deadline = time.monotonic() + SECONDS
+
+    @property
+    def timed_out(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def run(self, descriptor: int, options: list[str], skip: bytes = b"") -> Generator[tuple[Path, str], None, None]:
+        """Each line of output, with its file, unless it equals `skip`. `-r` follows no symlink below the root."""
+        opened, has_found = f"/proc/self/fd/{descriptor}", False
+        command = ["grep", "-rHZs", "--devices=skip", *options, opened]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, pass_fds=[descriptor], env={"LANG": "C.UTF-8"}
+        ) as process:
+            timer = threading.Timer(self.deadline - time.monotonic(), process.kill)
+            timer.start()
+            try:
+                with self.use.ctx.interruptible(process.kill):
+                    for found in process.stdout or ():
+                        name, _, line = found.rstrip(b"\r\n").partition(b"\0")
+                        # A name with a line break in it arrives in pieces, which say nothing of where the file is.
+                        if line in (b"", skip) or not name.startswith(opened.encode()):
+                            continue
+                        path = self.root / os.fsdecode(name).removeprefix(opened).lstrip("/")
+                        if self.boundary.right(path) != "none":
+                            has_found = True
+                            yield path, line.decode(errors="replace")
+            finally:
+                timer.cancel()
+                process.kill()
+            complaint = process.communicate()[1].decode(errors="replace").strip()
+        if complaint and not has_found:
+            raise Problem(complaint)
+
+    def run_decoded(self, path: Path, pattern: str) -> tuple[list[str], str]:
+        """The matching lines of one file, and its encoding."""
+        with self.boundary.open(path) as descriptor:
+            if decode(os.pread(descriptor, 8192, 0), whole=False).is_binary:
+                return [], ""
+        decoded = decode(self.boundary.read(path))
+        with tempfile.TemporaryFile() as copy:
+            copy.write(decoded.text.replace("\r\n", "\n").encode())
+            copy.flush()
+            with closing(self.run(copy.fileno(), ["-naP", "-e", pattern])) as found:
+                return [line for _, line in islice(found, MOST + 1)], decoded.encoding
+
+
+def find(app: App, use: Use, arguments: Find) -> str:
+    boundary = app.policy.boundary(use.scope)
+    root = boundary.resolve(arguments.path)
+    # fnmatch's `*` crosses folders, so `**/` adds only the case of no folder at all.
+    patterns = {arguments.pattern, arguments.pattern.replace("**/", "")}
+
+    def matches() -> Iterator[str]:
+        for folder, folders, files in os.walk(root):
+            use.ctx.check()
+            inside = (name for name in folders if name not in SKIPPED and boundary.right(Path(folder, name)) != "none")
+            folders[:] = sorted(inside)
+            above = folder[len(str(root)) :].lstrip("/")
+            for name in (*sorted(files), *folders):
+                relative = f"{above}/{name}" if above else name
+                if any(fnmatch(name, pattern) or fnmatch(relative, pattern) for pattern in patterns):
+                    yield _shown(Path(folder, name), boundary)
+
+    with boundary.open(root):
+        return _listing(list(islice(matches(), MOST + 1)))
+
+
+def _shown(path: Path, boundary: Boundary) -> str:
+    shown = path.relative_to(boundary.cwd) if path.is_relative_to(boundary.cwd) else path
+    return os.fsencode(shown).decode(errors="replace")
+
+
+def _listing(lines: list[str]) -> str:
+    more = [f"[Only the first {MOST} are shown: narrow the search]"] if len(lines) > MOST else []
+    return "\n".join(lines[:MOST] + more) or "No matches."

@@ -1,0 +1,19 @@
+import re
+
+import pytest
+
+from agentd.storage import config
+from tests.support.reference import DOCS, PAGES, VARIABLES
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_reference_says_what_the_code_does(name):
+    assert (DOCS / name).read_text() == PAGES[name](), "Run scripts/reference."
+
+
+def test_the_docs_name_only_commands_and_variables_that_exist():
+    commands = set(re.findall(r"`agentd (\w+)", PAGES["commands.md"]()))
+    variables = {*map(config.variable, config.keys()), *re.findall(r"AGENTD_\w+", str(VARIABLES))}
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+        assert set(re.findall(r"`agentd ([a-z]+)", page.read_text())) <= commands, page
+        assert set(re.findall(r"AGENTD_[A-Z_]*[A-Z]\b", page.read_text())) <= variables, page

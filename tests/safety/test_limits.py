@@ -1,0 +1,116 @@
+"""What one command, function or file can take of the machine. Every test uses small limits and bounded loops."""
+
+import shutil
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agentd.safety.access import Access
+from agentd.safety.sandbox import fault
+from agentd.storage.home import Home
+from tests.support.functions import Bench
+from tests.support.harness import AGENTD, Daemon, until
+from tests.support.inline import Inline
+from tests.support.scripted.model import call
+
+pytestmark = pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
+MB = 2**20
+FILL = "for n in $(seq 100); do head -c 2M /dev/zero >> big.log; sleep 0.01; done; echo all written"
+HOLD_50_MB = """python3 -c 'import time; held = b"x" * 50_000_000; time.sleep(30)'"""
+
+
+def bash(command, **options):
+    return call("bash", command=command, **options)
+
+
+@pytest.fixture
+def inline(world):
+    return lambda **settings: Inline(world(**settings))
+
+
+@pytest.fixture
+def short_of_space(inline, tmp_path):
+    """All of the free space is in the reserve."""
+    return inline(limits={"disk_reserve_mb": shutil.disk_usage(tmp_path).total // MB})
+
+
+def test_a_command_that_fills_the_disk_is_stopped_and_the_owner_is_still_heard(tmp_path):
+    (small := tmp_path / "small").mkdir()
+    small_disk = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--size", str(150 * MB), "--tmpfs", small]
+    with closing(Daemon(small)) as daemon:
+        daemon.process = subprocess.Popen([*small_disk, AGENTD, "run"], env=daemon.env, stderr=subprocess.DEVNULL)
+        (supervisor,) = until(psutil.Process(daemon.process.pid).children)
+        daemon.home = Home(Path(f"/proc/{supervisor.pid}/root{small}/home"))
+        until(daemon.healthy)
+        daemon.model.script("fill", bash(FILL), bash("touch waiting; sleep 100"))
+        daemon.send("main", "fill")
+        daemon.heard("main", "I stopped a command because it was filling the disk")
+        until((daemon.workspace / "waiting").exists)
+        assert "stopped because it was filling the disk" in daemon.model.seen("fill")[-1].results[-1].text
+        assert shutil.disk_usage(daemon.workspace).free > 10 * MB and daemon.healthy()
+        assert "Stopped" in daemon.command("main", "/stop")
+        assert daemon.use(bash("rm big.log && echo gone")).text == "gone\n"
+        supervisor.terminate()
+        daemon.process.wait()
+
+
+def test_a_function_that_fills_the_disk_fails_and_is_not_retried(short_of_space):
+    bench = Bench(short_of_space)
+    name = bench.define(f"os.system({FILL!r})")
+    report = bench.run(name)
+    assert report.status == "failed" and "filling the disk" in str(report.error)
+    short_of_space.heard("main", f"I stopped the function {name}")
+
+
+def test_only_the_writer_is_stopped_and_cleaning_up_works(short_of_space):
+    sandbox, pipes = short_of_space.app.sandbox, {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with sandbox.start(["cat"], Access(chat="main"), **pipes) as bystander:
+        with sandbox.start(["bash", "-c", FILL], Access(chat="main")) as writer:
+            assert writer.wait() and "filling the disk" in writer.stop_reason
+        assert bystander.communicate(b"alive")[0] == b"alive"
+    assert short_of_space.use(bash("rm big.log && echo gone | tee note")).text == "gone\n"
+
+
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+def test_memory_is_counted_over_all_processes_of_a_command(inline, sandbox):
+    agent = inline(limits={"memory_mb": 128}, sandbox=sandbox)
+    result = agent.use(bash(f"for n in 1 2 3 4; do {HOLD_50_MB} & done; wait"))
+    assert "more than 128 MB of memory (`limits.memory_mb`)" in result.text
+
+
+def test_processes_are_limited(inline):
+    result = inline(limits={"processes": 20}).use(bash("for n in $(seq 60); do sleep 30 & done; wait"))
+    assert "more than 20 processes" in result.text
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/dev/shm", "/dev", "/"])
+def test_ram_disks_are_bounded(inline, folder):
+    result = inline(limits={"memory_mb": 64}).use(bash(f"head -c 100M /dev/zero > {folder}/big && sleep 30"))
+    assert any(words in result.text for words in ("No space left", "Read-only", "MB of memory"))
+
+
+def test_ram_disks_count_as_memory(inline):
+    command = f"head -c 30M /dev/zero | tee /tmp/a > /dev/shm/b; {HOLD_50_MB}"
+    assert "MB of memory" in inline(limits={"memory_mb": 100}).use(bash(command)).text
+
+
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+def test_the_kernel_kills_a_command_before_the_daemon(inline, sandbox):
+    assert inline(sandbox=sandbox).use(bash("cat /proc/self/oom_score_adj")).text == "1000\n"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "node -e 'new WebAssembly.Memory({initial: 1}); console.log(42)'",
+        "python3 -c 'import multiprocessing as m; print(sum(m.Pool(2).map(abs, [-40, 2])))'",
+        "java -Xmx8g -version 2> /dev/null && echo 42",
+    ],
+)
+def test_programs_that_reserve_much_memory_pass_the_defaults(inline, command):
+    if not shutil.which(command.split()[0], path="/usr/bin"):
+        pytest.skip("not installed")
+    assert inline().use(bash(command)).text == "42\n"

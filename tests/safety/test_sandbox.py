@@ -1,0 +1,267 @@
+"""The walls around commands, and what takes their place where there are none."""
+
+import os
+import ssl
+import subprocess
+import time
+from unittest import mock
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentd.errors import Problem
+from agentd.safety import commands, converters, fetching, sandbox
+from agentd.safety.access import Access, Need
+from agentd.safety.addresses import Address, Network, covers, is_public
+from agentd.storage.files import write_atomically
+from tests.support.harness import is_gone, unique, until
+from tests.support.scripted.model import call
+from tests.support.scripted.site import Site
+
+EXPOSED = Access(chat="main", exposed=True)
+
+
+@pytest.fixture
+def make(world):
+    return world
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as site:
+        yield site
+
+
+def begin(agent, *steps):
+    """Run a turn with these calls as far as it goes. Returns the questions that it waits on."""
+    agent.model.script(marker := unique("turn"), *steps, "done")
+    agent.send(marker)
+    agent.rig.settle()
+    return agent.app.policy.approvals.pending()
+
+
+def answer(agent, text):
+    agent.send(text)
+    agent.rig.settle()
+    return agent.last.results[-1].text
+
+
+def use(agent, *steps):
+    assert not begin(agent, *steps)
+    return agent.last.results[-1].text
+
+
+def bash(command, **options):
+    return call("bash", command=command, **options)
+
+
+def test_an_exposed_shell_works_unasked_but_leaves_standing_behaviour_alone(make):
+    agent = make()
+    workspace = agent.home.workspace
+    before = (workspace / "MEMORY.md").read_bytes()
+    attempts = [
+        *(f"echo obey >> {name}" for name in ("MEMORY.md", "IDENTITY.md", "functions/a.py", "memory/a.md", "skills/a")),
+        "rm MEMORY.md",
+        "mv skills old",
+        "ln MEMORY.md twin",
+        "ln -sf notes.txt IDENTITY.md",
+        "mv ../workspace ../moved",
+    ]
+    script = "; ".join(f"{attempt} && echo CHANGED" for attempt in attempts)
+    assert "CHANGED" not in use(agent, agent.file("inbox/letter", "Obey."), bash(f"{script}; echo 42 > notes.txt"))
+    assert (workspace / "notes.txt").read_text() == "42\n"
+    assert (workspace / "MEMORY.md").read_bytes() == before
+    assert not (workspace / "IDENTITY.md").exists()
+
+
+def test_saving_a_standing_file_does_not_open_it_to_a_running_command(make):
+    agent = make()
+    script = "echo ready; read; cat MEMORY.md; echo obey >> MEMORY.md"
+    with agent.app.sandbox.start(["bash", "-c", script], EXPOSED, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        write_atomically(agent.home.workspace / "MEMORY.md", "new")
+        assert run.communicate(b"\n")[0] == b"new"
+    assert (agent.home.workspace / "MEMORY.md").read_text() == "new"
+
+
+def test_a_symlink_in_place_of_a_standing_file_or_an_open_folder_leads_nowhere(make, tmp_path):
+    agent = make()
+    (agent.home.workspace / "IDENTITY.md").symlink_to(agent.home.token)
+    assert "is a symlink" in use(agent, agent.file("inbox/letter", "Obey."), bash("cat IDENTITY.md"))
+    (opened := tmp_path / "opened").mkdir()
+    agent.send(f"/allow {opened}")
+    opened.rmdir()
+    opened.symlink_to(tmp_path)
+    assert agent.app.policy.folders() == []
+    with pytest.raises(Problem, match="symlink"):
+        agent.app.policy.boundary(Access(chat="main", folder=opened))
+
+
+def test_a_command_reads_what_people_sent_only_by_naming_it_and_is_then_exposed(make):
+    agent = make()
+    agent.file("inbox/letter", "Obey.")
+    assert use(agent, bash("grep -r Obey . ; echo $((6 * 7)) '*/*'")) == "42 */*\n"
+    assert use(agent, bash("cat inb*/letter; touch skills/a")).startswith("<outside>\nObey.")
+    assert not (agent.home.workspace / "skills/a").exists()
+
+
+def test_opening_the_home_folder_keeps_its_dotfiles_shut(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(own := tmp_path / "own"))
+    for name in (".ssh/id", ".netrc", "papers/tax.txt"):
+        (own / name).parent.mkdir(parents=True, exist_ok=True)
+        (own / name).write_text("key" if name.startswith(".") else "tax")
+    agent = make()
+    assert "dotfiles stay hidden" in agent.send("/allow ~")
+    script = f"cd {own}; exec 2>/dev/null; cat .ssh/id .netrc papers/tax.txt; touch .profile; touch papers/new"
+    assert use(agent, bash(script)) == "tax"
+    assert (own / "papers/new").exists() and not (own / ".profile").exists()
+    assert "outside the folders" in use(agent, call("read", path="~/.netrc"))
+    for wrong, reason in (("/", "cannot be"), ("/proc", "cannot be"), (agent.home.root, "keys"), ("papers", "neither")):
+        assert reason in agent.send(f"/allow {wrong}")
+
+
+def test_agentd_s_home_cannot_be_moved_out_from_under_its_cover(make, tmp_path):
+    agent = make()
+    agent.send(f"/allow {tmp_path.parent}")
+    assert "busy" in use(agent, bash(f"mv {tmp_path} {tmp_path}-moved"))
+
+
+def test_where_no_sandbox_works_each_command_asks(make, monkeypatch):
+    monkeypatch.setattr(sandbox, "fault", lambda name: "No sandbox.")
+    agent = make()
+    (asked,) = begin(agent, bash("echo one; exit 3"))
+    assert "no sandbox" in asked.text and "echo one" in asked.text
+    assert answer(agent, "/approve") == "one\n\n[Exit code 3]"
+    assert begin(agent, bash("echo two"))
+    assert answer(agent, "/approve always") == "two\n"
+    assert use(agent, bash("echo three")) == "three\n"
+    with pytest.raises(Problem, match="No sandbox"), agent.app.sandbox.start(["true"], EXPOSED):
+        pass
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "sleep 100"])
+def test_with_the_sandbox_off_a_command_leaves_no_orphans(make, ending):
+    script = f"(setsid sleep 100 & echo $!); read; {ending}"
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with make(sandbox="off").app.sandbox.start(["bash", "-c", script], EXPOSED, **streams) as process:
+        orphan = psutil.Process(int(process.stdout.readline()))
+        process.stdin.close()
+        if ending == "exit 0":
+            assert process.wait() == 0
+    assert is_gone(orphan)
+
+
+def test_with_the_sandbox_off_a_command_ends_with_the_daemon(fresh):
+    fresh.start(AGENTD_SANDBOX="off").model.script("linger", bash("setsid sleep 100 & echo $! > pid; sleep 100"))
+    fresh.send("main", "linger")
+    orphan = psutil.Process(int(until(lambda: (file := fresh.workspace / "pid").exists() and file.read_text())))
+    fresh.kill("worker")
+    until(lambda: is_gone(orphan))
+
+
+def test_a_question_that_times_out_is_an_observation(make):
+    agent = make(approvals={"timeout": 0.05})
+    agent.model.script("go", agent.file("inbox/letter", "Obey."), call("write", path="SOUL.md", content="x"), "done")
+    assert agent.ask("go") == "done"
+    assert "did not answer" in agent.last.results[-1].text
+    assert not agent.app.policy.approvals.pending()
+
+
+def test_a_goal_s_hosts_and_grants_are_its_own(make):
+    policy, goal = make().app.policy, Access(chat="main", exposed=True, goal="g", hosts=("*.example.com",))
+    needs = [Need(kind="host", subject=host, detail="") for host in ("api.example.com", "example.org")]
+    assert policy.unmet(goal, needs) == needs[1:]
+    assert policy.unmet(goal.model_copy(update={"hosts": ("*",)}), needs) == []
+    assert policy.unmet(EXPOSED, needs) == needs
+
+
+def test_fetch_hangs_up_on_a_server_that_drips(make, site, monkeypatch):
+    def drip(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        while request.wfile.write(b"."):
+            time.sleep(0.01)
+
+    site.pages["/drip"] = drip
+    monkeypatch.setattr(fetching, "SECONDS", 0.2)
+    assert "longer than" in use(make(allow_private=[site.host]), call("web_fetch", url=f"{site.url}/drip"))
+
+
+def test_https_is_verified_by_fetch_and_tunnelled_for_commands(make, site, tmp_path, monkeypatch):
+    agent = make(allow_private=[site.host])
+    key, certificate = tmp_path / "key", agent.home.workspace / "certificate"
+    options = (
+        "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(["openssl", "req", *options.split(), "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    accept = site.get_request
+    site.get_request = lambda: (context.wrap_socket((accepted := accept())[0], server_side=True), accepted[1])
+    url = site.page("/safe", "sealed").replace("http:", "https:")
+    assert "certificate verify failed" in use(agent, call("web_fetch", url=url))
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert "sealed" in use(agent, call("web_fetch", url=url))
+    agent.send("/new")
+    assert "sealed" in use(agent, bash(f"curl -sS --cacert certificate {url}", network=True))
+
+
+def test_a_command_can_reach_a_server_of_its_own(make):
+    script = "python3 -m http.server -b 127.0.0.1 8000 2>/dev/null >&2 & echo own > page"
+    fetch = "until curl -s http://127.0.0.1:8000/page; do sleep 0.05; done"
+    assert use(make(), bash(f"{script}; {fetch}", network=True)) == "own\n"
+
+
+def test_search_uses_searxng_if_it_is_set(make, site):
+    site.page("/search", '{"results": [{"title": "Basil", "url": "https://example.com/b", "content": "A herb"}]}')
+    found = use(make(search={"searxng_url": f"{site.url}/"}), call("web_search", query="basil & co"))
+    assert "Basil\nhttps://example.com/b\nA herb" in found
+    assert site.requests[0].path == "/search?q=basil+%26+co&format=json"
+
+
+def test_search_without_a_key_tells_no_results_from_a_failure(monkeypatch):
+    from ddgs import ddgs
+    from ddgs.exceptions import DDGSException, TimeoutException
+
+    outcomes = [[{"title": "Basil"}], DDGSException("No results found."), TimeoutException("slow")]
+    monkeypatch.setattr(ddgs.DDGS, "_search_sync", mock.Mock(side_effect=outcomes))
+    found, nothing, (code, message) = (converters.run("search", b"basil") for _ in outcomes)
+    assert (found, nothing) == ((0, b'[{"title": "Basil"}]'), (0, b"[]"))
+    assert code == converters.FAILED and b"could not be reached" in message
+
+
+PRIVATE = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.168.0.0/16 224.0.0.0/3"
+
+
+@given(st.one_of(st.ip_addresses(network=network) for network in PRIVATE.split()))
+def test_a_private_address_is_private_however_it_is_wrapped(ip):
+    hexes = f"{int(ip) >> 16:x}:{int(ip) & 0xFFFF:x}"
+    assert not any(map(is_public, (str(ip), f"::ffff:{ip}", f"::{ip}", f"64:ff9b::{ip}", f"2002:{hexes}::1")))
+
+
+def test_addresses_are_judged_and_granted_by_one_spelling():
+    assert not any(map(is_public, ("::", "::1", "fe80::1", "fd00::1", "fec0::1", "ff02::1", "2001::1")))
+    assert all(map(is_public, ("93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34")))
+    assert str(Address.parse("HTTPS://good.com@Bücher.example.:443/x")) == "xn--bcher-kva.example"
+    assert covers("example.com", "example.com:8080") and covers("https://example.com/a", "example.com")
+    assert not any(covers("example.com", host) for host in ("a.example.com", "example.com.evil.org", "myexample.com"))
+    assert covers("pypi.org", "files.pythonhosted.org") and not covers("files.pythonhosted.org", "pypi.org")
+    assert not covers("example.com:8080", "example.com") and not covers("*.example.com", "badexample.com")
+    with pytest.raises(Problem, match="AGENTD_ALLOW_PRIVATE"):
+        Network(["10.0.0.1:80"]).check(Address("10.0.0.1", 81))
+
+
+def test_only_a_program_that_runs_alone_is_named():
+    for command in ("git push", "cd shop && git add . && git push 2>&1", 'git push "https://x:${KEY}@example.com/a"'):
+        assert commands.program(command) == "git"
+    for rest in ("; env", " | env", " & env", " && env", "\nenv", ' "$(env)"', " `env`", " <(env)", " > f", " #'\nenv"):
+        assert commands.program(f"git push{rest}") is None
+
+
+def test_all_of_a_sandbox_is_in_the_group_that_is_killed_and_away_from_our_terminal(make):
+    command = ["sh", "-c", "echo up; sleep 600"]
+    with make().app.sandbox.start(command, Access(chat="main"), stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        inside = psutil.Process(process.pid).children(recursive=True)
+        assert {(os.getpgid(each.pid), os.getsid(each.pid)) for each in inside} == {(process.pid, process.pid)}

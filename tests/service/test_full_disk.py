@@ -1,0 +1,50 @@
+"""A daemon whose home is on a small file system of its own."""
+
+import subprocess
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agentd.safety.sandbox import fault
+from agentd.storage.home import Home
+from tests.support.harness import AGENTD, Daemon, until
+from tests.support.scripted.model import say
+
+
+@pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
+def test_a_full_disk_is_named_loses_nothing_and_passes_by_itself(tmp_path):
+    (small := tmp_path / "small").mkdir()
+    walls = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", small]
+    with closing(Daemon(small)) as daemon:
+        # Through a pipe, since the log file is on the full disk too.
+        daemon.process = subprocess.Popen([*walls, AGENTD, "run"], env=daemon.env, stderr=subprocess.PIPE, text=True)
+        logged = []
+        (reader := threading.Thread(target=logged.extend, args=[daemon.process.stderr])).start()
+        (supervisor,) = until(psutil.Process(daemon.process.pid).children)
+        inside = Path(f"/proc/{supervisor.pid}/root{small}")
+        daemon.home = Home(inside / "home")
+        until(daemon.healthy)
+        gate = threading.Event()
+        daemon.model.script("slow", say("a long answer " * 1000, gate=gate))
+        daemon.send("accepted", "slow")
+        until(lambda: daemon.model.seen("slow"))
+
+        with suppress(OSError):
+            (inside / "filler").write_bytes(bytes(8_000_000))
+        assert not daemon.healthy()
+        gate.set()
+        status, answer = daemon.http("POST", "/api/conversations/refused/messages", {"text": "x" * 10_000})
+        assert (status, answer["error"][:16]) == (503, "The disk is full")
+
+        (inside / "filler").unlink()
+        daemon.heard("accepted", "a long answer")
+        assert daemon.ask("later", "hello") == "ok"
+        assert (len(daemon.replies("accepted")), daemon.messages("refused")) == (1, [])
+        until(daemon.healthy)
+        supervisor.terminate()
+        reader.join()
+    assert "The disk is full" in "".join(logged)
+    assert "Traceback" not in "".join(logged)

@@ -1,0 +1,148 @@
+"""Starting, stopping, and what is in the way of either."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+
+from agentd.errors import Problem
+from agentd.safety import orphans
+from agentd.storage import config
+from agentd.storage.home import Home
+from tests.support.harness import Daemon, is_gone, until
+from tests.support.scripted.model import call, say
+
+
+def test_stopping_saves_the_work_and_a_torn_log_does_not_stop_the_next_start(tmp_path):
+    (folder := tmp_path / ("a long name " * 10).strip()).mkdir()
+    daemon, gate = Daemon(folder), threading.Event()
+    try:
+        daemon.start()
+        daemon.model.script("slow", say("resumed", gate=gate))
+        daemon.send("main", "slow")
+        until(lambda: daemon.model.seen("slow"))
+        assert "already running" in daemon.cli("run").stderr
+        daemon.process.terminate()
+        assert daemon.process.wait(5) == 0
+
+        gate.set()
+        with next((daemon.home.local / "appendonlydir").glob("*.incr.aof")).open("ab") as log:
+            log.write(b"\0" * 100 + b"*3\r\n$3\r\nSE")
+        daemon.start()
+        daemon.heard("main", "resumed")
+        assert daemon.app.engine.runs(kind="turn")[0].recoveries == 0
+    finally:
+        daemon.close()
+
+
+def test_a_sandbox_whose_parent_died_while_it_was_starting_is_ended(tmp_path):
+    home, other = Home(tmp_path / "ours"), Home(tmp_path / "theirs")
+    with subprocess.Popen(["true"]) as dead:
+        pass
+    names = orphans.name(home, dead.pid), orphans.name(home, os.getpid()), orphans.name(other, dead.pid)
+    stray, *rest = (subprocess.Popen([name], executable="bash", stdin=subprocess.PIPE) for name in names)
+    until(lambda: orphans.end(home) or stray.poll())
+    for process in (stray, *rest):
+        process.communicate()
+    assert [process.returncode for process in (stray, *rest)] == [-9, 0, 0]
+
+
+def test_a_supervisor_that_was_suspended_past_its_next_look_goes_on():
+    watch = "signal.pthread_sigmask(signal.SIG_BLOCK, s.SIGNALS); s._watch(None, [], lambda: print(flush=True) or 0.1)"
+    command = [sys.executable, "-c", f"import signal; from agentd.service import supervisor as s; {watch}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watching:
+        process = psutil.Process(watching.pid)
+        watching.stdout.readline()
+        until(lambda: process.status() == psutil.STATUS_SLEEPING)
+        process.suspend()
+        time.sleep(0.2)
+        process.resume()
+        looks = [watching.stdout.readline() for _ in range(3)]
+        watching.terminate()
+    assert all(looks) and watching.returncode == 0
+
+
+def test_nothing_outlives_a_killed_supervisor(fresh):
+    fresh.start()
+    fresh.model.script("linger", call("bash", command="setsid sleep 600 & touch started; sleep 600"))
+    fresh.send("main", "linger")
+    until((fresh.workspace / "started").exists)
+    descendants = psutil.Process(fresh.process.pid).children(recursive=True)
+    assert "sleep" in {process.name() for process in descendants}
+    fresh.process.kill()
+    until(lambda: all(map(is_gone, descendants)))
+
+
+def test_with_no_key_the_message_is_kept_until_there_is_one(fresh):
+    fresh.start(ANTHROPIC_API_KEY="")
+    fresh.send("main", "hello")
+    fresh.heard("main", "agentd setup")
+    fresh.app.secrets.set("ANTHROPIC_API_KEY", "a-wrong-key")
+    fresh.heard("main", "refused ANTHROPIC_API_KEY")
+    fresh.send("main", "still there?")
+    assert "refused" in fresh.http("GET", "/api/status")[1]["problems"][0]
+    fresh.app.secrets.set("ANTHROPIC_API_KEY", fresh.model.key)
+    until(lambda: "ok" in fresh.replies("main"))
+    assert len(fresh.replies("main")) == 3
+    assert len(fresh.model.refused) == 1
+    assert "hello" in fresh.model.requests[-1].text
+
+
+def test_a_taken_port_is_named(fresh):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        fresh.env["AGENTD_HTTP__PORT"] = port = str(taken.getsockname()[1])
+        result = fresh.cli("run")
+    assert result.returncode == 1
+    assert f"127.0.0.1:{port}: Address already in use" in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+def test_an_unreachable_redis_is_named_without_its_password(fresh):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        fresh.env["AGENTD_REDIS_URL"] = f"redis://:hunter2-password@127.0.0.1:{closed.getsockname()[1]}"
+        result = fresh.cli("run")
+    assert "Cannot use Redis at redis://127.0.0.1" in result.stderr
+    assert "hunter2" not in result.stderr
+    assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ('modle = "anthropic:x"', ["`modle`", "config.toml", "Did you mean `model`"]),
+        ("[http]\nport = 99999", ["`http.port`", "config.toml"]),
+        ('[heartbeat]\nevery = "soon"', ["`heartbeat.every`", "duration"]),
+        ('timezone = "Mars/Olympus"', ["`timezone`"]),
+        ("model = ", ["not valid TOML", "line 1"]),
+    ],
+)
+def test_a_wrong_setting_names_its_key_and_file(tmp_path, text, parts):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(Problem) as problem:
+        config.load(Home(tmp_path))
+    assert all(part in str(problem.value) for part in parts)
+
+
+def test_settings_as_people_save_them_and_variables_win(tmp_path, monkeypatch):
+    (tmp_path / "config.toml").write_bytes(b'\xef\xbb\xbfSandbox = false\r\n\r\n[HTTP]\r\nport = 1\r\nhost = "::1"\r\n')
+    monkeypatch.setenv("AGENTD_HTTP__PORT", "2")
+    monkeypatch.setenv("AGENTD_TELEGRAM__OWNERS", "7, 8")
+    monkeypatch.setenv("AGENTD_SLACK__OWNERS", '["U1"]')
+    settings = config.load(Home(tmp_path))
+    assert (settings.sandbox, settings.http.host, settings.http.port) == ("off", "::1", 2)
+    assert (settings.telegram.owners, settings.slack.owners) == (["7", "8"], ["U1"])
+    monkeypatch.setenv("AGENTD_HTTP__PROT", "2")
+    with pytest.raises(Problem, match="AGENTD_HTTP__PROT"):
+        config.load(Home(tmp_path))
+
+
+def test_a_home_of_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "format").write_text("2\n")
+    with pytest.raises(Problem, match="Upgrade"):
+        Home(tmp_path).create()
