@@ -3,7 +3,7 @@
 import errno
 
 
-class Problem(Exception):
+class UserError(Exception):
     """Something the reader can fix. Its text is one line that names the cause and the fix."""
 
 
@@ -13,7 +13,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 def explain(error: BaseException) -> str:
     """One line for any error, with no traceback."""
-    if isinstance(error, Problem):
+    if isinstance(error, UserError):
         return str(error)
     if is_disk_full(error):
         return "The disk is full. Free some space and try again."

@@ -5,7 +5,7 @@ import time
 
 from agentd.goals.progress import mark
 from agentd.goals.protection import Protected
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from tests.support.harness import unique
 from tests.support.scripted.goal import Scene, marathon, verdict
@@ -51,7 +51,7 @@ def bookkeeping(daemon, count):
     scene, folder = Scene(daemon, call("update_goal", status="waiting", until="1h")), folder_of(daemon, count)
     report_ms(f"/goal with {count:,} protected files", timed(lambda: scene.set(f"dir: {folder}", "protect: tests/**")))
     scene.reaches("waiting")
-    goal = daemon.app.part(Goals).get(scene.name)
+    goal = daemon.app.part(GoalStore).get(scene.name)
     report_ms("  comparing them", timed(Protected(daemon.app, goal).violations, 3))
     report_ms("  looking for progress", timed(lambda: mark(daemon.app, goal), 3))
     report_ms("  /goal alone", timed(lambda: scene.command("/goal"), 20))

@@ -11,14 +11,14 @@ from typing import Literal
 from pydantic import BaseModel
 
 from agentd.durable import Batch
-from agentd.errors import Problem
-from agentd.loop.core import App, Invocation
+from agentd.errors import UserError
+from agentd.loop.core import App, CommandContext
 from agentd.loop.intake import check_name
 from agentd.loop.maintenance import RENEWAL, line_up
 
 CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
 CODE_MINUTES = 15
-MOST_CODES = 20
+MAX_CODES = 20
 GROUP_HELP = "In a group: /group allow, /group deny, /group memory on, /group memory off"
 
 
@@ -40,7 +40,7 @@ def group_of(route: str) -> str:
     return ":".join(route.split(":")[:2])
 
 
-class Roster:
+class ChannelAccess:
     def __init__(self, app: App) -> None:
         self.app = app
         self.query = app.engine.query
@@ -89,7 +89,7 @@ class Roster:
     def offer_code(self, tx: Batch, account: str, name: str, route: str) -> str | None:
         """What to tell a stranger, unless they have a code already or too many are out."""
         pending = self.pending().values()
-        if len(pending) >= MOST_CODES or any(pairing.account == account for pairing in pending):
+        if len(pending) >= MAX_CODES or any(pairing.account == account for pairing in pending):
             return None
         code = "".join(secrets.choice(CODE_LETTERS) for _ in range(8))
         pairing = Pairing(account=account, name=name, route=route, expires=time.time() + CODE_MINUTES * 60)
@@ -102,7 +102,7 @@ class Roster:
     def pair(self, typed: str) -> Pairing:
         code = "".join(filter(str.isalnum, typed.upper()))
         if not (pairing := self.pending().get(code)):
-            raise Problem(f"The code {typed} is wrong or has expired. Write to the bot for a new one.")
+            raise UserError(f"The code {typed} is wrong or has expired. Write to the bot for a new one.")
         with self.app.engine.batch() as tx:
             tx.redis("HDEL", "pairings", code)
             tx.redis("HSET", "owners", pairing.account, pairing.name)
@@ -114,11 +114,11 @@ class Roster:
 
     def remove(self, account_or_group: str) -> None:
         if account_or_group in self.configured:
-            raise Problem(f"{account_or_group} is under `owners` in the settings. Remove it there.")
+            raise UserError(f"{account_or_group} is under `owners` in the settings. Remove it there.")
         if self.query("HDEL", "owners", account_or_group):
             self.query("DEL", "latest-private-chat")
         elif not self.query("HDEL", "groups", account_or_group):
-            raise Problem(f"{account_or_group} is neither paired nor an allowed group. `agentd pair` lists them.")
+            raise UserError(f"{account_or_group} is neither paired nor an allowed group. `agentd pair` lists them.")
 
     def move(self, old: str, new: str) -> None:
         """A group got a new id. It keeps its standing and its conversation."""
@@ -134,18 +134,18 @@ class Roster:
         """Stored at once, since a command in the same message has to know."""
         self.query("HSETNX", "group-of", conversation, group_of(route))
 
-    def _in_group(self, typed: Invocation) -> bool:
+    def _in_group(self, typed: CommandContext) -> bool:
         return bool(self.query("HEXISTS", "group-of", typed.conversation))
 
-    def group(self, typed: Invocation) -> str:
+    def group(self, typed: CommandContext) -> str:
         """The /group command."""
         group, tx = group_of(typed.route), typed.tx
         if not typed.route or not self._in_group(typed):
-            raise Problem(f"{GROUP_HELP}.")
+            raise UserError(f"{GROUP_HELP}.")
         before = self.query("HGET", "groups", group)
         settings = {"": before, "allow": before or "public", "memory off": "public", "memory on": "private"}
         if (choice := " ".join(typed.argument.lower().split())) not in (*settings, "deny"):
-            raise Problem(f"{GROUP_HELP}.")
+            raise UserError(f"{GROUP_HELP}.")
         after = settings.get(choice)
         tx.redis(*(("HSET", "groups", group, after) if after else ("HDEL", "groups", group)))
         if (before == "private") != (after == "private"):
@@ -160,16 +160,18 @@ class Roster:
             "private": "I answer anyone here who addresses me, and may tell them what I remember about you.",
         }[after]
 
-    def attach(self, typed: Invocation) -> str:
+    def attach(self, typed: CommandContext) -> str:
         """The /attach command."""
         if not typed.argument:
             return f"This is the conversation `{typed.conversation}`."
         if not typed.route or self._in_group(typed):
-            raise Problem("Only a private chat can be attached. In a terminal, use `agentd chat --conversation NAME`.")
+            raise UserError(
+                "Only a private chat can be attached. In a terminal, use `agentd chat --conversation NAME`."
+            )
         name = typed.route if typed.argument.lower() == "off" else typed.argument
         check_name(self.app, name)
         if self.query("HEXISTS", "group-of", name):
-            raise Problem(f"`{name}` belongs to a group, whose members would learn what you say here.")
+            raise UserError(f"`{name}` belongs to a group, whose members would learn what you say here.")
         typed.tx.redis("HSET", "attached", typed.route, name)
         typed.tx.redis("SET", "latest-private-chat", name)
         self.app.chats.update(typed.tx, name, route=typed.route)

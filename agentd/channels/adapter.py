@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 from pydantic import BaseModel
 from redis import RedisError
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.chats import Button
 from agentd.loop.core import App
 
@@ -17,7 +17,7 @@ Part = TypeVar("Part")
 Verdict = Literal["new", "repeated", "refused"]
 
 
-class Unavailable(Problem):
+class Unavailable(UserError):
     """An outage, or a rate limit that ends `after` so many seconds."""
 
     def __init__(self, reason: str, after: float | None = None) -> None:
@@ -91,10 +91,10 @@ class Channel(ABC, Generic[Part]):
         """Returns the new message's position in its chat, if the platform has such a thing."""
 
     async def send_file(self, address: str, name: str, content: bytes) -> None:
-        raise Problem("This channel takes no files.")
+        raise UserError("This channel takes no files.")
 
     async def fetch(self, attachment: Attachment) -> bytes:
-        raise Problem("This channel gives no files.")
+        raise UserError("This channel gives no files.")
 
     async def acknowledge(self, message: Message) -> None:
         """Show that it was heard."""
@@ -121,6 +121,6 @@ class Channel(ABC, Generic[Part]):
         """The seconds between previews."""
         return 1.5
 
-    def diagnose(self, error: Exception) -> Problem:
+    def diagnose(self, error: Exception) -> UserError:
         """`Unavailable` for an error that may pass. Any other is permanent."""
-        return Unavailable(explain(error)) if isinstance(error, OSError) else Problem(explain(error))
+        return Unavailable(explain(error)) if isinstance(error, OSError) else UserError(explain(error))

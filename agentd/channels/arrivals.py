@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from agentd.channels import voice
-from agentd.channels.access import Roster, Standing
+from agentd.channels.access import ChannelAccess, Standing
 from agentd.channels.adapter import Attachment, Message, Verdict
 from agentd.channels.links import Links
 from agentd.durable import Batch, Context, Kind, Verbatim
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
 from agentd.loop.intake import COMMAND, Incoming, admit, store_file, store_once
 
@@ -21,7 +21,7 @@ GATHER_SECONDS = 0.8
 class Arrivals:
     def __init__(self, app: App) -> None:
         self.app = app
-        self.roster = app.part(Roster)
+        self.roster = app.part(ChannelAccess)
 
     def accept(self, channel: str, message: Message) -> tuple[Verdict, str | None]:
         """Store it or turn it away. The text is an answer to one that was turned away."""
@@ -88,7 +88,7 @@ class Arrivals:
         )
         try:
             admit(self.app, tx, incoming)
-        except Problem as problem:
+        except UserError as problem:
             self.app.chats.say(tx, standing.conversation, str(problem), route)
 
     def gather(self, ctx: Context) -> None:
@@ -113,7 +113,7 @@ class Arrivals:
         standing = self._standing(ctx, message)
         try:
             if attachment.kind != "quote" and not standing.is_owner:
-                raise Problem("Only the owner can send me files.")
+                raise UserError("Only the owner can send me files.")
             link, _ = self.app.part(Links).find(ctx.input["route"])
             content = link.run(ctx, lambda: link.channel.fetch(attachment))
             if attachment.kind == "file":
@@ -122,7 +122,7 @@ class Arrivals:
                 return {"quoted": content.decode()}
             field = "quoted" if message.forwarded or attachment.quoted else "text"
             return {field: voice.transcribe(self.app.settings.voice.model, content)}
-        except (Problem, OSError) as error:
+        except (UserError, OSError) as error:
             text = f"I could not take `{attachment.name}`. {explain(error)}"
             self.app.chats.notify(ctx.tx, standing.conversation, text, ctx.input["route"], outside=True)
             return {}

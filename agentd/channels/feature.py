@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from agentd.channels import outbox
-from agentd.channels.access import GROUP_HELP, Roster
+from agentd.channels.access import GROUP_HELP, ChannelAccess
 from agentd.channels.arrivals import ARRIVAL, Arrivals
 from agentd.channels.links import Link, Links
 from agentd.channels.listener import Listener
@@ -31,7 +31,7 @@ def install(app: App) -> None:
 def add(app: App, name: str, adapter: str, owners: Iterable[str], unused: Sequence[str] = ()) -> None:
     """Turn a channel on. `adapter` is its class, as `module:Class`. Its SDK must do without the `unused` modules."""
     link = app.part(Links)[name] = Link(app, name, adapter, unused)
-    listener, roster = Listener(app, link), app.part(Roster)
+    listener, roster = Listener(app, link), app.part(ChannelAccess)
     roster.configured |= {f"{name}:{owner}" for owner in owners}
 
     async def serve() -> None:

@@ -13,11 +13,11 @@ from redis import RedisError
 
 from agentd.channels.adapter import Channel, Unavailable
 from agentd.durable import Context, Retry
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
 
 T = TypeVar("T")
-LONGEST_PAUSE = 15
+MAX_PAUSE = 15
 log = logging.getLogger(__name__)
 
 
@@ -49,10 +49,10 @@ class Link:
                 del sys.modules[name]
 
     async def call(self, work: Awaitable[T]) -> T:
-        """Whatever goes wrong comes out as a `Problem`."""
+        """Whatever goes wrong comes out as a `UserError`."""
         try:
             return await work
-        except Problem:
+        except UserError:
             raise
         except RedisError as error:
             raise Unavailable(f"Redis failed ({error}).") from None
@@ -61,7 +61,7 @@ class Link:
 
     def ready(self) -> Channel[Any]:
         """From a run, which may have been resumed before the adapter is loaded."""
-        if not wait([self._loop], LONGEST_PAUSE).done:
+        if not wait([self._loop], MAX_PAUSE).done:
             raise Retry(f"The channel {self.name} has not started.", after=1, patient=True)
         return self.channel
 
@@ -94,10 +94,10 @@ class Links(dict[str, Link]):
         """The link, and the address on it."""
         name, _, address = route.partition(":")
         if name not in self:
-            raise Problem(f"The channel {name} is off. `agentd setup` turns it on.")
+            raise UserError(f"The channel {name} is off. `agentd setup` turns it on.")
         return self[name], address
 
 
 def pause(since: float) -> float:
     """How long to wait before the next try, in an outage that began then."""
-    return min(max((time.time() - since) / 4, 0.25), LONGEST_PAUSE)
+    return min(max((time.time() - since) / 4, 0.25), MAX_PAUSE)

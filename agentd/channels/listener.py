@@ -10,7 +10,7 @@ from agentd.channels.adapter import Message, Unavailable, Verdict
 from agentd.channels.arrivals import Arrivals
 from agentd.channels.links import Link, pause
 from agentd.channels.previews import Previews
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 
 CHECK_SECONDS = 1
@@ -65,7 +65,7 @@ class Listener:
         while True:
             try:
                 await self.link.call(self.link.channel.listen(self))
-            except Problem as problem:
+            except UserError as problem:
                 if not self.trouble:
                     self.since = time.time()
                 if self.trouble != (trouble := self.app.secrets.redact(str(problem))):

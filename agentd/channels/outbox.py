@@ -4,11 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentd.channels.access import Roster
+from agentd.channels.access import ChannelAccess
 from agentd.channels.links import Link, Links
 from agentd.channels.previews import Previews
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.chats import DELIVERY, Button
 from agentd.loop.core import App
 from agentd.safety.boundary import Boundary
@@ -18,8 +18,8 @@ def deliver(app: App, ctx: Context) -> None:
     message = ctx.input
     link, address = app.part(Links).find(message["route"])
     # What no run sent is the answer to a command, such as the one that closes a group.
-    if message["run"] and app.part(Roster).is_closed(message["route"]):
-        raise Problem("That chat is no longer paired or allowed.")
+    if message["run"] and app.part(ChannelAccess).is_closed(message["route"]):
+        raise UserError("That chat is no longer paired or allowed.")
     buttons = [Button(**button) for button in message["buttons"]]
     channel, text = link.ready(), message["text"] or "…" * bool(buttons)
     # A question shows exactly what it asks about, and a reply is the model's own words.
@@ -52,7 +52,7 @@ async def _send(app: App, link: Link, route: str, part: Any, buttons: list[Butto
 
 async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> str | None:
     """Turn the preview into the reply, and return its id, if that can be done."""
-    with suppress(Problem):
+    with suppress(UserError):
         if id := await app.part(Previews).surrender(message["route"], message["run"], message.get("interim", False)):
             is_done = await link.call(link.channel.finish(message["route"].partition(":")[2], part, id))
             return id if is_done else None

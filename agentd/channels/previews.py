@@ -5,11 +5,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from agentd.channels.access import Roster
+from agentd.channels.access import ChannelAccess
 from agentd.channels.adapter import Unavailable
 from agentd.channels.links import Link, Links
 from agentd.durable import Context, Kind
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.feed import Event
 from agentd.loop.live import Live
@@ -104,7 +104,7 @@ class Previews:
                 try:
                     preview.call = asyncio.ensure_future(link.call(work))
                     await preview.call
-                except Problem as problem:
+                except UserError as problem:
                     drawn, rest = "", (isinstance(problem, Unavailable) and problem.after) or RETRY_SECONDS
                     preview.is_last = False  # the call may yet take effect, over the reply
         finally:
@@ -116,7 +116,7 @@ class Previews:
             del self.shown[preview.route]
 
     async def _show(self, link: Link, address: str, preview: Preview) -> None:
-        if await asyncio.to_thread(self.app.part(Roster).is_closed, preview.route):
+        if await asyncio.to_thread(self.app.part(ChannelAccess).is_closed, preview.route):
             return
         for part in link.channel.split(self.app.secrets.redact(preview.markdown))[-1:]:
             if (id := await link.channel.preview(address, part, preview.id)) and not preview.id:
@@ -158,7 +158,7 @@ class Previews:
 
     def _delete(self, ctx: Context, route: str, id: str) -> None:
         if self.app.engine.query("SISMEMBER", "previews", f"{route} {id}"):
-            with suppress(Problem):
+            with suppress(UserError):
                 link, address = self.app.part(Links).find(route)
                 link.run(ctx, lambda: link.channel.delete(address, id))
             ctx.tx.redis("SREM", "previews", f"{route} {id}")

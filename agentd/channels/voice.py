@@ -6,26 +6,26 @@ import sys
 import threading
 from importlib.util import find_spec
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
-MOST_MINUTES = 15
+MAX_MINUTES = 15
 _one_at_a_time = threading.Lock()
 
 
 def transcribe(model: str, audio: bytes) -> str:
     if not find_spec("faster_whisper"):
-        raise Problem("Voice notes need agentd's `voice` extra, which is not installed. Please type the message.")
+        raise UserError("Voice notes need agentd's `voice` extra, which is not installed. Please type the message.")
     command = [sys.executable, "-P", "-m", __name__, model]
     try:
         with _one_at_a_time:
-            done = subprocess.run(command, input=audio, capture_output=True, timeout=MOST_MINUTES * 60)
+            done = subprocess.run(command, input=audio, capture_output=True, timeout=MAX_MINUTES * 60)
     except subprocess.TimeoutExpired:
-        raise Problem(f"Transcribing it took more than {MOST_MINUTES} minutes.") from None
+        raise UserError(f"Transcribing it took more than {MAX_MINUTES} minutes.") from None
     if done.returncode:
         last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Problem(f"Transcribing it failed: {last_words}")
+        raise UserError(f"Transcribing it failed: {last_words}")
     if not (text := done.stdout.decode().strip()):
-        raise Problem("I heard no words in it.")
+        raise UserError("I heard no words in it.")
     return text
 
 

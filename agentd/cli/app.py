@@ -8,7 +8,7 @@ import typer
 
 from agentd.cli import commands
 from agentd.cli.output import note
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 
 INTERRUPTED = 130
 
@@ -21,7 +21,7 @@ def execute(arguments: list[str]) -> int:
         code = _dispatch(arguments)
     except (KeyboardInterrupt, typer.Abort):
         code = INTERRUPTED
-    except (Problem, OSError) as error:
+    except (UserError, OSError) as error:
         note(explain(error))
         return 1
     except UnicodeEncodeError as error:

@@ -10,13 +10,13 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 RETRY_SECONDS = 0.1
 
 
-class Unreachable(Problem):
+class Unreachable(UserError):
     """The daemon is not there, or cannot serve for now."""
 
 
@@ -99,13 +99,13 @@ def _path(conversation: str) -> str:
     return f"/api/conversations/{quote(conversation, safe='', errors='replace')}"
 
 
-def _refusal(response: HTTPResponse) -> Problem:
+def _refusal(response: HTTPResponse) -> UserError:
     try:
         reason = json.load(response)["error"]
     except (ValueError, KeyError):
         reason = f"The daemon answered {response.status} {response.reason}."
     # A 401 means that the address is stale and the port now belongs to something else.
-    return Unreachable(reason) if response.status in (401, 503) else Problem(reason)
+    return Unreachable(reason) if response.status in (401, 503) else UserError(reason)
 
 
 def _server_sent(stream: HTTPResponse) -> Iterator[dict[str, str]]:

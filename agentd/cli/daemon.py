@@ -11,7 +11,7 @@ from contextlib import suppress
 from agentd.cli import wizard
 from agentd.cli.client import Client, Unreachable
 from agentd.cli.output import note
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
@@ -47,7 +47,7 @@ def ensure_daemon(home: Home) -> Client:
         if (child is None or child.poll() is not None) and not is_running(home):
             if child:
                 last_words = read_text(errors).strip().rpartition("\n")[2]
-                raise Problem(last_words or f"The daemon ended as it started. See {home.log}.")
+                raise UserError(last_words or f"The daemon ended as it started. See {home.log}.")
             home.create()
             with errors.open("w") as stderr:
                 child = subprocess.Popen(
@@ -62,7 +62,7 @@ def ensure_daemon(home: Home) -> Client:
             if sys.stderr.isatty():
                 note("Starting the daemon in the background. `agentd stop` ends it.")
         time.sleep(POLL_SECONDS)
-    raise Problem(f"The daemon gave no answer in {START_SECONDS} s. See {home.log}.")
+    raise UserError(f"The daemon gave no answer in {START_SECONDS} s. See {home.log}.")
 
 
 def stop_daemon(home: Home) -> bool:
@@ -73,7 +73,7 @@ def stop_daemon(home: Home) -> bool:
     deadline = time.monotonic() + STOP_SECONDS
     while is_running(home):
         if time.monotonic() > deadline:
-            raise Problem(f"The daemon (pid {asked}) has not stopped after {STOP_SECONDS} s. See {home.log}.")
+            raise UserError(f"The daemon (pid {asked}) has not stopped after {STOP_SECONDS} s. See {home.log}.")
         # A daemon that has only just taken the lock has yet to write its pid.
         if not asked and (asked := read_text(home.pid).strip()):
             with suppress(ProcessLookupError):

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from agentd.cli.output import note
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm import local
 from agentd.llm.clients import key_for
 from agentd.safety.secrets import Secrets
@@ -24,7 +24,7 @@ def check_model(home: Home) -> None:
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
             finding = doctor.check_model(build.build(home, settings))
-    except Problem as problem:
+    except UserError as problem:
         finding = doctor.Finding("model", "failed", str(problem))
     note(
         f"{finding.text}."

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 # Packages go by their Debian names. One counts as installed if its program, by default of the same name, is on PATH.
 PROGRAMS = {"redis-server": ["redis-server", "valkey-server"], "bubblewrap": ["bwrap"], "nodejs": ["node"]}
@@ -28,7 +28,7 @@ def install(*packages: str) -> None:
     names = " and ".join(missing)
     manager = next(filter(shutil.which, MANAGERS), None)
     if not manager:
-        raise Problem(f"agentd needs {names}, and knows no package manager here. Install that, then try again.")
+        raise UserError(f"agentd needs {names}, and knows no package manager here. Install that, then try again.")
     print(f"Installing {names}.", file=sys.stderr)
     if manager == "apt-get":
         # A new machine has no package lists. One broken source fails the update but seldom the install.
@@ -37,7 +37,7 @@ def install(*packages: str) -> None:
         missing = [OUTSIDE_DEBIAN.get(name, name) for name in missing]
     command = [manager, *MANAGERS[manager], *missing]
     if not as_root(*command):
-        raise Problem(f"Could not install {names}. Run `{shlex.join(command)}` as root, then try again.")
+        raise UserError(f"Could not install {names}. Run `{shlex.join(command)}` as root, then try again.")
 
 
 def as_root(*command: str) -> bool:
@@ -54,5 +54,5 @@ def as_root(*command: str) -> bool:
 if __name__ == "__main__":
     try:
         install(*sys.argv[1:])
-    except Problem as problem:
+    except UserError as problem:
         sys.exit(str(problem))

@@ -17,7 +17,7 @@ from agentd.cli import render
 from agentd.cli.client import Client, Event
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import plain
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 RECENT_MESSAGES = 20
 HINT = "Enter sends, Alt-Enter adds a line, Ctrl-C stops a turn, Ctrl-D leaves, /help lists commands."
@@ -76,7 +76,7 @@ class Terminal:
                 if text:
                     seen = self.seen  # more may be shown while the daemon starts
                     ensure_daemon(self.client.home).send(self.conversation, text, seen=seen)
-            except Problem as problem:
+            except UserError as problem:
                 self._print(render.notice(f"Not sent. {problem}"))
                 unsent = text
 
@@ -86,7 +86,7 @@ class Terminal:
                 self._show(event)
                 self.seen = event.data.get("cursor", self.seen)
                 self.session.app.invalidate()
-        except Problem as problem:
+        except UserError as problem:
             self._print(render.notice(f"No more messages will show here until you open the chat again. {problem}"))
 
     def _show(self, event: Event) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from agentd.durable.engine import Engine
 
 RENUDGE_SECONDS = 1
-LONGEST_NAP = 5
+MAX_NAP = 5
 
 
 def keep_time(engine: Engine, nudge: Callable[[str, str], object]) -> None:
@@ -16,6 +16,6 @@ def keep_time(engine: Engine, nudge: Callable[[str, str], object]) -> None:
             nap, *due = engine.call("tick", RENUDGE_SECONDS)
             for id, queue in zip(due[::2], due[1::2], strict=True):
                 nudge(id, queue)
-            changes.get_message(timeout=min(max(float(nap), 0), LONGEST_NAP))
+            changes.get_message(timeout=min(max(float(nap), 0), MAX_NAP))
             while changes.get_message():
                 pass

@@ -12,7 +12,7 @@ from agentd.durable.batch import Batch
 from agentd.durable.engine import Engine
 from agentd.durable.records import Kind, Run, Step, new_id
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Suspended
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 
 class Context:
@@ -44,7 +44,7 @@ class Context:
         What `fn` adds to `tx` is stored with the result.
         """
         if getattr(self._thread, "batch", None):
-            raise Problem(f"Step {name!r} was started inside another step. Steps cannot be nested.")
+            raise UserError(f"Step {name!r} was started inside another step. Steps cannot be nested.")
         self._occurrences[name] += 1
         if self._occurrences[name] > 1:
             name = f"{name}#{self._occurrences[name]}"

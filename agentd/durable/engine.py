@@ -12,13 +12,13 @@ from redis import Redis
 from agentd.durable.batch import Batch
 from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
 from agentd.durable.redaction import redact_data, redact_record
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
 MAX_FINISHED_BYTES = 64_000_000
 
 
-class Conflict(Problem):
+class Conflict(UserError):
     """What a batch required no longer held, so none of it was stored."""
 
 
@@ -75,7 +75,7 @@ class Engine:
     def cancel(self, id: str) -> None:
         run = self.find(id)
         if run.finished and not self.members(run.id):
-            raise Problem(f"Run {run.id} has already ended as {run.status}.")
+            raise UserError(f"Run {run.id} has already ended as {run.status}.")
         with self.batch() as batch:
             batch.cancel(run.id)
             if not run.finished and run.kind in self.on_abort:
@@ -85,7 +85,7 @@ class Engine:
         """Go on from the last checkpoint."""
         run = self.find(id)
         if run.status not in ("failed", "cancelled", "held"):
-            raise Problem(f"Run {run.id} is {run.status}. Only a failed, cancelled or held run can be retried.")
+            raise UserError(f"Run {run.id} is {run.status}. Only a failed, cancelled or held run can be retried.")
         with self.batch() as batch:
             batch.retry(run.id)
 
@@ -120,7 +120,7 @@ class Engine:
         if len(matches) == 1 and (run := self.get(matches[0])):
             return run
         how_many = "More than one run has" if matches else "No run has"
-        raise Problem(f"{how_many} an id that starts with {prefix!r}. See `agentd runs list`.")
+        raise UserError(f"{how_many} an id that starts with {prefix!r}. See `agentd runs list`.")
 
     def steps(self, id: str) -> list[Step]:
         records = self.query("HGETALL", f"steps:{id}")
@@ -136,7 +136,7 @@ class Engine:
     def runs(self, limit: int = 50, skip: int = 0, until: float = float("inf"), **filters: str | None) -> list[Run]:
         """The newest runs up to a time that match each given `kind`, `status`, `conversation`, `subject`, `cause`."""
         if filters.get("status") not in (None, *STATUSES):
-            raise Problem(f"No run can have the status {filters['status']!r}. Use one of: {', '.join(STATUSES)}.")
+            raise UserError(f"No run can have the status {filters['status']!r}. Use one of: {', '.join(STATUSES)}.")
         indexes = [f"runs:{field}:{value}" for field, value in filters.items() if value] or ["runs"]
         indexes.sort(key=lambda index: self.query("ZCARD", index))
         return self._load(self.call("list", until, skip + limit, *indexes)[skip:])

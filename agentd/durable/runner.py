@@ -14,11 +14,11 @@ from agentd.durable.context import Context
 from agentd.durable.engine import Engine, whole
 from agentd.durable.records import Kind, new_id
 from agentd.durable.signals import Interrupted, Retry, Suspended
-from agentd.errors import Problem, explain, is_disk_full
+from agentd.errors import UserError, explain, is_disk_full
 
 Handler = Callable[[Context], Any]
-MOST_CRASHES = 5
-LONGEST_BACKOFF = 300
+MAX_CRASHES = 5
+MAX_BACKOFF = 300
 
 log = logging.getLogger(__name__)
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
@@ -66,7 +66,7 @@ class Runner:
         except Exception as error:
             if is_disk_full(error):
                 return self._retry(ctx, Retry(explain(error)), events)
-            if not isinstance(error, Problem):
+            if not isinstance(error, UserError):
                 log.exception("The %s run raised an error", ctx.run.kind)
             self._fail(ctx, explain(error))
         else:
@@ -75,9 +75,9 @@ class Runner:
     def _handler_for(self, ctx: Context) -> Handler:
         kind, handler = self.handlers.get(ctx.run.kind, (None, None))
         if not kind or not handler or kind.version != ctx.run.version:
-            raise Problem(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
-        if ctx.crashes > MOST_CRASHES:
-            raise Problem(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
+            raise UserError(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
+        if ctx.crashes > MAX_CRASHES:
+            raise UserError(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
         return handler
 
     def _retry(self, ctx: Context, retry: Retry, events: int) -> None:
@@ -85,7 +85,7 @@ class Runner:
         if not retry.patient and ctx.failures + 1 >= kind.attempts:
             self._fail(ctx, f"{retry} (tried {kind.attempts} times)")
             return
-        delay = min(0.5 * 2 ** min(ctx.failures, 10), LONGEST_BACKOFF) if retry.after is None else retry.after
+        delay = min(0.5 * 2 ** min(ctx.failures, 10), MAX_BACKOFF) if retry.after is None else retry.after
         log.info("Trying again in %.1f s: %s", delay, retry)
         awaits = {f"event:{retry.wake_on}": events} if retry.wake_on else {}
         self._suspend(ctx, ctx.clock() + delay, awaits, str(retry), counted=not retry.patient)

@@ -12,11 +12,11 @@ from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine
 from agentd.durable.records import Kind, Run
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.config import check_zone
 
 SLOT = Kind("slot", queue="gateway", quiet=True)
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 10 * 366 * 86400
+MIN_INTERVAL, MAX_INTERVAL = 1, 10 * 366 * 86400
 JUST_AFTER = 0.001
 
 
@@ -29,12 +29,12 @@ class Timetable(BaseModel, frozen=True):
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
         if [self.cron, self.every, self.at].count(None) != 2:
-            raise Problem("A timetable needs exactly one of `cron`, `every` and `at`.")
-        if self.every is not None and not SHORTEST_INTERVAL <= self.every <= LONGEST_INTERVAL:
-            raise Problem(f"An interval must be between a second and ten years, not {self.every:g} seconds.")
+            raise UserError("A timetable needs exactly one of `cron`, `every` and `at`.")
+        if self.every is not None and not MIN_INTERVAL <= self.every <= MAX_INTERVAL:
+            raise UserError(f"An interval must be between a second and ten years, not {self.every:g} seconds.")
         zone_named(self.zone)
         if self.cron is not None and not self.upcoming(time.time(), 1):
-            raise Problem(f"The cron expression {self.cron!r} matches no date. Check its day and month.")
+            raise UserError(f"The cron expression {self.cron!r} matches no date. Check its day and month.")
         return self
 
     def upcoming(self, after: float, count: int, since: float | None = None) -> list[datetime]:
@@ -58,7 +58,7 @@ def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(check_zone(name))
     except ValueError as error:
-        raise Problem(f"{error}.") from None
+        raise UserError(f"{error}.") from None
 
 
 class Slot(BaseModel, frozen=True):

@@ -7,7 +7,7 @@ from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 from cronsim import CronSim, CronSimError
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -30,7 +30,9 @@ class Cron(BaseTrigger):  # type: ignore[misc]
             CronSim(self.expression, datetime.now(zone))
         except CronSimError as error:
             example = "minute, hour, day, month and weekday, such as `30 8 * * 1-5`"
-            raise Problem(f"{expression!r} is not a cron expression ({str(error).lower()}). Give {example}.") from None
+            raise UserError(
+                f"{expression!r} is not a cron expression ({str(error).lower()}). Give {example}."
+            ) from None
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
         # Asked during a repeated hour, cronsim offers a fixed time from the hour's first pass.

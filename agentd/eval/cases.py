@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.entries import Call, Reply
-from agentd.reminders.service import Wish, content_of, timetable_for
+from agentd.reminders.service import ScheduleRequest, content_of, timetable_for
 
 Action = Literal["answer", "tool", "delegate", "background", "schedule", "function", "remember"]
 ACTIONS: tuple[Action, ...] = get_args(Action)
@@ -37,9 +37,9 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     @model_validator(mode="after")
     def _has_a_time_if_it_schedules(self) -> Self:
         if self.expect == "schedule":
-            self._slots(Wish(at=self.at, cron=self.cron), "UTC")
+            self._slots(ScheduleRequest(at=self.at, cron=self.cron), "UTC")
         elif self.at or self.cron:
-            raise Problem("Only `expect: schedule` takes `at` or `cron`.")
+            raise UserError("Only `expect: schedule` takes `at` or `cron`.")
         return self
 
     def choice_in(self, reply: Reply, zone: str) -> str:
@@ -62,13 +62,13 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
 
     def _is_on_time(self, call: Call, zone: str) -> bool:
         try:
-            content_of(wish := Wish.model_validate(call.object))
-            return self._slots(wish, zone) == self._slots(Wish(at=self.at, cron=self.cron), zone)
-        except (Problem, ValidationError):
+            content_of(wish := ScheduleRequest.model_validate(call.object))
+            return self._slots(wish, zone) == self._slots(ScheduleRequest(at=self.at, cron=self.cron), zone)
+        except (UserError, ValidationError):
             return False
 
     @staticmethod
-    def _slots(wish: Wish, zone: str) -> list[float]:
+    def _slots(wish: ScheduleRequest, zone: str) -> list[float]:
         now = present(zone).timestamp()
         timetable = timetable_for(wish, zone, now)
         return [slot.timestamp() for slot in timetable.upcoming(now, SLOTS_COMPARED)]
@@ -76,15 +76,15 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
 
 def load(file: Path) -> list[Case]:
     if file.stat().st_size > LARGEST_FILE:
-        raise Problem(f"{file} is larger than {LARGEST_FILE // 10**6} MB. Split it.")
+        raise UserError(f"{file} is larger than {LARGEST_FILE // 10**6} MB. Split it.")
     try:
         # Every value stays text, so that `no` and `17:00` mean what they say.
         entries = yaml.load(file.read_bytes(), yaml.BaseLoader) or []
     except (yaml.YAMLError, RecursionError) as error:
         fault = " ".join(str(error).split())[:300]
-        raise Problem(f"{file} is not valid YAML: {fault}. Quote any value that holds `: ` or `*`.") from None
+        raise UserError(f"{file} is not valid YAML: {fault}. Quote any value that holds `: ` or `*`.") from None
     if not isinstance(entries, list):
-        raise Problem(f"{file} must be a list of cases, each starting with `- ask:`.")
+        raise UserError(f"{file} must be a list of cases, each starting with `- ask:`.")
     return [_case(entry, f"Case {number} in {file}") for number, entry in enumerate(entries, 1)]
 
 
@@ -93,6 +93,6 @@ def _case(entry: object, where: str) -> Case:
         return Case.model_validate(entry)
     except ValidationError as errors:
         error = errors.errors()[0]
-        raise Problem(": ".join(map(str, [f"{where} is wrong", *error["loc"], f"{error['msg']}."]))) from None
-    except Problem as problem:
-        raise Problem(f"{where} is wrong: {problem}") from None
+        raise UserError(": ".join(map(str, [f"{where} is wrong", *error["loc"], f"{error['msg']}."]))) from None
+    except UserError as problem:
+        raise UserError(f"{where} is wrong: {problem}") from None

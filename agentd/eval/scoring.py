@@ -8,7 +8,7 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from agentd.eval.cases import ACTIONS, ERROR, Case, present
-from agentd.llm.entries import Reply, Request, Said
+from agentd.llm.entries import Reply, Request, UserEntry
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 from agentd.llm.spending import Payer, Spent
 from agentd.loop.acting import describe
@@ -19,7 +19,7 @@ from agentd.loop.scope import Scope
 
 PAYER = Payer(cause="eval", attended=True)
 TRIES = 3
-MOST_ERRORS = 0.1  # beyond this share, too little was measured to pass
+MAX_ERRORS = 0.1  # beyond this share, too little was measured to pass
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Report:
     @property
     def failure(self) -> str | None:
         """Why it did not pass."""
-        if self.score is None or len(self.errors) > MOST_ERRORS * len(self.trials):
+        if self.score is None or len(self.errors) > MAX_ERRORS * len(self.trials):
             return f"{len(self.errors)} of {len(self.trials)} calls ended in an error: {self.errors[-1].detail}"
         if self.score < self.pass_mark:
             return f"The score of {self.score:.1%} is below the pass mark of {self.pass_mark:.1%}."
@@ -96,7 +96,9 @@ def evaluate(
     zone, spending = app.settings.timezone, app.models.spending
 
     def attempt(case: Case) -> Trial:
-        said = Said(text=case.ask, origin="owner", sender="owner", notes=f"<notes>{time_note(present(zone))}</notes>")
+        said = UserEntry(
+            text=case.ask, origin="owner", sender="owner", notes=f"<notes>{time_note(present(zone))}</notes>"
+        )
         try:
             reply = _call(app, model, Request(epoch.system, [said], epoch.tools, "5m", max_tokens))
         except (Held, Unavailable, Overflow, Rejected) as error:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.spending import Spent
 from agentd.storage.config import parse_duration
 
@@ -27,7 +27,7 @@ class Budget(BaseModel, frozen=True):
         parts = re.split(r"\s*[,;]\s*|\s+(?:and|or)\s+", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.strip().rstrip(".")))
         amounts = dict(map(_amount, parts))
         if len(amounts) < len(parts) or not all(amounts.values()):
-            raise Problem(f"Give each kind of amount once, and more than zero. {FORMS}")
+            raise UserError(f"Give each kind of amount once, and more than zero. {FORMS}")
         backstop = unpriced if "dollars" in amounts and "tokens" not in amounts else None
         return cls.model_validate({**amounts, "unpriced": backstop, "stated": True})
 
@@ -69,7 +69,7 @@ def _amount(text: str) -> tuple[str, float]:
     if not re.fullmatch(r"[\d.]*", text):
         with suppress(ValueError):
             return "seconds", parse_duration(text)
-    raise Problem(FORMS)
+    raise UserError(FORMS)
 
 
 def shown(kind: str, amount: float) -> str:

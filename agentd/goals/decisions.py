@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from agentd.goals.models import Goal, Requirement
 
-MOST_STALLS = MOST_OBSTACLES = 3
-MOST_MISJUDGED = 2
+MAX_STALLS = MAX_OBSTACLES = 3
+MAX_MISJUDGED = 2
 CHECK_INS = (1800, 3600, 7200)  # seconds from one to the next
 DEADLINE = 86400  # for an answer or an event
 MARKS_KEPT = 30
@@ -59,12 +59,12 @@ def rule(goal: Goal, found: Findings) -> Ruling:
         fields["missing"] = verdict.reason if verdict else found.checks
     if found.spent:  # the next turn is its wrap-up
         return "continue", fields
-    if claim and fields["obstacles"] >= MOST_OBSTACLES:
+    if claim and fields["obstacles"] >= MAX_OBSTACLES:
         return "block", fields | {"reason": claim.reason}
-    if fields["misjudged"] >= MOST_MISJUDGED:
+    if fields["misjudged"] >= MAX_MISJUDGED:
         return "block", fields | {"reason": f"The judge keeps failing, so nothing can be verified. {found.trouble}"}
-    if fields["stalls"] >= MOST_STALLS:
-        reason = f"{MOST_STALLS} turns in a row used no tool or changed no file, check output or evidence."
+    if fields["stalls"] >= MAX_STALLS:
+        reason = f"{MAX_STALLS} turns in a row used no tool or changed no file, check output or evidence."
         return "block", fields | {"reason": reason}
     if awaits_jobs(goal, found):
         wake_at = min(found.at + CHECK_INS[goal.check_ins], (claim and claim.until) or float("inf"))

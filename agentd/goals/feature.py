@@ -3,15 +3,15 @@
 from functools import partial
 
 from agentd.goals import judging, review, steering, tools
-from agentd.goals.service import Desk
+from agentd.goals.service import GoalService
 from agentd.goals.store import STEER
 from agentd.goals.turns import GoalTurns
-from agentd.loop.core import App, Command, Invocation
+from agentd.loop.core import App, Command, CommandContext
 
 
 def install(app: App) -> None:
-    def command(typed: Invocation) -> str:
-        return app.part(Desk).command(typed.tx, typed.conversation, typed.route, typed.argument)
+    def command(typed: CommandContext) -> str:
+        return app.part(GoalService).command(typed.tx, typed.conversation, typed.route, typed.argument)
 
     app.commands["goal"] = Command(
         "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear", command
@@ -32,5 +32,5 @@ def install(app: App) -> None:
     app.hooks.stopped.append(turns.stopped)
     app.hooks.aborted.append(aborted)
     app.engine.on_abort |= dict.fromkeys((steering.REVIEW.name, steering.WAIT.name), aborted)
-    app.details["goals"] = app.part(Desk).overview
+    app.details["goals"] = app.part(GoalService).overview
     app.models.on_hold.append(turns.held)

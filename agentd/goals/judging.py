@@ -4,21 +4,21 @@ from functools import partial
 from typing import Literal
 
 from agentd.durable import Context, Kind
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.goals import wording
 from agentd.goals.decisions import Findings, Verdict, key, merged
 from agentd.goals.models import Goal, Requirement
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.prompts import prompt
 
 JUDGE = Kind("goal-judge", attempts=4, quiet=True)
 JUDGE_TOOLS = ("read", "grep", "find", "verdict")
 JUDGE_TRIES = 2
-MOST_REQUIREMENTS = 100
+MAX_REQUIREMENTS = 100
 
 
 def ask_judge(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
@@ -60,13 +60,13 @@ def verdict_tool(app: App) -> Tool[GiveVerdict]:
     return Tool("verdict", GiveVerdict, partial(_verdict, app), "read", offered=lambda scope: False)
 
 
-def _verdict(app: App, use: Use, given: GiveVerdict) -> Output:
-    goal = app.part(Goals).get(use.scope.chat)
+def _verdict(app: App, context: ToolContext, given: GiveVerdict) -> Output:
+    goal = app.part(GoalStore).get(context.scope.chat)
     known = goal.requirements if goal else ()
-    if len(everything := merged(known, given.requirements)) > MOST_REQUIREMENTS:
-        raise Problem(f"List at most {MOST_REQUIREMENTS} requirements, and keep the wording of the earlier ones.")
+    if len(everything := merged(known, given.requirements)) > MAX_REQUIREMENTS:
+        raise UserError(f"List at most {MAX_REQUIREMENTS} requirements, and keep the wording of the earlier ones.")
     shown = {key(each) for each in given.requirements if each.shown and each.evidence.strip()}
     if given.status == "met" and (unshown := [each.text for each in everything if key(each) not in shown]):
-        raise Problem(f"`met` needs each of these listed, in these words, as shown with evidence: {unshown}")
+        raise UserError(f"`met` needs each of these listed, in these words, as shown with evidence: {unshown}")
     verdict = Verdict(status=given.status, reason=clip(given.reason, 4000), requirements=tuple(given.requirements))
     return Output("Recorded.", final=verdict.model_dump())

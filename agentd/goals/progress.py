@@ -9,24 +9,24 @@ from pathlib import Path
 
 from agentd.durable import new_id
 from agentd.goals.models import Goal
-from agentd.goals.protection import BYTECODE, MOST_ENTRIES, READ_WHOLE, VENDORED, boundary_of
+from agentd.goals.protection import BYTECODE, MAX_ENTRIES, READ_WHOLE, VENDORED, boundary_of
 from agentd.loop.core import App
 from agentd.safety.boundary import Boundary
 
-MOST_READ = 200_000_000  # bytes
+MAX_READ = 200_000_000  # bytes
 
 
 def mark(app: App, goal: Goal) -> str:
     """A digest of the folder. One that is too large to look through is taken to have changed."""
     digest, read = hashlib.sha256(), 0
     for count, (path, name, folder) in enumerate(_everything(boundary_of(app, goal))):
-        if count > MOST_ENTRIES:
+        if count > MAX_ENTRIES:
             return new_id()
         with suppress(OSError):
             facts = os.stat(name, dir_fd=folder, follow_symlinks=False)
             read += facts.st_size * (is_small := stat.S_ISREG(facts.st_mode) and facts.st_size <= READ_WHOLE)
             # By content where that is cheap, so that saving the same text again is not progress.
-            sign = _start_of(name, folder) if is_small and read < MOST_READ else b"%d" % facts.st_mtime_ns
+            sign = _start_of(name, folder) if is_small and read < MAX_READ else b"%d" % facts.st_mtime_ns
             digest.update(os.fsencode(f"{path}/{name} {facts.st_size} ") + sign)
     return digest.hexdigest()[:16]
 

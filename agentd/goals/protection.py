@@ -12,15 +12,15 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from agentd.durable import Batch
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.goals.models import Goal
 from agentd.loop.core import App
 from agentd.safety.access import Access
 from agentd.safety.boundary import Boundary
 
 Pattern = tuple[str, ...]
-MOST_FILES, MOST_BYTES = 20_000, 1_000_000_000  # that are protected
-MOST_ENTRIES, DEEPEST = 200_000, 60  # in a folder that is looked through
+MAX_FILES, MAX_BYTES = 20_000, 1_000_000_000  # that are protected
+MAX_ENTRIES, DEEPEST = 200_000, 60  # in a folder that is looked through
 READ_WHOLE = 1_000_000  # bytes: a larger file is not copied, and progress in it is told from its time
 VENDORED = (".git", "node_modules", ".venv")
 BYTECODE = "__pycache__"
@@ -42,8 +42,8 @@ class Protected:
     def record(self, tx: Batch) -> int:
         """Remember the protected files, with copies to restore them from. Returns how many there are."""
         files = self._protected()
-        if len(files) > MOST_FILES or sum(file.real.stat().st_size for file in files if file.real) > MOST_BYTES:
-            raise Problem(f"`protect:` matches more than {MOST_FILES:,} files or 1 GB. Narrow it.")
+        if len(files) > MAX_FILES or sum(file.real.stat().st_size for file in files if file.real) > MAX_BYTES:
+            raise UserError(f"`protect:` matches more than {MAX_FILES:,} files or 1 GB. Narrow it.")
         tx.redis("SET", f"goal-baseline:{self.goal.baseline}", json.dumps(self._digests(files)))
         for name, real, _ in files:
             if real and real.stat().st_size <= READ_WHOLE and not self.app.policy.is_outside(real):
@@ -66,7 +66,7 @@ class Protected:
     def _protected(self) -> list[Found]:
         self._entries = 0
         found = self._walk("", [self.boundary.cwd], [_parts(pattern) for pattern in self.goal.protect])
-        return list(islice(found, MOST_FILES + 1))
+        return list(islice(found, MAX_FILES + 1))
 
     def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern], via: str = "") -> Iterator[Found]:
         """What matches below the last folder of `trail`. A symlink counts, and so does what it leads to."""
@@ -76,8 +76,8 @@ class Protected:
             yield Found(prefix or ".", None, "unreadable")
             return
         self._entries += len(names)
-        if self._entries > MOST_ENTRIES or len(trail) > DEEPEST:
-            raise Problem(f"`protect:` has over {MOST_ENTRIES:,} entries or {DEEPEST} levels to search. Narrow it.")
+        if self._entries > MAX_ENTRIES or len(trail) > DEEPEST:
+            raise UserError(f"`protect:` has over {MAX_ENTRIES:,} entries or {DEEPEST} levels to search. Narrow it.")
         for name in names:
             rest = _below(patterns, name)
             if not rest or (name in VENDORED and () not in rest and (name,) not in (each[:1] for each in patterns)):
@@ -108,9 +108,9 @@ class Protected:
     def _digest(self, real: Path) -> str:
         try:
             with self.boundary.open(real) as descriptor, open(descriptor, "rb", closefd=False) as file:
-                is_huge = os.fstat(descriptor).st_size > MOST_BYTES
+                is_huge = os.fstat(descriptor).st_size > MAX_BYTES
                 return "huge" if is_huge else hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        except (OSError, Problem):
+        except (OSError, UserError):
             return "unreadable"
 
 

@@ -10,7 +10,7 @@ from agentd.goals.models import Goal
 from agentd.goals.progress import mark
 from agentd.goals.protection import Protected, originals
 from agentd.goals.steering import jobs_of, scope_of
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
@@ -67,7 +67,7 @@ def _run(app: App, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
 
 
 def _rule(app: App, ctx: Context, goal: Goal, found: Findings) -> str:
-    goals = app.part(Goals)
+    goals = app.part(GoalStore)
     # The budget may have been raised meanwhile.
     spent = goals.is_spent(goals.get(goal.conversation) or goal)
     name, fields = rule(goal, found.model_copy(update={"at": time.time(), "spent": spent}))

@@ -5,13 +5,13 @@ import re
 from typing import Any
 
 from agentd.durable import Batch, new_id
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.goals import terms, wording
 from agentd.goals.budget import Budget
 from agentd.goals.models import ENDED, TRANSITIONS, Goal
 from agentd.goals.progress import mark
 from agentd.goals.protection import Protected
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from agentd.loop.core import App
 
 AFRESH: dict[str, Any] = {"stalls": 0, "obstacles": 0, "misjudged": 0, "check_ins": 0, "wrap_up": None, "asked": ""}
@@ -29,10 +29,10 @@ PUBLIC = (
 )
 
 
-class Desk:
+class GoalService:
     def __init__(self, app: App) -> None:
         self.app = app
-        self.goals = app.part(Goals)
+        self.goals = app.part(GoalStore)
 
     def show(self, conversation: str) -> dict[str, Any] | None:
         goal = self.goals.get(conversation)
@@ -71,17 +71,19 @@ class Desk:
             return self._act(tx, conversation, route, "pause" if word == "stop" else word, "")
         if found := re.fullmatch(r"(edit|budget)(?:\s*:|\s|$)(.*)", text, re.IGNORECASE | re.DOTALL):
             if not self.goals.get(conversation):
-                raise Problem(f'This conversation has no goal. To set one, start with a word other than "{found[1]}".')
+                raise UserError(
+                    f'This conversation has no goal. To set one, start with a word other than "{found[1]}".'
+                )
             return self._act(tx, conversation, route, found[1].lower(), found[2].strip())
         if difflib.get_close_matches(word, NOT_OBJECTIVES, 1, 0.8):
-            raise Problem(USAGE)
+            raise UserError(USAGE)
         return self._act(tx, conversation, route, "set", text)
 
     def _act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:
         if action == "set":
             return self.start(tx, conversation, route, terms.parse(self.app, text))
         if not (goal := self.goals.get(conversation)):
-            raise Problem(NO_GOAL)
+            raise UserError(NO_GOAL)
         match action:
             case "clear":
                 self.goals.post(tx, goal, "clear")
@@ -91,7 +93,7 @@ class Desk:
             case "budget":
                 return self._budget(tx, goal, text)
             case "pause" | "resume" if goal.status not in TRANSITIONS[action]:
-                raise Problem(f"The goal is {goal.status}, so there is nothing to {action}.")
+                raise UserError(f"The goal is {goal.status}, so there is nothing to {action}.")
             case "pause":
                 self.goals.post(tx, goal, "pause")
                 return "Goal paused. /goal resume goes on."
@@ -99,13 +101,13 @@ class Desk:
                 self._require_budget(goal)
                 self.goals.post(tx, goal, "resume", news=goal.news or "The owner has resumed it.", **AFRESH)
                 return f"Goal resumed. {wording.progress(self.app, goal)}"
-        raise Problem(f"There is no action {action!r} on a goal.")
+        raise UserError(f"There is no action {action!r} on a goal.")
 
     def start(self, tx: Batch, conversation: str, route: str, fields: dict[str, Any]) -> str:
         if "objective" not in fields:
-            raise Problem("The goal has no objective. Say on its first line what you want done.")
+            raise UserError("The goal has no objective. Say on its first line what you want done.")
         if (old := self.goals.get(conversation)) and old.status not in ENDED:
-            raise Problem(f"This conversation has a goal that is {old.status}. Use /goal edit, or /goal clear first.")
+            raise UserError(f"This conversation has a goal that is {old.status}. Use /goal edit, or /goal clear first.")
         defaults = self.app.settings.budget
         budget = Budget(dollars=defaults.goal_dollars, unpriced=defaults.goal_tokens)
         goal = Goal.model_validate(
@@ -117,7 +119,7 @@ class Desk:
 
     def _edit(self, tx: Batch, goal: Goal, fields: dict[str, Any]) -> str:
         if not fields:
-            raise Problem("Give the new objective, or the lines to change, such as `check: npm test`.")
+            raise UserError("Give the new objective, or the lines to change, such as `check: npm test`.")
         edited, remark = Goal.model_validate(dict(goal) | fields), ""
         self._require_budget(edited)
         if "dir" in fields or "protect" in fields:
@@ -135,8 +137,8 @@ class Desk:
             return f"Budget: {goal.budget}. {wording.progress(self.app, goal)}"
         try:
             budget = Budget.parse(text, self.app.settings.budget.goal_tokens)
-        except Problem as problem:
-            raise Problem(f"`{text}` is not a budget. {problem}") from None
+        except UserError as problem:
+            raise UserError(f"`{text}` is not a budget. {problem}") from None
         self._require_budget(goal.model_copy(update={"budget": budget}))
         self.goals.post(tx, goal, "budget", budget=budget, wrap_up=None)
         if goal.status == "usage_limited":  # the held work still counts against the daily cap
@@ -146,7 +148,7 @@ class Desk:
     def _require_budget(self, goal: Goal) -> None:
         if self.goals.is_spent(goal):
             used = wording.progress(self.app, goal)
-            raise Problem(f"A budget of {goal.budget} is used up. {used} Give a larger one with /goal budget.")
+            raise UserError(f"A budget of {goal.budget} is used up. {used} Give a larger one with /goal budget.")
 
     def _survey(self, tx: Batch, goal: Goal) -> tuple[dict[str, Any], str]:
         """The fields that say how the files stand now, and a remark for the owner."""
@@ -155,7 +157,7 @@ class Desk:
             count = Protected(self.app, goal.model_copy(update=fields)).record(tx) if goal.protect else None
             fields["marks"] = (mark(self.app, goal),)
         except OSError as error:
-            raise Problem(f"The goal's files cannot be read. {explain(error)}") from None
+            raise UserError(f"The goal's files cannot be read. {explain(error)}") from None
         if count == 0:
             return fields, "No file matches `protect:` now, so it only keeps such files from being added."
         return fields, f"Protected files: {count:,}." if count else ""

@@ -3,7 +3,7 @@
 from agentd.durable import Batch, Context, Kind, Run
 from agentd.goals import protection, wording
 from agentd.goals.models import ENDED, RUNNING, WORKING, Change, Goal, apply
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from agentd.loop import jobs
 from agentd.loop.acting import report_id
 from agentd.loop.chats import TURN, Button, work_of
@@ -21,7 +21,7 @@ def steer(app: App, ctx: Context) -> None:
 
 
 def _steer(app: App, ctx: Context, conversation: str) -> list[str]:
-    goals = app.part(Goals)
+    goals = app.part(GoalStore)
     goal, changes = goals.load(conversation)
     for change in changes:
         before, goal = goal, apply(goal, change)
@@ -61,8 +61,8 @@ def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
         go_on(app, tx, goal)
     elif goal.status == "waiting":
         start(tx, goal, WAIT, {"goal": goal}, _run_id(goal))
-    elif goal.status == "budget_limited" and not app.part(Goals).is_spent(goal):
-        app.part(Goals).post(tx, goal, "resume", goal.move, wrap_up=None)  # it was raised during the wrap-up
+    elif goal.status == "budget_limited" and not app.part(GoalStore).is_spent(goal):
+        app.part(GoalStore).post(tx, goal, "resume", goal.move, wrap_up=None)  # it was raised during the wrap-up
     elif goal.status in ENDED:
         buttons = [Button(label="Resume", command="/goal resume")] * (goal.status == "blocked")
         text = wording.report(app, goal)
@@ -72,7 +72,7 @@ def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
         tx.emit("goal.ended", {**told, "outside": goal.exposed})
     if change.name == "continue" and _period(goal.seconds) > _period(goal.reported):
         app.chats.say(tx, goal.conversation, f"Still working on the goal. {wording.progress(app, goal)}", goal.route)
-        app.part(Goals).post(tx, goal, "note", reported=goal.seconds)
+        app.part(GoalStore).post(tx, goal, "note", reported=goal.seconds)
 
 
 def _period(seconds: float) -> int:
@@ -116,7 +116,9 @@ def wait(app: App, ctx: Context) -> None:
         if not claim or until != claim.until:
             news = "Background work is still running. Look at it with `job`, and stop what is stuck or not needed."
             check_ins += 1
-    ctx.step("wake", lambda: app.part(Goals).post(ctx.tx, goal, "continue", goal.move, news=news, check_ins=check_ins))
+    ctx.step(
+        "wake", lambda: app.part(GoalStore).post(ctx.tx, goal, "continue", goal.move, news=news, check_ins=check_ins)
+    )
 
 
 def listen(ctx: Context) -> bool:
@@ -127,7 +129,7 @@ def listen(ctx: Context) -> bool:
 
 def aborted(app: App, run: Run, reason: str | None, tx: Batch) -> None:
     """A turn, a review or a wait failed, or was cancelled by its id."""
-    goals = app.part(Goals)
+    goals = app.part(GoalStore)
     goal = goals.get(str(run.conversation))
     if not goal:
         return

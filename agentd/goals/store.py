@@ -20,7 +20,7 @@ STEER = Kind("goal-steer", quiet=True)
 STORED: TypeAdapter[Goal | None] = TypeAdapter(Goal | None)
 
 
-class Goals:
+class GoalStore:
     def __init__(self, app: App) -> None:
         self.engine = app.engine
         self.spending = app.models.spending

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.goals.budget import Budget
 from agentd.loop.core import App
 from agentd.safety.addresses import Address
@@ -22,7 +22,7 @@ LONGEST = 20_000  # characters
 def parse(app: App, text: str) -> dict[str, Any]:
     """The fields of a goal that the text gives."""
     if len(text) > LONGEST:
-        raise Problem(f"A goal can be at most {LONGEST:,} characters long. Put the details in a file, and name it.")
+        raise UserError(f"A goal can be at most {LONGEST:,} characters long. Put the details in a file, and name it.")
     objective: list[str] = []
     fields: dict[str, Any] = {}
     for line in text.removeprefix("\ufeff").splitlines():
@@ -34,8 +34,8 @@ def parse(app: App, text: str) -> dict[str, Any]:
             else:
                 _refuse_near_miss(key, line)
                 objective.append(line.rstrip())
-        except Problem as problem:
-            raise Problem(f"The line `{line.strip()}` is wrong. {problem}") from None
+        except UserError as problem:
+            raise UserError(f"The line `{line.strip()}` is wrong. {problem}") from None
     if stated := "\n".join(objective).strip():
         fields["objective"] = stated
     return fields
@@ -44,22 +44,22 @@ def parse(app: App, text: str) -> dict[str, Any]:
 def _refuse_near_miss(key: str, line: str) -> None:
     """A check or a budget that became part of the objective would never be enforced."""
     if meant := MEANT.get(key, next(iter(difflib.get_close_matches(key, KEYS, 1, 0.8)), None)):
-        raise Problem(f"Did you mean `{meant}:`? If it is part of the objective, drop the colon.")
+        raise UserError(f"Did you mean `{meant}:`? If it is part of the objective, drop the colon.")
     if stray := STRAY.search(line):
         meant = (stray[1] or stray[2]).lower()
-        raise Problem(f"Start a line of its own with `{meant}:`. If it is part of the objective, drop the colon.")
+        raise UserError(f"Start a line of its own with `{meant}:`. If it is part of the objective, drop the colon.")
 
 
 def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
     value = re.sub(r"^`([^`]*)`$", r"\1", value)
     if not value:
-        raise Problem("Nothing follows the colon.")
+        raise UserError("Nothing follows the colon.")
     if key in ("check", "protect"):
         listed = fields.setdefault("checks" if key == "check" else "protect", [])
         if value.lower() != "none":
             listed += [value] if key == "check" else _patterns(value)
     elif key in fields:
-        raise Problem(f"`{key}:` can be given only once.")
+        raise UserError(f"`{key}:` can be given only once.")
     elif key == "dir":
         path = value.strip(QUOTES).replace("\0", "")
         fields[key] = app.policy.folder(path if path.startswith("~") else str(app.home.workspace / path))
@@ -72,9 +72,9 @@ def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
 def _patterns(text: str) -> list[str]:
     patterns = [pattern.strip().strip(QUOTES) for pattern in text.split(",") if pattern.strip()]
     if any(pattern.startswith(("/", "~")) or ".." in Path(pattern).parts or "{" in pattern for pattern in patterns):
-        raise Problem("Give a path or a pattern inside the goal's folder, without braces, such as tests/**.")
+        raise UserError("Give a path or a pattern inside the goal's folder, without braces, such as tests/**.")
     if any(re.search(r"[/*]\s|\s\*", pattern) for pattern in patterns):
-        raise Problem("Put commas between the patterns.")
+        raise UserError("Put commas between the patterns.")
     return patterns
 
 
@@ -85,5 +85,5 @@ def _hosts(text: str) -> list[str]:
         return []
     hosts = re.findall(r"[^\s,]+", text)
     if not all(re.search(r"[.:]", host) for host in hosts):
-        raise Problem("Give yes, no, or hosts such as pypi.org, files.pythonhosted.org.")
+        raise UserError("Give yes, no, or hosts such as pypi.org, files.pythonhosted.org.")
     return [str(Address.parse(host)) for host in hosts]

@@ -7,21 +7,21 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentd.errors import Problem
-from agentd.goals.decisions import DEADLINE, MOST_OBSTACLES
+from agentd.errors import UserError
+from agentd.goals.decisions import DEADLINE, MAX_OBSTACLES
 from agentd.goals.models import WORKING, Claim, Goal
-from agentd.goals.service import Desk
+from agentd.goals.service import GoalService
 from agentd.goals.steering import LISTEN, jobs_of, start
-from agentd.goals.store import Goals
+from agentd.goals.store import GoalStore
 from agentd.goals.terms import LONGEST
 from agentd.loop.core import App
 from agentd.loop.scope import Scope, in_chat
-from agentd.loop.tools import Arguments, Output, Tool, Use
-from agentd.safety.access import Need
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.safety.access import Permission
 from agentd.sidecar.models import channel
 from agentd.storage.config import parse_duration
 
-LONGEST_WAIT = 30 * 86400
+MAX_WAIT = 30 * 86400
 
 
 class CreateGoal(Arguments):
@@ -46,42 +46,42 @@ def install(app: App) -> None:
     )
 
 
-def _needs(scope: Scope, arguments: CreateGoal) -> list[Need]:
+def _needs(scope: Scope, arguments: CreateGoal) -> list[Permission]:
     if scope.sender != "owner":
-        raise Problem("A goal can be created only in a turn that the owner started.")
-    return [Need(kind="standing", subject="goal", detail=f"Start a goal: {arguments.objective}")]
+        raise UserError("A goal can be created only in a turn that the owner started.")
+    return [Permission(kind="standing", subject="goal", detail=f"Start a goal: {arguments.objective}")]
 
 
-def create_goal(app: App, use: Use, arguments: CreateGoal) -> str:
+def create_goal(app: App, context: ToolContext, arguments: CreateGoal) -> str:
     """Its objective is only text: no line in it opens a folder, the network or a budget."""
-    scope, tx = use.scope, use.ctx.tx
-    if (old := app.part(Goals).get(scope.chat)) and old.status not in ("complete", "failed"):
-        raise Problem(f"This conversation has a goal that is {old.status}. Only the owner can change it, with /goal.")
+    scope, tx = context.scope, context.ctx.tx
+    if (old := app.part(GoalStore).get(scope.chat)) and old.status not in ("complete", "failed"):
+        raise UserError(f"This conversation has a goal that is {old.status}. Only the owner can change it, with /goal.")
     fields = {"objective": arguments.objective.strip(), "exposed": scope.exposed}
-    notice = app.part(Desk).start(tx, scope.chat, scope.route or "", fields)
+    notice = app.part(GoalService).start(tx, scope.chat, scope.route or "", fields)
     app.chats.say(tx, scope.chat, notice, scope.route, outside=scope.exposed)
     return "The goal is set, and the owner has been told. End this turn: work on it starts with the next."
 
 
-def update_goal(app: App, use: Use, arguments: UpdateGoal) -> str | Output:
-    goals, tx, by_owner = app.part(Goals), use.ctx.tx, use.scope.sender == "owner"
-    goal = goals.get(use.scope.chat)
+def update_goal(app: App, context: ToolContext, arguments: UpdateGoal) -> str | Output:
+    goals, tx, by_owner = app.part(GoalStore), context.ctx.tx, context.scope.sender == "owner"
+    goal = goals.get(context.scope.chat)
     if goal and arguments.status == "paused":
         if not by_owner:
-            raise Problem("Only the owner can pause a goal, and they did not start this turn. Go on with it.")
-        goals.post(tx, goal, "pause", by=goal.turn == use.ctx.run.id and goal.turn)
+            raise UserError("Only the owner can pause a goal, and they did not start this turn. Go on with it.")
+        goals.post(tx, goal, "pause", by=goal.turn == context.ctx.run.id and goal.turn)
         return "The goal is not running now. Tell the owner that /goal resume goes on."
-    if not goal or goal.status not in WORKING or goal.turn != use.ctx.run.id:
-        raise Problem("No goal is being worked on in this turn.")
+    if not goal or goal.status not in WORKING or goal.turn != context.ctx.run.id:
+        raise UserError("No goal is being worked on in this turn.")
     if arguments.status == "waiting":
-        claim, answer = _waiting(app, use, goal, arguments), "End your turn now. You will be woken."
+        claim, answer = _waiting(app, context, goal, arguments), "End your turn now. You will be woken."
         if jobs_of(app, goal):
             answer += " A job is running, so the wait is for its end and no question was sent."
     elif arguments.status == "blocked":
         if not arguments.reason.strip():
-            raise Problem("Give the obstacle as the `reason`.")
+            raise UserError("Give the obstacle as the `reason`.")
         claim = Claim(status="blocked", reason=arguments.reason)
-        answer = f"Noted, turn {goal.obstacles + 1} of the {MOST_OBSTACLES} in a row that it takes. Try another way."
+        answer = f"Noted, turn {goal.obstacles + 1} of the {MAX_OBSTACLES} in a row that it takes. Try another way."
     else:
         claim, answer = Claim(status="complete", reason=arguments.reason), "Noted. End your turn, and it is verified."
         if jobs_of(app, goal):
@@ -91,18 +91,18 @@ def update_goal(app: App, use: Use, arguments: UpdateGoal) -> str | Output:
     return Output(answer, final=True) if by_owner and claim.status == "complete" else answer
 
 
-def _waiting(app: App, use: Use, goal: Goal, arguments: UpdateGoal) -> Claim:
-    tx, reason, listener = use.ctx.tx, arguments.reason.strip(), None
+def _waiting(app: App, context: ToolContext, goal: Goal, arguments: UpdateGoal) -> Claim:
+    tx, reason, listener = context.ctx.tx, arguments.reason.strip(), None
     until = _moment(app, arguments.until) if arguments.until else time.time() + DEADLINE
     if arguments.event:
         listener = start(tx, goal, LISTEN, {"event": channel(arguments.event), "until": until})
     elif not arguments.until and not jobs_of(app, goal):
         if not reason:
-            raise Problem("Give `until`, an `event`, or a question for the owner as the `reason`.")
+            raise UserError("Give `until`, an `event`, or a question for the owner as the `reason`.")
         if reason != goal.asked:
             question = f"The goal waits for your answer: {reason}"
-            app.chats.say(tx, goal.conversation, question, goal.route, outside=use.scope.exposed)
-            app.part(Goals).post(tx, goal, "note", asked=reason)
+            app.chats.say(tx, goal.conversation, question, goal.route, outside=context.scope.exposed)
+            app.part(GoalStore).post(tx, goal, "note", asked=reason)
     return Claim(status="waiting", reason=reason, until=until, event=arguments.event, listener=listener)
 
 
@@ -113,8 +113,8 @@ def _moment(app: App, text: str) -> float:
         try:
             moment = datetime.fromisoformat(text.strip())
         except ValueError:
-            raise Problem("`until` is neither an ISO 8601 time nor a duration such as 2h.") from None
+            raise UserError("`until` is neither an ISO 8601 time nor a duration such as 2h.") from None
         when = moment.replace(tzinfo=moment.tzinfo or app.settings.zone).timestamp()
-    if not 0 < when - time.time() <= LONGEST_WAIT:
-        raise Problem(f"`until` must lie in the next {LONGEST_WAIT // 86400} days.")
+    if not 0 < when - time.time() <= MAX_WAIT:
+        raise UserError(f"`until` must lie in the next {MAX_WAIT // 86400} days.")
     return when

@@ -8,8 +8,8 @@ from agentd.goals import wording
 from agentd.goals.decisions import DEADLINE
 from agentd.goals.models import RUNNING, WORKING, Claim, Goal
 from agentd.goals.steering import go_on, scope_of
-from agentd.goals.store import Goals
-from agentd.llm.entries import Said
+from agentd.goals.store import GoalStore
+from agentd.llm.entries import UserEntry
 from agentd.llm.spending import Payer
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
@@ -26,7 +26,7 @@ CHECKING = "I will check the goal's evidence now, and report."
 class GoalTurns:
     def __init__(self, app: App) -> None:
         self.app = app
-        self.goals = app.part(Goals)
+        self.goals = app.part(GoalStore)
 
     def section(self, scope: Scope) -> str:
         if scope.role != "main" or not (goal := self.goals.get(scope.chat)):
@@ -57,10 +57,10 @@ class GoalTurns:
         afresh = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
         self.goals.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **afresh)
         if is_owners:
-            opening.entries.insert(0, Said(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
+            opening.entries.insert(0, UserEntry(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
         else:
             text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{wording.briefing(self.app, goal)}"
-            opening.entries.append(Said(text=text, wakes=True, exposed=goal.exposed))
+            opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))
 
     def thinking(self, ctx: Context, scope: Scope) -> str | None:
         if not scope.goal:

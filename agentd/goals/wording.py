@@ -6,8 +6,8 @@ from datetime import datetime
 
 from agentd.goals.budget import shown
 from agentd.goals.models import RUNNING, Goal, Requirement
-from agentd.goals.store import Goals
-from agentd.llm.entries import Said
+from agentd.goals.store import GoalStore
+from agentd.llm.entries import UserEntry
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.prompts import prompt
@@ -37,7 +37,7 @@ def terms(app: App, goal: Goal) -> list[str]:
 
 
 def progress(app: App, goal: Goal) -> str:
-    used, count = app.part(Goals).used(goal), len(goal.requirements)
+    used, count = app.part(GoalStore).used(goal), len(goal.requirements)
     cost = ", ".join([*map(shown, used, used.values()), f"{goal.turns} turn{'s' * (goal.turns != 1)}"])
     score = f"Requirements: {sum(each.shown for each in goal.requirements)} of {count} shown. " if count else ""
     return f"{score}Used: {cost}."
@@ -66,7 +66,7 @@ def briefing(app: App, goal: Goal, whole: bool = True) -> str:
     unshown = [each for each in goal.requirements if not each.shown]
     missing = goal.missing if whole else clip(" ".join(goal.missing.split()), 400)
     if goal.exposed and missing:  # it may quote what a check downloaded
-        missing = Said(text=missing, origin="outside").shown
+        missing = UserEntry(text=missing, origin="outside").shown
     missing = "\n".join(filter(None, [missing, listed(unshown, whole)])) or "Nothing has been verified yet."
     if goal.exposed and not whole:  # the system prompt counts as the owner's words
         missing = "See the latest message about the goal."
@@ -74,6 +74,6 @@ def briefing(app: App, goal: Goal, whole: bool = True) -> str:
         "goal",
         objective=goal.objective,
         terms="\n".join(terms(app, goal)),
-        budget=goal.budget.left(app.part(Goals).spent(goal), goal.active_seconds(time.time())),
+        budget=goal.budget.left(app.part(GoalStore).spent(goal), goal.active_seconds(time.time())),
         missing=missing,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
 
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, Said
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, UserEntry
 from agentd.llm.provider import Overflow, Unavailable, Usage, encode_body, parse_arguments
 from agentd.llm.refusals import classify
 from agentd.storage import network
@@ -122,7 +122,7 @@ def _body(model: str, request: Request) -> bytes:
 
 def _encode(message: Message, model: str) -> list[Block]:
     entry = message.entry
-    if isinstance(entry, Said):
+    if isinstance(entry, UserEntry):
         return [{"role": "user", "content": _content(entry.notes) + _content(entry.shown, *entry.media)}]
     uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.object} for call in entry.calls]
     said = entry.native if entry.native and entry.model == model else _content(entry.text) + uses

@@ -67,7 +67,7 @@ class BaseEntry(BaseModel, frozen=True):
         return int(length / CHARACTERS_PER_TOKEN) + MEDIA_TOKENS * len(self.media)
 
 
-class Said(BaseEntry, frozen=True):
+class UserEntry(BaseEntry, frozen=True):
     """Anything in the user's seat: a person's message, a wake-up, a notice, a summary."""
 
     role: Literal["said"] = "said"
@@ -106,7 +106,7 @@ class Result(BaseEntry, frozen=True):
     final: Any = None  # set by a tool whose call is the answer and ends the work
 
 
-Entry = Annotated[Said | Reply | Result, Field(discriminator="role")]
+Entry = Annotated[UserEntry | Reply | Result, Field(discriminator="role")]
 
 
 class ToolSpec(BaseModel, frozen=True):
@@ -135,7 +135,7 @@ class Request:
 class Message:
     """One message on the wire: what someone said, or a reply with exactly one result for each of its calls."""
 
-    entry: Said | Reply
+    entry: UserEntry | Reply
     results: Sequence[Result] = ()
 
 
@@ -151,7 +151,7 @@ def paired(entries: Sequence[Entry]) -> list[Message]:
         elif entry.text.strip() or entry.media:
             messages.append(Message(entry))
     if not messages or isinstance(messages[-1].entry, Reply):
-        messages.append(Message(Said(text="(The conversation goes on.)")))
+        messages.append(Message(UserEntry(text="(The conversation goes on.)")))
     return messages[::-1]
 
 

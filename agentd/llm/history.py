@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
 )
 
 from agentd.durable import new_id
-from agentd.llm.entries import Call, Entry, Media, Reply, Result, Said, paired
+from agentd.llm.entries import Call, Entry, Media, Reply, Result, UserEntry, paired
 from agentd.llm.provider import Rejected, parse_arguments
 
 RESPONSE = TypeAdapter(ModelResponse)
@@ -30,7 +30,7 @@ def to_messages(entries: Sequence[Entry], model: str) -> list[ModelMessage]:
     used_ids: set[str] = set()
     for message in paired(entries):
         entry = message.entry
-        if isinstance(entry, Said):
+        if isinstance(entry, UserEntry):
             text = "\n\n".join(filter(None, (entry.notes, entry.shown)))
             messages.append(ModelRequest([UserPromptPart(_content(text, entry.media))]))
             continue

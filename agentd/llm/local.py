@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.provider import Held, Unavailable
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text, write_atomically
@@ -61,7 +61,7 @@ def fetch(model: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return _first_if_whole(path.parent, _shards(path.name))
     if name.startswith(("/", "~", ".")) or "/" not in name:
-        raise Problem(f"{name} is neither a GGUF file nor a Hugging Face repository such as {DEFAULT[6:]}.")
+        raise UserError(f"{name} is neither a GGUF file nor a Hugging Face repository such as {DEFAULT[6:]}.")
     import huggingface_hub as hub
 
     repository, _, part = name.partition(":")
@@ -69,16 +69,16 @@ def fetch(model: str) -> Path:
         cached = Path(hub.snapshot_download(repository, local_files_only=True, allow_patterns="*.gguf"))
         files = [str(file.relative_to(cached)) for file in cached.rglob("*.gguf")]
         return _first_if_whole(cached, _shards(_choose(repository, files, part)))
-    except (OSError, Problem):
+    except (OSError, UserError):
         log.info("Downloading %s", name)
     try:
         shards = _shards(_choose(repository, hub.list_repo_files(repository), part))
         first, *_ = [hub.hf_hub_download(repository, shard) for shard in shards]
         return Path(first)
-    except Problem:
+    except UserError:
         raise
     except Exception as error:
-        raise Problem(f"Cannot download {repository}: {str(error).strip().splitlines()[0]}") from None
+        raise UserError(f"Cannot download {repository}: {str(error).strip().splitlines()[0]}") from None
 
 
 def _shards(file: str) -> list[str]:
@@ -91,7 +91,7 @@ def _shards(file: str) -> list[str]:
 
 def _first_if_whole(folder: Path, shards: list[str]) -> Path:
     if missing := [shard for shard in shards if not (folder / shard).is_file()]:
-        raise Problem(f"The model is split over {len(shards)} files, and {folder / missing[0]} is missing.")
+        raise UserError(f"The model is split over {len(shards)} files, and {folder / missing[0]} is missing.")
     return folder / shards[0]
 
 
@@ -99,7 +99,7 @@ def _choose(repository: str, files: list[str], part: str) -> str:
     models = [file for file in files if file.endswith(".gguf") and "mmproj" not in file]
     matches = [file for file in models if (part or QUANTISATION).lower() in file.lower()] or ([] if part else models)
     if not matches:
-        raise Problem(f"{repository} has no such GGUF file. It has: {', '.join(models) or 'none'}.")
+        raise UserError(f"{repository} has no such GGUF file. It has: {', '.join(models) or 'none'}.")
     return min(matches)
 
 
@@ -114,7 +114,7 @@ def serve(home: Home, settings: Settings, model: str) -> None:
         with running(home, settings, model) as process:
             process.wait()
             raise _failure(home, model, process.returncode)
-    except Problem as problem:
+    except UserError as problem:
         _report(home, model, problem=str(problem), failed="yes")
         time.sleep(RESTART_DELAY)
         raise
@@ -127,7 +127,7 @@ def running(home: Home, settings: Settings, model: str) -> Iterator["subprocess.
     earlier = state(home)
     is_retry = earlier.get("model") == model and "failed" in earlier
     if not (program := server(home, settings)):
-        raise Problem(f"{settings.local.server} is not installed. Run `agentd setup`.")
+        raise UserError(f"{settings.local.server} is not installed. Run `agentd setup`.")
     if not is_retry:
         _report(home, model, problem=f"{model} is being downloaded. `agentd setup` shows the progress.")
     file = fetch(model)
@@ -169,7 +169,7 @@ def _has_loaded(port: int) -> bool:
         return False
 
 
-def _failure(home: Home, model: str, code: int) -> Problem:
+def _failure(home: Home, model: str, code: int) -> UserError:
     file = home.local / "model.log"
     # Without the time and the level that start a line, the same failure reads the same each time.
     lines = [re.sub(r"^[\d.]+ [A-Z] ", "", line) for line in file.read_text(errors="replace").splitlines() if line]
@@ -177,7 +177,7 @@ def _failure(home: Home, model: str, code: int) -> Problem:
         why = "It was killed, most likely for lack of memory. Choose a smaller model, or lower `local.context`."
     else:
         why = f"It said: {'; '.join(lines[:3])[:500]}" if lines else f"Its exit code was {code}."
-    return Problem(f"llama.cpp could not run {model}. {why} (Its log is {file}.)")
+    return UserError(f"llama.cpp could not run {model}. {why} (Its log is {file}.)")
 
 
 def _report(home: Home, model: str, **facts: str) -> None:

@@ -25,7 +25,7 @@ COOL_DOWN = 300
 HELD_RECHECK = 900
 
 
-class Trouble(BaseModel):
+class ModelOutage(BaseModel):
     reason: str
     held: bool
     since: float
@@ -162,10 +162,10 @@ class Models:
                 self.spending.record(payer, model, usage)
         return reply.but(model=model, tokens=usage.total, at=time.time(), run=ctx.run.id if ctx else "")
 
-    def troubles(self) -> dict[str, Trouble]:
+    def troubles(self) -> dict[str, ModelOutage]:
         """By model. Trouble with a key that has since been replaced is over."""
         stored = self.engine.query("HGETALL", "troubles")
-        troubles = {model: Trouble.model_validate_json(trouble) for model, trouble in stored.items()}
+        troubles = {model: ModelOutage.model_validate_json(trouble) for model, trouble in stored.items()}
         return {model: trouble for model, trouble in troubles.items() if trouble.key == self._key_digest(model)}
 
     def key(self, model: str) -> str:
@@ -190,10 +190,12 @@ class Models:
             key = key_for(model, self.settings, self.secret)
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
-    def _note(self, model: str, error: Exception, seconds: float, earlier: Trouble | None) -> float:
+    def _note(self, model: str, error: Exception, seconds: float, earlier: ModelOutage | None) -> float:
         now, held = time.time(), isinstance(error, Held)
         since = earlier.since if earlier and earlier.held else now
-        trouble = Trouble(reason=str(error), held=held, since=since, until=now + seconds, key=self._key_digest(model))
+        trouble = ModelOutage(
+            reason=str(error), held=held, since=since, until=now + seconds, key=self._key_digest(model)
+        )
         self.engine.query("HSET", "troubles", model, self.engine.encode(trouble))
         return since
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.entries import Message, Reply, Request, paired
 
 
@@ -41,11 +41,11 @@ class Held(Exception):
     """Passes only when someone acts: a key, a quota, a cap. The text says how."""
 
 
-class Overflow(Problem):
+class Overflow(UserError):
     """The request is larger than the model's window."""
 
 
-class Rejected(Problem):
+class Rejected(UserError):
     """The provider will not take something in the request."""
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from agentd.llm.entries import Reply, Request, Said
+from agentd.llm.entries import Reply, Request, UserEntry
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 
 OVERFLOW = re.compile(
@@ -38,7 +38,7 @@ class RequestRefused(Rejected):
 
 UNEXPLAINED = (Rejected, Denied, ServerError)
 Send = Callable[[Request, Callable[[str], object]], Reply]  # one call to one model, with a listener for its text
-GREETING = [Said(text="Say OK.")]
+GREETING = [UserEntry(text="Say OK.")]
 
 
 class _Answering(Exception):

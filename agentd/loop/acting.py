@@ -12,27 +12,27 @@ from redis import RedisError
 
 from agentd.durable import Batch, Context, Kind, OutcomeUnknown, Retry, Run, Suspended
 from agentd.durable.engine import whole
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.llm.entries import Call, Result
 from agentd.loop.chats import Chats, work_of
 from agentd.loop.outputs import Outputs, clip
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Output, Tool, Toolbox, Use
+from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
 from agentd.loop.transcript import Transcript, Transcripts
-from agentd.safety.access import Need
+from agentd.safety.access import Permission
 from agentd.safety.policy import Policy
 
 JOB = Kind("job", quiet=True)
 REPORT = Kind("report", quiet=True)
-LONGEST_RESULT = 30_000
-MOST_AT_ONCE = 8
+MAX_RESULT_LENGTH = 30_000
+MAX_AT_ONCE = 8
 PATIENCE = 300  # seconds for which a call that only waits may hold up its conversation
 UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
 
 log = logging.getLogger(__name__)
 
 
-class Acted(BaseModel):
+class ToolCallRecord(BaseModel):
     """A step's record of a call. The whole result is in the transcript."""
 
     call: str
@@ -52,7 +52,7 @@ class Actor:
         self.outputs = outputs
         self.chats = chats
 
-    def act(self, ctx: Context, scope: Scope, calls: Sequence[Call]) -> list[Acted]:
+    def act(self, ctx: Context, scope: Scope, calls: Sequence[Call]) -> list[ToolCallRecord]:
         """In the order given, except that neighbours which only read run side by side."""
         done = []
         for _, group in groupby(calls, lambda call: self._is_parallel(scope, call) or call.id):
@@ -60,7 +60,7 @@ class Actor:
             if len(neighbours) == 1:
                 started = [self._start(ctx, scope, neighbours[0])]
             else:
-                with ThreadPoolExecutor(MOST_AT_ONCE) as pool:
+                with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
                     started = list(pool.map(lambda call: self._start(ctx, scope, call), neighbours))
             for call, acted in zip(neighbours, started, strict=True):
                 done.append(self._collect(ctx, scope, call, acted.job) if acted.job else acted)
@@ -70,16 +70,16 @@ class Actor:
         tool = self.tools.find(scope, call.name)
         return bool(tool and (tool.mode == "read" or tool.parallel))
 
-    def _start(self, ctx: Context, scope: Scope, call: Call) -> Acted:
+    def _start(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
         tool = self.tools.find(scope, call.name)
         try:
             acted = ctx.step(_step(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect"))
         except OutcomeUnknown:
             unknown = Result(call=call.id, text=UNKNOWN, error=True)
             acted = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
-        return Acted.model_validate(acted)
+        return ToolCallRecord.model_validate(acted)
 
-    def _begin(self, ctx: Context, scope: Scope, call: Call) -> Acted:
+    def _begin(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
         if scope.role == "main":
             line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": summary(call)}
             self.chats.feed.add(ctx.tx, scope.chat, "tool", **line)
@@ -90,7 +90,7 @@ class Actor:
             tool, arguments = self._parse(scope, call)
             needs = self.policy.unmet(scope, tool.needs(scope, arguments))
             if tool.mode != "job" and not needs:
-                return tool.run(Use(ctx, scope, id), arguments)
+                return tool.run(ToolContext(ctx, scope, id), arguments)
             job = {"scope": scope, "call": call, "needs": needs}
             group = work_of(scope.chat) if scope.role == "main" else None
             ctx.tx.spawn(JOB, job, id=id, child=True, group=group, conversation=scope.chat, subject=call.name)
@@ -103,16 +103,16 @@ class Actor:
             del ctx.tx.arguments[before:]
 
         if (output := _observe(attempt, undo)) is None:
-            return Acted(call=describe(call), job=id)
+            return ToolCallRecord(call=describe(call), job=id)
         return self._record(ctx, scope, call, self._result(call, output))
 
     def _parse(self, scope: Scope, call: Call) -> tuple[Tool[Any], Any]:
         if not (tool := self.tools.find(scope, call.name)):
             names = ", ".join(tool.name for tool in self.tools.offered(scope)) or "none"
-            raise Problem(f"There is no tool named {call.name} here. The tools are: {names}.")
+            raise UserError(f"There is no tool named {call.name} here. The tools are: {names}.")
         return tool, tool.parse(call)
 
-    def _collect(self, ctx: Context, scope: Scope, call: Call, job: str) -> Acted:
+    def _collect(self, ctx: Context, scope: Scope, call: Call, job: str) -> ToolCallRecord:
         try:
             result = _result_of(call, ctx.join(job, here=True))
         except Suspended as waiting:
@@ -120,7 +120,7 @@ class Actor:
                 self._give_way(ctx, scope, job)
                 waiting.until = ctx.clock() + PATIENCE
             raise
-        return Acted.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
+        return ToolCallRecord.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
 
     def _give_way(self, ctx: Context, scope: Scope, id: str) -> None:
         """An approval can take days. If a wake-up is queued, its turn takes over and the job reports later."""
@@ -133,9 +133,9 @@ class Actor:
         if job and job.status == "waiting" and ctx.clock() - job.created >= PATIENCE:
             ctx.step("give way", hand_over)
 
-    def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> Acted:
+    def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> ToolCallRecord:
         self.transcripts.append(ctx.tx, self.transcripts.load(scope.conversation), result)
-        return Acted(
+        return ToolCallRecord(
             call=describe(call),
             result=clip(result.text, 2000),
             digest=hashlib.sha256(f"{call.name} {call.arguments} {result.text}".encode()).hexdigest()[:16],
@@ -148,9 +148,9 @@ class Actor:
         output = Output(output) if isinstance(output, str) else output
         # Before clipping, which could cut a secret in two.
         text, path = whole(self.outputs.redact(output.text)), output.path
-        if len(text) > LONGEST_RESULT:
+        if len(text) > MAX_RESULT_LENGTH:
             path = path or self.outputs.save(text, output.outside or output.exposed)
-            text = clip(text, LONGEST_RESULT, path)
+            text = clip(text, MAX_RESULT_LENGTH, path)
         return Result(
             call=call.id,
             text=text if text.strip() else "(no output)",
@@ -165,13 +165,13 @@ class Actor:
     def job(self, ctx: Context) -> Result:
         """One call as a run of its own, after the owner's approval if it needs that."""
         scope, call = Scope.model_validate(ctx.input["scope"]), Call.model_validate(ctx.input["call"])
-        needs = [Need.model_validate(need) for need in ctx.input["needs"]]
+        needs = [Permission.model_validate(need) for need in ctx.input["needs"]]
 
         def attempt() -> str | Output:
             tool, arguments = self._parse(scope, call)
             if needs:
                 self.policy.ask(ctx, scope, needs)
-            use = Use(ctx, scope, ctx.run.id, needs)
+            use = ToolContext(ctx, scope, ctx.run.id, needs)
             if tool.mode == "job":
                 return tool.run(use, arguments)
             output = ctx.step(call.name, tool.run, use, arguments, effect=tool.mode == "effect")
@@ -227,7 +227,7 @@ def _observe(
     except OutcomeUnknown:
         return Output(UNKNOWN, error=True)
     except Exception as error:
-        if not isinstance(error, Problem | OSError):
+        if not isinstance(error, UserError | OSError):
             log.exception("A tool raised an error")
         undo()
         return Output(explain(error), error=True)

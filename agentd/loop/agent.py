@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from agentd.durable import Context
-from agentd.llm.entries import Reply, Said
-from agentd.loop.acting import Acted, Actor
+from agentd.llm.entries import Reply, UserEntry
+from agentd.loop.acting import Actor, ToolCallRecord
 from agentd.loop.scope import Outcome, Scope
-from agentd.loop.thinking import Thinker, Thought
+from agentd.loop.thinking import ModelStep, Thinker
 from agentd.loop.transcript import Transcript
 
 WARN_AT_REPEATS, STOP_AT_REPEATS = 3, 5
@@ -21,10 +21,10 @@ class Agent:
         self.actor = actor
         self.max_steps = max_steps
 
-    def work(self, ctx: Context, scope: Scope, say: Callable[[Thought], bool] = lambda _: False) -> Outcome:
+    def work(self, ctx: Context, scope: Scope, say: Callable[[ModelStep], bool] = lambda _: False) -> Outcome:
         """`say` is offered each reply that has words but does not end the work, and tells whether it sent them."""
         spoke = False
-        rounds: list[list[Acted]] = []
+        rounds: list[list[ToolCallRecord]] = []
         used: list[str] = []
 
         def outcome(text: str, **facts: object) -> Outcome:
@@ -38,7 +38,7 @@ class Agent:
         advice = None
         for left in reversed(range(self.max_steps)):
             stored = ctx.step("think", think, advice)
-            thought, spoke = Thought.model_validate(stored), spoke or stored.get("spoke", False)
+            thought, spoke = ModelStep.model_validate(stored), spoke or stored.get("spoke", False)
             reply, scope = thought.reply, scope.but(exposed=thought.exposed)
             if thought.halted:
                 return outcome(thought.halted, halted=True)
@@ -62,7 +62,7 @@ class Agent:
         epochs, transcripts = self.thinker.epochs, self.thinker.transcripts
         # No chat can have a name that starts with a slash.
         scope = scope.but(conversation=f"/{ctx.run.id}")
-        request = Said(text=text, wakes=True, exposed=scope.exposed)
+        request = UserEntry(text=text, wakes=True, exposed=scope.exposed)
         ctx.step("open", lambda: epochs.admit(ctx.tx, scope, Transcript(scope.conversation), [], [request]))
         outcome = self.work(ctx, scope)
         ctx.step("close", lambda: transcripts.end(ctx.tx, transcripts.load(scope.conversation)))
@@ -73,13 +73,13 @@ def _is_interim(reply: Reply) -> bool:
     return bool(reply.text.strip()) and reply.stop != "length" and (bool(reply.calls) or reply.stop != "end")
 
 
-def _advice(rounds: Sequence[Sequence[Acted]], left: int) -> str | None:
+def _advice(rounds: Sequence[Sequence[ToolCallRecord]], left: int) -> str | None:
     if left == WRAP_UP_WITH or (left < WRAP_UP_WITH and len(rounds) == 1):
         return f"Only {left} model calls are left in this turn. Wrap up: say what is done and what is not."
     return REPEATING if repeats(rounds) == WARN_AT_REPEATS else None
 
 
-def repeats(rounds: Sequence[Sequence[Acted]]) -> int:
+def repeats(rounds: Sequence[Sequence[ToolCallRecord]]) -> int:
     """How many times in a row the newest round, or the newest two, had the same calls and results."""
     marks = [[acted.digest for acted in round] for round in reversed(rounds)]
 

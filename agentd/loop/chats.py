@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from agentd.durable import Batch, Engine, Kind, new_id
-from agentd.llm.entries import Said
+from agentd.llm.entries import UserEntry
 from agentd.loop.feed import Feed
 from agentd.loop.temporary import is_temporary
 from agentd.storage.config import Settings
@@ -129,16 +129,16 @@ class Chats:
 
     def mention(self, tx: Batch, conversation: str, text: str, outside: bool = False) -> None:
         """Tell the model on its next turn, without starting one."""
-        entry = Said(text=text, origin="outside" if outside else "system", at=time.time())
+        entry = UserEntry(text=text, origin="outside" if outside else "system", at=time.time())
         tx.redis("RPUSH", f"notices:{conversation}", tx.encode(entry))
         tx.redis("LTRIM", f"notices:{conversation}", -NOTICES_KEPT, -1)
 
     def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str:
-        """Start a turn on a message from the daemon, after any turn in progress. `facts` are fields of `Said`."""
-        return self.start_turn(tx, conversation or self.default(), [Said(text=text, wakes=True, **facts)], route)
+        """Start a turn on a message from the daemon, after any turn in progress. `facts` are fields of `UserEntry`."""
+        return self.start_turn(tx, conversation or self.default(), [UserEntry(text=text, wakes=True, **facts)], route)
 
     def start_turn(
-        self, tx: Batch, conversation: str, entries: Sequence[Said], route: str | None = None, tag: Any = None
+        self, tx: Batch, conversation: str, entries: Sequence[UserEntry], route: str | None = None, tag: Any = None
     ) -> str:
         for entry in entries:
             tx.redis("RPUSH", f"inbox:{conversation}", tx.encode(entry.but(at=entry.at or time.time())))
@@ -149,7 +149,7 @@ class Chats:
     def has_waiting(self, conversation: str) -> bool:
         return bool(self.engine.query("EXISTS", f"inbox:{conversation}"))
 
-    def drain(self, tx: Batch, conversation: str, before: float = float("inf")) -> list[Said]:
+    def drain(self, tx: Batch, conversation: str, before: float = float("inf")) -> list[UserEntry]:
         """What has arrived since the last turn began. It leaves the inbox when `tx` is stored."""
         lists = f"inbox:{conversation}", f"notices:{conversation}"
         pipeline = self.engine.redis.pipeline(transaction=False)
@@ -158,7 +158,7 @@ class Chats:
         entries = []
         for key, items in zip(lists, pipeline.execute(), strict=True):
             for item in items:
-                if (entry := Said.model_validate_json(item)).at < before:
+                if (entry := UserEntry.model_validate_json(item)).at < before:
                     tx.redis("LREM", key, 1, item)
                     entries.append(entry)
         return sorted(entries, key=lambda entry: entry.at)

@@ -3,12 +3,12 @@
 import re
 from functools import partial
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent, sum_spent
 from agentd.loop.acting import JOB
 from agentd.loop.chats import TURN, work_of
-from agentd.loop.core import App, Command, Invocation
+from agentd.loop.core import App, Command, CommandContext
 from agentd.loop.maintenance import COMPACTION, RENEWAL, line_up
 from agentd.storage.config import check_model
 
@@ -27,22 +27,22 @@ def install(app: App) -> None:
         app.commands[name] = Command(help, partial(run, app))
 
 
-def new(app: App, typed: Invocation) -> str:
+def new(app: App, typed: CommandContext) -> str:
     app.turns.stop(typed.tx, typed.conversation, mention=False)
     line_up(typed.tx, RENEWAL, typed.conversation, typed.route)
     return "Started afresh. What was said before can still be recalled."
 
 
-def stop(app: App, typed: Invocation) -> str:
+def stop(app: App, typed: CommandContext) -> str:
     return "Stopped." if app.turns.stop(typed.tx, typed.conversation) else "Nothing was running."
 
 
-def compact(app: App, typed: Invocation) -> str:
+def compact(app: App, typed: CommandContext) -> str:
     line_up(typed.tx, COMPACTION, typed.conversation, typed.route)
     return "Compacting…"
 
 
-def status(app: App, typed: Invocation) -> str:
+def status(app: App, typed: CommandContext) -> str:
     name = app.models.of(typed.conversation)
     transcript = app.transcripts.load(typed.conversation)
     lines = [f"Model: {name}", f"Context: {app.epochs.size(transcript):,} of {app.models.window(name):,} tokens"]
@@ -57,7 +57,7 @@ def status(app: App, typed: Invocation) -> str:
     return _bullets(lines)
 
 
-def usage(app: App, typed: Invocation) -> str:
+def usage(app: App, typed: CommandContext) -> str:
     spending = app.models.spending
     days = spending.by("day", 30)
     here = spending.by("conversation").get(typed.conversation, Spent())
@@ -81,13 +81,13 @@ def _cap(app: App) -> str:
     return f"Today's cap: ${dollars:.2f} of ${dollar_cap:g} used{unpriced}"
 
 
-def budget(app: App, typed: Invocation) -> str:
+def budget(app: App, typed: CommandContext) -> str:
     if not typed.argument:
         return _cap(app)
     if not (
         amount := re.fullmatch(r"\$?\s*(\d{1,9}(?:\.\d+)?)\s*(?:\$|([km])(?:\s*tokens)?)?", typed.argument.lower())
     ):
-        raise Problem("Give dollars, as in /budget $50, or tokens for unpriced models, as in /budget 40M.")
+        raise UserError("Give dollars, as in /budget $50, or tokens for unpriced models, as in /budget 40M.")
     figure, scale = {"k": ("unpriced", 1e3), "m": ("unpriced", 1e6), None: ("dollars", 1)}[amount[2]]
     cap = float(amount[1]) * scale
     app.models.spending.set_cap(typed.tx, figure, cap)
@@ -96,20 +96,20 @@ def budget(app: App, typed: Invocation) -> str:
     return f"Today's cap is now {shown}. For every day, change `budget` in config.toml."
 
 
-def model(app: App, typed: Invocation) -> str:
+def model(app: App, typed: CommandContext) -> str:
     if not typed.argument:
         return f"The model is {app.models.of(typed.conversation)}."
     try:
         chosen = "" if typed.argument.lower() == "default" else check_model(typed.argument)
     except ValueError as error:
-        raise Problem(f"{error}.") from None
+        raise UserError(f"{error}.") from None
     app.chats.update(typed.tx, typed.conversation, model=chosen)
     typed.tx.redis("HDEL", "troubles", chosen or app.settings.model)
     typed.tx.emit(CHANGED)
     return f"The model is now {chosen or app.settings.model}."
 
 
-def list_commands(app: App, _: Invocation) -> str:
+def list_commands(app: App, _: CommandContext) -> str:
     return _bullets([f"/{name}: {command.help}" for name, command in app.commands.items()])
 
 

@@ -7,18 +7,18 @@ from agentd.loop.acting import JOB, REPORT
 from agentd.loop.chats import TURN
 from agentd.loop.core import App
 from agentd.loop.live import Live
-from agentd.loop.maintenance import COMPACTION, PARKING, REFLECTION, RENEWAL, Upkeep
+from agentd.loop.maintenance import COMPACTION, PARKING, REFLECTION, RENEWAL, Maintenance
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.storage.files import read_text
 from agentd.storage.text import NOT_TEXT, is_garbled
 
-LONGEST_FILE = 40_000
+MAX_FILE_LENGTH = 40_000
 PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md")
 
 
 def install(app: App) -> None:
-    upkeep = Upkeep(app.turns)
+    upkeep = Maintenance(app.turns)
     app.handle(TURN, app.turns.turn)
     app.handle(RENEWAL, upkeep.renew)
     app.handle(REFLECTION, upkeep.reflect)
@@ -51,6 +51,6 @@ def _add_section(app: App, file: Path) -> None:
         text = read_text(file)
         if is_garbled(text):
             return f"(This file cannot be read, so tell the owner. {NOT_TEXT})"
-        return clip(text, LONGEST_FILE, file)
+        return clip(text, MAX_FILE_LENGTH, file)
 
     app.hooks.sections[file.name] = section

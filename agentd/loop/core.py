@@ -21,7 +21,7 @@ from agentd.loop.feed import Feed
 from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Hooks
 from agentd.loop.thinking import Thinker
-from agentd.loop.tools import Toolbox, Use
+from agentd.loop.tools import Toolbox, ToolContext
 from agentd.loop.transcript import Transcripts
 from agentd.loop.turns import Turns
 from agentd.safety.policy import Policy
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Invocation:
+class CommandContext:
     """A chat command as the owner typed it. What the command changes goes in `tx`, so a redelivery changes nothing."""
 
     conversation: str
@@ -49,7 +49,7 @@ class Invocation:
 @dataclass(frozen=True)
 class Command:
     help: str
-    run: Callable[[Invocation], str]
+    run: Callable[[CommandContext], str]
 
 
 class App:
@@ -80,7 +80,7 @@ class App:
         # Called in the gateway, every so many seconds.
         self.chores: list[tuple[float, Callable[[], object]]] = []
         # Called after `write` or `edit` saved a file, with its real path. What they return is added to the result.
-        self.on_saved: list[Callable[[Use, Path], str | None]] = []
+        self.on_saved: list[Callable[[ToolContext, Path], str | None]] = []
         # Held while a run changes files: around a save, with its real path, and around a command, with None.
         self.changing: Callable[[Context, Path | None], AbstractContextManager[None]] = lambda ctx, path: nullcontext()
         # For `status`: what is wrong, what makes the daemon unhealthy, and facts by label.

@@ -4,12 +4,12 @@ from functools import partial
 
 from pydantic import Field
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop import subagents
 from agentd.loop.core import App
 from agentd.loop.scope import in_chat
 from agentd.loop.subagents import BACKGROUND_SECONDS, FOREGROUND_SECONDS, SUBAGENT
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
 
 class Delegate(Arguments):
@@ -25,13 +25,13 @@ def install(app: App) -> None:
     app.tools.add(Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True))
 
 
-def delegate(use: Use, arguments: Delegate) -> Output:
+def delegate(context: ToolContext, arguments: Delegate) -> Output:
     seconds = arguments.timeout or (BACKGROUND_SECONDS if arguments.background else FOREGROUND_SECONDS)
     if not arguments.task.strip():
-        raise Problem("The task is empty. Say all that the sub-agent needs to know.")
+        raise UserError("The task is empty. Say all that the sub-agent needs to know.")
     if not 0 < seconds <= 7 * 86400:
-        raise Problem("The timeout must be a number of seconds, and at most a week.")
-    tools = use.scope.tools and tuple(name for name in use.scope.tools if name != "delegate")
-    outcome = subagents.supervise(use.ctx, use.scope.but(role="subagent", tools=tools), arguments.task, seconds)
+        raise UserError("The timeout must be a number of seconds, and at most a week.")
+    tools = context.scope.tools and tuple(name for name in context.scope.tools if name != "delegate")
+    outcome = subagents.supervise(context.ctx, context.scope.but(role="subagent", tools=tools), arguments.task, seconds)
     text = outcome.text.strip() or "The sub-agent ended without a word."
     return Output(text, error=outcome.halted, exposed=outcome.exposed)

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import accumulate
 
 from agentd.durable import Batch, Context
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, Said
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry
 from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
 from agentd.loop.acting import JOB
@@ -43,7 +43,9 @@ class Epochs:
     def _sections(self, scope: Scope) -> dict[str, str]:
         return {name: section(scope).strip() for name, section in self.hooks.sections.items()}
 
-    def admit(self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], said: Sequence[Said]) -> None:
+    def admit(
+        self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], said: Sequence[UserEntry]
+    ) -> None:
         """Add a turn's first entries, in a new epoch if the cache has nothing to lose."""
         reply = old.last_reply
         is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
@@ -103,7 +105,7 @@ class Epochs:
         request = [entry for entry in entries[:cut] if _wakes(entry)][-1:] if is_mid_turn else []
         self._begin(ctx.tx, scope, old, [*summary, *request, *entries[cut:]])
 
-    def _summary(self, ctx: Context, scope: Scope, leaving: Sequence[Entry], tokens: int) -> Said:
+    def _summary(self, ctx: Context, scope: Scope, leaving: Sequence[Entry], tokens: int) -> UserEntry:
         exposed = any(entry.exposes for entry in leaving)
         text = summaries.summarise(ctx, self.models, scope, leaving, tokens)
         clean = None
@@ -116,7 +118,7 @@ class Epochs:
         jobs = "".join(
             f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
         )
-        return Said(text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean)
+        return UserEntry(text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean)
 
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
         facts = summaries.lasting_facts(summary)
@@ -146,11 +148,11 @@ def time_note(now: datetime) -> str:
 
 
 def is_summary(entry: Entry) -> bool:
-    return isinstance(entry, Said) and SUMMARY_INTRO in entry.notes
+    return isinstance(entry, UserEntry) and SUMMARY_INTRO in entry.notes
 
 
 def _wakes(entry: Entry) -> bool:
-    return isinstance(entry, Said) and entry.wakes
+    return isinstance(entry, UserEntry) and entry.wakes
 
 
 def _cut(entries: Sequence[Entry], keep: int, seen: int) -> int:

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from agentd.durable import Batch, Conflict, new_id
-from agentd.errors import Problem
-from agentd.llm.entries import Said
+from agentd.errors import UserError
+from agentd.llm.entries import UserEntry
 from agentd.loop.chats import TURN, work_of
-from agentd.loop.core import App, Invocation
+from agentd.loop.core import App, CommandContext
 from agentd.loop.feed import position
 from agentd.safety.boundary import Boundary
 from agentd.workbench.files import SHOWN_WHOLE
 
-LONGEST_MESSAGE = 200_000
-LONGEST_NAME = 200  # bytes, as a folder's name
+MAX_MESSAGE_LENGTH = 200_000
+MAX_NAME_LENGTH = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
 MARKUP = re.compile(r"[\s*_`~#>•-]")  # which a platform does not give back as it was sent
 T = TypeVar("T")
 
 
-class TooLong(Problem):
+class TooLong(UserError):
     pass
 
 
@@ -53,9 +53,9 @@ class Receipt:
 
 
 def check_name(app: App, conversation: str) -> None:
-    fits = len(app.home.conversation(conversation).name) <= LONGEST_NAME
+    fits = len(app.home.conversation(conversation).name) <= MAX_NAME_LENGTH
     if not fits or not conversation.strip() or not conversation.isprintable() or conversation.startswith("/"):
-        raise Problem("A conversation's name must be short, printable, and not start with a slash.")
+        raise UserError("A conversation's name must be short, printable, and not start with a slash.")
 
 
 def time_of(cursor: str) -> float | None:
@@ -63,7 +63,7 @@ def time_of(cursor: str) -> float | None:
     if not cursor:
         return None
     if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
-        raise Problem("`seen` is not the id of an event.")
+        raise UserError("`seen` is not the id of an event.")
     return (position(cursor)[0] + 1) / 1000
 
 
@@ -86,10 +86,10 @@ def store_once(app: App, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]
 def admit(app: App, tx: Batch, message: Incoming) -> str | None:
     """Add the message and its turn to a batch. For a chat command, returns the reply."""
     check_name(app, name := message.conversation)
-    if len(message.text) + len(message.quoted) > LONGEST_MESSAGE:
-        raise TooLong(f"The message is longer than {LONGEST_MESSAGE:,} characters. Put the text in a file instead.")
+    if len(message.text) + len(message.quoted) > MAX_MESSAGE_LENGTH:
+        raise TooLong(f"The message is longer than {MAX_MESSAGE_LENGTH:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
-        raise Problem("The message is empty.")
+        raise UserError("The message is empty.")
     is_guest = message.sender == "guest"
     details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
     app.chats.show(tx, name, "user", message.text, **details)
@@ -122,39 +122,42 @@ def _command(app: App, tx: Batch, message: Incoming) -> str | None:
         return "Only the owner can use commands."
     before = len(tx.arguments)
     try:
-        invocation = Invocation(message.conversation, message.route, argument, tx, message.position, message.as_of)
+        invocation = CommandContext(message.conversation, message.route, argument, tx, message.position, message.as_of)
         return app.commands[name].run(invocation)
-    except Problem as problem:
+    except UserError as problem:
         del tx.arguments[before:]
         return str(problem)
 
 
-def _entries(app: App, message: Incoming) -> list[Said]:
+def _entries(app: App, message: Incoming) -> list[UserEntry]:
     entries = [_attachment(app, file) for file in message.files]
     if message.quoted:
         entries.append(_quote(app, message))
     text = message.text if message.text.strip() else "(no text)"
     if message.sender == "owner":
-        return [*entries, Said(text=text, origin="owner", sender="owner", wakes=True)]
+        return [*entries, UserEntry(text=text, origin="owner", sender="owner", wakes=True)]
     notes = "<notes>A guest in this group wrote this, not the owner. You may answer them.</notes>"
-    return [*entries, Said(text=f"{message.name}: {text}", origin="outside", sender="guest", wakes=True, notes=notes)]
+    return [
+        *entries,
+        UserEntry(text=f"{message.name}: {text}", origin="outside", sender="guest", wakes=True, notes=notes),
+    ]
 
 
-def _quote(app: App, message: Incoming) -> Said:
+def _quote(app: App, message: Incoming) -> UserEntry:
     """The agent's own words are no outside text, if they are found among those that it wrote unexposed."""
     if not message.quotes_me:
-        return Said(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
+        return UserEntry(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
     recent, words = app.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
     own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
     is_clean = any(words in MARKUP.sub("", text) for text in own)
     notes = "<notes>In reply to these words of yours:</notes>"
-    return Said(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)
+    return UserEntry(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)
 
 
-def _attachment(app: App, file: Path) -> Said:
-    entry = Said(text=f"An attached file, saved as {file}", origin="outside")
+def _attachment(app: App, file: Path) -> UserEntry:
+    entry = UserEntry(text=f"An attached file, saved as {file}", origin="outside")
     if file.suffix.lower() in SHOWN_WHOLE:
-        with suppress(Problem):
+        with suppress(UserError):
             content = Boundary.around(app.home).read(file)
             return entry.but(media=(app.outputs.media(content, outside=True),))
     return entry

@@ -4,13 +4,13 @@ import os
 from functools import partial
 
 from agentd.durable import Run
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.entries import Call
 from agentd.loop.acting import JOB, describe, report_id
 from agentd.loop.chats import work_of
 from agentd.loop.core import App
 from agentd.loop.scope import in_chat
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
 TAIL = 8000  # bytes
 
@@ -30,17 +30,17 @@ def running(app: App, conversation: str) -> list[Run]:
     return [run for run in app.engine.members(work_of(conversation)) if run.kind == JOB.name]
 
 
-def job(app: App, use: Use, arguments: Job) -> str | Output:
-    jobs = {run.id: run for run in running(app, use.scope.chat)}
+def job(app: App, context: ToolContext, arguments: Job) -> str | Output:
+    jobs = {run.id: run for run in running(app, context.scope.chat)}
     if not arguments.id:
         lines = [f"{id}: {describe(Call.model_validate(run.input['call']), 200)}" for id, run in jobs.items()]
         exposed = any(run.input["scope"]["exposed"] for run in jobs.values())
         return Output("\n".join(lines) or "No job is running.", exposed=exposed)
     if arguments.id not in jobs:
-        raise Problem(f"No job {arguments.id} is running. The result of one that has ended arrives as a message.")
+        raise UserError(f"No job {arguments.id} is running. The result of one that has ended arrives as a message.")
     if arguments.stop:
-        use.ctx.tx.cancel(report_id(arguments.id))
-        use.ctx.tx.cancel(arguments.id)
+        context.ctx.tx.cancel(report_id(arguments.id))
+        context.ctx.tx.cancel(arguments.id)
         return f"Stopped job {arguments.id}."
     for outside in (False, True):
         if (log := app.outputs.folder(outside) / f"{arguments.id}.txt").exists():

@@ -25,7 +25,7 @@ def line_up(tx: Batch, kind: Kind, conversation: str, route: str | None = None) 
     tx.spawn(kind, {"route": route, "at": time.time()}, key=work, group=group, conversation=conversation)
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, turns: Turns) -> None:
         self.turns = turns
         self.chats = turns.chats

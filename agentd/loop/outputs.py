@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.entries import Media
 from agentd.safety import converters
 from agentd.safety.convert import convert
@@ -14,7 +14,7 @@ from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
 DAYS_KEPT = 90
-MOST_PDF_BYTES = 20_000_000
+MAX_PDF_BYTES = 20_000_000
 
 
 class Outputs:
@@ -34,8 +34,8 @@ class Outputs:
         if not content.startswith(b"%PDF-"):
             content = convert(converters.picture, content)
             type = "image/png" if content.startswith(b"\x89PNG") else "image/jpeg"
-        elif len(content) > MOST_PDF_BYTES:
-            raise Problem(f"The PDF is larger than {MOST_PDF_BYTES // 10**6} MB, which is more than a model takes.")
+        elif len(content) > MAX_PDF_BYTES:
+            raise UserError(f"The PDF is larger than {MAX_PDF_BYTES // 10**6} MB, which is more than a model takes.")
         return Media(type=type, path=self._store(content, mimetypes.guess_extension(type) or "", outside))
 
     def _store(self, content: bytes, suffix: str, outside: bool) -> Path:

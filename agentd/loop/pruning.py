@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agentd.llm.entries import Entry, Reply, Result, Said
+from agentd.llm.entries import Entry, Reply, Result, UserEntry
 from agentd.loop.outputs import Outputs, clip
 
 RECENT_RESULTS = 6
@@ -14,7 +14,7 @@ def carried(entry: Entry) -> Entry:
     """Thinking is bound to the old epoch, and the new system prompt holds what the notes reported."""
     if isinstance(entry, Reply):
         return entry.but(native=(), tokens=0)
-    return entry.but(sections={}) if isinstance(entry, Said) and entry.sections else entry
+    return entry.but(sections={}) if isinstance(entry, UserEntry) and entry.sections else entry
 
 
 def pruned(entries: Sequence[Entry], outputs: Outputs) -> list[Entry]:
@@ -45,9 +45,9 @@ def trimmed(entry: Entry, length: int, outputs: Outputs) -> Entry:
 def set_aside(entry: Entry, what: str, outputs: Outputs) -> Entry:
     path = getattr(entry, "path", None) or outputs.save(without_media(entry).text, entry.exposes)
     text = f"[{what} was set aside. It is in {path}]"
-    if isinstance(entry, Said) and entry.cleared:
+    if isinstance(entry, UserEntry) and entry.cleared:
         text = f"{entry.cleared}\n\n{text}"
-    changes = {"path": path} if isinstance(entry, Result) else {"cleared": None} if isinstance(entry, Said) else {}
+    changes = {"path": path} if isinstance(entry, Result) else {"cleared": None} if isinstance(entry, UserEntry) else {}
     return entry.but(text=text, origin="system", exposed=False, media=(), **changes)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from agentd.durable import Batch, Context, Run
-from agentd.llm.entries import Reply, Said
+from agentd.llm.entries import Reply, UserEntry
 from agentd.llm.spending import Payer
 from agentd.safety.access import Access
 
@@ -59,7 +59,7 @@ class Opening:
     """A turn that is about to start. It goes ahead only if one of its entries wakes the agent."""
 
     scope: Scope
-    entries: list[Said]
+    entries: list[UserEntry]
     tag: Any  # as given to `Chats.start_turn`
 
 

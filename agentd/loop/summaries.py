@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from agentd.durable import Context, Retry
-from agentd.errors import Problem
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Reply, Request, Result, Said
+from agentd.errors import UserError
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Reply, Request, Result, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.provider import Overflow
 from agentd.llm.refusals import RequestRefused
@@ -13,7 +13,7 @@ from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.prompts import prompt
 
-MOST_CALLS = 60
+MAX_CALLS = 60
 SMALLEST_PIECE = 500
 
 
@@ -38,7 +38,7 @@ def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entr
     """About `tokens` long at most. A history larger than the summariser's window is folded in a piece at a time."""
     text, summary, longest = render(entries), "", int(tokens * CHARACTERS_PER_TOKEN * 2)
     piece = int(models.window(models.small) * CHARACTERS_PER_TOKEN / 2)
-    for _ in range(MOST_CALLS):
+    for _ in range(MAX_CALLS):
         earlier = f"Summary of what came before:\n{clip(summary, piece)}\n\n" if summary else ""
         try:
             system = prompt("summary", words=tokens // 2)
@@ -49,7 +49,7 @@ def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entr
             continue
         if not (text := text[piece:]):
             return clip(summary, longest)
-    raise Problem(f"The window of {models.small} is too small to summarise this conversation. /new starts afresh.")
+    raise UserError(f"The window of {models.small} is too small to summarise this conversation. /new starts afresh.")
 
 
 def write(ctx: Context, models: Models, scope: Scope, system: str, text: str, longest: int = 20_000) -> str:
@@ -62,7 +62,7 @@ def write(ctx: Context, models: Models, scope: Scope, system: str, text: str, lo
             raise Rambling
 
     try:
-        request = Request([system], [Said(text=text)], max_tokens=16_000)
+        request = Request([system], [UserEntry(text=text)], max_tokens=16_000)
         reply = models.complete(ctx, request, payer, models.small, watch)
     except Rambling:
         return written[:longest].strip()

@@ -8,8 +8,8 @@ from functools import partial
 from pydantic import BaseModel
 
 from agentd.durable import Context, Retry
-from agentd.errors import Problem
-from agentd.llm.entries import Entry, Reply, Request, Said
+from agentd.errors import UserError
+from agentd.llm.entries import Entry, Reply, Request, UserEntry
 from agentd.llm.provider import Overflow
 from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
@@ -25,7 +25,7 @@ UNACCEPTABLE = "Something that the model could not take"
 log = logging.getLogger(__name__)
 
 
-class Thought(BaseModel):
+class ModelStep(BaseModel):
     reply: Reply = Reply()
     exposed: bool = False
     halted: str | None = None
@@ -46,26 +46,26 @@ class Thinker:
         self.models = epochs.models
         self.chats = chats
 
-    def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> Thought:
+    def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> ModelStep:
         """A reply that goes on working joins the transcript here. An answer joins it when it is delivered."""
         try:
             transcript = self._advised(ctx, scope, [advice, *(hook(ctx, scope) for hook in self.epochs.hooks.thinking)])
             transcript, reply = self._reply(ctx, scope, transcript, first)
         except Halt as halt:
-            return Thought(halted=str(halt), exposed=self.transcripts.load(scope.conversation).exposed)
+            return ModelStep(halted=str(halt), exposed=self.transcripts.load(scope.conversation).exposed)
         if reply.calls or reply.stop == "pause":
             self.transcripts.append(ctx.tx, transcript, reply)
             reply = reply.but(native=(), state=())
-        return Thought(reply=reply, exposed=transcript.exposed)
+        return ModelStep(reply=reply, exposed=transcript.exposed)
 
     def _advised(self, ctx: Context, scope: Scope, advice: list[str | None]) -> Transcript:
         transcript = self.transcripts.load(scope.conversation)
         if not transcript.epoch or transcript.parked:
-            raise Problem("The conversation has moved on, so this work cannot go on.")
+            raise UserError("The conversation has moved on, so this work cannot go on.")
         last = transcript.entries[-1]
         if isinstance(last, Reply) and last.stop != "pause" and not last.calls:
             advice = [*advice, "The owner asked for an earlier turn that did not finish to be tried again."]
-        note = Said(text=f"<notes>{' '.join(filter(None, advice))}</notes>")
+        note = UserEntry(text=f"<notes>{' '.join(filter(None, advice))}</notes>")
         if not any(advice) or last.text == note.text:
             return transcript
         self.transcripts.append(ctx.tx, transcript, note)
@@ -101,7 +101,7 @@ class Thinker:
                     self._give_up(ctx, scope, transcript, f"The model declined to answer. {reply.text}".strip())
                 return transcript, reply
             transcript = self._stored(ctx, scope)
-        raise Problem(f"{model} keeps refusing this conversation. /new starts afresh, and /model chooses another.")
+        raise UserError(f"{model} keeps refusing this conversation. /new starts afresh, and /model chooses another.")
 
     def _compacted_if_possible(
         self, ctx: Context, scope: Scope, old: Transcript, window: int, first: bool
@@ -112,7 +112,7 @@ class Thinker:
             return old
         try:
             self.epochs.compact(ctx, scope, old, window, keepable(old, window), between_turns=first)
-        except (Retry, Problem) as error:
+        except (Retry, UserError) as error:
             log.warning("Compaction failed, and the history is kept: %s", error)
             self.models.engine.query("SET", paused, 1, "EX", COMPACTION_PAUSE)
             return old
@@ -167,13 +167,13 @@ class Thinker:
     ) -> None:
         """Summarise it, keeping less each round. If the summary is refused too, move the history to files."""
         if round >= MAX_REPAIRS:
-            raise Problem(f"{refusal} Compacting did not help. /new starts afresh, and /model chooses another model.")
+            raise UserError(f"{refusal} Compacting did not help. /new starts afresh, and /model chooses another model.")
         if round < MAX_REPAIRS - 1 and old.seen:
             size = self.epochs.size(old)
             try:
                 self.epochs.compact(ctx, scope, old, size, size // 5 if round == 1 else 0, between_turns=first)
                 return
-            except Problem as error:
+            except UserError as error:
                 log.warning("The refused history could not be summarised: %s", error)
         history = {id(entry) for entry in old.entries[: _newest_from(old)]}
         self.epochs.rewrite(ctx.tx, scope, old, lambda entry: self._set_aside(entry) if id(entry) in history else entry)
@@ -186,7 +186,7 @@ class Thinker:
         is_repeat = any(UNACCEPTABLE in entry.text for entry in old.entries)
         self.epochs.rewrite(ctx.tx, scope, old, self._set_aside, old.seen if is_repeat else _newest_from(old))
         ctx.flush()
-        raise Problem(reason)
+        raise UserError(reason)
 
     def _set_aside(self, entry: Entry) -> Entry:
         return pruning.set_aside(entry, UNACCEPTABLE, self.epochs.outputs)

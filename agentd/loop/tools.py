@@ -10,10 +10,10 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.entries import Call, Media, ToolSpec
 from agentd.loop.scope import Scope
-from agentd.safety.access import Need
+from agentd.safety.access import Permission
 
 A = TypeVar("A", bound="Arguments")
 
@@ -23,13 +23,13 @@ class Arguments(BaseModel, extra="forbid", frozen=True):
 
 
 @dataclass(frozen=True)
-class Use:
+class ToolContext:
     """One call of a tool."""
 
     ctx: Context
     scope: Scope
     id: str  # the same on every replay, and different for every call
-    approved: Sequence[Need] = ()  # what the owner was asked about and allowed
+    approved: Sequence[Permission] = ()  # what the owner was asked about and allowed
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,9 @@ class Tool(Generic[A]):
 
     name: str
     arguments: type[A]
-    run: Callable[[Use, A], str | Output]
+    run: Callable[[ToolContext, A], str | Output]
     mode: Literal["read", "keyed", "effect", "job"]
-    needs: Callable[[Scope, A], Sequence[Need]] = lambda scope, arguments: ()
+    needs: Callable[[Scope, A], Sequence[Permission]] = lambda scope, arguments: ()
     offered: Callable[[Scope], bool] = lambda scope: True  # must not change from one turn to the next
     parallel: bool = False  # a job that may run side by side with its neighbours
 
@@ -77,12 +77,12 @@ class Tool(Generic[A]):
 
     def parse(self, call: Call) -> A:
         if isinstance(call.arguments, str):
-            raise Problem("The arguments are not a JSON object.")
+            raise UserError("The arguments are not a JSON object.")
         try:
             return self.arguments.model_validate(call.arguments)
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-            raise Problem(f"Wrong arguments. {'; '.join(faults)}.") from None
+            raise UserError(f"Wrong arguments. {'; '.join(faults)}.") from None
 
 
 class Toolbox:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field, TypeAdapter
 
 from agentd.durable import Batch, Engine, new_id
-from agentd.llm.entries import Entry, Reply, Said, ToolSpec
+from agentd.llm.entries import Entry, Reply, ToolSpec, UserEntry
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
 
@@ -57,7 +57,7 @@ class Transcript:
         """The sections of the system prompt as the model last heard of them."""
         sections = dict(self.epoch.sections) if self.epoch else {}
         for entry in self.entries:
-            if type(entry) is Said and entry.sections:
+            if type(entry) is UserEntry and entry.sections:
                 sections |= entry.sections
         return sections
 

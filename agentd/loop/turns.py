@@ -7,7 +7,7 @@ from agentd.loop.agent import Agent
 from agentd.loop.chats import TURN, Chats, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
-from agentd.loop.thinking import Thought
+from agentd.loop.thinking import ModelStep
 
 
 class Turns:
@@ -46,7 +46,7 @@ class Turns:
             self.epochs.admit(ctx.tx, scope, transcript, results, opening.entries)
         return scope if any(entry.wakes for entry in opening.entries) else None
 
-    def _say(self, ctx: Context, scope: Scope, thought: Thought) -> bool:
+    def _say(self, ctx: Context, scope: Scope, thought: ModelStep) -> bool:
         """Words before a tool call stay in the chat, except for what a goal's judge has yet to check."""
         reply = thought.reply
         if scope.goal and (scope.sender != "owner" or any(call.name == "update_goal" for call in reply.calls)):

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 
-class Failure(Problem):
+class Failure(UserError):
     """A server gave no result. The text may quote it."""
 
 

@@ -11,7 +11,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.mcp import transports
 from agentd.mcp.answers import Answer, Failure, Offer
 from agentd.mcp.entries import Launch, Server
@@ -20,7 +20,7 @@ from agentd.mcp.servers import Servers
 T = TypeVar("T")
 IDLE_SECONDS = 3600
 LOOK_EVERY = 1  # seconds between looks at whether it is still wanted
-MOST_TOOLS, MOST_PAGES = 5000, 1000
+MAX_TOOLS, MAX_PAGES = 5000, 1000
 LAST_WORDS = 600  # bytes
 
 
@@ -44,14 +44,14 @@ class Connections:
         async def walk(client: Client) -> list[Offer]:
             found: dict[str, Offer] = {}
             cursor = None
-            for _ in range(MOST_PAGES if client.server_capabilities.tools else 0):
+            for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
                 page = await client.list_tools(cursor=cursor)
                 for tool in page.tools:
                     found[tool.name] = Offer(server.name, tool.name, tool.description or "", tool.input_schema)
-                if not (cursor := page.next_cursor) or len(found) > MOST_TOOLS:
+                if not (cursor := page.next_cursor) or len(found) > MAX_TOOLS:
                     break
-            if cursor or len(found) > MOST_TOOLS:
-                raise Failure(f"The MCP server {server.name} lists over {MOST_TOOLS} tools or {MOST_PAGES} pages.")
+            if cursor or len(found) > MAX_TOOLS:
+                raise Failure(f"The MCP server {server.name} lists over {MAX_TOOLS} tools or {MAX_PAGES} pages.")
             return list(found.values())
 
         return await self._request(server, walk)
@@ -159,7 +159,7 @@ class Connection:
                 await asyncio.wait_for(self._unneeded.wait(), LOOK_EVERY)
             try:
                 is_wanted = self.servers.launch(self.servers.find(name)) == self.launch
-            except Problem:
+            except UserError:
                 is_wanted = False
             if not is_wanted or (not self._users and time.monotonic() - self._used > IDLE_SECONDS):
                 self.retire()

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.config import Duration
 
 INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")  # all that the SDK passes on of our environment
@@ -40,19 +40,19 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
     def parse(cls, name: str, entry: Any) -> "Server":
         """Keys that only other clients know are ignored, unless they look like a slip for one of ours."""
         if not isinstance(entry, dict):
-            raise Problem('It must be an object such as {"command": …} or {"url": …}.')
+            raise UserError('It must be an object such as {"command": …} or {"url": …}.')
         fields = {SPELLINGS.get(plain(key), plain(key)): value for key, value in entry.items() if value is not None}
         for key in fields.keys() - cls.model_fields.keys():
             if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
-                raise Problem(f"`{key}` is unknown. Did you mean `{similar[0]}`?")
+                raise UserError(f"`{key}` is unknown. Did you mean `{similar[0]}`?")
         try:
             return cls.model_validate({**fields, "name": name})
         except ValidationError as errors:
             error = errors.errors()[0]
         if error["loc"] == ("name",):
-            raise Problem("A name takes up to 64 letters, digits, spaces, dots and dashes.")
+            raise UserError("A name takes up to 64 letters, digits, spaces, dots and dashes.")
         where = "".join(f"`{key}`: " for key in error["loc"][:1])
-        raise Problem(f"{where}{error['msg'].removeprefix('Value error, ')}.")
+        raise UserError(f"{where}{error['msg'].removeprefix('Value error, ')}.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,7 +82,7 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         def value(found: re.Match[str]) -> str:
             name, default = found.groups()
             if name not in known and default is None:
-                raise Problem(f"It needs the secret {name}. Run `agentd secrets grant {name} mcp:{self.name}`.")
+                raise UserError(f"It needs the secret {name}. Run `agentd secrets grant {name} mcp:{self.name}`.")
             return known.get(name, default)
 
         def filled(text: str) -> str:
@@ -91,15 +91,15 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
 
         if self.url:
             if not re.match(r"(?i)https?://[^/\s]", url := filled(self.url.strip())):
-                raise Problem("`url` must start with https:// or http://.")
+                raise UserError("`url` must start with https:// or http://.")
             return Launch(url=url, headers={name: filled(text).strip() for name, text in self.headers.items()})
         env = {**secrets, **{name: filled(text) for name, text in self.env.items()}}
         cwd, program = folder / filled(self.cwd), filled(self.command.strip())
         if self.cwd and not cwd.is_dir():
-            raise Problem(f"Its `cwd`, {self.cwd}, is not a folder.")
+            raise UserError(f"Its `cwd`, {self.cwd}, is not a folder.")
         if not shutil.which(cwd / program if "/" in program else program, path=env.get("PATH")):
             fix = "Put its arguments in `args`" if " " in program else "Install it, or give its full path"
-            raise Problem(f"There is no program {self.command!r}. {fix}.")
+            raise UserError(f"There is no program {self.command!r}. {fix}.")
         return Launch(command=[program, *map(filled, self.args)], env=env, cwd=cwd)
 
 

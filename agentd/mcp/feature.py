@@ -3,13 +3,13 @@
 from typing import Any
 
 from agentd.durable import Context, OutcomeUnknown
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.scope import Scope
 from agentd.mcp.tools import hub
 from agentd.sidecar.models import MCP_CALL
 
-LONGEST_FOR_FUNCTIONS = 1_000_000  # characters
+MAX_FOR_FUNCTIONS_LENGTH = 1_000_000  # characters
 
 
 def install(app: App) -> None:
@@ -27,19 +27,21 @@ def install(app: App) -> None:
         def run() -> dict[str, Any]:
             if not server.allows(function, tool):
                 fix = f"The owner can run `agentd mcp grant {name} {function} {tool}`."
-                raise Problem(f"The function {function} may not call {name}/{tool}. {fix}")
+                raise UserError(f"The function {function} may not call {name}/{tool}. {fix}")
             if not isinstance(arguments, dict):
-                raise Problem(f"The arguments for {name}/{tool} must be a dict.")
+                raise UserError(f"The arguments for {name}/{tool} must be a dict.")
             answer = app.part(hub).call(server, tool, arguments, ctx)
             # Code would take a clipped result for the whole.
-            if max(len(answer.text), len(str(answer.structured))) > LONGEST_FOR_FUNCTIONS:
-                raise Problem(f"{name}/{tool} was called, but its result is over {LONGEST_FOR_FUNCTIONS:,} characters.")
+            if max(len(answer.text), len(str(answer.structured))) > MAX_FOR_FUNCTIONS_LENGTH:
+                raise UserError(
+                    f"{name}/{tool} was called, but its result is over {MAX_FOR_FUNCTIONS_LENGTH:,} characters."
+                )
             return {"text": answer.text, "structured": answer.structured, "error": answer.error}
 
         try:
             return ctx.step("call", run, effect=not server.reads_only(tool))
         except OutcomeUnknown:
-            raise Problem(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
+            raise UserError(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
 
     app.handle(MCP_CALL, call)
     app.hooks.sections["MCP servers"] = section

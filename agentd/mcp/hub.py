@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.mcp.answers import Answer, Offer
 from agentd.mcp.entries import Server
 from agentd.mcp.servers import Servers
@@ -37,7 +37,7 @@ class Hub:
         async def ask(connections: "Connections", server: Server) -> None:
             try:
                 offers.extend(await asyncio.wait_for(connections.tools(server), patience))
-            except Problem as problem:
+            except UserError as problem:
                 failures.append(str(problem))
             except TimeoutError:
                 failures.append(f"The MCP server {server.name} has not answered yet. It may still be starting.")

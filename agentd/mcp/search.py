@@ -7,12 +7,12 @@ from contextlib import closing
 
 from agentd.mcp.answers import Offer
 
-MOST_WORDS = 50
+MAX_WORDS = 50
 
 
 def rank(offers: Sequence[Offer], query: str) -> list[Offer]:
     """Those that share a word with the query, the best first. A tool that is asked for by name leads."""
-    if not (words := _words(query)[:MOST_WORDS]):
+    if not (words := _words(query)[:MAX_WORDS]):
         return []
     rows = (
         (index, " ".join(_words(f"{offer.server} {offer.tool}")), " ".join(_words(offer.description)))

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.mcp.entries import Launch, Server, plain
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import read_text, write_atomically
@@ -37,7 +37,7 @@ class Servers:
     def listing(self) -> Listing:
         try:
             return replace(self.file.load(), fault=self.file.fault())
-        except Problem as problem:
+        except UserError as problem:
             return Listing(fault=str(problem))
 
     def active(self) -> dict[str, Server]:
@@ -48,16 +48,18 @@ class Servers:
             return server
         listing = self.listing()
         if listing.fault or name in listing.bad:
-            raise Problem(listing.fault or self._wrong(name, listing.bad[name]))
+            raise UserError(listing.fault or self._wrong(name, listing.bad[name]))
         if name in listing.good:
-            raise Problem(f"The MCP server {name} is disabled in {self.path}.")
-        raise Problem(f"There is no MCP server named {name!r}. The servers are: {', '.join(self.active()) or 'none'}.")
+            raise UserError(f"The MCP server {name} is disabled in {self.path}.")
+        raise UserError(
+            f"There is no MCP server named {name!r}. The servers are: {', '.join(self.active()) or 'none'}."
+        )
 
     def launch(self, server: Server) -> Launch:
         try:
             return server.launch(self.secrets.granted(f"mcp:{server.name}"), self.folder / server.name)
-        except Problem as problem:
-            raise Problem(self._wrong(server.name, str(problem))) from None
+        except UserError as problem:
+            raise UserError(self._wrong(server.name, str(problem))) from None
 
     def _wrong(self, name: str, why: str) -> str:
         return f"The MCP server {name} in {self.path} cannot be used. {why}"
@@ -76,7 +78,7 @@ class Servers:
     def problem(self, name: str) -> str:
         try:
             self.launch(self.find(name))
-        except Problem as problem:
+        except UserError as problem:
             return str(problem)
         with suppress(FileNotFoundError):
             if self._failure(name).stat().st_mtime >= self.path.stat().st_mtime:
@@ -91,7 +93,7 @@ class Servers:
         """For the owner to read, without `env` and `headers`, which may hold keys."""
         listing, active = self.listing(), self.active()
         if listing.fault:
-            raise Problem(listing.fault)
+            raise UserError(listing.fault)
         rows: list[dict[str, Any]] = []
         for name, server in listing.good.items():
             problem = self.problem(name) if name in active else ""
@@ -112,7 +114,7 @@ class Servers:
         Server.parse(name, entry)
         with self._editing() as entries:
             if name in entries:
-                raise Problem(f"There is already a server named {name}. `agentd mcp remove {name}` removes it.")
+                raise UserError(f"There is already a server named {name}. `agentd mcp remove {name}` removes it.")
             entries[name] = entry
 
     def remove(self, name: str) -> None:
@@ -133,7 +135,7 @@ class Servers:
     def revoke(self, name: str, function: str) -> None:
         with self._grants(name) as grants:
             if not grants.pop(function, None):
-                raise Problem(f"The function {function} has no grant for {name}. See `agentd mcp list`.")
+                raise UserError(f"The function {function} has no grant for {name}. See `agentd mcp list`.")
 
     @contextmanager
     def _grants(self, name: str) -> Iterator[dict[str, Any]]:
@@ -156,7 +158,7 @@ def _listing(path: Path, text: str) -> Listing:
     for name, entry in entries.items():
         try:
             listing.good[name] = Server.parse(name, entry)
-        except Problem as problem:
+        except UserError as problem:
             listing.bad[name] = str(problem)
     return listing
 
@@ -166,12 +168,12 @@ def _parse(path: Path, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         document = json.loads(text if text.strip() else "{}", object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
-        raise Problem(f"{path} is not valid JSON: {error}.") from None
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
     if document == {}:
         document["mcpServers"] = {}
     entries = document.get(_spelling(document, "mcpservers", "servers")) if isinstance(document, dict) else None
     if not isinstance(entries, dict):
-        raise Problem(f'{path} must have the shape {{"mcpServers": {{"NAME": {{…}}}}}}.')
+        raise UserError(f'{path} must have the shape {{"mcpServers": {{"NAME": {{…}}}}}}.')
     return document, entries
 
 

@@ -8,20 +8,20 @@ from typing import Any
 
 from pydantic import Field
 
-from agentd.errors import Problem
-from agentd.loop.acting import LONGEST_RESULT
+from agentd.errors import UserError
+from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.mcp.answers import Answer, Failure
 from agentd.mcp.hub import Hub
 from agentd.mcp.servers import Servers
-from agentd.safety.access import Need
+from agentd.safety.access import Permission
 
 SEARCH_SECONDS = 20
-MOST_FOUND, MOST_MEDIA = 5, 8
-LONGEST_DESCRIPTION, LONGEST_NAMES = 2000, 2000
+MAX_FOUND, MAX_MEDIA = 5, 8
+MAX_DESCRIPTION_LENGTH, MAX_NAMES_LENGTH = 2000, 2000
 
 
 class Search(Arguments):
@@ -54,56 +54,56 @@ def install(app: App) -> None:
     )
 
 
-def search(app: App, use: Use, arguments: Search) -> Output:
+def search(app: App, context: ToolContext, arguments: Search) -> Output:
     from agentd.mcp.search import rank
 
     servers = app.part(hub).servers
     asked = [servers.find(arguments.server)] if arguments.server else list(servers.active().values())
-    offers, failures = app.part(hub).tools(asked, SEARCH_SECONDS, use.ctx)
-    found = rank(offers, arguments.query)[:MOST_FOUND]
+    offers, failures = app.part(hub).tools(asked, SEARCH_SECONDS, context.ctx)
+    found = rank(offers, arguments.query)[:MAX_FOUND]
     parts = [
-        f"server: {offer.server}\ntool: {offer.tool}\n{clip(offer.description, LONGEST_DESCRIPTION)}\n"
+        f"server: {offer.server}\ntool: {offer.tool}\n{clip(offer.description, MAX_DESCRIPTION_LENGTH)}\n"
         f"arguments: {json.dumps(offer.schema, ensure_ascii=False, separators=(',', ':'))}"
         for offer in found
     ] or ["No tool matches."]
     # The names of the rest, since the model's words for a thing may not be the server's.
     for server, others in groupby((offer for offer in offers if offer not in found), lambda offer: offer.server):
-        parts.append(f"Other tools of {server}: {clip(', '.join(offer.tool for offer in others), LONGEST_NAMES)}")
+        parts.append(f"Other tools of {server}: {clip(', '.join(offer.tool for offer in others), MAX_NAMES_LENGTH)}")
     return Output("\n\n".join(parts + failures), error=bool(failures and not offers), outside=True)
 
 
-def needs(app: App, scope: Scope, arguments: Call) -> list[Need]:
+def needs(app: App, scope: Scope, arguments: Call) -> list[Permission]:
     if (server := app.part(hub).servers.find(arguments.server)).reads_only(arguments.tool):
         return []
     name = f"{server.name}/{arguments.tool}"
     detail = f"{name} {json.dumps(arguments.arguments, ensure_ascii=False)}"
-    return [Need(kind="tool", subject=f"{name}#{server.fingerprint}", detail=detail)]
+    return [Permission(kind="tool", subject=f"{name}#{server.fingerprint}", detail=detail)]
 
 
-def call(app: App, use: Use, arguments: Call) -> Output:
+def call(app: App, context: ToolContext, arguments: Call) -> Output:
     server = app.part(hub).servers.find(arguments.server)
 
     def run() -> Output:
         try:
-            return _output(app, app.part(hub).call(server, arguments.tool, arguments.arguments, use.ctx))
+            return _output(app, app.part(hub).call(server, arguments.tool, arguments.arguments, context.ctx))
         except Failure as failure:
             return _output(app, Answer(str(failure), None, True, []))
 
-    return Output.parse(use.ctx.step("call", run, effect=not server.reads_only(arguments.tool)))
+    return Output.parse(context.ctx.step("call", run, effect=not server.reads_only(arguments.tool)))
 
 
 def _output(app: App, answer: Answer) -> Output:
     """Capped here, before the step stores it."""
     lines, media = [answer.text], []
-    for data in answer.media[:MOST_MEDIA]:
+    for data in answer.media[:MAX_MEDIA]:
         try:
             media.append(app.outputs.media(base64.b64decode(data), outside=True))
-        except (Problem, ValueError) as error:
+        except (UserError, ValueError) as error:
             lines.append(f"[A picture or PDF was left out: {error}]")
-    if more := answer.media[MOST_MEDIA:]:
+    if more := answer.media[MAX_MEDIA:]:
         lines.append(f"[{len(more)} more pictures or PDFs were left out.]")
     text, path = app.secrets.redact("\n".join(lines)), None
-    if len(text) > LONGEST_RESULT:
+    if len(text) > MAX_RESULT_LENGTH:
         path = app.outputs.save(text, outside=True)
-        text = clip(text, LONGEST_RESULT - 500, path)
+        text = clip(text, MAX_RESULT_LENGTH - 500, path)
     return Output(text, error=answer.error, outside=True, media=tuple(media), path=path)

@@ -14,7 +14,7 @@ from agentd.storage.config import Heartbeat
 from agentd.storage.files import read_text, write_atomically
 
 SECTION_LENGTH = 6000
-LONGEST_SHOWN = 2100
+MAX_SHOWN_LENGTH = 2100
 NEWEST_WATCHED = 3
 
 
@@ -103,8 +103,8 @@ class Backlog:
         for note in (note for notes in self._by_log(logs) for note in reversed(notes)):
             files.add(note.file)
             line = f"- {note}"
-            if len(line) > LONGEST_SHOWN:
-                line = f"{line[:LONGEST_SHOWN]}… (the rest is at {note.source})"
+            if len(line) > MAX_SHOWN_LENGTH:
+                line = f"{line[:MAX_SHOWN_LENGTH]}… (the rest is at {note.source})"
             if (room := room - len(line) - 1) < 0:
                 lines.append(f"More notes, from {note.at[:10]} or before, are left out here. `recall` finds them.")
                 break

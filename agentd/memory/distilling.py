@@ -10,15 +10,15 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from agentd.durable import Batch, Context, Kind
-from agentd.errors import Problem
-from agentd.llm.entries import Reply, Request, Said, ToolSpec
+from agentd.errors import UserError
+from agentd.llm.entries import Reply, Request, ToolSpec, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.spending import Payer
 from agentd.memory import revising
 from agentd.memory.logs import ARCHIVE, MEMORY
 from agentd.memory.notes import Note
 from agentd.memory.revising import Changes
-from agentd.memory.service import Library
+from agentd.memory.service import MemoryService
 from agentd.prompts import prompt
 
 DISTILLATION = Kind("distillation", attempts=4)
@@ -71,7 +71,7 @@ def describe_left(entries: list[str], limit: int | None = None) -> str:
     return "\n".join([f"{count} left {MEMORY} for {ARCHIVE}, where recall still finds them:", *lines])
 
 
-class UnusableAnswer(Problem):
+class UnusableAnswer(UserError):
     pass
 
 
@@ -80,7 +80,7 @@ def start(tx: Batch) -> str:
 
 
 class Distiller:
-    def __init__(self, library: Library, models: Models, notify: Callable[[Batch, str], object]) -> None:
+    def __init__(self, library: MemoryService, models: Models, notify: Callable[[Batch, str], object]) -> None:
         self.notify = notify
         self.library = library
         self.logs = library.logs
@@ -125,9 +125,9 @@ class Distiller:
                 done.notes += run.result["notes"]
                 done.left += run.result.get("left", [])
             elif run.finished:
-                raise Problem(f"The distillation ended as {run.status}, and the notes still wait. {run.error or ''}")
+                raise UserError(f"The distillation ended as {run.status}, and the notes still wait. {run.error or ''}")
             elif held := [each.error for each in self.engine.members(LINE) if each.error and self._is_held(each.id)]:
-                raise Problem(f"{held[0]} The distillation is kept, and goes on by itself.")
+                raise UserError(f"{held[0]} The distillation is kept, and goes on by itself.")
             else:
                 time.sleep(0.05)
         return done
@@ -176,28 +176,28 @@ class Distiller:
         system, fault = prompt("distill", budget=budget, size=len(seen)), ""
         for _ in range(TRIES):
             advice = fault and f"\n\nAn earlier answer was refused. {fault}"
-            request = Request([system], [Said(text=text + advice)], [UPDATE_MEMORY], max_tokens=16_000)
+            request = Request([system], [UserEntry(text=text + advice)], [UPDATE_MEMORY], max_tokens=16_000)
             reply = self.models.complete(ctx, request, Payer(cause="memory"), self.models.small)
             try:
                 return self._accepted(reply, seen, day)
-            except Problem as refusal:
+            except UserError as refusal:
                 fault = str(refusal)
         raise UnusableAnswer(f"{self.models.small} gave no usable answer, so nothing was changed. {fault}")
 
     def _accepted(self, reply: Reply, seen: str, day: str) -> Changes:
         if reply.stop != "end":
-            raise Problem("It was cut off.")
+            raise UserError("It was cut off.")
         if [call.name for call in reply.calls] != [UPDATE_MEMORY.name]:
-            raise Problem("It was not exactly one call of update_memory.")
+            raise UserError("It was not exactly one call of update_memory.")
         given = reply.calls[0].arguments
         try:
             changes = Changes.model_validate(
                 given if isinstance(given, str) else {name: value for name, value in given.items() if value is not None}
             )
         except ValidationError:
-            raise Problem("Its arguments did not fit update_memory.") from None
+            raise UserError("Its arguments did not fit update_memory.") from None
         if revising.is_drastic(seen, revising.revise(seen, seen, changes, day).text, self.settings.memory.budget):
-            raise Problem("It removed more than half of the memory.")
+            raise UserError("It removed more than half of the memory.")
         return changes
 
     def _apply(self, ctx: Context, proposal: Proposal, merges: Changes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from redis import RedisError
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
 from agentd.memory.distilling import DISTILLATION
 from agentd.memory.logs import MEMORY
@@ -42,7 +42,7 @@ def _attempt(job: Callable[[], object]) -> None:
     """APScheduler would log a traceback for trouble that passes, such as a full disk."""
     try:
         job()
-    except (Problem, OSError, RedisError) as error:
+    except (UserError, OSError, RedisError) as error:
         logging.getLogger(__name__).warning("The heartbeat failed: %s", explain(error))
 
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.memory import words
 from agentd.memory.logs import MEMORY, Logs, stamp_of
 from agentd.memory.messages import FOLDER, Active, Messages
@@ -72,7 +72,7 @@ class Index:
             return self._read(query, patience, thorough)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise Problem(f"Cannot use the search index {self.path}: {error}.") from None
+                raise UserError(f"Cannot use the search index {self.path}: {error}.") from None
         with self._lock():
             self.path.unlink(missing_ok=True)
         return self._read(query, patience, thorough)

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from filelock import FileLock
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.memory.notes import Note, appended, one_line, parse
 from agentd.safety.boundary import LARGEST, Boundary
 from agentd.storage.home import Home
@@ -128,14 +128,14 @@ class Logs:
     def _check_folder(self) -> None:
         folder = self.home.workspace / FOLDER
         if folder.is_symlink():
-            raise Problem(f"{folder} is a symlink, which agentd does not follow. Make it a real folder.")
+            raise UserError(f"{folder} is a symlink, which agentd does not follow. Make it a real folder.")
         folder.mkdir(exist_ok=True)
 
 
 def _encoded(file: str, old: Decoded, text: str) -> bytes:
     """In the encoding that the file has. If that cannot hold the text, all of the file becomes UTF-8."""
     if is_garbled(old.text):
-        raise Problem(f"{file} cannot be changed. {NOT_TEXT}")
+        raise UserError(f"{file} cannot be changed. {NOT_TEXT}")
     return old.encode(text) or text.encode(errors="replace")
 
 

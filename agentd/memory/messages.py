@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.memory.logs import stamp_of
 from agentd.memory.notes import Note, digest
 from agentd.storage.files import read_text, write_atomically
@@ -65,7 +65,7 @@ class Messages:
         try:
             return dict(json.loads(read_text(self.hidden) or "{}"))
         except (ValueError, TypeError):
-            raise Problem(f"{self.hidden} is damaged. Delete it, and forget those messages again.") from None
+            raise UserError(f"{self.hidden} is damaged. Delete it, and forget those messages again.") from None
 
     def forget(self, notes: list[Note]) -> None:
         if notes:

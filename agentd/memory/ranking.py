@@ -15,8 +15,8 @@ from agentd.memory.words import Term
 
 CANDIDATES = 40
 # These bound the time of a search, however large the index is.
-MOST_RANKED = 4000
-MOST_COUNTED = 10_000
+MAX_RANKED = 4000
+MAX_COUNTED = 10_000
 # How much of a word's weight reaches the note so many places later.
 REACH = {0: 1.0, 1: 0.6, -1: 0.4, 2: 0.5, -2: 0.3}
 ANSWER_REACH = 1.0  # from a question to the next note, which seldom repeats its words
@@ -54,13 +54,13 @@ def search(db: sqlite3.Connection, query: str, limit: int, file: str | None = No
 
 def _count(db: sqlite3.Connection, term: Term, ids: Ids) -> int:
     matches = "SELECT 1 FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?"
-    return int(db.execute(f"SELECT count(*) FROM ({matches})", [term.match, *ids, MOST_COUNTED]).fetchone()[0])
+    return int(db.execute(f"SELECT count(*) FROM ({matches})", [term.match, *ids, MAX_COUNTED]).fetchone()[0])
 
 
 def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, limit: int) -> set[int]:
     """The best notes that hold any of the rarer words and, if some are too common for that, the most of the others."""
     terms = sorted(counts, key=counts.__getitem__)
-    affordable = sum(rows <= MOST_RANKED for rows in accumulate(counts[term] for term in terms))
+    affordable = sum(rows <= MAX_RANKED for rows in accumulate(counts[term] for term in terms))
     hits = _best(db, "OR", terms[: affordable or 1], ids, limit)
     if affordable < len(terms):
         whole = [term for term in terms if term.weight == 1][:6]
@@ -75,7 +75,7 @@ def _best(db: sqlite3.Connection, operator: str, terms: Iterable[Term], ids: Ids
     match = f" {operator} ".join(term.match for term in terms)
     scored = "SELECT rowid, rank FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?"
     best = f"SELECT rowid FROM ({scored}) ORDER BY rank, rowid DESC LIMIT ?"
-    return {id for (id,) in db.execute(best, [match, *ids, MOST_RANKED, limit])}
+    return {id for (id,) in db.execute(best, [match, *ids, MAX_RANKED, limit])}
 
 
 def _relevance(notes: Mapping[int, Note], weights: Mapping[Term, float]) -> dict[int, float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.memory import index, ranking, words
 from agentd.memory.backlog import Backlog
 from agentd.memory.logs import MEMORY, Logs
@@ -15,7 +15,7 @@ from agentd.safety.history import History, Revision
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
-MOST_RESULTS = 200
+MAX_RESULTS = 200
 CONTEXT = 5  # notes on each side
 
 
@@ -31,7 +31,7 @@ class Found:
         ]
 
 
-class Library:
+class MemoryService:
     """It works with no daemon.
 
     Where there is one, `archive` brings the conversations' files up to date, and `active` spares a look at them all.
@@ -85,12 +85,12 @@ class Library:
             self.archive()
             if (found := Found(*self.index.read(read, patience))).notes:
                 return found
-        raise Problem(f"There is nothing at {source!r}. Give a source as a search shows it, such as MEMORY.md:3.")
+        raise UserError(f"There is nothing at {source!r}. Give a source as a search shows it, such as MEMORY.md:3.")
 
     def holding(self, text: str) -> list[Note]:
         """Every note and message that holds this text, in any case and with any accents."""
         if not (wanted := words.fold(one_line(text))):
-            raise Problem("Give the text to forget.")
+            raise UserError("Give the text to forget.")
 
         def read(db: sqlite3.Connection) -> list[Note]:
             db.create_function("holds", 1, lambda text: wanted in words.fold(" ".join(text.split())))

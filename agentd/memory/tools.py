@@ -6,18 +6,18 @@ from functools import partial
 from pydantic import Field
 
 from agentd.durable import Batch, Context, Kind
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.memory import words
 from agentd.memory.distilling import Distiller
 from agentd.memory.notes import Note, one_line
-from agentd.memory.service import Library
-from agentd.safety.access import Need
+from agentd.memory.service import MemoryService
+from agentd.safety.access import Permission
 
 NOTING = Kind("noting", quiet=True)
-LONGEST_NOTE = 2000
+MAX_NOTE_LENGTH = 2000
 RESULTS = 10
 EXCERPT, OPENED = 600, 12_000
 PATIENCE = 3  # seconds that a turn waits for the index
@@ -26,7 +26,7 @@ PATIENCE = 3  # seconds that a turn waits for the index
 class Remember(Arguments):
     """Save one lasting fact, preference or decision, worded to make sense on its own."""
 
-    note: str = Field(max_length=LONGEST_NOTE)
+    note: str = Field(max_length=MAX_NOTE_LENGTH)
 
 
 class Recall(Arguments):
@@ -36,8 +36,8 @@ class Recall(Arguments):
     source: str | None = None
 
 
-def library(app: App) -> Library:
-    return Library(app.home, app.settings, app.feed.archive, app.chats.active_since)
+def library(app: App) -> MemoryService:
+    return MemoryService(app.home, app.settings, app.feed.archive, app.chats.active_since)
 
 
 def distiller(app: App) -> Distiller:
@@ -53,13 +53,13 @@ def install(app: App) -> None:
     app.hooks.facts.append(lambda ctx, scope, facts: note_later(ctx.tx, scope, facts))
 
 
-def remember(app: App, use: Use, arguments: Remember) -> str:
+def remember(app: App, context: ToolContext, arguments: Remember) -> str:
     if not (note := one_line(app.secrets.redact(arguments.note))):
-        raise Problem("The note is empty.")
-    if app.policy.unmet(use.scope, [_need([note])]):
-        note_later(use.ctx.tx, use.scope, [note])
+        raise UserError("The note is empty.")
+    if app.policy.unmet(context.scope, [_need([note])]):
+        note_later(context.ctx.tx, context.scope, [note])
         return "Outside text was read, so the owner is asked whether to keep this note. Go on without waiting."
-    return _write(app, use.ctx, [note])
+    return _write(app, context.ctx, [note])
 
 
 def _write(app: App, ctx: Context, notes: Sequence[str]) -> str:
@@ -80,28 +80,28 @@ def noting(app: App, ctx: Context) -> str:
     if ctx.step("check", lambda: bool(app.policy.unmet(scope, needs))):
         try:
             app.policy.ask(ctx, scope, needs)
-        except Problem as refusal:
+        except UserError as refusal:
             return str(refusal)
     return str(ctx.step("note", _write, app, ctx, notes))
 
 
-def _need(notes: Sequence[str]) -> Need:
-    return Need(kind="standing", subject="a note", detail="\n".join(notes))
+def _need(notes: Sequence[str]) -> Permission:
+    return Permission(kind="standing", subject="a note", detail="\n".join(notes))
 
 
-def recall(app: App, use: Use, arguments: Recall) -> Output:
-    memory, only = app.part(library), None if use.scope.private else use.scope.chat
+def recall(app: App, context: ToolContext, arguments: Recall) -> Output:
+    memory, only = app.part(library), None if context.scope.private else context.scope.chat
     if arguments.source:
         found = memory.around(arguments.source, only, PATIENCE)
         notes = found.notes
     elif arguments.query.strip():
         found = memory.search(arguments.query, RESULTS + 1, only, PATIENCE)
         # The question that is being answered matches best, and tells nothing.
-        here = memory.messages.file(use.scope.chat)
-        asked = [message["text"] for message in app.feed.messages(use.scope.chat, 1) if message["role"] == "user"]
+        here = memory.messages.file(context.scope.chat)
+        asked = [message["text"] for message in app.feed.messages(context.scope.chat, 1) if message["role"] == "user"]
         notes = [note for note in found.notes if not (note.file == here and note.text in asked)][:RESULTS]
     else:
-        raise Problem("Give a `query` or a `source`.")
+        raise UserError("Give a `query` or a `source`.")
     lines = [_line(note, arguments) for note in notes] or ["Nothing matches. Try other words."]
     if not found.complete:
         lines.append("The history is still being indexed, so more may be found in a minute.")

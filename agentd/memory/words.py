@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass
 
 TOKENIZER = "porter unicode61 remove_diacritics 2"
-MOST_TERMS = 48
+MAX_TERMS = 48
 PREFIX = 5
 # Thai, Japanese, Chinese and Korean do not put a space after every word, so each character is indexed alone.
 UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
@@ -77,7 +77,7 @@ def terms(query: str) -> list[Term]:
             # Its start also finds a short form, a derived word, or the word that was mistyped.
             if len(word) >= PREFIX and word.isalpha():
                 found.append(Term(word[:PREFIX], f'"{word[:PREFIX]}"*', 0.7))
-    return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MOST_TERMS]
+    return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MAX_TERMS]
 
 
 def _day(date: re.Match[str]) -> list[str]:

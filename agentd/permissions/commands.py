@@ -4,12 +4,12 @@ import re
 from functools import partial
 
 from agentd.durable import Batch, Context
-from agentd.errors import Problem
-from agentd.llm.entries import Said
+from agentd.errors import UserError
+from agentd.llm.entries import UserEntry
 from agentd.loop.chats import Button
-from agentd.loop.core import App, Command, Invocation
+from agentd.loop.core import App, Command, CommandContext
 from agentd.loop.scope import Opening, Scope
-from agentd.safety.approvals import Extent, Question, span
+from agentd.safety.approvals import ApprovalRequest, Extent, span
 from agentd.safety.grants import ALWAYS, Grant
 
 EXTENTS: dict[str, Extent] = {"": "once", "once": "once", "always": "always"}
@@ -35,7 +35,7 @@ def install(app: App) -> None:
     app.details["approvals"] = lambda: f"{count} waiting" if (count := len(policy.approvals.pending())) else ""
 
 
-def post(app: App, tx: Batch, question: Question) -> None:
+def post(app: App, tx: Batch, question: ApprovalRequest) -> None:
     access, buttons = question.access, [Button(label=label, command=to) for label, to in question.choices.items()]
     app.chats.say(tx, access.chat, question.text, access.route, outside=access.exposed, buttons=buttons, id=question.id)
 
@@ -45,7 +45,7 @@ def mention_questions(app: App, ctx: Context, opening: Opening) -> None:
     if any(entry.sender == "owner" for entry in opening.entries):
         for question in app.policy.approvals.pending(opening.scope.chat):
             text = f"Job {question.run} waits for the owner to send /approve {question.id} or /deny {question.id}."
-            opening.entries.insert(0, Said(text=f"<notes>{text}</notes>"))
+            opening.entries.insert(0, UserEntry(text=f"<notes>{text}</notes>"))
 
 
 def secrets_section(app: App, scope: Scope) -> str:
@@ -54,10 +54,10 @@ def secrets_section(app: App, scope: Scope) -> str:
     return listed and f"Granted: {listed}. A program gets its own as variables, if the command runs nothing else."
 
 
-def approve(app: App, typed: Invocation) -> str:
+def approve(app: App, typed: CommandContext) -> str:
     question, rest = _meant(app, typed)
     if not (extent := EXTENTS.get(rest.lower())):
-        raise Problem("Say /approve ID, /approve ID chat or /approve ID always.")
+        raise UserError("Say /approve ID, /approve ID chat or /approve ID always.")
     if not (grants := app.policy.approvals.approve(typed.tx, question, extent)):
         return "Approved."
     holder = min(grant.holder for grant in grants).partition(":")[0]
@@ -66,30 +66,30 @@ def approve(app: App, typed: Invocation) -> str:
     )
 
 
-def deny(app: App, typed: Invocation) -> str:
+def deny(app: App, typed: CommandContext) -> str:
     app.policy.approvals.deny(typed.tx, *_meant(app, typed))
     return "Denied."
 
 
-def _meant(app: App, typed: Invocation) -> tuple[Question, str]:
+def _meant(app: App, typed: CommandContext) -> tuple[ApprovalRequest, str]:
     """The question that a command answers, and the rest of the command."""
     approvals = app.policy.approvals
     if named := re.fullmatch(r"([0-9a-f]{8})\b\s*(.*)", typed.argument, re.IGNORECASE | re.DOTALL):
         return approvals.find(named[1]), named[2]
     waiting = approvals.pending(typed.conversation) or approvals.pending()
     if len(waiting) > 1:
-        raise Problem(f"Several approvals are waiting. Name one: {', '.join(question.id for question in waiting)}.")
+        raise UserError(f"Several approvals are waiting. Name one: {', '.join(question.id for question in waiting)}.")
     if not waiting:
-        raise Problem("Nothing is waiting for approval.")
+        raise UserError("Nothing is waiting for approval.")
     if not _could_have_read(app, typed, question := waiting[0]):
-        raise Problem(
+        raise UserError(
             f"That does not count, since request {question.id} had not reached you when you sent it. Read it in "
             f"{span(question.access.chat)}, then send /approve {question.id} or /deny {question.id}."
         )
     return question, typed.argument
 
 
-def _could_have_read(app: App, typed: Invocation, question: Question) -> bool:
+def _could_have_read(app: App, typed: CommandContext, question: ApprovalRequest) -> bool:
     """For an answer that names no question. Whoever names one has seen it."""
     access = question.access
     route = app.chats.get(access.chat).route if access.route is None else access.route
@@ -101,7 +101,7 @@ def _could_have_read(app: App, typed: Invocation, question: Question) -> bool:
     return typed.as_of is None or question.at <= typed.as_of
 
 
-def allow(app: App, typed: Invocation) -> str:
+def allow(app: App, typed: CommandContext) -> str:
     if not typed.argument:
         return list_grants(app, typed)
     grant, outcome = app.policy.allow(typed.tx, typed.argument)
@@ -109,12 +109,12 @@ def allow(app: App, typed: Invocation) -> str:
     return outcome
 
 
-def list_grants(app: App, typed: Invocation) -> str:
+def list_grants(app: App, typed: CommandContext) -> str:
     fixed = [f"- folder `{folder}`" for folder in (app.home.workspace, *app.settings.folders)]
     return "\n".join([*fixed, *(f"- {_described(grant)}: /revoke {grant.id}" for grant in app.policy.grants.all())])
 
 
-def revoke(app: App, typed: Invocation) -> str:
+def revoke(app: App, typed: CommandContext) -> str:
     return f"Revoked {', '.join(map(_described, app.policy.grants.revoke(typed.tx, typed.argument)))}."
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from agentd.durable import Batch, Context, Kind
 from agentd.durable.schedules import Schedules, Slot, Timetable, zone_named
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop import subagents
 from agentd.loop.chats import Chats, work_of
 from agentd.loop.scope import Outcome, Scope
@@ -16,12 +16,12 @@ from agentd.loop.scope import Outcome, Scope
 # In the gateway, beside the clock and the outbox, so that no busy worker holds a reminder up.
 REMINDER = Kind("reminder", queue="gateway")
 PREFIX = "reminder:"
-MOST_PENDING = 100_000
-LONGEST_TEXT = 20_000
+MAX_PENDING = 100_000
+MAX_TEXT_LENGTH = 20_000
 LATE_AFTER = 30
 
 
-class Wish(BaseModel, frozen=True):
+class ScheduleRequest(BaseModel, frozen=True):
     """What someone asks for. In a change, whatever is left out stays as it is."""
 
     at: str | None = None
@@ -73,30 +73,30 @@ def spelt(moment: datetime) -> str:
     return f"{moment:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") + f" {moment:%Z}"
 
 
-def timetable_for(wish: Wish, zone: str, now: float) -> Timetable:
+def timetable_for(wish: ScheduleRequest, zone: str, now: float) -> Timetable:
     """`zone` serves if the wish names none."""
     local = zone_named(wish.zone or zone)
     if bool(wish.at) == bool(wish.cron):
-        raise Problem("Give either `at`, for one time, or `cron`, for a recurring one.")
+        raise UserError("Give either `at`, for one time, or `cron`, for a recurring one.")
     if wish.cron:
         if len(wish.cron.split()) > 5:
-            raise Problem(f"{wish.cron!r} has more than five fields. Give minute, hour, day, month and weekday.")
+            raise UserError(f"{wish.cron!r} has more than five fields. Give minute, hour, day, month and weekday.")
         return Timetable(cron=" ".join(wish.cron.split()), zone=local.key)
     text = str(wish.at).strip().upper()
     try:
         given = datetime.fromisoformat(text)
         moment = given.replace(tzinfo=given.tzinfo or local).astimezone(local)
     except (ValueError, OverflowError):
-        raise Problem(f"{wish.at!r} is not an ISO 8601 date and time such as 2031-05-17T08:30.") from None
+        raise UserError(f"{wish.at!r} is not an ISO 8601 date and time such as 2031-05-17T08:30.") from None
     if "T" not in text and " " not in text:
-        raise Problem(f"{wish.at!r} has no time of day. Add one, as in {given:%Y-%m-%d}T09:00.")
+        raise UserError(f"{wish.at!r} has no time of day. Add one, as in {given:%Y-%m-%d}T09:00.")
     if moment.timestamp() <= now:
         present = spelt(datetime.fromtimestamp(int(now), local))
-        raise Problem(f"{spelt(moment)} is in the past: it is now {present} in {local.key}. Give a later time.")
+        raise UserError(f"{spelt(moment)} is in the past: it is now {present} in {local.key}. Give a later time.")
     return Timetable(at=moment.timestamp(), zone=local.key)
 
 
-class Reminders:
+class ReminderService:
     def __init__(self, chats: Chats) -> None:
         self.chats = chats
         self.engine = chats.engine
@@ -111,18 +111,18 @@ class Reminders:
         slot = self.schedules.get(PREFIX + id.strip().lower())
         if not slot or not _may_see(scope, reminder := Reminder.of(slot)):
             listing = "`schedules` lists them" if scope else "See `agentd schedules`"
-            raise Problem(f"Nothing pending has the id {id!r}. {listing}.")
+            raise UserError(f"Nothing pending has the id {id!r}. {listing}.")
         return reminder
 
-    def draft(self, id: str, scope: Scope, wish: Wish) -> Reminder:
+    def draft(self, id: str, scope: Scope, wish: ScheduleRequest) -> Reminder:
         """A new one for the scope's chat, not yet saved."""
-        if self.schedules.count() >= MOST_PENDING:
-            raise Problem(f"{MOST_PENDING:,} schedules are pending, which is the limit. Cancel some first.")
+        if self.schedules.count() >= MAX_PENDING:
+            raise UserError(f"{MAX_PENDING:,} schedules are pending, which is the limit. Cancel some first.")
         timetable = timetable_for(wish, self.chats.settings.timezone, self.engine.now())
         origin = scope.model_dump(include={"chat", "route", "private", "exposed"})
         return Reminder(id=id, timetable=timetable, **content_of(wish), **origin)
 
-    def revised(self, old: Reminder, wish: Wish, exposed: bool = False) -> Reminder:
+    def revised(self, old: Reminder, wish: ScheduleRequest, exposed: bool = False) -> Reminder:
         """A changed copy, not yet saved."""
         changes: dict[str, Any] = {}
         if wish.zone and not (wish.at or wish.cron):
@@ -133,7 +133,7 @@ class Reminders:
         if wish.say or wish.task:
             changes |= {**content_of(wish), "exposed": exposed}
         if not changes:
-            raise Problem("Give what should change: `at`, `cron`, `zone`, `say` or `task`.")
+            raise UserError("Give what should change: `at`, `cron`, `zone`, `say` or `task`.")
         return old.model_copy(update=changes)
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
@@ -177,12 +177,12 @@ def _may_see(scope: Scope | None, reminder: Reminder) -> bool:
     return not scope or scope.private or scope.chat == reminder.chat
 
 
-def content_of(wish: Wish) -> dict[str, Any]:
+def content_of(wish: ScheduleRequest) -> dict[str, Any]:
     text = wish.say or wish.task or ""
     if (wish.say and wish.task) or not text.strip():
-        raise Problem("Give either `say`, the text to send, or `task`, the work to do.")
-    if len(text) > LONGEST_TEXT:
-        raise Problem(f"The text is longer than {LONGEST_TEXT:,} characters. Put it in a file, and name that.")
+        raise UserError("Give either `say`, the text to send, or `task`, the work to do.")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise UserError(f"The text is longer than {MAX_TEXT_LENGTH:,} characters. Put it in a file, and name that.")
     return {"text": text, "is_task": bool(wish.task)}
 
 

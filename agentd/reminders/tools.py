@@ -7,11 +7,11 @@ from pydantic import Field
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
-from agentd.loop.tools import Arguments, Output, Tool, Use
-from agentd.reminders.service import Reminder, Reminders, Wish, spelt
-from agentd.safety.access import Need
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.reminders.service import Reminder, ReminderService, ScheduleRequest, spelt
+from agentd.safety.access import Permission
 
-MOST_LISTED = 50
+MAX_LISTED = 50
 
 
 class Schedule(Arguments):
@@ -36,8 +36,8 @@ class EndSilently(Arguments):
     """End this scheduled task and send the owner nothing."""
 
 
-def reminders_of(app: App) -> Reminders:
-    return Reminders(app.chats)
+def reminders_of(app: App) -> ReminderService:
+    return ReminderService(app.chats)
 
 
 def install(app: App) -> None:
@@ -49,24 +49,24 @@ def install(app: App) -> None:
     )
 
 
-def schedule(reminders: Reminders, use: Use, arguments: Schedule) -> str:
-    _, new = _planned(reminders, use.scope, arguments, use.id)
-    reminders.save(use.ctx.tx, new)
+def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedule) -> str:
+    _, new = _planned(reminders, context.scope, arguments, context.id)
+    reminders.save(context.ctx.tx, new)
     return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(use.ctx.clock())}."
 
 
-def schedules(reminders: Reminders, use: Use, arguments: Schedules) -> str | Output:
+def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:
     if arguments.cancel:
-        reminders.cancel(use.ctx.tx, reminder := reminders.find(arguments.cancel, use.scope))
+        reminders.cancel(context.ctx.tx, reminder := reminders.find(arguments.cancel, context.scope))
         return f"Cancelled {reminder.id}."
-    found = [each for each in reminders.all(use.scope) if arguments.containing.lower() in each.text.lower()]
-    lines = list(map(_line, found[:MOST_LISTED]))
-    if len(found) > MOST_LISTED:
-        lines.append(f"And {len(found) - MOST_LISTED:,} later ones. Narrow the list with `containing`.")
-    return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MOST_LISTED]))
+    found = [each for each in reminders.all(context.scope) if arguments.containing.lower() in each.text.lower()]
+    lines = list(map(_line, found[:MAX_LISTED]))
+    if len(found) > MAX_LISTED:
+        lines.append(f"And {len(found) - MAX_LISTED:,} later ones. Narrow the list with `containing`.")
+    return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MAX_LISTED]))
 
 
-def end_silently(use: Use, arguments: EndSilently) -> Output:
+def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
     return Output("Ended.", final="silent")
 
 
@@ -80,8 +80,10 @@ def _verb(reminder: Reminder) -> str:
     return "task" if reminder.is_task else "say"
 
 
-def _planned(reminders: Reminders, scope: Scope, arguments: Schedule, id: str) -> tuple[Reminder | None, Reminder]:
-    wish = Wish(**arguments.model_dump(exclude={"id"}))
+def _planned(
+    reminders: ReminderService, scope: Scope, arguments: Schedule, id: str
+) -> tuple[Reminder | None, Reminder]:
+    wish = ScheduleRequest(**arguments.model_dump(exclude={"id"}))
     if not arguments.id:
         return None, reminders.draft(id, scope, wish)
     old = reminders.find(arguments.id, scope)
@@ -93,7 +95,7 @@ def _is_guarded(reminder: Reminder) -> bool:
     return reminder.is_task or not reminder.exposed
 
 
-def _to_set(reminders: Reminders, scope: Scope, arguments: Schedule) -> list[Need]:
+def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> list[Permission]:
     old, new = _planned(reminders, scope, arguments, "")
     if not (new.is_task or (old and _is_guarded(old))):
         return []
@@ -101,10 +103,10 @@ def _to_set(reminders: Reminders, scope: Scope, arguments: Schedule) -> list[Nee
     return [_need(f"{lead} {new.when(reminders.engine.now())}, {_verb(new)}: {new.text}")]
 
 
-def _to_cancel(reminders: Reminders, scope: Scope, arguments: Schedules) -> list[Need]:
+def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
     old = reminders.find(arguments.cancel, scope) if arguments.cancel else None
     return [_need(f"Cancel {_line(old)}")] if old and _is_guarded(old) else []
 
 
-def _need(detail: str) -> Need:
-    return Need(kind="standing", subject="schedules", detail=detail)
+def _need(detail: str) -> Permission:
+    return Permission(kind="standing", subject="schedules", detail=detail)

@@ -20,7 +20,7 @@ class Access(BaseModel, frozen=True):
     hosts: tuple[str, ...] = ()  # granted to it alone; `*` is every public host
 
 
-class Need(BaseModel, frozen=True):
+class Permission(BaseModel, frozen=True):
     """Something that a call will do, which an exposed conversation may not do unasked."""
 
     # host: send data there. standing: change a function, skill, memory file or schedule. tool: use an outside tool.
@@ -32,7 +32,7 @@ class Need(BaseModel, frozen=True):
     digest: str = Field(default_factory=lambda fields: hashlib.sha256(ascii(fields.get("detail")).encode()).hexdigest())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Need) and self._identity == other._identity
+        return isinstance(other, Permission) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import urlsplit
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage import connections, network
 
 PORTS = {"http": 80, "https": 443}
@@ -35,7 +35,7 @@ class Address:
                 return cls(host, parts.port or PORTS.get(parts.scheme))
         except ValueError:
             pass
-        raise Problem(f"{text[:200]!r} is not an address such as example.com or example.com:8080.")
+        raise UserError(f"{text[:200]!r} is not an address such as example.com or example.com:8080.")
 
     def __str__(self) -> str:
         """As grants name it: without the web's usual ports."""
@@ -55,7 +55,7 @@ class Address:
 
 
 def covers(granted: str, subject: str) -> bool:
-    with suppress(Problem):
+    with suppress(UserError):
         wanted, given = Address.parse(subject), Address.parse("*.any" if granted == "*" else granted)
         return granted == "*" or str(wanted) in (str(given), FILES_OF.get(str(given))) or given.includes(wanted)
     return False
@@ -70,7 +70,7 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and ip not in PROTOCOL_USE
 
 
-class Private(Problem):
+class Private(UserError):
     def __init__(self, address: Address) -> None:
         listed = f"{Address(address.host, None)}:{address.port}"
         super().__init__(f"{listed} is a private address. The owner can list it in AGENTD_ALLOW_PRIVATE.")
@@ -86,7 +86,7 @@ class Range:
         with suppress(ValueError):
             if parts := re.fullmatch(r"([^/]+/\d+)(?::(\d+))?", text.strip()):
                 return cls(ip_network(parts[1], strict=False), int(parts[2]) if parts[2] else None)
-        raise Problem(f"{text[:200]!r} in `allow_private` is not a range such as 192.168.1.0/24 or 10.0.0.0/8:443.")
+        raise UserError(f"{text[:200]!r} in `allow_private` is not a range such as 192.168.1.0/24 or 10.0.0.0/8:443.")
 
     def includes(self, other: Address) -> bool:
         with suppress(ValueError):
@@ -115,7 +115,7 @@ class Network:
     def check(self, address: Address) -> None:
         """Refuse early what `connect` is sure to refuse, so that nobody is asked about it."""
         if "*" in address.host:
-            raise Problem(f"{address} names no one host.")
+            raise UserError(f"{address} names no one host.")
         if address.is_plainly_private and not self.is_listed(address):
             raise Private(address)
 
@@ -129,7 +129,7 @@ class Network:
             ips = connections.resolve(address.host)
         except OSError as error:
             if not proxy:
-                raise Problem(f"Cannot find {address.host}: {error.strerror}.") from None
+                raise UserError(f"Cannot find {address.host}: {error.strerror}.") from None
             ips = []  # on many networks only the proxy can look up public names
         try:
             if not proxy or not all(is_public(ip) or _stands_for(address.host, ip) for ip in ips):
@@ -138,7 +138,7 @@ class Network:
                 return Link(connections.connect_to_proxy(proxy), proxy)
             return Link(connections.connect(address.host, port, proxy))
         except OSError as error:
-            raise Problem(f"Cannot connect to {address}: {error.strerror or error}.") from None
+            raise UserError(f"Cannot connect to {address}: {error.strerror or error}.") from None
 
     def _connect_directly(self, address: Address, ips: list[str], port: int) -> socket.socket:
         listed = [ip for ip in ips if self.is_listed(address) or self.is_listed(Address(ip, port))]

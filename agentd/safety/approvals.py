@@ -9,28 +9,28 @@ from typing import Literal
 from pydantic import BaseModel
 
 from agentd.durable import Batch, Context, Engine, new_id
-from agentd.errors import Problem
-from agentd.safety.access import Access, Need
+from agentd.errors import UserError
+from agentd.safety.access import Access, Permission
 from agentd.safety.grants import Grant, Grants, grants_for, holder_of
 
 Extent = Literal["once", "chat", "always"]
 NOTE = "a note"  # the subject of an offer to keep something in memory
-LONGEST_QUESTION = 60_000
+MAX_QUESTION_LENGTH = 60_000
 ANSWER_SECONDS = 90 * 86400  # in case the run is held, or the daemon is off
 ACTIONS = {"host": "connect to", "standing": "work on", "tool": "use", "unsandboxed": "run, with no sandbox,"}
 # Letters and marks that draw nothing, though Unicode does not class them as controls.
 BLANKS = re.compile("[\u034f\u115f\u1160\u2800\u3164\uffa0\ufe00-\ufe0d\U000e0100-\U000e01ef]")
 
 
-class Refused(Problem):
+class Refused(UserError):
     pass
 
 
-class Question(BaseModel, frozen=True):
+class ApprovalRequest(BaseModel, frozen=True):
     id: str
     run: str
     access: Access
-    needs: tuple[Need, ...]
+    needs: tuple[Permission, ...]
     at: float
     until: float
 
@@ -68,9 +68,9 @@ class Approvals:
         self.engine = engine
         self.grants = grants
         self.timeout = timeout
-        self.on_question: list[Callable[[Batch, Question], None]] = []
+        self.on_question: list[Callable[[Batch, ApprovalRequest], None]] = []
 
-    def ask(self, ctx: Context, access: Access, needs: Sequence[Need]) -> None:
+    def ask(self, ctx: Context, access: Access, needs: Sequence[Permission]) -> None:
         id, until = ctx.step("ask", self._post, ctx, access, needs)
         # A function can emit events, so the event only wakes the run. The answer is where only the owner writes.
         ctx.wait(f"answered.{id}", until, lambda _: self.engine.query("EXISTS", f"answer:{id}"))
@@ -80,13 +80,15 @@ class Approvals:
         if not answer["approved"]:
             raise Refused(f"The owner denied this. {answer['reason']}".strip())
 
-    def _post(self, ctx: Context, access: Access, needs: Sequence[Need]) -> tuple[str, float]:
+    def _post(self, ctx: Context, access: Access, needs: Sequence[Permission]) -> tuple[str, float]:
         now = ctx.clock()
-        question = Question(
+        question = ApprovalRequest(
             id=new_id()[:8], run=ctx.run.id, access=access, needs=tuple(needs), at=now, until=now + self.timeout
         )
-        if len(question.text) > LONGEST_QUESTION:
-            raise Problem(f"This needs approval, but is over {LONGEST_QUESTION:,} characters. Do it in smaller parts.")
+        if len(question.text) > MAX_QUESTION_LENGTH:
+            raise UserError(
+                f"This needs approval, but is over {MAX_QUESTION_LENGTH:,} characters. Do it in smaller parts."
+            )
         ctx.tx.redis("HSET", "questions", question.id, ctx.tx.encode(question))
         for post in self.on_question:
             post(ctx.tx, question)
@@ -97,18 +99,18 @@ class Approvals:
         ctx.tx.redis("DEL", f"answer:{id}")
         return json.loads(self.engine.query("GET", f"answer:{id}") or "null")
 
-    def pending(self, chat: str | None = None) -> list[Question]:
+    def pending(self, chat: str | None = None) -> list[ApprovalRequest]:
         """The questions that a run still waits on, the oldest first."""
         asked = (question for question in self._stored() if chat in (None, question.access.chat))
         live = (question for question in asked if (run := self.engine.get(question.run)) and not run.finished)
         return sorted(live, key=lambda question: question.at)
 
-    def find(self, id: str) -> Question:
+    def find(self, id: str) -> ApprovalRequest:
         if not (found := [question for question in self.pending() if question.id == id.lower()]):
-            raise Problem(f"No approval {id} is waiting. It was answered, stopped or timed out.")
+            raise UserError(f"No approval {id} is waiting. It was answered, stopped or timed out.")
         return found[0]
 
-    def approve(self, tx: Batch, question: Question, extent: Extent = "once") -> list[Grant]:
+    def approve(self, tx: Batch, question: ApprovalRequest, extent: Extent = "once") -> list[Grant]:
         """Returns the grants that it makes, which also answer the other questions that they cover."""
         self._decide(tx, question, True)
         grants = [] if extent == "once" else grants_for(question.access, question.needs, extent == "always")
@@ -119,15 +121,15 @@ class Approvals:
                 self._answer(tx, other, True)
         return grants
 
-    def deny(self, tx: Batch, question: Question, reason: str = "") -> None:
+    def deny(self, tx: Batch, question: ApprovalRequest, reason: str = "") -> None:
         self._decide(tx, question, False, reason)
 
-    def _decide(self, tx: Batch, question: Question, approved: bool, reason: str = "") -> None:
+    def _decide(self, tx: Batch, question: ApprovalRequest, approved: bool, reason: str = "") -> None:
         """If another answer is stored first, nothing in this batch is: no grant, and no confirmation."""
         tx.require("HEXISTS", "questions", question.id)
         self._answer(tx, question, approved, reason)
 
-    def _answer(self, tx: Batch, question: Question, approved: bool, reason: str = "") -> None:
+    def _answer(self, tx: Batch, question: ApprovalRequest, approved: bool, reason: str = "") -> None:
         answer = tx.encode({"approved": approved, "reason": reason})
         tx.redis("SET", f"answer:{question.id}", answer, "NX", "EX", ANSWER_SECONDS)
         tx.redis("HDEL", "questions", question.id)
@@ -139,8 +141,8 @@ class Approvals:
             if not self.engine.get(question.run):
                 self.engine.query("HDEL", "questions", question.id)
 
-    def _stored(self) -> list[Question]:
-        return [Question.model_validate_json(stored) for stored in self.engine.query("HVALS", "questions")]
+    def _stored(self) -> list[ApprovalRequest]:
+        return [ApprovalRequest.model_validate_json(stored) for stored in self.engine.query("HVALS", "questions")]
 
 
 def visible(text: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.files import replace_in
 from agentd.storage.home import PACKAGE, Home
 
@@ -34,7 +34,7 @@ class Boundary:
         cls, home: Home, folders: Iterable[Path] = (), cwd: Path | None = None, private: bool = True
     ) -> "Boundary":
         if cwd and cwd != cwd.resolve():
-            raise Problem(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
+            raise UserError(f"{cwd} has become a symlink, so it is no longer open. Give the folder's real path.")
         closed = list(filter(None, (home.root, home.local_elsewhere)))
         opened = [path for path in (*folders, *([cwd] if cwd else [])) if not any(map(path.is_relative_to, closed))]
         rights: dict[Path, Right] = dict.fromkeys(map(check_folder, opened), "write")
@@ -59,9 +59,9 @@ class Boundary:
         # A group cannot look through other chats' long results, but can read its own: their names cannot be guessed.
         right = "read" if real.is_relative_to(self.outputs) and real.is_file() else self.right(real)
         if right == "none":
-            raise Problem(f"{path} is outside the folders open to you. The owner can open one with /allow PATH.")
+            raise UserError(f"{path} is outside the folders open to you. The owner can open one with /allow PATH.")
         if write and right != "write":
-            raise Problem(f"{path} is read-only.")
+            raise UserError(f"{path} is read-only.")
         return real
 
     @contextmanager
@@ -71,7 +71,7 @@ class Boundary:
             descriptor = os.open(real.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
             if stat.S_IFMT(os.fstat(descriptor).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
-                raise Problem(f"{real} is neither a file nor a folder.")
+                raise UserError(f"{real} is neither a file nor a folder.")
             yield descriptor
         finally:
             os.close(descriptor)
@@ -79,7 +79,7 @@ class Boundary:
     def read(self, real: Path) -> bytes:
         with self.open(real) as descriptor, os.fdopen(descriptor, "rb", closefd=False) as file:
             if os.fstat(descriptor).st_size > LARGEST:
-                raise Problem(f"{real} is larger than {LARGEST // 10**6} MB. Use a command on it.")
+                raise UserError(f"{real} is larger than {LARGEST // 10**6} MB. Use a command on it.")
             return file.read()
 
     def write(self, real: Path, content: bytes) -> None:
@@ -97,7 +97,7 @@ def is_standing(workspace: Path, real: Path) -> bool:
 
 def check_folder(real: Path) -> Path:
     if real == Path("/") or (real.parts[1] in MACHINE and not real.is_relative_to("/run/media")):
-        raise Problem(f"{real} cannot be opened: it holds the machine's keys, sockets or processes.")
+        raise UserError(f"{real} cannot be opened: it holds the machine's keys, sockets or processes.")
     return real
 
 

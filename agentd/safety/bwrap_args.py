@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.boundary import STANDING, Boundary
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second would take the sandbox's first
@@ -58,7 +58,7 @@ def standing(workspace: Path) -> Iterator[list[Path]]:
     with ExitStack() as stack:
         for place in places:
             if place.is_symlink():
-                raise Problem(f"{place} is a symlink, which the sandbox cannot guard. Put the real thing there.")
+                raise UserError(f"{place} is a symlink, which the sandbox cannot guard. Put the real thing there.")
             if not place.suffix and not place.exists():
                 place.mkdir(exist_ok=True)
             elif not place.is_dir():
@@ -100,4 +100,4 @@ def _share(descriptor: int) -> None:
         with suppress(BlockingIOError):
             return fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         time.sleep(0.005)
-    raise Problem("A running command holds a lock on one of the identity files. Stop it first.")
+    raise UserError("A running command holds a lock on one of the identity files. Stop it first.")

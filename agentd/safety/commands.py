@@ -9,10 +9,10 @@ from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.addresses import Address
 
-MOST_WORDS, MOST_MATCHES, LONGEST_PATTERNS = 200, 50, 4000
+MAX_WORDS, MAX_MATCHES, MAX_PATTERNS_LENGTH = 200, 50, 4000
 WORD, QUOTED = re.compile(r"[^\s'\"();<>|&=,]+"), re.compile(r"'[^']*'|\"[^\"]*\"")
 # Each of these can run another program from inside a word, or hide one from the parser.
 NESTED = re.compile(r"[`\n]|\$[(\['\"]|\$\{(?!\w+\})")
@@ -34,8 +34,8 @@ def program(command: str) -> str | None:
 
 def addresses(command: str) -> Iterator[Address]:
     """Those of the web addresses that it spells out."""
-    for url in re.findall(r"https?://(?:[^\s/'\"@]*@)?[\w.:\[\]-]+(?=$|[\s/'\"?#;)])", command)[:MOST_WORDS]:
-        with suppress(Problem):
+    for url in re.findall(r"https?://(?:[^\s/'\"@]*@)?[\w.:\[\]-]+(?=$|[\s/'\"?#;)])", command)[:MAX_WORDS]:
+        with suppress(UserError):
             yield Address.parse(url)
 
 
@@ -43,13 +43,13 @@ def paths(command: str, cwd: Path) -> Iterator[Path]:
     """The real paths of what it names, and of the files that its wildcards match."""
     names = [*WORD.findall(command), *(text[1:-1] for text in QUOTED.findall(command))]
     # A star in quotes, in arithmetic or in a here-document is no wildcard.
-    bare = re.sub(r"\(\(.*?\)\)", "", QUOTED.sub("", command.partition("<<")[0])[:LONGEST_PATTERNS])
+    bare = re.sub(r"\(\(.*?\)\)", "", QUOTED.sub("", command.partition("<<")[0])[:MAX_PATTERNS_LENGTH])
     patterns = [word for word in WORD.findall(bare) if "*" in word or "?" in word]
     entered = [cwd / name.strip("'\"") for name in re.findall(rf"\bcd\s+({QUOTED.pattern}|{WORD.pattern})", command)]
     for folder in (cwd, *entered[:5]):
-        found = [folder / name for name in list(dict.fromkeys(names))[:MOST_WORDS]]
-        for pattern in patterns[:MOST_MATCHES]:
+        found = [folder / name for name in list(dict.fromkeys(names))[:MAX_WORDS]]
+        for pattern in patterns[:MAX_MATCHES]:
             with suppress(OSError, ValueError):
-                matches = islice(glob.iglob(pattern, root_dir=folder), MOST_MATCHES)  # noqa: PTH207
+                matches = islice(glob.iglob(pattern, root_dir=folder), MAX_MATCHES)  # noqa: PTH207
                 found += filter(os.path.isfile, (folder / match for match in matches))
         yield from (Path(os.path.realpath(path)) for path in filter(os.path.exists, found))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import converters
 
 TIMEOUT = 30
@@ -39,9 +39,9 @@ def convert(
             output = child.communicate(content, TIMEOUT)[0]
         except subprocess.TimeoutExpired:
             child.kill()
-            raise Problem(f"Reading it took more than {TIMEOUT} s.") from None
+            raise UserError(f"Reading it took more than {TIMEOUT} s.") from None
     if child.returncode == converters.FAILED:
-        raise Problem(output.decode())
+        raise UserError(output.decode())
     if child.returncode:  # most libraries crash when they get no more memory
-        raise Problem(f"Reading it takes more than {memory_mb} MB of memory. Use a smaller file, or a command.")
+        raise UserError(f"Reading it takes more than {memory_mb} MB of memory. Use a smaller file, or a command.")
     return output

@@ -10,18 +10,18 @@ from string import punctuation
 from urllib.parse import quote, urljoin, urlsplit
 
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.addresses import PORTS, Address, Network
 from agentd.storage.network import tls_context
 
-MOST_BYTES = 20_000_000  # before and after decompression
-MOST_REDIRECTS = 8
+MAX_BYTES = 20_000_000  # before and after decompression
+MAX_REDIRECTS = 8
 SECONDS = 30
 REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
 
 
-class BadRedirect(Problem):
+class BadRedirect(UserError):
     """Its text may quote the server."""
 
 
@@ -36,7 +36,7 @@ class Page:
 
 def address_of(url: str) -> Address:
     if url.partition("://")[0].lower() not in PORTS:
-        raise Problem("Only http:// and https:// addresses can be fetched.")
+        raise UserError("Only http:// and https:// addresses can be fetched.")
     return Address.parse(url)
 
 
@@ -46,16 +46,16 @@ def download(
     with _deadline(ctx) as watched:
         answer = _get(network, url, headers, watched)
         try:
-            for _ in range(MOST_REDIRECTS):
+            for _ in range(MAX_REDIRECTS):
                 if isinstance(answer, Page):
                     break
                 if not may_follow(answer):
-                    raise Problem(f"{address_of(answer)} is not granted.")
+                    raise UserError(f"{address_of(answer)} is not granted.")
                 answer = _get(network, answer, headers, watched)
-        except Problem as problem:
+        except UserError as problem:
             raise BadRedirect(f"After a redirect: {problem}") from None
     if not isinstance(answer, Page):
-        raise Problem(f"It redirects more than {MOST_REDIRECTS} times.")
+        raise UserError(f"It redirects more than {MAX_REDIRECTS} times.")
     return answer
 
 
@@ -82,28 +82,28 @@ def _get(
         with connection.getresponse() as response:
             found = response.headers
             if link.http_proxy and response.status == 407:
-                raise Problem("The proxy wants a user and a password. Check them in http_proxy.")
+                raise UserError("The proxy wants a user and a password. Check them in http_proxy.")
             if response.status in REDIRECTS and found["Location"]:
                 # A header arrives as Latin-1, whatever its bytes were meant as.
                 return urljoin(url, quote(found["Location"], safe=punctuation, encoding="latin-1"))
-            body = _decoded(response.read(MOST_BYTES + 1), found["Content-Encoding"], response.length)
+            body = _decoded(response.read(MAX_BYTES + 1), found["Content-Encoding"], response.length)
             return Page(url, response.status, found.get_content_type(), found.get_content_charset(), body)
     except (OSError, HTTPException, ValueError, zlib.error) as error:
         # Only the kind of a protocol error: its text is the server's, and would not count as outside text.
         cause = error if isinstance(error, OSError) else type(error).__name__
-        raise Problem(f"The request failed: {cause}.") from None
+        raise UserError(f"The request failed: {cause}.") from None
     finally:
         connection.close()
 
 
 def _decoded(body: bytes, encoding: str | None, missing: int | None) -> bytes:
     encoding = (encoding or "identity").lower()
-    if len(body) <= MOST_BYTES and missing:
-        raise Problem("The server hung up before the end of the page.")
-    if len(body) <= MOST_BYTES and encoding != "identity":
-        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MOST_BYTES + 1)  # gzip or deflate
-    if len(body) > MOST_BYTES:
-        raise Problem(f"It is larger than {MOST_BYTES // 10**6} MB. Download it with a command.")
+    if len(body) <= MAX_BYTES and missing:
+        raise UserError("The server hung up before the end of the page.")
+    if len(body) <= MAX_BYTES and encoding != "identity":
+        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_BYTES + 1)  # gzip or deflate
+    if len(body) > MAX_BYTES:
+        raise UserError(f"It is larger than {MAX_BYTES // 10**6} MB. Download it with a command.")
     return body
 
 
@@ -132,7 +132,7 @@ def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
                 yield watched
             finally:
                 if ended.is_set():
-                    raise Problem(f"It took longer than {SECONDS} s.") from None
+                    raise UserError(f"It took longer than {SECONDS} s.") from None
     finally:
         timer.cancel()
         for copy in copies:

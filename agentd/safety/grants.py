@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from agentd.durable import Batch, Engine
-from agentd.errors import Problem
-from agentd.safety.access import Access, Need
+from agentd.errors import UserError
+from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
 
 ALWAYS = "always"
@@ -27,7 +27,7 @@ class Grant(BaseModel, frozen=True):
     def id(self) -> str:
         return hashlib.sha256(f"{self.kind} {self.holder} {self.subject}".encode()).hexdigest()[:10]
 
-    def meets(self, access: Access, need: Need) -> bool:
+    def meets(self, access: Access, need: Permission) -> bool:
         # A function works unwatched, so what was allowed in its chat does not pass to it.
         holders = ALWAYS, holder_of(access), None if access.function else f"chat:{access.chat}"
         if self.kind != need.kind or self.holder not in holders:
@@ -41,7 +41,7 @@ def holder_of(access: Access) -> str:
     return f"function:{access.function}" if access.function else f"chat:{access.chat}"
 
 
-def grants_for(access: Access, needs: Sequence[Need], always: bool) -> list[Grant]:
+def grants_for(access: Access, needs: Sequence[Permission], always: bool) -> list[Grant]:
     """Standing behaviour is opened only for a while, to a chat or a goal: any page read later could rewrite it."""
     holder = holder_of(access)
     until = None if holder.startswith("function:") else time.time() + DAYS_KEPT * 86400
@@ -70,7 +70,7 @@ class Grants:
 
     def revoke(self, tx: Batch, id_or_subject: str) -> list[Grant]:
         if not (found := [grant for grant in self.all() if id_or_subject in (grant.id, grant.subject)]):
-            raise Problem(f"No grant has the id or subject {id_or_subject!r}. See /grants or `agentd grants`.")
+            raise UserError(f"No grant has the id or subject {id_or_subject!r}. See /grants or `agentd grants`.")
         tx.redis("HDEL", "grants", *(grant.id for grant in found))
         return found
 

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.safety.boundary import STANDING, Boundary
 from agentd.storage.files import write_atomically
 from agentd.storage.home import FORMAT, Home
@@ -127,7 +127,7 @@ class History:
         """A file as it was."""
         name = self._name(path)
         if not (version := self._tree(self._find(revision), [name]).get(name)):
-            raise Problem(f"There was no file {name} in version {revision}.")
+            raise UserError(f"There was no file {name} in version {revision}.")
         return decode(self._git("cat-file", "blob", version[1])).text
 
     def diff(self, revision: str, path: str | Path) -> str:
@@ -139,13 +139,13 @@ class History:
         """Put back a version, by default the one before, as a new commit. Returns the id of that version."""
         name, newest = self._name(path), self.log(path, 2)
         if not revision and len(newest) < 2:
-            raise Problem(f"{name} has no earlier version.")
+            raise UserError(f"{name} has no earlier version.")
         revision = self._find(revision or newest[1].id)
         with self._locked() as lock:
             tree = self._tree(revision, [name])
             contents = {file: self._git("cat-file", "blob", id) for file, (_, id) in tree.items()}
             if not contents or contents.get(name, b"").startswith(NOT_KEPT):
-                raise Problem(f"Version {revision} has no copy of {name}. Name another version.")
+                raise UserError(f"Version {revision} has no copy of {name}. Name another version.")
             for file in dict(self._files([name])).keys() - tree.keys():
                 self._boundary.resolve(Path(file).parent, write=True).joinpath(Path(file).name).unlink()
             for file, content in contents.items():
@@ -166,14 +166,14 @@ class History:
     def _name(self, path: str | Path) -> str:
         name = os.path.relpath(self.home.workspace / path, self.home.workspace)
         if name.split("/")[0] not in STANDING:
-            raise Problem(f"{path} has no history. Only these have: {', '.join(STANDING)}.")
+            raise UserError(f"{path} has no history. Only these have: {', '.join(STANDING)}.")
         return name
 
     def _find(self, revision: str) -> str:
         if re.fullmatch(r"[0-9a-fA-F]{4,40}", revision):
-            with suppress(Problem):
+            with suppress(UserError):
                 return self._git("rev-parse", "--verify", f"{revision}^{{commit}}").decode()[:12]
-        raise Problem(f"There is no version {revision} in the history.")
+        raise UserError(f"There is no version {revision} in the history.")
 
     def _tree(self, revision: str, names: Iterable[str]) -> dict[str, Version]:
         entries = os.fsdecode(self._git("ls-tree", "-r", "-z", revision, "--", *names)).split("\0")[:-1]
@@ -200,13 +200,13 @@ class History:
             if stat.S_ISDIR(status.st_mode):
                 return None
             if stat.S_ISLNK(status.st_mode):
-                raise Problem(f"a link to {path.readlink()}")
+                raise UserError(f"a link to {path.readlink()}")
             if status.st_size > LARGEST:
-                raise Problem(f"{status.st_size:,} bytes, changed at {time.ctime(status.st_mtime)}")
+                raise UserError(f"{status.st_size:,} bytes, changed at {time.ctime(status.st_mtime)}")
             return "100755" if status.st_mode & stat.S_IXUSR else "100644", self._boundary.read(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (OSError, Problem) as error:
+        except (OSError, UserError) as error:
             return "100644", NOT_KEPT + os.fsencode(explain(error)) + b"]\n"
 
     def _version(self, name: str, status: os.stat_result) -> Version | None:
@@ -288,7 +288,7 @@ class History:
         )
         if done.returncode:
             reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise Problem(f"git cannot use the history in {self.folder}: {reason}")
+            raise UserError(f"git cannot use the history in {self.folder}: {reason}")
         return done.stdout
 
 

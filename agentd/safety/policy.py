@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentd.durable import Batch, Context, Engine
-from agentd.errors import Problem
-from agentd.safety.access import Access, Need
+from agentd.errors import UserError
+from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers
 from agentd.safety.approvals import Approvals
 from agentd.safety.boundary import Boundary, check_folder, is_standing
@@ -27,10 +27,10 @@ class Policy:
         self.network = Network(settings.allow_private)
         self.downloads = Downloads(engine)
 
-    def unmet(self, access: Access, needs: Sequence[Need]) -> list[Need]:
+    def unmet(self, access: Access, needs: Sequence[Permission]) -> list[Permission]:
         """The needs that the owner must approve first. Call it inside a step."""
         if access.sender == "guest":
-            raise Problem("Only the owner can have tools used.")
+            raise UserError("Only the owner can have tools used.")
         guarded = [need for need in needs if access.exposed or need.kind == "unsandboxed"]
         grants = self.grants.all() if guarded else []
         return [
@@ -40,7 +40,7 @@ class Policy:
             and not (need.kind == "host" and any(covers(host, need.subject) for host in access.hosts))
         ]
 
-    def ask(self, ctx: Context, access: Access, needs: Sequence[Need]) -> None:
+    def ask(self, ctx: Context, access: Access, needs: Sequence[Permission]) -> None:
         """Return once the owner has approved, or raise `Refused`. Call it outside any step."""
         self.approvals.ask(ctx, access, needs)
 
@@ -57,7 +57,7 @@ class Policy:
         else:
             address = Address.parse(text)
             if not re.search(r"[.:]|localhost", text) or re.match(r"[^.:]*/", text):
-                raise Problem(f"{text} is neither the full path of a folder nor a host such as example.com.")
+                raise UserError(f"{text} is neither the full path of a folder nor a host such as example.com.")
             grant = Grant(kind="host", subject=str(address))
             if address.is_plainly_private and not self.network.is_listed(address):
                 remark = " It is a private address, so it must also be listed in AGENTD_ALLOW_PRIVATE."
@@ -68,9 +68,9 @@ class Policy:
         """The real path of a folder that the owner typed, if it may be opened."""
         path = Path(os.path.expanduser(text))  # noqa: PTH111
         if not path.is_absolute() or not path.is_dir():
-            raise Problem(f"{text} is not the full path of a folder.")
+            raise UserError(f"{text} is not the full path of a folder.")
         if (real := path.resolve()).is_relative_to(self.home.root) and not real.is_relative_to(self.home.workspace):
-            raise Problem(f"{text} cannot be opened: it holds agentd's keys and records.")
+            raise UserError(f"{text} cannot be opened: it holds agentd's keys and records.")
         return check_folder(real)
 
     def folders(self) -> list[Path]:

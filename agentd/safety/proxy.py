@@ -9,12 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.addresses import Address, Link, Network
 
-MOST_CONNECTIONS = 128
-MOST_REFUSED = 20
-LONGEST_HEAD = 65_536
+MAX_CONNECTIONS = 128
+MAX_REFUSED = 20
+MAX_HEAD_LENGTH = 65_536
 HEAD_SECONDS = 30
 BEAT_SECONDS = 5
 REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
@@ -32,7 +32,7 @@ class Proxy:
         self.denials: list[str] = []  # why other connections failed, which few clients print
         self._channel, self.far_end = socket.socketpair()
         self._open: set[socket.socket] = set()
-        self._slots = threading.Semaphore(MOST_CONNECTIONS)
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._closed = False
         self._thread = threading.Thread(target=self._accept, daemon=True)
 
@@ -72,7 +72,7 @@ class Proxy:
             with client, suppress(OSError):
                 try:
                     self._forward(client)
-                except Problem as problem:
+                except UserError as problem:
                     _add(self.denials, str(problem))
                     body = f"agentd: {problem}\n".encode()
                     head = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(body)
@@ -87,7 +87,7 @@ class Proxy:
         self.network.check(address)
         if not self.is_granted(str(address)):
             _add(self.refused, str(address))
-            raise Problem(f"A connection to {address} needs the owner's approval.")
+            raise UserError(f"A connection to {address} needs the owner's approval.")
         link = self.network.connect(address, plain_http=not is_tunnel)
         with link.socket as server:
             self._open.add(server)
@@ -120,9 +120,9 @@ def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
     client.settimeout(HEAD_SECONDS)
     received = b""
     while not (end := re.search(rb"\r?\n\r?\n", received)):
-        if len(received) > LONGEST_HEAD:
-            raise Problem(f"The request's head is longer than {LONGEST_HEAD:,} bytes.")
-        if not (chunk := client.recv(LONGEST_HEAD)):
+        if len(received) > MAX_HEAD_LENGTH:
+            raise UserError(f"The request's head is longer than {MAX_HEAD_LENGTH:,} bytes.")
+        if not (chunk := client.recv(MAX_HEAD_LENGTH)):
             raise ConnectionAbortedError
         received += chunk
     return received[: end.start()], received[end.end() :]
@@ -132,7 +132,7 @@ def _destination(head: bytes) -> tuple[Address, bool]:
     """Where to connect, and whether a tunnel is wanted."""
     line = (head.splitlines() or [b""])[0].decode("latin-1")
     if not (request := re.fullmatch(r"CONNECT (\S+:\d+) \S+|\S+ (http://\S+) \S+", line)):
-        raise Problem("The proxy takes CONNECT requests and http:// addresses.")
+        raise UserError("The proxy takes CONNECT requests and http:// addresses.")
     return Address.parse(request[1] or request[2]), bool(request[1])
 
 
@@ -154,14 +154,14 @@ def _send_one_request(client: socket.socket, server: socket.socket, head: bytes,
     """And not a byte more: the owner's proxy would take a second request to any host, granted or not."""
     import h11
 
-    reader, writer = h11.Connection(h11.SERVER, 2 * LONGEST_HEAD), h11.Connection(h11.CLIENT)
+    reader, writer = h11.Connection(h11.SERVER, 2 * MAX_HEAD_LENGTH), h11.Connection(h11.CLIENT)
     reader.receive_data(head + early)
     try:
         while writer.our_state in (h11.IDLE, h11.SEND_BODY):
             event = reader.next_event()
             if isinstance(event, h11.Request):
                 if event.method.upper() in (b"CONNECT", b"TRACE"):  # TRACE would echo the proxy's password
-                    raise Problem("That method cannot be used with an http:// address.")
+                    raise UserError("That method cannot be used with an http:// address.")
                 headers = [(name, value) for name, value in event.headers if name not in DROPPED]
                 if (b"transfer-encoding", b"chunked") in headers:  # with both, the end of the body is ambiguous
                     headers = [(name, value) for name, value in headers if name != b"content-length"]
@@ -173,7 +173,7 @@ def _send_one_request(client: socket.socket, server: socket.socket, head: bytes,
                 client.sendall(reader.send(h11.InformationalResponse(status_code=100, headers=[])))
             reader.receive_data(client.recv(262_144))
     except h11.ProtocolError:
-        raise Problem("The request is not valid HTTP/1.1.") from None
+        raise UserError("The request is not valid HTTP/1.1.") from None
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:
@@ -189,5 +189,5 @@ def _hang_up(connection: socket.socket, how: int) -> None:
 
 
 def _add(items: list[str], item: str) -> None:
-    if item not in items and len(items) < MOST_REFUSED:
+    if item not in items and len(items) < MAX_REFUSED:
         items.append(item)

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from agentd.durable import Context
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import bwrap_args, launch, orphans, reaper
-from agentd.safety.access import Access, Need
+from agentd.safety.access import Access, Permission
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import BEAT_SECONDS, Proxy
@@ -92,15 +92,15 @@ class Sandbox:
         self._works = not found
         return found
 
-    def needs(self, access: Access, subject: str, detail: str) -> list[Need]:
+    def needs(self, access: Access, subject: str, detail: str) -> list[Permission]:
         """What running code takes where there are no walls to enforce the policy."""
         is_unguarded = self.fault() or (self.is_off and access.exposed)
-        return [Need(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
+        return [Permission(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
 
     def seek_approval(self, ctx: Context, access: Access, subject: str, detail: str) -> None:
         """Return once `needs` is met, or raise `Refused`. Call it outside any step."""
         if needs := ctx.step("needs", lambda: self.policy.unmet(access, self.needs(access, subject, detail))):
-            self.policy.ask(ctx, access, [Need.model_validate(need) for need in needs])
+            self.policy.ask(ctx, access, [Permission.model_validate(need) for need in needs])
 
     def is_direct(self, holder: str | None) -> bool:
         return bool(holder) and holder in self.policy.grants.subjects("direct")
@@ -125,7 +125,7 @@ class Sandbox:
         `function:NAME` or `command:PROGRAM` that runs. `approved` says that `needs` is met. `streams` go to `Popen`.
         """
         if (problem := self.fault()) and not approved:
-            raise Problem(problem)
+            raise UserError(problem)
         boundary, is_walled = self.policy.boundary(access), not (problem or self.is_off)
         is_unwatched = network and (not is_walled or self.is_direct(holder))
         environment, proxy, started = self._environment(), None, time.time()
@@ -188,7 +188,7 @@ class Sandbox:
 
     def _proxy(self, access: Access) -> Proxy:
         def is_granted(host: str) -> bool:
-            return not self.policy.unmet(access, [Need(kind="host", subject=host, detail="")])
+            return not self.policy.unmet(access, [Permission(kind="host", subject=host, detail="")])
 
         def in_use(since: float) -> None:
             """Marked ahead, so that a crash leaves no download unmarked."""

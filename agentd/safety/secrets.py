@@ -12,13 +12,13 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import KEY_NAMES
 
 FROM_ENVIRONMENT = (*KEY_NAMES, "BRAVE_API_KEY")
-SHORTEST_HIDDEN = 6  # shorter values are too likely to be ordinary words
+MIN_HIDDEN_LENGTH = 6  # shorter values are too likely to be ordinary words
 
 
 class Secrets:
@@ -38,17 +38,17 @@ class Secrets:
 
     def set(self, name: str, value: str) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise Problem(f"{name!r} cannot name a secret. Use letters, digits and underscores.")
+            raise UserError(f"{name!r} cannot name a secret. Use letters, digits and underscores.")
         if not value.strip():
-            raise Problem(f"The value for {name} is empty.")
+            raise UserError(f"The value for {name} is empty.")
         if "\0" in value:
-            raise Problem(f"The value for {name} is not text. Encode it, for example with base64.")
+            raise UserError(f"The value for {name} is not text. Encode it, for example with base64.")
         with self._editing(self.file) as values:
             values[name] = value.strip()
 
     def remove(self, name: str) -> None:
         if name not in self.stored():
-            raise Problem(f"No secret named {name} is stored. See `agentd secrets list`.")
+            raise UserError(f"No secret named {name} is stored. See `agentd secrets list`.")
         for file in (self.grants_file, self.file):
             with self._editing(file) as entries:
                 entries.pop(name, None)
@@ -56,16 +56,16 @@ class Secrets:
     def grant(self, name: str, to: str) -> None:
         """`to` is `function:NAME`, `command:PROGRAM` or `mcp:SERVER`."""
         if not self.get(name):
-            raise Problem(f"There is no secret named {name}. Store it first with `agentd secrets set {name}`.")
+            raise UserError(f"There is no secret named {name}. Store it first with `agentd secrets set {name}`.")
         if not re.fullmatch(r"(function|command|mcp):\S.*", to):
-            raise Problem(f"A secret cannot go to {to!r}. Name a function:NAME, a command:PROGRAM or an mcp:SERVER.")
+            raise UserError(f"A secret cannot go to {to!r}. Name a function:NAME, a command:PROGRAM or an mcp:SERVER.")
         with self._editing(self.grants_file) as grants:
             grants[name] = sorted({*grants.get(name, ()), to})
 
     def revoke(self, name: str, to: str) -> None:
         with self._editing(self.grants_file) as grants:
             if to not in grants.get(name, ()):
-                raise Problem(f"{name} is not granted to {to}. See `agentd secrets list`.")
+                raise UserError(f"{name} is not granted to {to}. See `agentd secrets list`.")
             grants[name].remove(to)
 
     def grants(self) -> dict[str, list[str]]:
@@ -103,9 +103,9 @@ def _parse_object(path: Path, text: str) -> dict[str, Any]:
     try:
         entries = json.loads(text.rstrip() or "{}")
     except (ValueError, RecursionError) as error:
-        raise Problem(f"{path} is not a valid JSON object: {error}.") from None
+        raise UserError(f"{path} is not a valid JSON object: {error}.") from None
     if not isinstance(entries, dict):
-        raise Problem(f'{path} is not a valid JSON object: it must have the shape {{"NAME": …}}.')
+        raise UserError(f'{path} is not a valid JSON object: it must have the shape {{"NAME": …}}.')
     return entries
 
 
@@ -113,7 +113,7 @@ def _parse_secrets(path: Path, text: str) -> dict[str, str]:
     secrets = _parse_object(path, text)
     for name, value in secrets.items():
         if not isinstance(value, str):
-            raise Problem(f"The value of {name} in {path} must be text in double quotes.")
+            raise UserError(f"The value of {name} in {path} must be text in double quotes.")
     return {name.strip(): value.strip() for name, value in secrets.items()}
 
 
@@ -121,7 +121,7 @@ def _parse_grants(path: Path, text: str) -> dict[str, list[str]]:
     grants = _parse_object(path, text)
     for name, holders in grants.items():
         if not isinstance(holders, list) or not all(isinstance(holder, str) for holder in holders):
-            raise Problem(f'The grants of {name} in {path} must be a list such as ["command:gh"].')
+            raise UserError(f'The grants of {name} in {path} must be a list such as ["command:gh"].')
     return grants
 
 
@@ -131,6 +131,6 @@ def _spellings(secrets: list[tuple[str, str]]) -> list[tuple[str, str]]:
         spelling: name
         for name, value in secrets
         for spelling in (value, json.dumps(value, ensure_ascii=False)[1:-1], quote(value, safe="", errors="replace"))
-        if len(value) >= SHORTEST_HIDDEN
+        if len(value) >= MIN_HIDDEN_LENGTH
     }
     return sorted(spellings.items(), key=lambda pair: -len(pair[0]))

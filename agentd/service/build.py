@@ -16,7 +16,7 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from agentd import tools
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.safety.secrets import Secrets
 from agentd.service import features, losses
@@ -30,16 +30,16 @@ FEATURES = [
     for package in (features, tools)
     for module in pkgutil.iter_modules(package.__path__)
 ]
-LONGEST_SOCKET_PATH = 100
+MAX_SOCKET_PATH_LENGTH = 100
 RESTORING = "restoring"  # stands in for the format until a restore is complete
 OLDEST_REDIS = (6, 0)
 
 
-class NotRunning(Problem):
+class NotRunning(UserError):
     pass
 
 
-class Unreachable(Problem):
+class Unreachable(UserError):
     """An outside Redis gives no answer, which may pass."""
 
 
@@ -47,7 +47,7 @@ def redis_url(home: Home, settings: Settings) -> str:
     if settings.redis_url:
         return settings.redis_url
     socket = f"{home.local}/redis.sock"
-    if len(socket.encode()) > LONGEST_SOCKET_PATH or quote(socket) != socket:
+    if len(socket.encode()) > MAX_SOCKET_PATH_LENGTH or quote(socket) != socket:
         socket = f"/proc/self/fd/{_opened(home.local)}/redis.sock"
     return f"unix://{socket}"
 
@@ -87,7 +87,7 @@ def build(home: Home, settings: Settings) -> App:
 
 @contextmanager
 def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator[Redis]:
-    """A connection that repeats nothing, and whose failure is a `Problem`."""
+    """A connection that repeats nothing, and whose failure is a `UserError`."""
     options = {"decode_responses": True, "protocol": 2, "socket_connect_timeout": 5, "socket_timeout": timeout}
     try:
         with Redis.from_url(redis_url(home, settings), **options) as redis:
@@ -100,7 +100,7 @@ def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator
         address = re.sub(r"//.*@|\?.*", lambda part: "//" * part[0].startswith("//"), settings.redis_url)
         lasts = isinstance(error, AuthenticationError | ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
         text = f"Cannot use Redis at {address} ({str(error).rstrip('.')}). Check AGENTD_REDIS_URL."
-        raise (Problem if lasts else Unreachable)(text) from error
+        raise (UserError if lasts else Unreachable)(text) from error
 
 
 def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
@@ -110,7 +110,7 @@ def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
             check_durability(redis)
         losses.stamp(home, redis)
         if (stamp := str(redis.get("format"))) == RESTORING:
-            raise Problem("A restore has not finished. Run `agentd restore FILE --force` again.")
+            raise UserError("A restore has not finished. Run `agentd restore FILE --force` again.")
         check_format(stamp, "Redis")
 
 
@@ -119,15 +119,15 @@ def check_durability(redis: Redis) -> None:
     redis.exists("format")  # refused while the data loads, when INFO would say that the log is off
     info: Any = redis.info()
     if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
-        raise Problem(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
+        raise UserError(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
     if info.get("cluster_enabled"):
-        raise Problem("Redis Cluster is not supported. Use a server with `cluster-enabled no`.")
+        raise UserError("Redis Cluster is not supported. Use a server with `cluster-enabled no`.")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
-        raise Problem(
+        raise UserError(
             f"Redis may evict agentd's data (`maxmemory-policy {policy}`). Set `maxmemory-policy noeviction`."
         )
     if not info.get("aof_enabled"):
-        raise Problem("Redis would lose agentd's data in a crash (`appendonly no`). Set `appendonly yes`.")
+        raise UserError("Redis would lose agentd's data in a crash (`appendonly no`). Set `appendonly yes`.")
 
 
 def connect(home: Home) -> App:

@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args
 from redis import RedisError, ResponseError
 
 from agentd.channels.links import Links
-from agentd.errors import Problem, explain
-from agentd.llm.entries import Request, Result, Said, ToolSpec
+from agentd.errors import UserError, explain
+from agentd.llm.entries import Request, Result, ToolSpec, UserEntry
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
 from agentd.loop.core import App, Role
@@ -28,7 +28,7 @@ from agentd.web.status import roles
 
 QUEUE_SECONDS, MODEL_SECONDS = 10, 60
 FULL, LOW = 50_000_000, 1_000_000_000
-MOST_SKEW = 5
+MAX_SKEW = 5
 TEST_TOOL = ToolSpec(
     name="door_code", description="Gives the door code.", parameters={"type": "object", "properties": {}}
 )
@@ -47,7 +47,7 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
     check = "config"
     try:
         if not home.exists():
-            raise Problem(f"{home.root} is not set up. Run `agentd setup`.")
+            raise UserError(f"{home.root} is not set up. Run `agentd setup`.")
         check_format(read_text(home.root / "format"), str(home.root))
         settings = config.load(home)
         build.secrets_of(home, settings).stored()
@@ -63,7 +63,7 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
             yield _redis(app)
             check = "other"
             yield from _daemon(app, call_model)
-    except (Problem, OSError) as error:
+    except (UserError, OSError) as error:
         yield Finding(check, "failed", explain(error))
     except RedisError as error:
         yield Finding("redis", "failed", f"Redis stopped answering ({error}). See `agentd logs`.")
@@ -85,7 +85,7 @@ def _disk(home: Home) -> Finding:
 
 
 def _redis(app: App) -> Finding:
-    if abs(skew := app.engine.now() - time.time()) > MOST_SKEW:
+    if abs(skew := app.engine.now() - time.time()) > MAX_SKEW:
         return Finding("redis", "warning", f"Its clock is {abs(skew):.0f} s from this machine's. Run NTP on both.")
     sync = "unknown"
     with suppress(ResponseError):  # CONFIG is forbidden
@@ -185,7 +185,7 @@ def surroundings(app: App, call_model: bool) -> Iterator[Finding]:
 def check_model(app: App) -> Finding:
     """A tool round trip: the model calls a tool, and takes its result."""
     model, started, payer = app.settings.model, time.monotonic(), Payer(cause="doctor")
-    request = Request(["Be brief."], [Said(text=TEST_QUESTION)], [TEST_TOOL], max_tokens=2048)
+    request = Request(["Be brief."], [UserEntry(text=TEST_QUESTION)], [TEST_TOOL], max_tokens=2048)
     try:
         reply = app.models.call(model, request, payer)
         if not reply.calls:
@@ -195,6 +195,6 @@ def check_model(app: App) -> Finding:
         app.models.call(model, replace(request, entries=[*request.entries, reply, *results]), payer)
     except Unavailable as outage:
         return Finding("model", "failed", f"{outage} Check the network and the provider's address, then try again.")
-    except (Held, Problem) as error:
+    except (Held, UserError) as error:
         return Finding("model", "failed", str(error))
     return Finding("model", "ok", f"{model} called a tool and took its result in {time.monotonic() - started:.1f} s")

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.service import build
 from agentd.storage import disk
 from agentd.storage.config import Settings
@@ -35,7 +35,7 @@ PR_SET_PDEATHSIG = 1
 
 def program() -> str:
     if not (found := shutil.which("redis-server") or shutil.which("valkey-server")):
-        raise Problem("Neither redis-server nor valkey-server is installed. `agentd setup` installs one.")
+        raise UserError("Neither redis-server nor valkey-server is installed. `agentd setup` installs one.")
     return found
 
 
@@ -69,10 +69,10 @@ def start(home: Home, settings: Settings, stack: ExitStack, *options: str) -> bo
     return False
 
 
-def refusal(home: Home) -> Problem:
+def refusal(home: Home) -> UserError:
     if full := disk.fault(home):
-        return Problem(full)
-    return Problem(f"Redis does not start: {server_log(home).strip()[-1000:].rpartition('# ')[2]}")
+        return UserError(full)
+    return UserError(f"Redis does not start: {server_log(home).strip()[-1000:].rpartition('# ')[2]}")
 
 
 def server_log(home: Home) -> str:

@@ -19,7 +19,7 @@ from redis import RedisError
 
 from agentd.durable.clock import keep_time
 from agentd.durable.runner import Runner
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.llm.models import preload
 from agentd.loop.core import App, Role
 from agentd.safety import orphans
@@ -58,7 +58,9 @@ def run_alone(home: Home, role: str) -> NoReturn:
     app = prepare(home, manager)
     with systemd.no_restart():
         if not app.settings.redis_url:
-            raise Problem(f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine.")
+            raise UserError(
+                f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine."
+            )
     roles: dict[str, Role] = {name: name for name in get_args(Role)}
     run(app, roles[role], serving.listen(app.settings) if role == "gateway" else None, manager.alive)
 
@@ -123,7 +125,7 @@ def _vital(work: Callable[[], object], stopping: threading.Event) -> threading.E
 
 
 def _report(error: Exception) -> None:
-    log.warning("%s", explain(error), exc_info=not isinstance(error, Problem | RedisError | OSError))
+    log.warning("%s", explain(error), exc_info=not isinstance(error, UserError | RedisError | OSError))
 
 
 def _keep_running(service: Callable[[], object]) -> None:

@@ -22,7 +22,7 @@ from typing import get_args
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.llm import local
 from agentd.loop.core import App, Role
 from agentd.safety import orphans
@@ -70,7 +70,9 @@ class Child:
             if os.getppid() == parent:
                 self.work()
         except BaseException as error:
-            log.error("The %s failed: %s", self.name, explain(error), exc_info=not isinstance(error, Problem | OSError))
+            log.error(
+                "The %s failed: %s", self.name, explain(error), exc_info=not isinstance(error, UserError | OSError)
+            )
         finally:
             os._exit(1)
 
@@ -87,7 +89,7 @@ def run(home: Home) -> None:
         lock = FileLock(home.lock).acquire(timeout=1)
     except Timeout:
         pid = read_text(home.pid).strip()
-        raise Problem(f"agentd is already running on {home.root} (pid {pid}). `agentd stop` ends it.") from None
+        raise UserError(f"agentd is already running on {home.root} (pid {pid}). `agentd stop` ends it.") from None
     with lock, serving.listen(app.settings) as listener:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         home.address.unlink(missing_ok=True)
@@ -142,7 +144,7 @@ def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
         with systemd.no_restart(), suppress(build.NotRunning):
             return build.check_redis(home, settings, strictly=True)
         if signal.sigpending() & STOPS:
-            raise Problem("Stopped before Redis had loaded its data.")
+            raise UserError("Stopped before Redis had loaded its data.")
         if redis.has_ended():
             if (failures := redis.failures + 1) > 1:  # the second start repairs a log that the first refused
                 raise private_redis.refusal(home)
@@ -160,7 +162,7 @@ def _vouch(home: Home, settings: Settings, children: list[Child], manager: syste
             now, machine = redis.time()[0], presence.machine()
             players = (child for child in children if child.name in get_args(Role))
             is_well = all((redis.zscore(f"alive:{one.name}", f"{machine}:{one.pid}") or 0) > now for one in players)
-    except Problem as problem:
+    except UserError as problem:
         # A restart brings back neither an outside Redis nor the space on a disk.
         is_well = manager.is_ready and bool(settings.redis_url or not isinstance(problem.__cause__, RedisTimeout))
     if is_well:

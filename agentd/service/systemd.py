@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 WRONG_SETTING = 78  # EX_CONFIG, which the units list in RestartPreventExitStatus
 
@@ -42,6 +42,6 @@ def no_restart() -> Iterator[None]:
     """A problem in this block ends the process with the status that tells systemd to leave it stopped."""
     try:
         yield
-    except Problem as problem:
+    except UserError as problem:
         print(problem, file=sys.stderr)
         sys.exit(WRONG_SETTING)

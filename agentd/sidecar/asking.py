@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from agentd.durable import Context
-from agentd.errors import Problem
-from agentd.llm.entries import Request, Said
+from agentd.errors import UserError
+from agentd.llm.entries import Request, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.spending import Payer
 
@@ -31,18 +31,18 @@ def answer(models: Models, ctx: Context) -> Any:
         # An empty registry, or a `$ref` would be fetched from outside the sandbox.
         validator(schema, registry=Registry()).validate(data)
     except SchemaError as error:
-        raise Problem(f"The schema is not a JSON Schema: {error.message}") from None
+        raise UserError(f"The schema is not a JSON Schema: {error.message}") from None
     except ValidationError as error:
-        raise Problem(f"The answer does not fit the schema: {error.message[:300]}") from None
+        raise UserError(f"The answer does not fit the schema: {error.message[:300]}") from None
     except ValueError:
-        raise Problem(f"The answer is not JSON: {text[:300]}") from None
+        raise UserError(f"The answer is not JSON: {text[:300]}") from None
     return data
 
 
 def _think(models: Models, ctx: Context, system: str) -> str:
-    request = Request([system], [Said(text=ctx.input["prompt"])], max_tokens=16_000)
+    request = Request([system], [UserEntry(text=ctx.input["prompt"])], max_tokens=16_000)
     payer = Payer(cause="function", function=ctx.input["function"])
     reply = models.complete(ctx, request, payer, models.small if ctx.input["small"] else None)
     if reply.stop != "end":
-        raise Problem("The model refused." if reply.stop == "refusal" else "The answer was cut off.")
+        raise UserError("The model refused." if reply.stop == "refusal" else "The answer was cut off.")
     return reply.text.strip()

@@ -11,7 +11,7 @@ from redis.lock import Lock
 
 from agentd.durable import Batch, Engine
 from agentd.durable.schedules import Schedules
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.sidecar.models import FUNCTION, Function, Source, Standing, Trigger, channel
 from agentd.storage.config import Settings
 
@@ -46,7 +46,9 @@ class Catalog:
             return function
         names = sorted(self.engine.query("HKEYS", "functions"))
         known = ", ".join(names[:30]) + ", …" * (len(names) > 30)
-        raise Problem(f"No function is named {name!r}. " + (f"These are live: {known}." if names else "None is live."))
+        raise UserError(
+            f"No function is named {name!r}. " + (f"These are live: {known}." if names else "None is live.")
+        )
 
     def all(self) -> list[Function]:
         stored = self.engine.query("HGETALL", "functions")

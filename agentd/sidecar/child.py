@@ -15,10 +15,10 @@ from pydantic_core import to_json
 from agentd.safety.access import Access
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Process
-from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS
+from agentd.sidecar.guest import LARGEST_MESSAGE, MAX_PATHS
 from agentd.sidecar.models import Error
 
-MOST_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
+MAX_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
 
 
 class Fault(Exception):
@@ -40,7 +40,7 @@ class Message(Outcome):
     op: str | None = None
     key: str = ""
     arguments: dict[str, Any] = {}
-    read: Annotated[list[str], Field(max_length=MOST_PATHS)] = []  # files, since the last message
+    read: Annotated[list[str], Field(max_length=MAX_PATHS)] = []  # files, since the last message
     wrote: bool = False
 
 
@@ -56,7 +56,7 @@ class Files:
     def see(self, message: Message) -> None:
         self._has_written |= message.wrote
         self.read_outside = (
-            self.read_outside or len(message.read) == MOST_PATHS or any(map(self._is_outside, message.read))
+            self.read_outside or len(message.read) == MAX_PATHS or any(map(self._is_outside, message.read))
         )
 
     def mark(self) -> None:
@@ -124,8 +124,8 @@ class Child:
             self._poll.unregister(self._prints)
         self.output = (self.output + chunk)[-OUTPUT_KEPT:]
         self._printed += len(chunk)
-        if self._printed > MOST_OUTPUT:
-            raise Fault(f"It printed more than {MOST_OUTPUT // 10**6} MB of output.")
+        if self._printed > MAX_OUTPUT:
+            raise Fault(f"It printed more than {MAX_OUTPUT // 10**6} MB of output.")
 
     def _read_request(self) -> None:
         if not (chunk := os.read(self._requests, 65536)):

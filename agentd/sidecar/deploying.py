@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pydantic import ValidationError
 
 from agentd.durable import Batch, Context, Run
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
@@ -20,7 +20,7 @@ IMPORTS_AT_ONCE = 3
 log = logging.getLogger(__name__)
 
 
-class Clash(Problem):
+class Clash(UserError):
     pass
 
 
@@ -53,14 +53,14 @@ class Deployer:
 
     def _uses(self, file: str, helpers: Collection[str]) -> bool:
         version = self._read(file)
-        if isinstance(version, Problem) or any(helper in version.sources for helper in helpers):
+        if isinstance(version, UserError) or any(helper in version.sources for helper in helpers):
             return True
         return self._is_stale(file, again=False)
 
-    def _read(self, file: str) -> Version | Problem:
+    def _read(self, file: str) -> Version | UserError:
         try:
             return self.versions.read(file)
-        except Problem as problem:
+        except UserError as problem:
             return problem
 
     def _is_stale(self, file: str, again: bool) -> bool:
@@ -71,8 +71,8 @@ class Deployer:
         while self.versions.exists(file):
             version = self._read(file)
             try:
-                found = version if isinstance(version, Problem) else self._inspect(version, cause)
-            except Problem as problem:
+                found = version if isinstance(version, UserError) else self._inspect(version, cause)
+            except UserError as problem:
                 found = problem
             with self.catalog.changing() as tx:
                 if _id(self._read(file)) == _id(version):  # or else it was saved again meanwhile
@@ -103,7 +103,7 @@ class Deployer:
             if all(run.input["version"] != version.id for run in self.catalog.engine.members(group)):
                 tx.cancel(group)
                 tx.spawn(CONSENT, {"version": version.id}, group=group, conversation=chat)
-        raise Problem("No sandbox works on this machine, so it goes live once the owner has approved it.")
+        raise UserError("No sandbox works on this machine, so it goes live once the owner has approved it.")
 
     def _inspect(self, version: Version, cause: Run | None) -> list[Function]:
         """Import it in a child that is thrown away."""
@@ -113,14 +113,14 @@ class Deployer:
             with self.children.start(version) as (guest, order):
                 ended = Outcome.model_validate(guest.exchange(order).arguments)
         except Fault as fault:
-            raise Problem(f"The import did not finish. {fault}") from None
+            raise UserError(f"The import did not finish. {fault}") from None
         if ended.error:
-            raise Problem(ended.error.text)
+            raise UserError(ended.error.text)
         if not ended.value:
-            raise Problem("It has no @function. The name of a shared helper file must start with `_`.")
+            raise UserError("It has no @function. The name of a shared helper file must start with `_`.")
         functions = [self._checked(version, declared) for declared in ended.value]
         if twice := [name for name, count in Counter(function.name for function in functions).items() if count > 1]:
-            raise Problem(f"Duplicate name: it defines {twice[0]} twice.")
+            raise UserError(f"Duplicate name: it defines {twice[0]} twice.")
         self.versions.store(version)
         return functions
 
@@ -128,18 +128,18 @@ class Deployer:
         try:
             function = Function.model_validate({**declared, "file": version.file, "version": version.id})
         except ValidationError as errors:
-            raise Problem(wrong(errors, declared.get("name"))) from None
+            raise UserError(wrong(errors, declared.get("name"))) from None
         function.timetables(self.catalog.settings.timezone)
         return function
 
-    def _record(self, tx: Batch, file: str, version: str, found: list[Function] | Problem) -> None:
+    def _record(self, tx: Batch, file: str, version: str, found: list[Function] | UserError) -> None:
         before = self.catalog.source(file)
         if before and before.version == version and not before.error:
             return
         names = before.names if before else ()
         if isinstance(found, list):
             found = self._clash(found) or found
-        if isinstance(found, Problem):
+        if isinstance(found, UserError):
             log.warning("functions/%s is not live: %s", file, str(found).partition("\n")[0])
             source = Source(version=version, names=names, error=str(found), clashes=isinstance(found, Clash))
         else:
@@ -180,5 +180,5 @@ class Deployer:
                 tx.redis("HDEL", "function-files", file)
 
 
-def _id(version: Version | Problem) -> str:
+def _id(version: Version | UserError) -> str:
     return version.id if isinstance(version, Version) else str(version)

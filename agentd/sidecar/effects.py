@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from agentd.durable import Batch
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import NOTICES, WAKES, Limits
 from agentd.sidecar.models import BUILT_IN, LATER, EventName, Moment, Words, channel
 
 EFFECTS = ("now", "emit", "notify", "wake", "recall", "keep", "forget", "keys")
-LONGEST_TEXT = 40_000
-MOST_KEYS, LARGEST_VALUE = 10_000, 1_000_000
+MAX_TEXT_LENGTH = 40_000
+MAX_KEYS, LARGEST_VALUE = 10_000, 1_000_000
 NEW_CHAIN_AFTER = 60  # seconds
 
 
@@ -31,7 +31,7 @@ class Effects:
 
     def emit(self, event: EventName, data: Any, at: Moment | None) -> None:
         if event in BUILT_IN:
-            raise Problem(f"{event} is a built-in event. A function can listen to it, but cannot emit it.")
+            raise UserError(f"{event} is a built-in event. A function can listen to it, but cannot emit it.")
         stored = {"data": data, "outside": self.journal.outside}
         if at is None:
             self.ctx.tx.emit(channel(event), stored)
@@ -62,8 +62,8 @@ class Effects:
 
     def _clipped(self, text: str) -> str:
         text = self.engine.redact(text)
-        cut = len(text) - LONGEST_TEXT
-        return text if cut <= 0 else f"{text[:LONGEST_TEXT]}\n[… {cut:,} characters left out]"
+        cut = len(text) - MAX_TEXT_LENGTH
+        return text if cut <= 0 else f"{text[:MAX_TEXT_LENGTH]}\n[… {cut:,} characters left out]"
 
     def recall(self, key: str) -> list[Any]:
         """The value in a list, which is empty if there is none."""
@@ -76,9 +76,9 @@ class Effects:
     def keep(self, key: Annotated[str, Field(max_length=2000)], value: Any) -> None:
         stored, key = self.engine.encode_data([value, self.journal.outside]), self.engine.redact(key)
         if len(stored) > LARGEST_VALUE:
-            raise Problem(f"A value in ctx.state can hold {LARGEST_VALUE // 10**6} MB. Keep less, or use a file.")
-        if self.engine.query("HLEN", self.state) >= MOST_KEYS and not self.engine.query("HEXISTS", self.state, key):
-            raise Problem(f"ctx.state can hold {MOST_KEYS:,} keys. Delete old ones.")
+            raise UserError(f"A value in ctx.state can hold {LARGEST_VALUE // 10**6} MB. Keep less, or use a file.")
+        if self.engine.query("HLEN", self.state) >= MAX_KEYS and not self.engine.query("HEXISTS", self.state, key):
+            raise UserError(f"ctx.state can hold {MAX_KEYS:,} keys. Delete old ones.")
         self.ctx.tx.redis("HSET", self.state, key, stored)
 
     def forget(self, key: str) -> bool:

@@ -8,7 +8,7 @@ from agentd.sidecar.models import REPAIR, Error, Function
 
 PAUSE_AFTER = 5  # failures in a row
 OUTAGE_SECONDS = 86400  # for which faults of the network are taken to be passing
-MOST_REPAIRS = 3
+MAX_REPAIRS = 3
 REMEMBERED = 90 * 86400
 
 

@@ -4,7 +4,7 @@ import json
 from functools import partial
 
 from agentd.durable import Context
-from agentd.llm.entries import Said
+from agentd.llm.entries import UserEntry
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
@@ -52,7 +52,7 @@ def repair(app: App, ctx: Context) -> str | None:
         standing, source = catalog.standing(name), catalog.source(function.file)
         if not source or source.version != function.version:  # someone is at work on it
             return None
-        if standing.repairs >= failures.MOST_REPAIRS:
+        if standing.repairs >= failures.MAX_REPAIRS:
             failures.give_up(catalog, ctx, function, f"{standing.repairs} repairs did not fix it", error, outside)
             return None
         catalog.note(ctx.tx, name, repairs=standing.repairs + 1)
@@ -88,5 +88,5 @@ def _request(app: App, function: Function, error: Error, id: str, outside: bool)
         evidence += f"\nSteps:\n{steps}\nOutput:\n{clip(report.output, 3000)}"
     sources = functions.versions.load(function.version).sources
     files = (f"functions/{file}:\n```python\n{clip(source, 40_000)}\n```" for file, source in sources.items())
-    evidence = Said(text=evidence, origin="outside" if outside else "system").shown
+    evidence = UserEntry(text=evidence, origin="outside" if outside else "system").shown
     return "\n\n".join([f"Repair the function {function.name}. A run failed:", evidence, *files])

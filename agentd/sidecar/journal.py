@@ -8,9 +8,9 @@ from typing import Any
 from agentd.durable import Batch, Context, Suspended
 from agentd.sidecar.child import Child, Fault
 
-MOST_STEPS, MOST_BYTES = 10_000, 50_000_000
+MAX_STEPS, MAX_BYTES = 10_000, 50_000_000
 OUTPUT_KEPT = 16_000  # characters
-LONGEST_KEPT = 4000  # of a step's result, once the run is over
+MAX_KEPT_LENGTH = 4000  # of a step's result, once the run is over
 
 
 class Journal:
@@ -49,10 +49,10 @@ class Journal:
         return dict(self.done[name])
 
     def check_room(self) -> None:
-        if len(self.done) > MOST_STEPS:
-            raise Fault(f"It took more than {MOST_STEPS:,} steps. For work that never ends, use `every=` or `cron=`.")
-        if self.size > MOST_BYTES:
-            raise Fault(f"Its steps returned more than {MOST_BYTES // 10**6} MB in all. Keep large data in files.")
+        if len(self.done) > MAX_STEPS:
+            raise Fault(f"It took more than {MAX_STEPS:,} steps. For work that never ends, use `every=` or `cron=`.")
+        if self.size > MAX_BYTES:
+            raise Fault(f"Its steps returned more than {MAX_BYTES // 10**6} MB in all. Keep large data in files.")
 
     def wait_until(self, when: float) -> None:
         if not self.ctx.has_passed(when):
@@ -68,9 +68,9 @@ class Journal:
     def shrink(self) -> None:
         """Call it in the last step. Nothing is replayed after that, and a page fetched every minute adds up."""
         for name, size in self.sizes.items():
-            if size > LONGEST_KEPT:
+            if size > MAX_KEPT_LENGTH:
                 step = json.loads(self.ctx.engine.query("HGET", f"steps:{self.ctx.run.id}", name))
-                start = json.dumps(step["value"].get("value"), ensure_ascii=False)[: LONGEST_KEPT // 2]
+                start = json.dumps(step["value"].get("value"), ensure_ascii=False)[: MAX_KEPT_LENGTH // 2]
                 step["value"] = {"value": f"{start}… ({size:,} characters)"}
                 self.ctx.tx.redis("HSET", f"steps:{self.ctx.run.id}", name, json.dumps(step))
 

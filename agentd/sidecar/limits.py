@@ -6,8 +6,8 @@ from agentd.durable import Run
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.models import FUNCTION
 
-MOST_DEPTH = 10
-MOST_ANCESTORS = 50  # that are looked at
+MAX_DEPTH = 10
+MAX_ANCESTORS = 50  # that are looked at
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,16 @@ class Limits:
     def refusal(self, run: Run) -> str | None:
         """Why this run must not start."""
         name = str(run.subject)
-        if run.depth > MOST_DEPTH:
-            self._tell(name, f"was stopped at the limit of {MOST_DEPTH} runs in a chain. It may be in a loop")
-            return f"The chain of runs that led to it is at its depth limit of {MOST_DEPTH}."
+        if run.depth > MAX_DEPTH:
+            self._tell(name, f"was stopped at the limit of {MAX_DEPTH} runs in a chain. It may be in a loop")
+            return f"The chain of runs that led to it is at its depth limit of {MAX_DEPTH}."
         if self._caused_itself(run) and not self.allows(name, LOOPS):
             return f"It is at its rate limit of {LOOPS}."
         return None
 
     def _caused_itself(self, run: Run) -> bool:
         cause = run.cause
-        for _ in range(MOST_ANCESTORS):
+        for _ in range(MAX_ANCESTORS):
             if not cause:
                 break
             kind, subject, cause = self.engine.query("HMGET", f"run:{cause}", "kind", "subject", "cause")

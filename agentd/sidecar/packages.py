@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar.catalog import digest
@@ -25,7 +25,7 @@ SECONDS = 600
 PASSED_ON = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
 
-class NotInstalled(Problem):
+class NotInstalled(UserError):
     pass
 
 
@@ -36,9 +36,9 @@ def requirements(version: Version) -> list[str]:
             try:
                 listed = tomllib.loads(re.sub(r"(?m)^# ?", "", header[1])).get("dependencies", [])
             except tomllib.TOMLDecodeError as error:
-                raise Problem(f"The `# /// script` header of {name} is not valid TOML: {error}.") from None
+                raise UserError(f"The `# /// script` header of {name} is not valid TOML: {error}.") from None
             if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
-                raise Problem(f'`dependencies` in the header of {name} must be a list such as ["httpx"].')
+                raise UserError(f'`dependencies` in the header of {name} must be a list such as ["httpx"].')
             wanted |= set(listed)
     return sorted(wanted)
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError, validate_call
 
 from agentd.durable import Context, Kind, OutcomeUnknown, Suspended
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.sidecar.child import Child, Fault, Message
 from agentd.sidecar.effects import EFFECTS, Effects
 from agentd.sidecar.journal import Journal
@@ -30,7 +30,7 @@ from agentd.sidecar.models import (
 
 # Each may take a step of its own first. Then it returns the work of the step that holds its outcome.
 WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm", "mcp")
-LONGEST_BACKOFF = 300
+MAX_BACKOFF = 300
 Work = Callable[[], Any]
 
 
@@ -42,7 +42,7 @@ class Failed(Exception):
 
 
 def backoff(attempt: int) -> float:
-    return float(min(0.5 * 2 ** min(attempt - 1, 10), LONGEST_BACKOFF))
+    return float(min(0.5 * 2 ** min(attempt - 1, 10), MAX_BACKOFF))
 
 
 class Requests:
@@ -80,13 +80,13 @@ class Requests:
             return dict(self.journal.done[self.name])
         try:
             work = self._prepare(str(request.op), request.arguments)
-        except (ValidationError, Problem) as error:
+        except (ValidationError, UserError) as error:
             return self.journal.step(self.name, partial(self._failure, request, error))
 
         def outcome() -> dict[str, Any]:
             try:
                 return {"value": work()}
-            except (ValidationError, Problem, Failed) as error:
+            except (ValidationError, UserError, Failed) as error:
                 return self._failure(request, error)
 
         return self.journal.step(self.name, outcome, is_effect)
@@ -98,7 +98,7 @@ class Requests:
 
     def _failure(self, request: Message, cause: Exception) -> dict[str, Any]:
         if isinstance(cause, ValidationError):
-            cause = Problem(wrong(cause, f"`{request.key}`"))
+            cause = UserError(wrong(cause, f"`{request.key}`"))
         error = cause.error if isinstance(cause, Failed) else Error(type="ValueError", message=str(cause))
         return {"error": error.model_copy(update={"step": self.name}), "at": self.ctx.clock()}
 
@@ -147,7 +147,7 @@ class Requests:
         def start() -> str:
             other = self.catalog.find(name)
             if name == self.function and other.overlap:
-                raise Problem(f"{name} cannot invoke itself, since it has overlap={other.overlap!r}.")
+                raise UserError(f"{name} cannot invoke itself, since it has overlap={other.overlap!r}.")
             return self.catalog.start(self.ctx.tx, other, "function", input, self.journal.outside, child=True)
 
         return self._joining(self._first(start), name)

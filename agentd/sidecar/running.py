@@ -12,7 +12,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from agentd.durable import Batch, Context, Retry, Run, Suspended
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Killed, Outcome
@@ -21,7 +21,7 @@ from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
 from agentd.sidecar.models import FAILURE, FUNCTION, Error, Function, data_of, is_outside
 from agentd.sidecar.packages import NotInstalled
-from agentd.sidecar.requests import LONGEST_BACKOFF, Requests, backoff, next_event
+from agentd.sidecar.requests import MAX_BACKOFF, Requests, backoff, next_event
 from agentd.sidecar.versions import Versions
 
 
@@ -45,7 +45,7 @@ class Running:
             return journal.done["end"]["value"]
         begun = journal.step("begin", lambda: self._begin(journal))
         if "refusal" in begun:
-            raise Problem(begun["refusal"])
+            raise UserError(begun["refusal"])
         function = Function.model_validate(begun["function"])
         if (wait := json.loads(journal.notes.get("awaiting", "null"))) and wait["step"] not in journal.done:
             next_event(ctx, wait)  # an event that is meant for another run starts no process
@@ -56,13 +56,13 @@ class Running:
         try:
             ended = self._compute(journal, function)
         except NotInstalled as problem:  # they were once, but on another machine or before a restore
-            raise Retry(str(problem), after=LONGEST_BACKOFF) from None
+            raise Retry(str(problem), after=MAX_BACKOFF) from None
         if not (error := ended.error):
             return journal.step("end", lambda: self._end(journal, function, ended.value))["value"]
         if attempt <= function.retries and error.type != "OutcomeUnknown":
             raise Suspended(journal.step(f"retry {attempt}", lambda: self._retry(ctx, error, attempt))["at"], {})
         journal.note(failure=self.engine.encode(error))
-        raise Problem(error.text)
+        raise UserError(error.text)
 
     def _begin(self, journal: Journal) -> dict[str, Any]:
         """A refused run ends as cancelled, since any other end is an event that could feed a loop."""

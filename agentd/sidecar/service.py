@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentd.durable import Run, Step
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.history import History, Revision
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
@@ -149,7 +149,7 @@ class Functions:
         if function := self.catalog.get(name):
             return function.path
         if "/" in (file := f"{name.removeprefix('functions/').removesuffix('.py')}.py"):
-            raise Problem(f"{name!r} is not the name of a function or of a file in functions/.")
+            raise UserError(f"{name!r} is not the name of a function or of a file in functions/.")
         return f"functions/{file}"
 
     def problems(self) -> builtins.list[str]:

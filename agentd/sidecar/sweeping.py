@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.sidecar import packages
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.models import CONSENT, FUNCTION, REPAIR
@@ -34,7 +34,7 @@ def sweep(catalog: Catalog, versions: Versions) -> None:
                 versions.path(id).unlink()
     wanted = []
     for version in kept:
-        with suppress(Problem):  # a header that cannot be read has installed nothing
+        with suppress(UserError):  # a header that cannot be read has installed nothing
             wanted.append(packages.requirements(version))
     packages.sweep(versions.home, wanted, before)
 

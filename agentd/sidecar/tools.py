@@ -6,17 +6,17 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
-from agentd.safety.access import Need
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.safety.access import Permission
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.service import Functions
 from agentd.sidecar.versions import is_source
 
 PATIENCE = 30  # seconds, for a run that has gone to sleep
-MOST_SHOWN = 40
+MAX_SHOWN = 40
 
 
 class RunFunction(Arguments):
@@ -35,21 +35,21 @@ def install(app: App) -> None:
     app.on_saved.append(partial(saved, app))
 
 
-def needs(app: App, scope: Scope, arguments: RunFunction) -> list[Need]:
+def needs(app: App, scope: Scope, arguments: RunFunction) -> list[Permission]:
     """A function has the network, so its input may leave the machine."""
     function = app.part(functions_of).catalog.find(arguments.name)
     if arguments.input in (None, {}):
         return []
     detail = f"Run the function {function.name} with this input:\n{json.dumps(arguments.input, ensure_ascii=False)}"
-    return [Need(kind="standing", subject=function.path, detail=detail)]
+    return [Permission(kind="standing", subject=function.path, detail=detail)]
 
 
-def run_function(app: App, use: Use, arguments: RunFunction) -> Output:
-    ctx, functions = use.ctx, app.part(functions_of)
+def run_function(app: App, context: ToolContext, arguments: RunFunction) -> Output:
+    ctx, functions = context.ctx, app.part(functions_of)
 
     def start() -> str:
         function = functions.catalog.find(arguments.name)
-        outside = use.scope.exposed and arguments.input not in (None, {})
+        outside = context.scope.exposed and arguments.input not in (None, {})
         return functions.catalog.start(ctx.tx, function, "agent", arguments.input, outside, child=True)
 
     id, began = ctx.step("start", start), ctx.now()
@@ -70,7 +70,7 @@ def _is_busy(app: App, id: str, began: float) -> bool:
 
 def _report(functions: Functions, id: str) -> Output:
     if not (run := functions.engine.get(id)):
-        raise Problem(f"Run {id} is no longer on record.")
+        raise UserError(f"Run {id} is no longer on record.")
     report, steps = functions.report(run), functions.steps(id)
     if report.status == "completed":
         parts = [f"Run {id} completed. Result: {json.dumps(report.result, ensure_ascii=False)}"]
@@ -78,23 +78,23 @@ def _report(functions: Functions, id: str) -> Output:
         parts = [f"Run {id} {'failed' if report.status == 'failed' else 'was cancelled'}. {report.error or ''}"]
     else:
         parts = [f"Run {id} is asleep or waiting, and goes on by itself."]
-    if len(steps) > MOST_SHOWN:
-        steps = [f"[{len(steps) - MOST_SHOWN} earlier steps]", *steps[-MOST_SHOWN:]]
+    if len(steps) > MAX_SHOWN:
+        steps = [f"[{len(steps) - MAX_SHOWN} earlier steps]", *steps[-MAX_SHOWN:]]
     parts += ["Steps:", *(f"- {step}" for step in steps)] if steps else []
     parts += ["Output:", report.output] if report.output else []
     return Output("\n".join(parts), error=report.status in ("failed", "cancelled"), outside=report.outside)
 
 
-def saved(app: App, use: Use, path: Path) -> str | None:
+def saved(app: App, context: ToolContext, path: Path) -> str | None:
     functions = app.part(functions_of)
     if not path.is_relative_to(functions.versions.folder) or not is_source(path.name):
         return None
     if path.parent != functions.versions.folder:
         return "It was not deployed: only the files directly in functions/ are."
-    files = functions.deployer.sync([path.name], again=True, cause=use.ctx.run)
-    if use.scope.role != "repair":
-        functions.catalog.adopt(use.ctx.tx, path.name, use.scope.chat, use.scope.route)
+    files = functions.deployer.sync([path.name], again=True, cause=context.ctx.run)
+    if context.scope.role != "repair":
+        functions.catalog.adopt(context.ctx.tx, path.name, context.scope.chat, context.scope.route)
     # What went wrong comes first.
     reports = sorted(map(functions.catalog.describe, files), key=lambda report: not report.startswith("functions/"))
-    more = [f"[and {len(reports) - MOST_SHOWN} more]"] * (len(reports) > MOST_SHOWN)
-    return "\n".join(reports[:MOST_SHOWN] + more) or "No function uses this helper yet."
+    more = [f"[and {len(reports) - MAX_SHOWN} more]"] * (len(reports) > MAX_SHOWN)
+    return "\n".join(reports[:MAX_SHOWN] + more) or "No function uses this helper yet."

@@ -10,7 +10,7 @@ from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.safety.boundary import Boundary
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
@@ -85,10 +85,10 @@ class Versions:
     def _text(self, name: str) -> str:
         # What a link leads to could be changed without the approval that a function needs.
         if (self.folder / name).is_symlink():
-            raise Problem(f"{name} is a symbolic link. Put the file itself in functions/.")
+            raise UserError(f"{name} is a symbolic link. Put the file itself in functions/.")
         try:
             if len(content := self._boundary.read(self.folder / name)) > LARGEST_FILE:
-                raise Problem(f"{name} is larger than {LARGEST_FILE // 10**6} MB. Keep data in a file of its own.")
+                raise UserError(f"{name} is larger than {LARGEST_FILE // 10**6} MB. Keep data in a file of its own.")
             return decode_source(content)
         except (OSError, SyntaxError, UnicodeError) as error:
-            raise Problem(f"{name} cannot be read as Python source: {explain(error)}.") from None
+            raise UserError(f"{name} cannot be read as Python source: {explain(error)}.") from None

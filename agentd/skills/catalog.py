@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.safety.boundary import Boundary
 from agentd.storage.home import PACKAGE, Home
 from agentd.storage.text import NOT_TEXT, decode
 
 BUNDLED = PACKAGE.resolve() / "skills/bundled"
-LARGEST, LONGEST_HEADER, LONGEST_NAME, LONGEST_DESCRIPTION = 1_000_000, 10_000, 64, 1024
+LARGEST, MAX_HEADER_LENGTH, MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 1_000_000, 10_000, 64, 1024
 LISTING = 8000  # characters in the prompt
 HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 # A value that is meant as plain text, though a colon, a `#` or a leading "[tag]" would make it something else in YAML.
@@ -61,10 +61,10 @@ def split(content: bytes) -> tuple[str, str]:
     """The front matter and the body."""
     decoded = decode(content)
     if decoded.is_binary:
-        raise Problem(NOT_TEXT)
+        raise UserError(NOT_TEXT)
     text = re.sub(r"\r\n?", "\n", decoded.text)
     if not (found := HEADER.match(text)):
-        raise Problem("It must begin with a `name:` and a `description:` between two lines of `---`.")
+        raise UserError("It must begin with a `name:` and a `description:` between two lines of `---`.")
     return found[1].replace("\N{NO-BREAK SPACE}", " "), text[found.end() :].strip()
 
 
@@ -72,31 +72,31 @@ def parse(path: Path, content: bytes, changed: float = 0) -> Skill:
     import yaml
 
     if len(content) > LARGEST:
-        raise Problem(f"It is larger than {LARGEST // 10**6} MB. Move the details to other files in its folder.")
+        raise UserError(f"It is larger than {LARGEST // 10**6} MB. Move the details to other files in its folder.")
     header, body = split(content)
-    if len(header) > LONGEST_HEADER:
-        raise Problem(f"Its front matter is longer than {LONGEST_HEADER:,} characters.")
+    if len(header) > MAX_HEADER_LENGTH:
+        raise UserError(f"Its front matter is longer than {MAX_HEADER_LENGTH:,} characters.")
     try:
         loaded = yaml.load(PLAIN.sub(r"\1\2: >-\n ", header), yaml.CBaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        raise Problem(f"Its front matter is not valid YAML: {cause}. Try quotes around the value.") from None
+        raise UserError(f"Its front matter is not valid YAML: {cause}. Try quotes around the value.") from None
     fields = {key.lower(): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}
     own_name = path.parent.name if entry_of(path) != path else path.stem
     name, description = fields.get("name") or own_name, fields.get("description")
     if not isinstance(description, str) or not description.strip():
-        raise Problem("Its front matter needs a `description:` that says, as text, when to use it.")
-    if not isinstance(name, str) or not slug(name) or len(name) > LONGEST_NAME:
-        raise Problem(f"Its `name:` must be at most {LONGEST_NAME} lowercase letters, digits and hyphens.")
+        raise UserError("Its front matter needs a `description:` that says, as text, when to use it.")
+    if not isinstance(name, str) or not slug(name) or len(name) > MAX_NAME_LENGTH:
+        raise UserError(f"Its `name:` must be at most {MAX_NAME_LENGTH} lowercase letters, digits and hyphens.")
     name, description = " ".join(name.split()), " ".join(description.split())
     advice = {
         f"Write its name as `{slug(name)}`.": name != slug(name),
         f"Its name should match that of its file or folder, `{own_name}`.": slug(name) != slug(own_name),
-        f"Its description is cut at {LONGEST_DESCRIPTION:,} characters.": len(description) > LONGEST_DESCRIPTION,
+        f"Its description is cut at {MAX_DESCRIPTION_LENGTH:,} characters.": len(description) > MAX_DESCRIPTION_LENGTH,
         "It has no instructions below the front matter.": not body,
     }
     mark = f"{zlib.crc32(content):08x}"[:4]
-    return Skill(name, description[:LONGEST_DESCRIPTION], path, changed, mark, tuple(filter(advice.get, advice)))
+    return Skill(name, description[:MAX_DESCRIPTION_LENGTH], path, changed, mark, tuple(filter(advice.get, advice)))
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,9 @@ class Catalog:
         if found := self.skills.get(key) or next(by_file, None):
             return found
         if entry := self.find_broken(name):
-            raise Problem(f"The skill {entry.name} is broken. {self.broken[entry]}")
+            raise UserError(f"The skill {entry.name} is broken. {self.broken[entry]}")
         similar = ", ".join(skill.name for skill in self.search(name)[:5])
-        raise Problem(f"There is no skill named {name}." + (f" Similar: {similar}." if similar else ""))
+        raise UserError(f"There is no skill named {name}." + (f" Similar: {similar}." if similar else ""))
 
     def find_broken(self, name: str) -> Path | None:
         return next((entry for entry in self.broken if name.lower() in (entry.name.lower(), entry.stem.lower())), None)
@@ -138,8 +138,8 @@ class Catalog:
     def listing(self) -> str:
         """For the prompt. To fit, descriptions are shortened, and then the skills changed longest ago are left out."""
         skills = sorted(self.skills.values(), key=lambda skill: (not skill.bundled, -skill.changed, skill.name))
-        for width in (LONGEST_DESCRIPTION, 250, 120):
-            lines = [line_for(skill, LONGEST_DESCRIPTION if skill.bundled else width) for skill in skills]
+        for width in (MAX_DESCRIPTION_LENGTH, 250, 120):
+            lines = [line_for(skill, MAX_DESCRIPTION_LENGTH if skill.bundled else width) for skill in skills]
             if (size := sum(len(line) + 1 for line in lines)) <= LISTING:
                 return "\n".join(sorted(lines))
         while size > LISTING:
@@ -200,13 +200,13 @@ class Skills:
         try:
             # What a link leads to could be private, or could be changed with no approval and no history.
             if path.resolve() != path:
-                raise Problem("It is a link, and links are not followed. Copy it in with `agentd skills add`.")
+                raise UserError("It is a link, and links are not followed. Copy it in with `agentd skills add`.")
             if path.is_dir():
-                raise Problem("It has no SKILL.md.")
+                raise UserError("It has no SKILL.md.")
             if entry != entry_of(path):
-                raise Problem("It needs a folder of its own: skills/NAME/SKILL.md.")
+                raise UserError("It needs a folder of its own: skills/NAME/SKILL.md.")
             return entry, parse(path, self._boundary.read(path), stamp[-1] / 1e9)
-        except (Problem, OSError) as error:
+        except (UserError, OSError) as error:
             return entry, explain(error)
 
 

@@ -5,7 +5,7 @@ from agentd.loop.scope import Scope
 from agentd.skills.tools import skills_of
 
 INTRO = "Before a job that one of these fits, read it with `skill`. Its [mark] changes when it is edited."
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 def install(app: App) -> None:
@@ -16,8 +16,8 @@ def install(app: App) -> None:
 
     def problems() -> list[str]:
         found = [f"The skill {entry.name} does not load. {why}" for entry, why in skills.catalog().broken.items()]
-        more = f"{len(found) - MOST_NAMED} more skills do not load: see `agentd skills list`."
-        return found if len(found) <= MOST_NAMED else [*found[:MOST_NAMED], more]
+        more = f"{len(found) - MAX_NAMED} more skills do not load: see `agentd skills list`."
+        return found if len(found) <= MAX_NAMED else [*found[:MAX_NAMED], more]
 
     app.hooks.sections["Skills"] = section
     app.on_saved.append(lambda use, path: skills.review(path))

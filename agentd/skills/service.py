@@ -10,19 +10,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety.history import History
 from agentd.skills.catalog import LARGEST, Skill, Skills, parse, slug
 from agentd.storage.home import Home
 
-MOST_BYTES, MOST_FILES, CLONE_SECONDS = 100_000_000, 5000, 300
+MAX_BYTES, MAX_FILES, CLONE_SECONDS = 100_000_000, 5000, 300
 GIT_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 # The address of a folder or file as GitHub and GitLab show it.
 BROWSED = re.compile(r"(https?://[^/]+/[^/]+/.+?)(?:/-)?/(?:tree|blob)/([^/]+)/?(.*)")
 SKIPPED = {".git", "__pycache__", "node_modules", ".venv"}
 
 
-class Shelf:
+class SkillService:
     def __init__(self, home: Home) -> None:
         self.skills = Skills(home)
         self.history = History(home)
@@ -49,7 +49,7 @@ class Shelf:
             found = _chosen(root, start, only)
             present = {key: self._present(key) for key in found}
             if not replace and (taken := [key for key in found if present[key]]):
-                raise Problem(f"You already have {', '.join(taken)}. Pass --replace, or pick others with --only.")
+                raise UserError(f"You already have {', '.join(taken)}. Pass --replace, or pick others with --only.")
             for key, skill in found.items():
                 _copy(root, skill.entry, drafts / (key if skill.entry.is_dir() else f"{key}.md"))
             self.history.settle()
@@ -70,7 +70,7 @@ class Shelf:
 
     def locate(self, name: str) -> Path:
         """Where one of the owner's skills is, or was before it was removed."""
-        with suppress(Problem):
+        with suppress(UserError):
             return self._own(name)
         for entry in (self.skills.folder / f"{base}{end}" for base in (name, slug(name)) for end in ("", ".md")):
             if entry.parent == self.skills.folder and entry.name != ".." and self.history.log(entry, 1):
@@ -81,7 +81,7 @@ class Shelf:
         catalog = self.skills.catalog()
         entry = catalog.find_broken(name) or catalog.find(name).entry
         if entry.parent != self._folder():
-            raise Problem(f"{name} comes with agentd. A skill of your own with that name takes its place.")
+            raise UserError(f"{name} comes with agentd. A skill of your own with that name takes its place.")
         return entry
 
     def _present(self, key: str) -> set[Path]:
@@ -92,7 +92,7 @@ class Shelf:
 
     def _folder(self) -> Path:
         if self.skills.folder.is_symlink():
-            raise Problem(f"{self.skills.folder} is a link, and links are not followed. Make it a folder.")
+            raise UserError(f"{self.skills.folder} is a link, and links are not followed. Make it a folder.")
         return self.skills.folder
 
 
@@ -115,7 +115,7 @@ def _fetched(source: str) -> Iterator[tuple[Path, Path]]:
     """The folder that links may not leave, and the place in it to look for skills."""
     if not GIT_URL.match(source):
         if not (path := Path(source).expanduser().resolve()).exists():
-            raise Problem(f"{source} is neither a file, a folder nor a git address.")
+            raise UserError(f"{source} is neither a file, a folder nor a git address.")
         yield path if path.is_dir() else path.parent, path
         return
     url, branch, inner = browsed.groups() if (browsed := BROWSED.fullmatch(source)) else (source, "", "")
@@ -125,16 +125,16 @@ def _fetched(source: str) -> Iterator[tuple[Path, Path]]:
         try:
             subprocess.run(clone, capture_output=True, errors="replace", timeout=CLONE_SECONDS, check=True)
         except subprocess.TimeoutExpired:
-            raise Problem(f"The clone took over {CLONE_SECONDS} s. Clone it yourself, and add the folder.") from None
+            raise UserError(f"The clone took over {CLONE_SECONDS} s. Clone it yourself, and add the folder.") from None
         except subprocess.CalledProcessError as error:
-            raise Problem(f"git could not clone it: {' '.join(error.stderr.split())}") from None
+            raise UserError(f"git could not clone it: {' '.join(error.stderr.split())}") from None
         yield root, _inside(root, root / inner)
 
 
 def _inside(root: Path, path: Path) -> Path:
     real = Path(os.path.realpath(path))
     if not real.is_relative_to(root) or not real.exists() or ".git" in real.relative_to(root).parts:
-        raise Problem(f"{os.path.relpath(path, root)} is missing, or is a link that leads out of {root.name}.")
+        raise UserError(f"{os.path.relpath(path, root)} is missing, or is a link that leads out of {root.name}.")
     return real
 
 
@@ -153,17 +153,17 @@ def _chosen(root: Path, start: Path, only: Sequence[str]) -> dict[str, Skill]:
         try:
             with _inside(root, file).open("rb") as opened:
                 skill = parse(file, opened.read(LARGEST + 1))
-        except Problem as problem:
+        except UserError as problem:
             if wanted and not wanted & {slug(file.stem), slug(file.parent.name)}:
                 continue
             others = " Pick the others with --only." * (len(files) > 1)
-            raise Problem(f"Cannot add {file.relative_to(root.parent)}. {problem}{others}") from None
+            raise UserError(f"Cannot add {file.relative_to(root.parent)}. {problem}{others}") from None
         if not wanted or slug(skill.name) in wanted:
             chosen.setdefault(slug(skill.name), skill)
     if missing := sorted(wanted - chosen.keys()):
-        raise Problem(f"{start.name} has no skill named {', '.join(missing)}.")
+        raise UserError(f"{start.name} has no skill named {', '.join(missing)}.")
     if not chosen:
-        raise Problem(f"{start.name} holds no skill: there is no SKILL.md in it.")
+        raise UserError(f"{start.name} holds no skill: there is no SKILL.md in it.")
     return chosen
 
 
@@ -173,8 +173,8 @@ def _copy(root: Path, source: Path, target: Path) -> None:
         source, target = waiting.pop()
         real = _inside(root, source)
         count, size = count + 1, size + real.stat().st_size
-        if count > MOST_FILES or size > MOST_BYTES:
-            raise Problem(f"A skill may hold at most {MOST_FILES:,} files and {MOST_BYTES // 10**6} MB.")
+        if count > MAX_FILES or size > MAX_BYTES:
+            raise UserError(f"A skill may hold at most {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
         if real.is_dir():
             target.mkdir()
             waiting += [(inner, target / inner.name) for inner in real.iterdir() if inner.name not in SKIPPED]

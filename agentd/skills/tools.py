@@ -3,10 +3,10 @@
 from functools import partial
 
 from agentd.loop.core import App
-from agentd.loop.tools import Arguments, Tool, Use
-from agentd.skills.catalog import LONGEST_DESCRIPTION, Skills, line_for
+from agentd.loop.tools import Arguments, Tool, ToolContext
+from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, Skills, line_for
 
-MOST_FOUND = 15
+MAX_FOUND = 15
 
 
 class ReadSkill(Arguments):
@@ -24,7 +24,7 @@ def install(app: App) -> None:
     app.tools.add(Tool("skill", ReadSkill, partial(skill, app.part(skills_of)), "read"))
 
 
-def skill(skills: Skills, use: Use, arguments: ReadSkill) -> str:
+def skill(skills: Skills, context: ToolContext, arguments: ReadSkill) -> str:
     catalog = skills.catalog()
     if arguments.name:
         wanted = catalog.find(arguments.name)
@@ -32,7 +32,7 @@ def skill(skills: Skills, use: Use, arguments: ReadSkill) -> str:
     found = catalog.search(arguments.query)
     if not arguments.query.strip():
         return ", ".join(skill.name for skill in found)
-    lines = [line_for(skill, LONGEST_DESCRIPTION) for skill in found[:MOST_FOUND]]
-    if len(found) > MOST_FOUND:
-        lines.append(f"{len(found) - MOST_FOUND} more match less well.")
+    lines = [line_for(skill, MAX_DESCRIPTION_LENGTH) for skill in found[:MAX_FOUND]]
+    if len(found) > MAX_FOUND:
+        lines.append(f"{len(found) - MAX_FOUND} more match less well.")
     return "\n".join(lines) or "No skill matches. With no arguments, this lists every name."

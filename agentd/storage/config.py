@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import PROVIDERS
@@ -270,14 +270,14 @@ def _refuse_slips() -> None:
         if prefix != "agentd" or name in (*names, *Settings.model_fields, "home", "local_dir") or not os.environ[given]:
             continue
         if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
-            raise Problem(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
+            raise UserError(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
 
 
 def _parse(home: Home, text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text + "\n")
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Problem(f"{home.config} is not valid TOML: {error}.") from None
+        raise UserError(f"{home.config} is not valid TOML: {error}.") from None
 
 
 def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -288,13 +288,13 @@ def _validate(home: Home, text: str) -> Settings:
     try:
         return Settings(**_lowered(_parse(home, text)))
     except SettingsError as fault:
-        raise Problem(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
+        raise UserError(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
     except ValidationError as errors:
         error = errors.errors()[0]
     key = ".".join(part for part in error["loc"] if isinstance(part, str))
     where = f"the environment variable {variable(key)}" if os.environ.get(variable(key)) else str(home.config)
     if error["type"] != "extra_forbidden":
-        raise Problem(f"Wrong setting `{key}` in {where}: {error['msg'].removeprefix('Value error, ')}.")
+        raise UserError(f"Wrong setting `{key}` in {where}: {error['msg'].removeprefix('Value error, ')}.")
     similar = difflib.get_close_matches(key, list(keys()), n=1)
     fix = f"Did you mean `{similar[0]}`?" if similar else "Remove it."
-    raise Problem(f"Unknown setting `{key}` in {where}. {fix}")
+    raise UserError(f"Unknown setting `{key}` in {where}. {fix}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.files import write_atomically
 
 FORMAT = 1
@@ -106,7 +106,9 @@ class Home:
 
 def check_format(stamp: str, where: str) -> None:
     if stamp.strip() != str(FORMAT):
-        raise Problem(f"{where} holds data of format {stamp.strip()}, but this agentd reads {FORMAT}. Upgrade agentd.")
+        raise UserError(
+            f"{where} holds data of format {stamp.strip()}, but this agentd reads {FORMAT}. Upgrade agentd."
+        )
 
 
 def _copy_if_missing(source: Path | str, target: Path | str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
 from agentd.storage.text import NOT_TEXT
@@ -25,7 +25,7 @@ class _Loaded(Generic[T]):
 
 class LastGood(Generic[T]):
     def __init__(self, home: Home, path: Path, parse: Callable[[str], T], keep_empty: bool = True) -> None:
-        """`parse` raises a `Problem` for wrong text. `keep_empty` says that an empty file is safe to go back to."""
+        """`parse` raises a `UserError` for wrong text. `keep_empty` says that an empty file is safe to go back to."""
         self.path = path
         self._copy = home.local / "last-good" / path.name  # where no tool and no backup looks
         self._parse = parse
@@ -36,7 +36,7 @@ class LastGood(Generic[T]):
         """It raises only if the file is wrong and no good version is known. An unchanged file costs one `stat`."""
         loaded = self._current()
         if loaded.value is None:
-            raise Problem(loaded.fault)
+            raise UserError(loaded.fault)
         return loaded.value
 
     def fault(self) -> str:
@@ -50,7 +50,7 @@ class LastGood(Generic[T]):
         """The file itself, never the copy: an edit must start from this, or it would overwrite the owner's."""
         text = read_text(self.path)
         if "\0" in text:
-            raise Problem(f"{self.path} cannot be read. {NOT_TEXT}")
+            raise UserError(f"{self.path} cannot be read. {NOT_TEXT}")
         return text
 
     def save(self, text: str) -> None:
@@ -81,8 +81,8 @@ class LastGood(Generic[T]):
         try:
             text = self.text()
             value = self._parse(text)
-        except (Problem, OSError) as error:
-            with suppress(Problem, OSError):
+        except (UserError, OSError) as error:
+            with suppress(UserError, OSError):
                 return _Loaded(self._parse(self._copy.read_text(encoding="utf-8")), explain(error))
             return _Loaded(None, explain(error))
         if self.stamp() == stamp:  # or another process may have kept a newer version already

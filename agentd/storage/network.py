@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.files import write_atomically
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def _proxy_url(name: str) -> str:
         if parts.hostname:
             return f"{scheme}://{parts.netloc}" + ("" if parts.port else f":{DEFAULT_PORTS[scheme]}")
     # The value is not shown, since it may hold a password.
-    raise Problem(f"The variable {name} names no usable proxy. Write http://HOST:PORT or socks5://HOST:PORT.")
+    raise UserError(f"The variable {name} names no usable proxy. Write http://HOST:PORT or socks5://HOST:PORT.")
 
 
 def tls_context() -> "SSLContext":

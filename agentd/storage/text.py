@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import chardetng_py  # type: ignore[import-untyped]
 import webencodings
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 HEAD_BYTES = 256_000  # enough to tell the encoding of a file that is not read whole
 # The detector's names that the decoder spells differently. ISO-2022-JP is also valid UTF-8, and is read as that.
@@ -54,6 +54,8 @@ def decode(content: bytes, errors: str = "replace", whole: bool = True) -> Decod
     try:
         text, encoding = webencodings.decode(content, LABELS.get(guess, guess), errors)
     except UnicodeDecodeError as error:
-        raise Problem(f"The file is damaged {error.encoding} text ({error.reason}). Save it again as UTF-8.") from None
+        raise UserError(
+            f"The file is damaged {error.encoding} text ({error.reason}). Save it again as UTF-8."
+        ) from None
     bom = "\ufeff".encode(encoding.codec_info.name, "ignore")
     return Decoded(text, encoding.name, encoding.codec_info.name, bom if content.startswith(bom) else b"")

@@ -5,12 +5,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
 from agentd.loop.intake import TooLong
 from agentd.web.status import redis_fault
 
-EXPECTED = HTTPException, Problem, RedisError, OSError, ClientDisconnect
+EXPECTED = HTTPException, UserError, RedisError, OSError, ClientDisconnect
 
 
 def refusal(path: str, status: int, text: str, headers: dict[str, str] | None = None) -> JSONResponse:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 
 M = TypeVar("M", bound=BaseModel)
 LARGEST_BODY = 2_000_000
@@ -31,11 +31,11 @@ async def read_json(request: Request, shape: type[M], limit: int = LARGEST_BODY)
         return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as errors:
         error = errors.errors()[0]
-        raise Problem(f"Wrong {'.'.join(map(str, error['loc'])) or 'body'}: {error['msg']}.") from None
+        raise UserError(f"Wrong {'.'.join(map(str, error['loc'])) or 'body'}: {error['msg']}.") from None
 
 
 def number(request: Request, name: str, default: int, most: int) -> int:
     text = request.query_params.get(name, str(default))
     if not (text.isascii() and text.isdigit() and len(text) < 12 and 1 <= int(text) <= most):
-        raise Problem(f"`{name}` must be a whole number from 1 to {most}.")
+        raise UserError(f"`{name}` must be a whole number from 1 to {most}.")
     return int(text)

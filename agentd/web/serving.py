@@ -7,7 +7,7 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.config import Settings
 from agentd.web.limits import BoundedProtocol
 
@@ -22,7 +22,7 @@ def listen(settings: Settings) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise Problem(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. Change `http.port` or AGENTD_HTTP__PORT.") from None
 
 
 def url_of(listener: socket.socket) -> str:

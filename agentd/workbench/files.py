@@ -10,11 +10,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
-from agentd.safety.access import Need
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.safety.access import Permission
 from agentd.safety.boundary import Boundary
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
@@ -55,8 +55,8 @@ def install(app: App) -> None:
     )
 
 
-def read(app: App, use: Use, arguments: Read) -> Output:
-    boundary = app.policy.boundary(use.scope)
+def read(app: App, context: ToolContext, arguments: Read) -> Output:
+    boundary = app.policy.boundary(context.scope)
     real = boundary.resolve(arguments.path)
     outside = app.policy.is_outside(real)
     with boundary.open(real) as descriptor:
@@ -89,28 +89,31 @@ def _page(lines: Iterable[str], arguments: Read) -> str:
             return f"{''.join(page)}\n[There is more: read on with offset={first + len(page)}]"
         page.append(line)
     if not page and first > 1:
-        raise Problem(f"{arguments.path} has fewer than {first} lines.")
+        raise UserError(f"{arguments.path} has fewer than {first} lines.")
     return "".join(page)
 
 
-def save(app: App, use: Use, arguments: Write | Edit) -> str:
-    boundary = app.policy.boundary(use.scope)
+def save(app: App, context: ToolContext, arguments: Write | Edit) -> str:
+    boundary = app.policy.boundary(context.scope)
     real = boundary.resolve(arguments.path, write=True)
-    with app.changing(use.ctx, real):
+    with app.changing(context.ctx, real):
         with edit_lock(app.home):
             # The path or the file may have changed since the policy looked.
-            if any(need not in use.approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
-                raise Problem(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
+            if any(
+                need not in context.approved
+                for need in app.policy.unmet(context.scope, needs(app, context.scope, arguments))
+            ):
+                raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
             content, started = _changed(boundary, real, arguments), time.time()
             stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
             boundary.write(real, content)
             if stays_outside:
-                app.policy.downloads.mark(use.scope, started, time.time())
-        remarks = [hook(use, real) for hook in app.on_saved]
+                app.policy.downloads.mark(context.scope, started, time.time())
+        remarks = [hook(context, real) for hook in app.on_saved]
     return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
 
 
-def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
+def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Permission]:
     boundary = app.policy.boundary(scope)
     real = boundary.resolve(arguments.path, write=True)
     if not boundary.is_standing(real):
@@ -120,7 +123,7 @@ def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Need]:
     # Split at newlines alone, so that the question shows every other character that can end a line.
     before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
     diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
-    return [Need(kind="standing", subject=name, detail=diff)]
+    return [Permission(kind="standing", subject=name, detail=diff)]
 
 
 def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:
@@ -131,17 +134,17 @@ def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:
     file = decode(before, "surrogateescape")
     if file.is_binary or file.encode(file.text) != before:
         why = NOT_TEXT if file.is_binary else f"Saving it as {file.encoding} would change other parts. Use a command."
-        raise Problem(f"{arguments.path} cannot be edited. {why}")
+        raise UserError(f"{arguments.path} cannot be edited. {why}")
     content, old, new = file.text, arguments.old, arguments.new
     if "\r\n" in content and ("\n" not in old or old not in content):  # `read` shows such a file with \n
         old, new = (text.replace("\r\n", "\n").replace("\n", "\r\n") for text in (old, new))
     if not old or old not in content:
-        raise Problem(f"`old` does not occur in {arguments.path}. Read the file and copy the text exactly.")
+        raise UserError(f"`old` does not occur in {arguments.path}. Read the file and copy the text exactly.")
     if (count := content.count(old)) > 1 and not arguments.all:
-        raise Problem(
+        raise UserError(
             f"`old` occurs {count} times in {arguments.path}. Include more of its surroundings, or set `all`."
         )
     after = file.encode(content.replace(old, new))
     if after is None:
-        raise Problem(f"{arguments.path} is in {file.encoding}, which cannot hold `new`. Convert it to UTF-8 first.")
+        raise UserError(f"{arguments.path} is in {file.encoding}, which cannot hold `new`. Convert it to UTF-8 first.")
     return after

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from agentd.durable import Context
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
 from agentd.safety.boundary import STANDING
 from agentd.safety.history import History
@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 
 
 def install(app: App) -> None:
-    trail = Trail(History(app.home), SHARED_RESCAN_SECONDS if app.settings.redis_url else RESCAN_SECONDS)
+    trail = HistoryRecorder(History(app.home), SHARED_RESCAN_SECONDS if app.settings.redis_url else RESCAN_SECONDS)
     app.changing = trail.changing
     app.services["gateway"].append(trail.watch)
     app.problems.append(lambda: [trail.trouble] if trail.trouble else [])
 
 
-class Trail:
+class HistoryRecorder:
     def __init__(self, history: History, rescan: float = RESCAN_SECONDS) -> None:
         self.rescan = rescan
         self.history = history
@@ -102,6 +102,6 @@ class Trail:
         try:
             yield
             self.trouble = ""
-        except (Problem, OSError) as error:
+        except (UserError, OSError) as error:
             self.trouble = f"Changes to functions, skills and memory are not being recorded. {explain(error)}"
             log.warning("%s", self.trouble)

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.core import App
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.boundary import Boundary
 from agentd.storage.text import decode
 
@@ -44,12 +44,12 @@ def install(app: App) -> None:
     app.tools.add(Tool("grep", Grep, partial(grep, app), "read"), Tool("find", Find, partial(find, app), "read"))
 
 
-def grep(app: App, use: Use, arguments: Grep) -> Output:
-    boundary = app.policy.boundary(use.scope)
+def grep(app: App, context: ToolContext, arguments: Grep) -> Output:
+    boundary = app.policy.boundary(context.scope)
     root = boundary.resolve(arguments.path)
     options = [f"--exclude-dir={name}" for name in SKIPPED]
     options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
-    search = _Search(use, boundary, root)
+    search = _Search(context, boundary, root)
     with boundary.open(root) as descriptor:
         # Files with a line that is not UTF-8 are searched one by one, after decoding.
         others = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
@@ -61,7 +61,7 @@ def grep(app: App, use: Use, arguments: Grep) -> Output:
             break
         try:
             lines_found, encoding = search.run_decoded(path, arguments.pattern)
-        except (Problem, OSError) as error:
+        except (UserError, OSError) as error:
             notes.append((path, f"was not searched. {explain(error)}"))
             continue
         matches += [(path, line) for line in lines_found]
@@ -76,8 +76,8 @@ def grep(app: App, use: Use, arguments: Grep) -> Output:
 class _Search:
     """Runs `grep` under one deadline. A process of its own can be ended, whatever the pattern."""
 
-    def __init__(self, use: Use, boundary: Boundary, root: Path) -> None:
-        self.use = use
+    def __init__(self, context: ToolContext, boundary: Boundary, root: Path) -> None:
+        self.context = context
         self.boundary = boundary
         self.root = root
         self.deadline = time.monotonic() + SECONDS
@@ -96,7 +96,7 @@ class _Search:
             timer = threading.Timer(self.deadline - time.monotonic(), process.kill)
             timer.start()
             try:
-                with self.use.ctx.interruptible(process.kill):
+                with self.context.ctx.interruptible(process.kill):
                     for found in process.stdout or ():
                         name, _, line = found.rstrip(b"\r\n").partition(b"\0")
                         # A name with a line break in it arrives in pieces, which say nothing of where the file is.
@@ -111,7 +111,7 @@ class _Search:
                 process.kill()
             complaint = process.communicate()[1].decode(errors="replace").strip()
         if complaint and not has_found:
-            raise Problem(complaint)
+            raise UserError(complaint)
 
     def run_decoded(self, path: Path, pattern: str) -> tuple[list[str], str]:
         """The matching lines of one file, and its encoding."""
@@ -126,15 +126,15 @@ class _Search:
                 return [line for _, line in islice(found, MOST + 1)], decoded.encoding
 
 
-def find(app: App, use: Use, arguments: Find) -> str:
-    boundary = app.policy.boundary(use.scope)
+def find(app: App, context: ToolContext, arguments: Find) -> str:
+    boundary = app.policy.boundary(context.scope)
     root = boundary.resolve(arguments.path)
     # fnmatch's `*` crosses folders, so `**/` adds only the case of no folder at all.
     patterns = {arguments.pattern, arguments.pattern.replace("**/", "")}
 
     def matches() -> Iterator[str]:
         for folder, folders, files in os.walk(root):
-            use.ctx.check()
+            context.ctx.check()
             inside = (name for name in folders if name not in SKIPPED and boundary.right(Path(folder, name)) != "none")
             folders[:] = sorted(inside)
             above = folder[len(str(root)) :].lstrip("/")

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.chats import Button
 from agentd.loop.core import App
 from agentd.loop.scope import Scope, in_chat
-from agentd.loop.tools import Arguments, Tool, Use
-from agentd.safety.access import Need
+from agentd.loop.tools import Arguments, Tool, ToolContext
+from agentd.safety.access import Permission
 from agentd.storage.files import write_atomically
 
 
@@ -38,29 +38,29 @@ def install(app: App) -> None:
     )
 
 
-def needs(scope: Scope, arguments: SendFile) -> list[Need]:
+def needs(scope: Scope, arguments: SendFile) -> list[Permission]:
     detail = f"Send {arguments.path} to everyone in this group"
-    return [] if scope.private else [Need(kind="tool", subject="send_file", detail=detail)]
+    return [] if scope.private else [Permission(kind="tool", subject="send_file", detail=detail)]
 
 
-def send_file(app: App, use: Use, arguments: SendFile) -> str:
-    boundary = app.policy.boundary(use.scope)
+def send_file(app: App, context: ToolContext, arguments: SendFile) -> str:
+    boundary = app.policy.boundary(context.scope)
     real = boundary.resolve(arguments.path)
     if not (content := boundary.read(real)):
-        raise Problem(f"{arguments.path} is empty.")
+        raise UserError(f"{arguments.path} is empty.")
     # A copy where tools cannot write, since delivery may come much later.
     copy = app.outputs.folder(app.policy.is_outside(real)) / hashlib.sha256(content).hexdigest()[:16] / real.name
     copy.parent.mkdir(exist_ok=True)
     write_atomically(copy, content)
-    scope = use.scope
-    app.chats.say(use.ctx.tx, scope.chat, arguments.caption, scope.route, outside=scope.exposed, files=[copy])
+    scope = context.scope
+    app.chats.say(context.ctx.tx, scope.chat, arguments.caption, scope.route, outside=scope.exposed, files=[copy])
     return f"Sending {real.name}."
 
 
-def ask(app: App, use: Use, arguments: Ask) -> str:
+def ask(app: App, context: ToolContext, arguments: Ask) -> str:
     # A tap speaks as the owner, so it says exactly what its label shows, and is never a command.
     if any(choice.startswith("/") or not choice.isprintable() for choice in arguments.choices):
-        raise Problem("A choice must be one line that does not start with a slash.")
-    buttons, scope = [Button(label=choice, command=choice) for choice in arguments.choices], use.scope
-    app.chats.say(use.ctx.tx, scope.chat, arguments.question, scope.route, outside=scope.exposed, buttons=buttons)
+        raise UserError("A choice must be one line that does not start with a slash.")
+    buttons, scope = [Button(label=choice, command=choice) for choice in arguments.choices], context.scope
+    app.chats.say(context.ctx.tx, scope.chat, arguments.question, scope.route, outside=scope.exposed, buttons=buttons)
     return "Asked. End your turn without repeating the question."

@@ -14,21 +14,21 @@ from typing import IO
 from pydantic import Field
 
 from agentd.durable import Context
-from agentd.errors import Problem
-from agentd.loop.acting import LONGEST_RESULT
+from agentd.errors import UserError
+from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.core import App
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety import commands
-from agentd.safety.access import Access, Need
+from agentd.safety.access import Access, Permission
 from agentd.safety.approvals import Refused
 from agentd.storage.files import write_atomically
 
 FOREGROUND_SECONDS, BACKGROUND_SECONDS = 120, 86400
-MOST_OUTPUT = 20_000_000  # bytes
-LONGEST_OUTPUT = LONGEST_RESULT - 1000
-MOST_RUNS = 5  # of one command, as it comes upon further hosts
+MAX_OUTPUT = 20_000_000  # bytes
+MAX_OUTPUT_LENGTH = MAX_RESULT_LENGTH - 1000
+MAX_RUNS = 5  # of one command, as it comes upon further hosts
 GUARDED = "[Near outside text, a command cannot change functions, skills or memory. Use `write` or `edit`.]"
 
 
@@ -54,7 +54,7 @@ def install(app: App) -> None:
     app.tools.add(Tool("bash", Bash, partial(bash, app), "job", partial(needs, app)))
 
 
-def needs(app: App, scope: Scope, arguments: Bash) -> list[Need]:
+def needs(app: App, scope: Scope, arguments: Bash) -> list[Permission]:
     """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
     command = arguments.command
     found = app.sandbox.needs(scope, "bash", command)
@@ -62,25 +62,27 @@ def needs(app: App, scope: Scope, arguments: Bash) -> list[Need]:
         return found
     if (holder := _holder(command)) and (app.secrets.granted(holder) or app.sandbox.is_direct(holder)):
         rights = [*app.secrets.granted(holder), *(["direct network access"] if app.sandbox.is_direct(holder) else [])]
-        found.append(Need(kind="tool", subject=f"{holder} with {', '.join(rights)}", detail=command))
+        found.append(Permission(kind="tool", subject=f"{holder} with {', '.join(rights)}", detail=command))
     for address in commands.addresses(command):
         if not address.is_plainly_private or app.policy.network.is_listed(address):
-            found.append(Need(kind="host", subject=str(address), detail=command))
+            found.append(Permission(kind="host", subject=str(address), detail=command))
     return list(dict.fromkeys(found))
 
 
-def bash(app: App, use: Use, arguments: Bash) -> Output:
+def bash(app: App, context: ToolContext, arguments: Bash) -> Output:
     seconds = arguments.timeout or (BACKGROUND_SECONDS if arguments.background else FOREGROUND_SECONDS)
-    command, approved = arguments.command, list(use.approved)
+    command, approved = arguments.command, list(context.approved)
 
     def run() -> tuple[Output, Sequence[str]]:
-        if any(need not in approved for need in app.policy.unmet(use.scope, needs(app, use.scope, arguments))):
-            raise Problem("The owner's grants changed before the command began. It was not run.")
-        access = use.scope.but(hosts=(*use.scope.hosts, *(need.subject for need in approved if need.kind == "host")))
+        if any(need not in approved for need in app.policy.unmet(context.scope, needs(app, context.scope, arguments))):
+            raise UserError("The owner's grants changed before the command began. It was not run.")
+        access = context.scope.but(
+            hosts=(*context.scope.hosts, *(need.subject for need in approved if need.kind == "host"))
+        )
         # While exposed, a command that nobody was asked about gets no secrets.
         holder = _holder(command) if arguments.network or not access.exposed else None
-        log = app.home.outputs / f"{use.id}.txt"
-        ended = run_command(app, use.ctx, access, command, seconds, arguments.network, log, True, holder)
+        log = app.home.outputs / f"{context.id}.txt"
+        ended = run_command(app, context.ctx, access, command, seconds, arguments.network, log, True, holder)
         status = f"[Stopped after {seconds:g} s]" if ended.code is None else f"[Exit code {ended.code}]"
         if "Read-only file system" in ended.output and (access.exposed or arguments.network or ended.outside):
             status += f"\n{GUARDED}"
@@ -88,16 +90,16 @@ def bash(app: App, use: Use, arguments: Bash) -> Output:
         return Output(text, ended.code != 0, ended.outside, access.exposed, path=ended.path), ended.refused
 
     outside = False
-    for left in reversed(range(MOST_RUNS)):
-        stored, refused = use.ctx.step("command", run, effect=True)
+    for left in reversed(range(MAX_RUNS)):
+        stored, refused = context.ctx.step("command", run, effect=True)
         output = Output.parse(stored)
         output = replace(output, outside=(outside := outside or output.outside))
         if not refused or not left:
             break
         detail = f"{command}\n\n# It has run once, and was refused the connection. Approving runs it again in full."
-        asked = [Need(kind="host", subject=host, detail=detail) for host in refused]
+        asked = [Permission(kind="host", subject=host, detail=detail) for host in refused]
         try:
-            app.policy.ask(use.ctx, use.scope, asked)
+            app.policy.ask(context.ctx, context.scope, asked)
         except Refused as refusal:
             return replace(output, text=f"{output.text}\n[{refusal}]", error=True)
         approved += asked
@@ -160,10 +162,10 @@ def run_command(
     if process.stop_reason:
         output += f"\n[The command was stopped because {process.stop_reason}]"
     outside = reads_outside or process.used_network
-    if len(output) <= LONGEST_OUTPUT:
+    if len(output) <= MAX_OUTPUT_LENGTH:
         return Finished(code, output, None, outside, process.refused)
     write_atomically(path := live if outside or access.exposed else log, output)
-    return Finished(code, clip(output, LONGEST_OUTPUT, path), path, outside, process.refused)
+    return Finished(code, clip(output, MAX_OUTPUT_LENGTH, path), path, outside, process.refused)
 
 
 def _follow(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: float) -> int | None:
@@ -179,13 +181,13 @@ def _follow(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: float
                 return process.returncode  # something that it left behind holds the pipe open
             if not (chunk := os.read(process.stdout.fileno(), 65536)):
                 return process.wait(left)
-            if file.tell() < MOST_OUTPUT:
+            if file.tell() < MAX_OUTPUT:
                 file.write(chunk)
             else:
-                overflow = (overflow + chunk)[-LONGEST_RESULT:]
+                overflow = (overflow + chunk)[-MAX_RESULT_LENGTH:]
     except subprocess.TimeoutExpired:
         pass
     finally:
         if overflow:
-            file.write(f"\n[… output beyond {MOST_OUTPUT // 10**6} MB was dropped …]\n".encode() + overflow)
+            file.write(f"\n[… output beyond {MAX_OUTPUT // 10**6} MB was dropped …]\n".encode() + overflow)
     return None

@@ -14,13 +14,13 @@ from urllib.parse import quote, unquote, urlencode
 
 from pydantic import Field
 
-from agentd.errors import Problem
-from agentd.llm.entries import Call, Entry, Reply, Said
+from agentd.errors import UserError
+from agentd.llm.entries import Call, Entry, Reply, UserEntry
 from agentd.loop.core import App
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Arguments, Output, Tool, Use
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety import converters
-from agentd.safety.access import Need
+from agentd.safety.access import Permission
 from agentd.safety.addresses import Network
 from agentd.safety.convert import convert
 from agentd.safety.fetching import BadRedirect, Page, address_of, download
@@ -55,15 +55,15 @@ def install(app: App) -> None:
     )
 
 
-def needs(app: App, scope: Scope, arguments: WebFetch) -> list[Need]:
+def needs(app: App, scope: Scope, arguments: WebFetch) -> list[Permission]:
     url = _complete(arguments.url)
     app.policy.network.check(address_of(url))
     is_kept = arguments.offset and _kept(app, scope, url).exists()
     return [] if not scope.exposed or is_kept or _was_given(app, scope, url) else [_need(url)]
 
 
-def _need(url: str) -> Need:
-    return Need(kind="host", subject=str(address_of(url)), detail=url)
+def _need(url: str) -> Permission:
+    return Permission(kind="host", subject=str(address_of(url)), detail=url)
 
 
 def _complete(url: str) -> str:
@@ -106,12 +106,12 @@ def _texts(call: Call) -> Iterator[str]:
 
 def _is_foreign(app: App, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
     """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
-    if isinstance(entry, Said):  # not a notice, which a scheduled task or a goal may have written
+    if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
         return entry.sender == "guest" or entry.notes.startswith("<notes>Quoted")
     if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
         return False
     if call.name == "read":
-        with suppress(Problem, OSError):
+        with suppress(UserError, OSError):
             return app.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
     return call.name in FROM_ELSEWHERE
 
@@ -121,84 +121,86 @@ def _kept(app: App, scope: Scope, url: str) -> Path:
     return app.home.outside / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
 
 
-def fetch(app: App, use: Use, arguments: WebFetch) -> Output:
+def fetch(app: App, context: ToolContext, arguments: WebFetch) -> Output:
     url, start = _complete(arguments.url), arguments.offset
-    kept, failed = _kept(app, use.scope, url), False
+    kept, failed = _kept(app, context.scope, url), False
     if start and kept.exists():
         text = kept.read_bytes().decode()
     else:
         try:
-            page = download(use.ctx, app.policy.network, url, partial(_may_follow, app, use, url))
+            page = download(context.ctx, app.policy.network, url, partial(_may_follow, app, context, url))
         except BadRedirect as problem:
             return Output(str(problem), error=True, outside=True)
         if (failed := page.status >= 400) and not page.body:
-            raise Problem(f"The server answered with status {page.status}.")
+            raise UserError(f"The server answered with status {page.status}.")
         if page.type.startswith("image/") and "svg" not in page.type:
             media = app.outputs.media(page.body, outside=True)
             return Output(f"A picture ({media.type})", outside=True, media=(media,))
-        text = f"[Status {page.status}]\n{_text(use, page)[:2000]}" if failed else _text(use, page)
+        text = f"[Status {page.status}]\n{_text(use, page)[:2000]}" if failed else _text(context, page)
         text = app.secrets.redact(text).encode(errors="replace").decode()
         if len(text) > PAGE:
             write_atomically(kept, text)
     if start and start >= len(text):
-        raise Problem(f"The page has only {len(text):,} characters.")
+        raise UserError(f"The page has only {len(text):,} characters.")
     end = start + PAGE
     more = f"\n[There is more, {len(text):,} characters in all: read on with offset={end}]" if end < len(text) else ""
     return Output(text[start:end] + more, error=failed, outside=True)
 
 
-def _may_follow(app: App, use: Use, first: str, following: str) -> bool:
+def _may_follow(app: App, context: ToolContext, first: str, following: str) -> bool:
     """An open redirect on a granted host must not carry a composed address to any other."""
     sites = {str(address_of(url)).removeprefix("www.") for url in (first, following)}
-    if len(sites) == 1 or use.approved or not app.policy.unmet(use.scope, [_need(following)]):
+    if len(sites) == 1 or context.approved or not app.policy.unmet(context.scope, [_need(following)]):
         return True
-    return _was_given(app, use.scope, first)
+    return _was_given(app, context.scope, first)
 
 
-def _text(use: Use, page: Page) -> str:
+def _text(context: ToolContext, page: Page) -> str:
     try:
         charset = codecs.lookup(page.charset or "").name
     except LookupError:
         charset = ""
     if page.body.startswith(b"%PDF-"):
-        return convert(converters.pdf, page.body, ctx=use.ctx).decode()
+        return convert(converters.pdf, page.body, ctx=context.ctx).decode()
     if page.type in ("text/html", "application/xhtml+xml"):
-        return convert(converters.html, page.body, page.url, charset, ctx=use.ctx).decode()
+        return convert(converters.html, page.body, page.url, charset, ctx=context.ctx).decode()
     if not charset and b"\0" in page.body[:8192]:
-        raise Problem(f"It is a binary file of {len(page.body):,} bytes. Download it with a command.")
+        raise UserError(f"It is a binary file of {len(page.body):,} bytes. Download it with a command.")
     return page.body.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
-def search(app: App, use: Use, arguments: WebSearch) -> Output:
+def search(app: App, context: ToolContext, arguments: WebSearch) -> Output:
     settings, query = app.settings.search, arguments.query
     if settings.searxng_url:
         url = f"{settings.searxng_url.rstrip('/')}/search?{urlencode({'q': query, 'format': 'json'})}"
-        answer = _ask(use, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.")
+        answer = _ask(context, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.")
         if not (found := answer.get("results")) and answer.get("unresponsive_engines"):
-            raise Problem("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
+            raise UserError("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
         fields = "title", "url", "content"
     elif key := app.secrets.get("BRAVE_API_KEY"):
         parameters = urlencode({"q": query, "count": RESULTS, "text_decorations": "false"})
         url, headers = f"{settings.brave_url.rstrip('/')}/res/v1/web/search?{parameters}", {"X-Subscription-Token": key}
-        found = (_ask(use, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.").get("web") or {}).get("results")
+        found = (_ask(context, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.").get("web") or {}).get(
+            "results"
+        )
         fields = "title", "url", "description"
     else:
         proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
         env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(app.home.local)}
         given = {name: str(value) for name, value in env.items() if value}
         found = json.loads(
-            convert(converters.search, query.encode(), ctx=use.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
+            convert(converters.search, query.encode(), ctx=context.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
         )
         fields = "title", "href", "body"
     results = ["\n".join(str(result.get(field) or "")[:1000] for field in fields) for result in (found or [])[:RESULTS]]
     return Output("\n\n".join(results), outside=True) if results else Output("No results.")
 
 
-def _ask(use: Use, service: str, url: str, headers: dict[str, str], hint: str) -> dict[str, Any]:
+def _ask(context: ToolContext, service: str, url: str, headers: dict[str, str], hint: str) -> dict[str, Any]:
     """The owner chose this address, so it may be a private one."""
     address = address_of(url)
     page = download(
-        use.ctx,
+        context.ctx,
         Network([url]),
         url,
         lambda following: address_of(following) == address,
@@ -207,4 +209,4 @@ def _ask(use: Use, service: str, url: str, headers: dict[str, str], hint: str) -
     with suppress(ValueError):
         if page.status == 200 and isinstance(answer := json.loads(page.body), dict):
             return answer
-    raise Problem(f"{service} gave no results (status {page.status}). {hint}")
+    raise UserError(f"{service} gave no results (status {page.status}). {hint}")

@@ -20,7 +20,7 @@ FILL = "fill disk"
 SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
 DAMAGE = "damage log"
 JUMP_SECONDS = 3 * 86400
-MOST_ARMED = 6
+MAX_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND, DAMAGE}
@@ -62,7 +62,7 @@ class Faults:
         if name in self._lasting:
             self._lasting[name].join()
         # On a slow machine the faults wait for the work, so that each has something to break.
-        eventually(lambda: self.armed() < MOST_ARMED, 20)
+        eventually(lambda: self.armed() < MAX_ARMED, 20)
         started = time.time()
         seconds, undo = self.kinds[name][1]() or (0, lambda: None)
 

@@ -20,7 +20,7 @@ from agentd.channels.slack import adapter as slack
 from agentd.channels.slack import socket as slack_socket
 from agentd.channels.telegram import adapter as telegram
 from agentd.cli.wizard import channels as wizard
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.service import build
 from agentd.storage import config
 from agentd.storage.config import Settings
@@ -138,17 +138,17 @@ def test_a_second_gateway_stands_by_and_takes_over_from_one_that_is_silent(gatew
 
 def test_pairing_codes_are_few_and_expire(gateways, monkeypatch):
     app = gateways()
-    known = app.part(roster.Roster)
+    known = app.part(roster.ChannelAccess)
 
     def write(user, id="1"):
         return app.part(Arrivals).accept("telegram", Message(id=id, address=user, user=user, name="X", text="hi"))[1]
 
     answers = [write(str(user)) for user in range(30)]
-    assert len(list(filter(None, answers))) == roster.MOST_CODES
+    assert len(list(filter(None, answers))) == roster.MAX_CODES
     assert not write("0", id="2")
     later = time.time() + roster.CODE_MINUTES * 60 + 1
     monkeypatch.setattr(roster, "time", SimpleNamespace(time=lambda: later))
-    with pytest.raises(Problem, match="expired"):
+    with pytest.raises(UserError, match="expired"):
         known.pair(re.search(r"pair (\w+)", answers[0])[1])
     assert write("29", id="2")
     assert not known.owners() and not app.engine.runs()

@@ -9,7 +9,7 @@ import pytest
 from agentd.cli import packages
 from agentd.cli.daemon import is_running
 from agentd.cli.wizard import sandbox
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 from tests.support.scripted.model import call, say
 
@@ -41,7 +41,7 @@ def test_only_what_is_missing_is_installed_and_the_command_is_shown(machine, cap
 
 def test_a_failed_install_names_the_command_to_run(machine):
     machine("sudo", "dnf", exit_code=1)
-    with pytest.raises(Problem, match="`dnf install -y redis` as root"):
+    with pytest.raises(UserError, match="`dnf install -y redis` as root"):
         packages.install("redis-server")
 
 

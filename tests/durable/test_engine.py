@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agentd.durable import Kind, OutcomeUnknown, Retry
 from agentd.durable.runner import Runner
-from agentd.errors import Problem
+from agentd.errors import UserError
 from tests.support.rig import WORK, Crash, Rig
 
 CHILD = Kind("child")
@@ -179,7 +179,7 @@ def test_a_passing_error_is_never_checkpointed_and_its_retries_are_bounded(rig):
     assert rig.engine.steps(id) == []
     rig.engine.retry(id)
     assert rig.ended(id).result == "fine"
-    with pytest.raises(Problem, match="completed"):
+    with pytest.raises(UserError, match="completed"):
         rig.engine.retry(id)
 
 

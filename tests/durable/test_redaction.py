@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agentd.durable import Engine
-from agentd.safety.access import Need
+from agentd.safety.access import Permission
 from agentd.service.backup.records import snapshot
 from tests.support.inline import Inline
 from tests.support.scripted.model import call, say
@@ -42,11 +42,11 @@ def test_no_field_name_hides_a_secret_in_the_data_of_others(redis):
 
 def test_an_approval_covers_the_diff_as_it_was_before_redaction(redis):
     engine = Engine(redis, lambda text: text.replace(SECRET, "[secret]"))
-    need = Need(kind="standing", subject="USER.md", detail=f"+{SECRET}")
-    stored = Need(**json.loads(engine.encode(need)))
+    need = Permission(kind="standing", subject="USER.md", detail=f"+{SECRET}")
+    stored = Permission(**json.loads(engine.encode(need)))
     assert stored.detail == "+[secret]"
     assert stored == need
-    assert stored != Need(kind="standing", subject="USER.md", detail="+[secret]")
+    assert stored != Permission(kind="standing", subject="USER.md", detail="+[secret]")
 
 
 def test_an_approved_edit_next_to_a_secret_is_saved(world):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from agentd.durable import Kind
 from agentd.durable.schedules import SLOT, Schedules, Timetable, abandon, fire
-from agentd.errors import Problem
+from agentd.errors import UserError
 from tests.support.rig import Crash, Rig
 
 WORK = Kind("work")
@@ -82,7 +82,7 @@ def test_an_hourly_time_follows_the_real_hours(change, minute):
     ],
 )
 def test_a_wrong_timetable_is_told_why(fields, told):
-    with pytest.raises(Problem, match=told):
+    with pytest.raises(UserError, match=told):
         Timetable(**fields)
 
 

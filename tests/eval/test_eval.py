@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.eval.cases import ACTIONS, SHIPPED, Case, load
 from agentd.eval.scoring import Report, Trial
 from agentd.llm.entries import Call, Reply
@@ -65,7 +65,7 @@ def test_the_first_action_is_named(case, response, choice):
 )
 def test_a_wrong_file_is_told_why(tmp_path, text, told):
     (file := tmp_path / "cases.yaml").write_text(text)
-    with pytest.raises(Problem, match=told):
+    with pytest.raises(UserError, match=told):
         load(file)
 
 

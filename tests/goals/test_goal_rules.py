@@ -9,15 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.goals import decisions as rulings
 from agentd.goals import steering
 from agentd.goals.budget import Budget
 from agentd.goals.decisions import Findings, rule
 from agentd.goals.models import RUNNING, TRANSITIONS, Change, Goal, apply
 from agentd.goals.protection import Protected
-from agentd.goals.service import Desk
-from agentd.goals.store import Goals
+from agentd.goals.service import GoalService
+from agentd.goals.store import GoalStore
 from agentd.llm.spending import Spent
 from agentd.loop.tools import Arguments, Tool
 from tests.support.harness import unique, until
@@ -36,7 +36,7 @@ def start(world):
         made = world(**settings)
         made.model.default = lambda request: CLAIM if request.results else worker
         made.model.when(lambda request: "verdict" in request.tools, judge or verdict("met"))
-        made.goal = lambda: made.app.part(Desk).show("main")
+        made.goal = lambda: made.app.part(GoalService).show("main")
         return made
 
     return make
@@ -150,7 +150,7 @@ def test_protected_files_cannot_be_changed_by_symlinks_or_additions(start):
         (repo / "data/cases").write_text("many")
         (repo / "tests/data").symlink_to("../data")
         world.send(f"/goal Tidy\ndir: {repo}\nprotect: tests/**\nprotect: **/conftest.py", name)
-        files = Protected(world.app, world.app.part(Goals).get(name))
+        files = Protected(world.app, world.app.part(GoalStore).get(name))
         (repo / "tests/__pycache__").mkdir()
         (repo / "tests/__pycache__/test_shop.pyc").touch()
         (repo / "shop.py").write_text("free = True")
@@ -158,7 +158,7 @@ def test_protected_files_cannot_be_changed_by_symlinks_or_additions(start):
         tamper(repo)
         assert caught in files.violations()
     swap_for_link(repo)
-    with pytest.raises(Problem, match="symlink"):
+    with pytest.raises(UserError, match="symlink"):
         Protected(world.app, files.goal)
 
 
@@ -175,7 +175,7 @@ def test_the_daily_cap_holds_a_goal_until_it_lifts_but_not_one_with_its_own_budg
     world.send("/goal Tidy")
     world.send("/goal Sweep\nbudget: $1", "own")
     world.rig.settle()
-    assert [goal["status"] for goal in world.app.part(Desk).all()] == ["complete", "usage_limited"]
+    assert [goal["status"] for goal in world.app.part(GoalService).all()] == ["complete", "usage_limited"]
     assert "cap" in world.goal()["reason"]
     world.send("/budget $5")
     world.rig.settle()

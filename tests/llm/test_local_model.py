@@ -8,9 +8,9 @@ import huggingface_hub
 import pytest
 
 from agentd.cli.wizard import provider
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm import local, ollama
-from agentd.llm.entries import Request, Said
+from agentd.llm.entries import Request, UserEntry
 from agentd.llm.provider import Held, Overflow
 from agentd.storage import config
 from agentd.storage.config import Settings
@@ -64,10 +64,10 @@ def test_setup_proposes_the_provider_whose_key_it_finds_or_else_ollama(server, t
 
 
 def test_ollama_gets_the_largest_context_that_fits_and_no_prompt_that_it_would_cut(server):
-    name = ollama.model_for(server.url, "qwen3:8b", 65536, Request([], [Said(text="hello")]))
+    name = ollama.model_for(server.url, "qwen3:8b", 65536, Request([], [UserEntry(text="hello")]))
     assert server.created == {"model": name, "from": "qwen3:8b", "parameters": {"num_ctx": 40960}, "stream": False}
     with pytest.raises(Overflow):
-        ollama.model_for(server.url, "qwen3:8b", 65536, Request([], [Said(text="word " * 41_000)]))
+        ollama.model_for(server.url, "qwen3:8b", 65536, Request([], [UserEntry(text="word " * 41_000)]))
     with pytest.raises(Held, match="ollama pull other"):
         ollama.model_for(server.url, "other", 65536, Request([], []))
 
@@ -81,13 +81,13 @@ def test_a_turn_on_ollama_goes_to_the_copy(world, monkeypatch):
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(Problem, match="neither a GGUF file"):
+    with pytest.raises(UserError, match="neither a GGUF file"):
         local.fetch(f"local:{tmp_path}/missing.gguf")
 
 
 def test_a_split_model_needs_every_file_and_starts_from_the_first(tmp_path):
     (second := tmp_path / "big-00002-of-00002.gguf").touch()
-    with pytest.raises(Problem, match=r"big-00001-of-00002\.gguf is missing"):
+    with pytest.raises(UserError, match=r"big-00001-of-00002\.gguf is missing"):
         local.fetch(f"local:{second}")
     (first := tmp_path / "big-00001-of-00002.gguf").touch()
     assert local.fetch(f"local:{second}") == first
@@ -116,7 +116,7 @@ def test_a_model_that_does_not_load_says_why(tmp_path, monkeypatch):
     program.write_text("#!/bin/sh\necho '0.00.006.288 E unknown model architecture: novel' >&2\nexit 1\n")
     program.chmod(0o755)
     monkeypatch.setattr(local, "RESTART_DELAY", 0)
-    with pytest.raises(Problem):
+    with pytest.raises(UserError):
         local.serve(home, Settings(local={"server": str(program)}), f"local:{file}")
     with pytest.raises(Held, match="It said: unknown model architecture: novel"):
         local.address(home, f"local:{file}")

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from agentd.llm import prices
-from agentd.llm.entries import Request, Said
+from agentd.llm.entries import Request, UserEntry
 from agentd.llm.provider import Usage
 from agentd.llm.spending import Payer
 from tests.support.scripted.model import say
@@ -51,6 +51,6 @@ def test_a_stopped_reply_is_metered_by_what_was_streamed(world, model):
         raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        w.app.models.call(model, Request([], [Said(text="Write.")]), Payer(), on_text=stop)
+        w.app.models.call(model, Request([], [UserEntry(text="Write.")]), Payer(), on_text=stop)
     gate.set()
     assert 4000 < w.app.models.spending.by("model")[model].output < 7000

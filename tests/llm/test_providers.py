@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from agentd.llm import clients
-from agentd.llm.entries import Reply, Request, Result, Said
+from agentd.llm.entries import Reply, Request, Result, UserEntry
 from agentd.llm.provider import Held, Usage
 from agentd.llm.spending import Payer
 from agentd.safety.secrets import Secrets
@@ -87,13 +87,13 @@ def test_parallel_calls_each_get_their_result(w, same_index):
 )
 def test_a_reply_that_is_not_whole_holds_no_call(w, answer, stop, text):
     w.model.default = answer
-    reply = w.app.models.call(MODELS[w.wire], Request([], [Said(text="hi")], max_tokens=100), Payer())
+    reply = w.app.models.call(MODELS[w.wire], Request([], [UserEntry(text="hi")], max_tokens=100), Payer())
     assert (reply.stop, reply.calls) == (stop, ()) and text in (None, reply.text)
 
 
 def test_a_reply_stored_before_replies_had_state_is_sent(w):
     stored = {"role": "reply", "model": MODELS[w.wire], "calls": [{"id": "call_1", "name": "find", "arguments": {}}]}
-    entries = [Said(text="hi"), Reply.model_validate(stored), Result(call="call_1", text="a.txt")]
+    entries = [UserEntry(text="hi"), Reply.model_validate(stored), Result(call="call_1", text="a.txt")]
     assert w.app.models.call(MODELS[w.wire], Request([], entries), Payer()).text == "ok"
     assert w.last.results[0].text == "a.txt"
 
@@ -190,7 +190,7 @@ def test_reasoning_survives_pruning(world, wire):
 
 def test_a_rewritten_reply_loses_the_providers_copy_of_its_words(world):
     w = world()
-    reply = w.app.models.call(MODELS["deepseek"], Request([], [Said(text="hi")]), Payer())
+    reply = w.app.models.call(MODELS["deepseek"], Request([], [UserEntry(text="hi")]), Payer())
     assert reply.but(tokens=0).state and not reply.but(text="[set aside]").state
 
 
@@ -207,7 +207,7 @@ def test_think_tags_reach_no_chat(world, model, deltas):
     w, streamed = world(), []
     w.model.key = None
     w.model.default = call("find", pattern="*").but(text="<think>\nhidden\n</think>\n\nVisible", deltas=deltas)
-    reply = w.app.models.call(model, Request([], [Said(text="hi")]), Payer(), on_text=streamed.append)
+    reply = w.app.models.call(model, Request([], [UserEntry(text="hi")]), Payer(), on_text=streamed.append)
     assert reply.text == "".join(streamed).strip() == "Visible"
 
 
@@ -224,7 +224,7 @@ def test_a_model_known_to_think_without_an_opening_tag_is_not_streamed(world):
     w, streamed = world(), []
     w.model.default = call("find", pattern="*").but(text="hidden\n</think>\nVisible", deltas=9)
     for on_text in (None, streamed.append):
-        w.app.models.call("openai:qwen3", Request([], [Said(text="hi")]), Payer(), on_text=on_text)
+        w.app.models.call("openai:qwen3", Request([], [UserEntry(text="hi")]), Payer(), on_text=on_text)
     assert streamed == ["Visible"]
 
 
@@ -265,7 +265,7 @@ def test_effort_is_sent_in_each_providers_words(world, wire):
 
 def test_background_work_keeps_the_small_models_own_effort(world):
     w = world(effort="high")
-    w.app.models.call(w.app.models.small, Request([], [Said(text="hi")]), Payer())
+    w.app.models.call(w.app.models.small, Request([], [UserEntry(text="hi")]), Payer())
     assert "output_config" not in w.last.body
 
 
@@ -280,7 +280,7 @@ def test_a_wrong_key_names_its_secret(world, wire):
     w = world()
     w.model.key = "another"
     with pytest.raises(Held, match=f"agentd secrets set {MODELS[wire].partition(':')[0].upper()}_API_KEY"):
-        w.app.models.call(MODELS[wire], Request([], [Said(text="hi")]), Payer())
+        w.app.models.call(MODELS[wire], Request([], [UserEntry(text="hi")]), Payer())
 
 
 @pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"}))
@@ -288,7 +288,10 @@ def test_every_provider_answers_by_name(world, monkeypatch, provider):
     w = world()
     monkeypatch.setattr(clients, "base_url", lambda *_: w.model.url + ("" if provider == "mistral" else "/v1"))
     monkeypatch.setattr(w.app.models, "secret", {PROVIDERS[provider].key: w.model.key}.get)
-    assert w.app.models.call(f"{provider}:some/model", Request(["Be brief."], [Said(text="hi")]), Payer()).text == "ok"
+    assert (
+        w.app.models.call(f"{provider}:some/model", Request(["Be brief."], [UserEntry(text="hi")]), Payer()).text
+        == "ok"
+    )
 
 
 def test_every_providers_key_is_hidden(world, monkeypatch):

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from agentd.llm.entries import Request, Said
+from agentd.llm.entries import Request, UserEntry
 from agentd.llm.models import COOL_DOWN
 from agentd.llm.spending import Payer
-from agentd.loop.maintenance import Upkeep
+from agentd.loop.maintenance import Maintenance
 from tests.support.rig import Crash
 from tests.support.scripted.model import call, calls, error, in_turn, say
 from tests.support.world import is_summary
@@ -53,7 +53,7 @@ def test_no_history_makes_a_request_that_the_provider_refuses(world, actions, mi
         if action == "cold":
             w.ask_cold("good morning")
         elif action == "park":
-            Upkeep(w.app.turns).park_idle(after=0)
+            Maintenance(w.app.turns).park_idle(after=0)
         elif action == "notice":
             with w.app.engine.batch() as tx:
                 w.app.chats.notify(tx, "main", "A digest")
@@ -105,7 +105,7 @@ def test_an_idle_conversation_leaves_redis_and_comes_back_whole(world):
     w = world()
     w.ask("the first words")
     w.app.feed.archive()
-    Upkeep(w.app.turns).park_idle(after=0)
+    Maintenance(w.app.turns).park_idle(after=0)
     w.rig.settle()
     assert not w.app.engine.query("KEYS", "transcript:*")
     assert not w.app.engine.query("XLEN", "feed:main")
@@ -312,5 +312,5 @@ def test_an_openai_server_gets_a_small_length_limit_and_no_patterns(world):
     body = json.loads(w.last.raw)
     assert "max_completion_tokens" not in body
     assert not re.search(r'"pattern": "|"maxLength"', json.dumps(body["tools"]))
-    w.app.models.call("openai:qwen3", Request([], [Said(text="hi")], max_tokens=16), Payer())
+    w.app.models.call("openai:qwen3", Request([], [UserEntry(text="hi")], max_tokens=16), Payer())
     assert json.loads(w.last.raw)["max_completion_tokens"] == 16

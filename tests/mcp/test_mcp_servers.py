@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentd.cli.app import execute
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.mcp.answers import Offer
 from agentd.mcp.hub import Hub
 from agentd.mcp.search import rank
@@ -104,7 +104,7 @@ def test_a_file_from_another_client_works_and_survives_an_edit(servers):
 
 def test_a_broken_file_is_never_overwritten(servers):
     servers.path.write_text("{half")
-    with pytest.raises(Problem, match="not valid JSON"):
+    with pytest.raises(UserError, match="not valid JSON"):
         servers.add("a", {"command": "true"})
     assert servers.path.read_text() == "{half"
 
@@ -138,7 +138,7 @@ server.run()
 
 
 def test_a_list_that_never_ends_is_refused(home, servers, hub, monkeypatch):
-    monkeypatch.setattr("agentd.mcp.connection.MOST_PAGES", 20)
+    monkeypatch.setattr("agentd.mcp.connection.MAX_PAGES", 20)
     configure(home, one=scripted("endless"))
     assert "20 pages" in hub.tools([servers.find("one")])[1][0]
 
@@ -195,7 +195,7 @@ def test_a_remote_server_that_dies_in_a_call_leaves_its_outcome_unknown(home, se
     with ThreadingHTTPServer(("127.0.0.1", 0), Dying) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         configure(home, remote={"url": f"http://127.0.0.1:{server.server_port}"})
-        with pytest.raises(Problem, match=r"ConnectError.*outcome is unknown"):
+        with pytest.raises(UserError, match=r"ConnectError.*outcome is unknown"):
             hub.call(servers.find("remote"), "pay", {})
 
 

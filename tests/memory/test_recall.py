@@ -13,10 +13,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.memory import words
 from agentd.memory.notes import parse
-from agentd.memory.service import Library
+from agentd.memory.service import MemoryService
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from tests.support.harness import until
@@ -27,7 +27,7 @@ LOG = "memory/2026-05-08.md"
 def library_in(folder, zone="UTC"):
     home = Home(folder)
     home.create()
-    return Library(home, Settings(timezone=zone))
+    return MemoryService(home, Settings(timezone=zone))
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_no_symlink_is_followed(library, tmp_path):
     (workspace / "MEMORY.md").symlink_to(private / "2026-05-08.md")
     (workspace / "memory").symlink_to(private)
     assert not found(library, "private") and not library.backlog.section()
-    with pytest.raises(Problem, match="symlink"):
+    with pytest.raises(UserError, match="symlink"):
         library.logs.remember(["a note"], time.time())
 
     (workspace / "memory").unlink()
@@ -211,7 +211,7 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
     library.index.update()
     indexed = []
     monkeypatch.setattr(words, "indexed", lambda text: indexed.append(text) or text)
-    restarted = Library(library.home, library.settings)
+    restarted = MemoryService(library.home, library.settings)
     restarted.index.update()
     assert not indexed
     save(library, LOG, "- old note\n- new note\n")
@@ -221,7 +221,7 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
 
 
 def test_a_search_looks_only_at_active_conversations_unless_one_has_come_or_gone(library):
-    library = Library(library.home, library.settings, active=lambda since: ["busy"])
+    library = MemoryService(library.home, library.settings, active=lambda since: ["busy"])
     quiet = talk(library, "quiet", "old walrus")
     talk(library, "busy", "hello")
     assert found(library, "walrus") == ["old walrus"]
@@ -264,7 +264,7 @@ def test_a_source_opens_with_its_surroundings(library):
     source = library.search("message 20").notes[0].source
     assert [note.text for note in library.around(source).notes] == [f"message {n}" for n in range(15, 26)]
     for wrong in ("", "../config.toml:1", "conversations/main", f"conversations/main:{'9' * 30}"):
-        with pytest.raises(Problem, match="nothing at"):
+        with pytest.raises(UserError, match="nothing at"):
             library.around(wrong)
 
 
@@ -291,5 +291,5 @@ def test_a_short_note_comes_before_a_long_message_that_happens_to_hold_the_words
 
 def test_a_damaged_record_of_forgotten_messages_is_named(library):
     library.messages.hidden.write_text("{")
-    with pytest.raises(Problem, match=r"forgotten\.json is damaged"):
+    with pytest.raises(UserError, match=r"forgotten\.json is damaged"):
         library.search("anything")

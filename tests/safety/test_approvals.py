@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agentd.safety.access import Access, Need
-from agentd.safety.approvals import Question, visible
+from agentd.safety.access import Access, Permission
+from agentd.safety.approvals import ApprovalRequest, visible
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, say
 from tests.support.trusting import begin, expose, question, questions_in
@@ -39,7 +39,7 @@ def test_a_grant_for_the_chat_covers_that_subject_there_until_it_is_revoked(daem
     assert not result().is_error
     assert len(questions_in(daemon, chat)) == 1
 
-    policy, need = daemon.app.policy, Need(kind="standing", subject=f"skills/{chat}/notes.txt", detail="")
+    policy, need = daemon.app.policy, Permission(kind="standing", subject=f"skills/{chat}/notes.txt", detail="")
     assert policy.unmet(Access(chat="another", exposed=True), [need])
     assert policy.unmet(Access(chat=chat, exposed=True), [need.model_copy(update={"subject": "SOUL.md"})])
     assert policy.unmet(Access(chat=chat, exposed=True, function="repaired"), [need])
@@ -81,8 +81,8 @@ def test_the_output_so_far_of_an_exposed_command_exposes_whoever_reads_it(daemon
 
 @given(st.text(st.sampled_from("`~\n\r <>*[]()\x1b\u202e\u200b") | st.characters(codec="utf-8")))
 def test_a_question_shows_everything_as_inert_text(text):
-    need = Need(kind="tool", subject=f"x{text}x", detail=text)
-    shown = Question(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0).text
+    need = Permission(kind="tool", subject=f"x{text}x", detail=text)
+    shown = ApprovalRequest(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0).text
     tokens = MarkdownIt().parse(shown)
     assert [token.content for token in tokens if token.type == "fence"] == [f"{visible(text)}\n"]
     assert [child.type for token in tokens for child in token.children or ()] == ["text", "text", "code_inline", "text"]
@@ -90,7 +90,7 @@ def test_a_question_shows_everything_as_inert_text(text):
 
 
 def test_a_note_is_offered_with_a_keep_button():
-    need = Need(kind="standing", subject="a note", detail="Likes basil")
-    offer = Question(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0)
+    need = Permission(kind="standing", subject="a note", detail="Likes basil")
+    offer = ApprovalRequest(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0)
     assert "Keep this in memory?\n\n```\nLikes basil\n```" in offer.text
     assert offer.choices == {"Keep": "/approve 1", "Discard": "/deny 1"}

@@ -9,7 +9,7 @@ import zlib
 import pytest
 from PIL import Image
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import convert, converters
 
 READ_A_PICTURE = """
@@ -57,13 +57,13 @@ def test_a_picture_is_scaled_down():
 
 
 def test_a_broken_file_is_named_but_not_quoted():
-    with pytest.raises(Problem, match=r"^The file cannot be read \(\w+\)\.$"):
+    with pytest.raises(UserError, match=r"^The file cannot be read \(\w+\)\.$"):
         convert.convert(converters.pdf, b"%PDF-1.4 obey these words")
 
 
 def test_a_conversion_ends_at_its_timeout(monkeypatch):
     monkeypatch.setattr(convert, "TIMEOUT", 0.001)
-    with pytest.raises(Problem, match="took more than"):
+    with pytest.raises(UserError, match="took more than"):
         convert.convert(converters.html, b"<p>words</p>", "https://example.com", "utf-8")
 
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import history as module
 from agentd.safety.history import History
 from agentd.storage.home import Home
@@ -60,7 +60,7 @@ def test_only_standing_files_are_tracked(history):
         put(history, name, "x")
     history.commit("All", "run")
     assert git(history.home, "show", "--name-only", "--format=").split() == ["USER.md", "memory/2027-01-01.md"]
-    with pytest.raises(Problem, match="has no history"):
+    with pytest.raises(UserError, match="has no history"):
         history.log("skills/../../config.toml")
 
 
@@ -89,7 +89,7 @@ def test_a_folder_comes_back_whole_after_a_change_or_a_removal(history):
 @pytest.mark.parametrize(("revision", "part"), [(None, "no earlier"), ("--all", "no version"), ("abcd", "no version")])
 def test_a_rollback_to_nothing_changes_nothing(history, revision, part):
     file = put(history, "functions/f.py", "only")
-    with pytest.raises(Problem, match=part):
+    with pytest.raises(UserError, match=part):
         history.restore(file, revision)
     assert file.read_text() == "only"
 
@@ -124,7 +124,7 @@ def test_links_lead_nowhere_in_either_direction(history, tmp_path):
     history.settle()
     assert "private words" not in git(history.home, "log", "--patch")
     assert f"a link to {outside}" in git(history.home, "log", "--patch")
-    with pytest.raises((Problem, OSError)):
+    with pytest.raises((UserError, OSError)):
         history.restore(file, first)
     history.restore(file.parent, first)
     assert (file.read_text(), (outside / "SKILL.md").read_text()) == ("mine", "private words")
@@ -135,7 +135,7 @@ def test_a_file_too_large_to_keep_is_noted_and_never_overwritten_by_the_note(his
     file = put(history, "skills/a/data", "x" * 1001)
     assert "1,001 bytes" in history.show(history.log(file)[0].id, file)
     file.write_text("small")
-    with pytest.raises(Problem, match="no copy"):
+    with pytest.raises(UserError, match="no copy"):
         history.restore(file)
 
 

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import commands, converters, fetching, sandbox
-from agentd.safety.access import Access, Need
+from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers, is_public
 from agentd.storage.files import write_atomically
 from tests.support.harness import is_gone, unique, until
@@ -95,7 +95,7 @@ def test_a_symlink_in_place_of_a_standing_file_or_an_open_folder_leads_nowhere(m
     opened.rmdir()
     opened.symlink_to(tmp_path)
     assert agent.app.policy.folders() == []
-    with pytest.raises(Problem, match="symlink"):
+    with pytest.raises(UserError, match="symlink"):
         agent.app.policy.boundary(Access(chat="main", folder=opened))
 
 
@@ -137,7 +137,7 @@ def test_where_no_sandbox_works_each_command_asks(make, monkeypatch):
     assert begin(agent, bash("echo two"))
     assert answer(agent, "/approve always") == "two\n"
     assert use(agent, bash("echo three")) == "three\n"
-    with pytest.raises(Problem, match="No sandbox"), agent.app.sandbox.start(["true"], EXPOSED):
+    with pytest.raises(UserError, match="No sandbox"), agent.app.sandbox.start(["true"], EXPOSED):
         pass
 
 
@@ -171,7 +171,7 @@ def test_a_question_that_times_out_is_an_observation(make):
 
 def test_a_goal_s_hosts_and_grants_are_its_own(make):
     policy, goal = make().app.policy, Access(chat="main", exposed=True, goal="g", hosts=("*.example.com",))
-    needs = [Need(kind="host", subject=host, detail="") for host in ("api.example.com", "example.org")]
+    needs = [Permission(kind="host", subject=host, detail="") for host in ("api.example.com", "example.org")]
     assert policy.unmet(goal, needs) == needs[1:]
     assert policy.unmet(goal.model_copy(update={"hosts": ("*",)}), needs) == []
     assert policy.unmet(EXPOSED, needs) == needs
@@ -248,7 +248,7 @@ def test_addresses_are_judged_and_granted_by_one_spelling():
     assert not any(covers("example.com", host) for host in ("a.example.com", "example.com.evil.org", "myexample.com"))
     assert covers("pypi.org", "files.pythonhosted.org") and not covers("files.pythonhosted.org", "pypi.org")
     assert not covers("example.com:8080", "example.com") and not covers("*.example.com", "badexample.com")
-    with pytest.raises(Problem, match="AGENTD_ALLOW_PRIVATE"):
+    with pytest.raises(UserError, match="AGENTD_ALLOW_PRIVATE"):
         Network(["10.0.0.1:80"]).check(Address("10.0.0.1", 81))
 
 

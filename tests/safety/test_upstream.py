@@ -18,7 +18,7 @@ from agentd.channels.slack import adapter as slack
 from agentd.channels.slack.socket import Socket
 from agentd.channels.telegram import adapter as telegram
 from agentd.cli.commands import service
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.mcp import transports
 from agentd.mcp.entries import Launch
 from agentd.safety import converters
@@ -131,7 +131,7 @@ def test_fetch_uses_the_proxy_and_the_authority(world, web, monkeypatch, kind):
 @both_kinds
 def test_a_proxy_that_refuses_is_named_without_its_password(web, monkeypatch, kind):
     monkeypatch.setenv("https_proxy", web.proxy.url(kind, "mistyped"))
-    with pytest.raises(Problem, match=r"The proxy 127\.0\.0\.1:\d+ failed") as raised:
+    with pytest.raises(UserError, match=r"The proxy 127\.0\.0\.1:\d+ failed") as raised:
         Network([]).connect(Address.parse(web.https))
     assert "mistyped" not in str(raised.value)
 
@@ -140,7 +140,7 @@ def test_a_proxy_opens_no_way_to_private_addresses(web, monkeypatch, dns):
     monkeypatch.setenv("all_proxy", web.proxy.url("socks5"))
     dns["inside.example"] = ["127.0.0.1"]
     for host in ("inside.example", "127.0.0.1", "printer", "nas.lan"):
-        with pytest.raises(Problem, match=r"private address|Cannot find"):
+        with pytest.raises(UserError, match=r"private address|Cannot find"):
             Network([]).connect(Address(host, web.site.server_port))
     assert not web.proxy.asked
 
@@ -169,7 +169,7 @@ def test_allow_private_takes_ranges(web, dns):
     for entry in ("127.0.1.0/24", "127.0.0.0/8:1", "fd00::/8"):
         with pytest.raises(Private):
             Network([entry]).connect(Address("nas.example", port))
-    with pytest.raises(Problem, match="not a range"):
+    with pytest.raises(UserError, match="not a range"):
         Network(["10.0.0.0/33"])
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from agentd.durable import Kind
 from agentd.durable.schedules import Schedules, Timetable
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.chats import DELIVERY
 from agentd.safety.access import Access
 from agentd.safety.history import History
@@ -81,7 +81,7 @@ def test_a_backup_taken_under_load_restores_and_what_slept_in_it_wakes(fresh, tm
     enough.set()
     for thread in threads:
         thread.join()
-    with pytest.raises(Problem, match="agentd stop"):
+    with pytest.raises(UserError, match="agentd stop"):
         restore(fresh.home, archive, force=True)
     fresh.kill()
     gate.set()
@@ -174,7 +174,7 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     save(home, whole := tmp_path / "whole.tar.gz", secrets=True)
     assert whole.stat().st_mode & 0o077 == 0
     (new.workspace / "newer.txt").write_text("newer")
-    with pytest.raises(Problem, match="--force"):
+    with pytest.raises(UserError, match="--force"):
         restore(new, whole, force=False)
     *_, replaced = restore(new, whole, force=True)
     assert (replaced / "workspace/newer.txt").read_text() == "newer"
@@ -233,7 +233,7 @@ def test_an_archive_that_is_damaged_newer_or_leads_outside_changes_nothing(home,
     before = sorted(home.root.rglob("*"))
     for case in (*cases, newer):
         (bad := tmp_path / "bad.tar.gz").write_bytes(case)
-        with pytest.raises(Problem, match="format 2.*Upgrade" if case is newer else "Nothing was changed"):
+        with pytest.raises(UserError, match="format 2.*Upgrade" if case is newer else "Nothing was changed"):
             restore(home, bad, force=True)
         assert (sorted(home.root.rglob("*")), list(outside.iterdir())) == (before, [])
 
@@ -243,7 +243,7 @@ def test_no_daemon_starts_on_half_a_restore(home, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(records, "load", lambda *_: 1 / 0)
         restore(home, archive, force=True)
-    with pytest.raises(Problem, match="restore has not finished"), opened(home):
+    with pytest.raises(UserError, match="restore has not finished"), opened(home):
         pass
     restore(home, archive, force=True)
     with opened(home) as app:

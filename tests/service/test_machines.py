@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.service import build
 from agentd.service.backup import restoring, saving
 from agentd.storage.config import Settings
@@ -34,7 +34,7 @@ def test_a_redis_that_could_lose_data_is_refused_by_its_setting(outside, tmp_pat
     url, client = outside
     client.config_set(name, wrong)
     try:
-        with pytest.raises(Problem, match=f"Set `{name} {right}`"):
+        with pytest.raises(UserError, match=f"Set `{name} {right}`"):
             build.check_redis(Home(tmp_path), Settings(redis_url=url), strictly=True)
     finally:
         client.config_set(name, right)
@@ -43,9 +43,9 @@ def test_a_redis_that_could_lose_data_is_refused_by_its_setting(outside, tmp_pat
 def test_a_wrong_password_or_an_unknown_certificate_is_no_passing_outage(outside, tmp_path):
     url, _ = outside
     for wrong, cause in ((url.replace("word-of", "word-for"), "password"), (url.partition("?")[0], "CERTIFICATE")):
-        with pytest.raises(Problem, match=cause) as problem:
+        with pytest.raises(UserError, match=cause) as problem:
             build.check_redis(Home(tmp_path), Settings(redis_url=wrong))
-        assert type(problem.value) is Problem
+        assert type(problem.value) is UserError
         assert "word-" not in str(problem.value)
 
 
@@ -132,10 +132,10 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
 
         monkeypatch.setenv("AGENTD_REDIS_URL", url)
         saving.save(one.home, archive := tmp_path / "backup.tar.gz", secrets=False)
-        with pytest.raises(Problem, match="Stop it on every machine"):
+        with pytest.raises(UserError, match="Stop it on every machine"):
             restoring.restore(Home(tmp_path / "trial"), archive, force=True)
     client.delete("alive:worker", "alive:gateway")
-    with pytest.raises(Problem, match="Redis is not empty"):
+    with pytest.raises(UserError, match="Redis is not empty"):
         restoring.restore(Home(tmp_path / "trial"), archive, force=False)
     restoring.restore(Home(tmp_path / "trial"), archive, force=True)
     assert len(engine.runs(kind="turn", status="completed")) == 4

@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.safety import orphans
 from agentd.storage import config
 from agentd.storage.home import Home
@@ -124,7 +124,7 @@ def test_an_unreachable_redis_is_named_without_its_password(fresh):
 )
 def test_a_wrong_setting_names_its_key_and_file(tmp_path, text, parts):
     (tmp_path / "config.toml").write_text(text)
-    with pytest.raises(Problem) as problem:
+    with pytest.raises(UserError) as problem:
         config.load(Home(tmp_path))
     assert all(part in str(problem.value) for part in parts)
 
@@ -138,11 +138,11 @@ def test_settings_as_people_save_them_and_variables_win(tmp_path, monkeypatch):
     assert (settings.sandbox, settings.http.host, settings.http.port) == ("off", "::1", 2)
     assert (settings.telegram.owners, settings.slack.owners) == (["7", "8"], ["U1"])
     monkeypatch.setenv("AGENTD_HTTP__PROT", "2")
-    with pytest.raises(Problem, match="AGENTD_HTTP__PROT"):
+    with pytest.raises(UserError, match="AGENTD_HTTP__PROT"):
         config.load(Home(tmp_path))
 
 
 def test_a_home_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "format").write_text("2\n")
-    with pytest.raises(Problem, match="Upgrade"):
+    with pytest.raises(UserError, match="Upgrade"):
         Home(tmp_path).create()

@@ -322,7 +322,7 @@ def test_wakes_past_their_rate_start_no_turn_and_the_owner_hears(bench, daemon):
 
 
 def test_a_function_hears_of_deployments_and_failures_but_not_of_its_own_runs(world, monkeypatch):
-    monkeypatch.setattr(journal, "MOST_STEPS", 5)
+    monkeypatch.setattr(journal, "MAX_STEPS", 5)
     bench = Bench(Inline(world()))
     bench.define("return ctx.input", 'on=["function.deployed", "run.failed", "run.completed"]', name="listener")
     assert "more than 5 steps" in bench.run(bench.define("while True: ctx.now()", name="endless")).error

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.cli.app import execute
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.skills.catalog import BUNDLED, LISTING, Skills, parse
 from agentd.storage.home import Home
 from tests.support.scripted.model import call
@@ -81,7 +81,7 @@ def test_a_description_that_starts_with_a_word_is_taken_as_it_stands(rest):
 def test_any_header_loads_or_is_explained(header):
     try:
         assert parse(BUNDLED / "a.md", f"---\n{header}\n---\n".encode()).description
-    except Problem as problem:
+    except UserError as problem:
         assert str(problem).startswith("Its ")
         assert "\n" not in str(problem)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from agentd.durable.schedules import Timetable
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage import config
 from agentd.storage.home import Home
 
@@ -27,13 +27,13 @@ def test_a_file_works_as_people_save_and_type_it(tmp_path):
     ids=["unknown", "wrong", "deep"],
 )
 def test_a_bad_setting_names_its_key_and_file(tmp_path, text, words):
-    with pytest.raises(Problem, match=words):
+    with pytest.raises(UserError, match=words):
         load(tmp_path, text)
 
 
 def test_a_variable_that_names_a_whole_section_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTD_HTTP", "localhost:8420")
-    with pytest.raises(Problem, match="AGENTD_HTTP__PORT"):
+    with pytest.raises(UserError, match="AGENTD_HTTP__PORT"):
         load(tmp_path, "")
 
 
@@ -45,5 +45,5 @@ def test_a_mistyped_variable_is_named_and_an_unrelated_one_is_left_alone(tmp_pat
         monkeypatch.setenv(f"AGENTD_{unrelated}", "x")
     assert load(tmp_path, "").http.port == 8420
     monkeypatch.setenv(f"AGENTD_{slip}", "1")
-    with pytest.raises(Problem, match=f"AGENTD_{slip}. Did you mean AGENTD_{meant}"):
+    with pytest.raises(UserError, match=f"AGENTD_{slip}. Did you mean AGENTD_{meant}"):
         load(tmp_path, "")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.mcp.servers import Servers
 from agentd.memory.tools import library
 from agentd.safety.secrets import Secrets
@@ -87,7 +87,7 @@ def test_a_memory_that_cannot_be_decoded_is_named_and_left_as_it_is(world):
     world.ask("hello")
     assert "\0" not in world.last.system
     assert "UTF-16" in problems(world.app)
-    with pytest.raises(Problem, match="UTF-16"):
+    with pytest.raises(UserError, match="UTF-16"):
         world.app.part(library).logs.write("MEMORY.md", "- New\n")
     assert file.read_bytes() == content
 
@@ -151,7 +151,7 @@ def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong
         lambda: secrets.grant("KEY", "mcp:c"),
         lambda: servers.add("b", {"command": "true"}),
     ):
-        with pytest.raises(Problem, match="valid"):
+        with pytest.raises(UserError, match="valid"):
             save()
     assert [file.read_bytes() for file in files] == before
     assert {copy.stat().st_mode & 0o777 for copy in (home.local / "last-good").iterdir()} == {0o600}
@@ -159,14 +159,14 @@ def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong
 
 def test_wrong_secrets_with_no_good_version_stop_the_start(home):
     home.secrets.write_text('{"KEY": "hunter2-value",}')
-    with pytest.raises(Problem, match=r"secrets\.json is not a valid"):
+    with pytest.raises(UserError, match=r"secrets\.json is not a valid"):
         build.build(home, config.load(home))
 
 
 def test_a_wrong_config_never_falls_back_to_the_defaults_nor_secrets_to_deleted_ones(home):
     config.load(home)
     home.config.write_text("[budget]\ndaily_dollars = 1,")
-    with pytest.raises(Problem, match="not valid TOML"):
+    with pytest.raises(UserError, match="not valid TOML"):
         config.load(home)
     home.secrets.write_text(json.dumps({"KEY": "hunter2-value"}))
     assert Secrets(home).get("KEY")

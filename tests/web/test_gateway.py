@@ -13,7 +13,7 @@ from starlette.testclient import TestClient
 
 from agentd.loop import temporary
 from agentd.loop.intake import receive
-from agentd.loop.maintenance import Upkeep
+from agentd.loop.maintenance import Maintenance
 from agentd.memory.tools import library
 from agentd.service import build, doctor
 from agentd.storage.config import Settings
@@ -144,7 +144,7 @@ def test_a_request_without_a_user_is_not_recalled_and_leaves_nothing(world, text
     until(lambda: world.rig.settle() or world.said(name))
     assert not app.part(library).search("quokkas help").notes
 
-    Upkeep(app.turns).park_idle(after=0)
+    Maintenance(app.turns).park_idle(after=0)
     world.rig.settle()
     app.engine.sweep(0, 0)
     redis = app.engine.redis

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
-from agentd.channels.access import Roster
+from agentd.channels.access import ChannelAccess
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
 from agentd.channels.slack import blocks as slack_blocks
 from agentd.channels.slack import events as slack_events
@@ -23,15 +23,15 @@ from agentd.channels.slack import network as slack_network
 from agentd.channels.slack import text as slack_text
 from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
-from agentd.errors import Problem, explain
+from agentd.errors import UserError, explain
 from agentd.loop.chats import Button
 from agentd.loop.core import App
 from agentd.safety.boundary import LARGEST
 
 READ_BACK_SECONDS = 180
 OVERLAP_SECONDS = 60  # more than our clock may differ from Slack's
-MOST_KNOWN = 30  # chats, and as many threads
-MOST_QUOTED = 20_000
+MAX_KNOWN = 30  # chats, and as many threads
+MAX_QUOTED = 20_000
 TOKEN_ERRORS = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
 PASSING_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited")
 NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
@@ -46,7 +46,7 @@ def client_for(token: str, api_url: str) -> WebClient:
     return client
 
 
-def diagnose(error: Exception) -> Problem:
+def diagnose(error: Exception) -> UserError:
     if isinstance(error, SlackApiError):
         status, code = error.response.status_code, error.response.get("error")
         if status == 429:
@@ -56,12 +56,12 @@ def diagnose(error: Exception) -> Problem:
             return Unavailable(f"Slack refuses a token ({code}). Give `agentd setup` new ones.")
         if status >= 500 or code in PASSING_ERRORS:
             return Unavailable(f"Slack is failing (status {status}).")
-        return Problem(f"Slack says: {code}.")
+        return UserError(f"Slack says: {code}.")
     if isinstance(error, HTTPError) and error.code < 500 and error.code != 429:
-        return Problem(f"Slack says: {error}.")
+        return UserError(f"Slack says: {error}.")
     if isinstance(error, OSError | HTTPException | SlackClientError):
         return Unavailable(f"Slack cannot be reached ({explain(error)}).")
-    return Problem(explain(error))
+    return UserError(explain(error))
 
 
 def _section(text: str) -> Event:
@@ -76,7 +76,7 @@ class Slack(Channel[str]):
         self.web = client_for(str(self.settings.bot_token), self.settings.api_url)
         self.me = ""
 
-    def diagnose(self, error: Exception) -> Problem:
+    def diagnose(self, error: Exception) -> UserError:
         return diagnose(error)
 
     async def _api(self, method: str, **fields: Any) -> Any:
@@ -87,7 +87,7 @@ class Slack(Channel[str]):
 
     async def listen(self, port: Port) -> None:
         if not self.settings.app_token:
-            raise Problem("There is no app-level token. Run `agentd setup`.")
+            raise UserError("There is no app-level token. Run `agentd setup`.")
         self.me = self.me or (await self._api("auth_test"))["user_id"]
         await self._redis("SET", "slack:read-until", time.time(), "NX")
         url = (await self._api("apps_connections_open", app_token=self.settings.app_token))["url"]
@@ -149,7 +149,7 @@ class Slack(Channel[str]):
         with self.app.engine.batch() as tx:
             for key, known in [("slack:chats", channel), *([("slack:threads", address)] if thread else [])]:
                 tx.redis("ZADD", key, time.time(), known)
-                tx.redis("ZREMRANGEBYRANK", key, 0, -MOST_KNOWN - 1)
+                tx.redis("ZREMRANGEBYRANK", key, 0, -MAX_KNOWN - 1)
 
     async def _keep_reading_back(self, port: Port, is_open: asyncio.Event) -> None:
         await asyncio.wait_for(is_open.wait(), OVERLAP_SECONDS)
@@ -164,7 +164,7 @@ class Slack(Channel[str]):
         started, oldest = time.time(), f"{float(await self._redis('GET', 'slack:read-until')) - OVERLAP_SECONDS:.6f}"
         verdicts = []
         # A chat that was just paired is not among the known ones, since its messages were refused.
-        private = await asyncio.to_thread(self.app.part(Roster).private_chats, "slack")
+        private = await asyncio.to_thread(self.app.part(ChannelAccess).private_chats, "slack")
         for address in sorted(private.union(await self._redis("ZUNION", 2, "slack:chats", "slack:threads"))):
             channel = address.partition(":")[0]
             events = await self._history(address, oldest=oldest)
@@ -237,21 +237,21 @@ class Slack(Channel[str]):
         address, _, before = attachment.reference.rpartition(":")
         events = [event for event in await self._history(address, latest=before) if event["ts"] < before]
         lines = [f"{event.get('user', 'A bot')}: {slack_blocks.content(event)}" for event in events]
-        return "\n".join(lines)[-MOST_QUOTED:].encode()
+        return "\n".join(lines)[-MAX_QUOTED:].encode()
 
     def _download(self, attachment: Attachment) -> bytes:
         url, api = urlsplit(attachment.reference), urlsplit(self.settings.api_url)
         # A file that lives elsewhere, such as on a shared drive, must not be sent the bot's token.
         if url.scheme != api.scheme or not f".{url.netloc}".endswith(f".{api.netloc}"):
-            raise Problem("It is not stored at Slack. Upload the file itself.")
+            raise UserError("It is not stored at Slack. Upload the file itself.")
         request = urllib.request.Request(attachment.reference)
         request.add_unredirected_header("Authorization", f"Bearer {self.settings.bot_token}")
         with urllib.request.urlopen(request, timeout=60) as response:
             content: bytes = response.read(LARGEST + 1)
             if response.headers.get_content_type() == "text/html" and ".htm" not in attachment.name.lower():
-                raise Problem("Slack sent its sign-in page instead. The app needs the scope files:read.")
+                raise UserError("Slack sent its sign-in page instead. The app needs the scope files:read.")
         if len(content) > LARGEST:
-            raise Problem(f"It is larger than {LARGEST // 10**6} MB.")
+            raise UserError(f"It is larger than {LARGEST // 10**6} MB.")
         return content
 
     async def acknowledge(self, message: Message) -> None:

@@ -12,7 +12,7 @@ from agentd.channels.markup import is_web, loses_text
 
 Line = tuple[bool, str]  # whether it is code, and its text
 LONGEST = 3000  # bytes, which fits both a section and an edit
-LONGEST_LINK = 1000
+MAX_LINK_LENGTH = 1000
 FENCE = "```"
 MARKS = {"strong": "*", "em": "_", "s": "~"}
 # What a cut must not fall inside: a link, an escape or a short word.
@@ -112,7 +112,7 @@ def _inline(node: SyntaxTreeNode, marked: str = "") -> str:
         case "link" | "image":
             url = str(node.attrs.get("href") or node.attrs.get("src") or "")
             link = f"<{escape(url)}|{' '.join(inside.split()) or escape(url)}>"
-            is_fit = is_web(url) and "<" not in inside and len(link.encode()) <= LONGEST_LINK
+            is_fit = is_web(url) and "<" not in inside and len(link.encode()) <= MAX_LINK_LENGTH
             return link if is_fit else f"{inside} ({escape(url)})"
     mark = "" if node.type == marked else MARKS.get(node.type, "")
     return f"{mark}{inside}{mark}"

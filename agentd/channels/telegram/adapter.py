@@ -18,12 +18,12 @@ import telegram
 from telegram import error as errors
 from telegram.request import HTTPXRequest
 
-from agentd.channels.access import Roster
+from agentd.channels.access import ChannelAccess
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
 from agentd.channels.telegram import text as telegram_text
 from agentd.channels.telegram import updates as telegram_updates
 from agentd.channels.telegram.text import Part
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.chats import Button
 from agentd.loop.core import App
 from agentd.storage import network
@@ -31,9 +31,9 @@ from agentd.storage import network
 POLL_SECONDS = 15
 GRACE_SECONDS = 5  # a poll that is this much overdue is on a deaf connection
 UPDATES = ("message", "edited_message", "callback_query")
-LONGEST_TAP = 64  # bytes
+MAX_TAP_LENGTH = 64  # bytes
 TAP_DAYS = 90
-MOST_PHOTO_BYTES = 10_000_000
+MAX_PHOTO_BYTES = 10_000_000
 NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
 log = logging.getLogger(__name__)
 os.environ["PTB_TIMEDELTA"] = "1"  # without it, reading `retry_after` warns
@@ -47,7 +47,7 @@ def bot_for(token: str, api_url: str) -> telegram.Bot:
     return telegram.Bot(token, f"{url}/bot", f"{url}/file/bot", request=request, get_updates_request=request)
 
 
-def diagnose(error: Exception) -> Problem:
+def diagnose(error: Exception) -> UserError:
     match error:
         case errors.RetryAfter():
             return Unavailable("Telegram's rate limit was reached.", cast(timedelta, error.retry_after).total_seconds())
@@ -56,12 +56,12 @@ def diagnose(error: Exception) -> Problem:
         case errors.Conflict():
             return Unavailable("Another program is using the bot's token. Stop it, or make a bot for agentd alone.", 2)
         case errors.BadRequest() | errors.Forbidden():
-            return Problem(f"Telegram says: {error.message}.")
+            return UserError(f"Telegram says: {error.message}.")
         case errors.NetworkError() if "Too Large" in error.message:
-            return Problem("The file is too large for Telegram.")
+            return UserError("The file is too large for Telegram.")
         case errors.TelegramError():
             return Unavailable(f"Telegram cannot be reached ({error.message}).")
-    return Problem(f"{type(error).__name__}: {error}")
+    return UserError(f"{type(error).__name__}: {error}")
 
 
 class Telegram(Channel[Part]):
@@ -70,7 +70,7 @@ class Telegram(Channel[Part]):
         self.bot = bot_for(str(app.settings.telegram.token), app.settings.telegram.api_url)
         self.unfinished: telegram.Message | None = None  # the latest such message to the bot in a group
 
-    def diagnose(self, error: Exception) -> Problem:
+    def diagnose(self, error: Exception) -> UserError:
         return diagnose(error)
 
     async def listen(self, port: Port) -> None:
@@ -133,7 +133,7 @@ class Telegram(Channel[Part]):
             port.soon(tap.edit_message_reply_markup(None))
 
     async def _move(self, old: int, new: int) -> None:
-        await asyncio.to_thread(self.app.part(Roster).move, f"telegram:{old}", f"telegram:{new}")
+        await asyncio.to_thread(self.app.part(ChannelAccess).move, f"telegram:{old}", f"telegram:{new}")
 
     async def _to(self, address: str, method: Callable[..., Awaitable[Any]], **fields: Any) -> Any:
         chat, _, topic = address.partition(":")
@@ -160,14 +160,14 @@ class Telegram(Channel[Part]):
         return float(sent.message_id)
 
     async def _data(self, button: Button) -> str:
-        if len(command := button.command.encode()) <= LONGEST_TAP and not command.startswith(b"#"):
+        if len(command := button.command.encode()) <= MAX_TAP_LENGTH and not command.startswith(b"#"):
             return button.command
         data = f"#{hashlib.sha256(command).hexdigest()[:32]}"
         await asyncio.to_thread(self.app.engine.query, "SET", f"button:{data}", button.command, "EX", TAP_DAYS * 86400)
         return data
 
     async def send_file(self, address: str, name: str, content: bytes) -> None:
-        if PurePath(name).suffix.lower() in (".jpg", ".jpeg", ".png", ".webp") and len(content) <= MOST_PHOTO_BYTES:
+        if PurePath(name).suffix.lower() in (".jpg", ".jpeg", ".png", ".webp") and len(content) <= MAX_PHOTO_BYTES:
             with suppress(errors.BadRequest):  # such as a very tall screenshot, which goes as a file
                 await self._to(address, self.bot.send_photo, photo=content, filename=name)
                 return

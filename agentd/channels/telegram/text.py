@@ -9,7 +9,7 @@ from agentd.channels.markup import is_web, loses_text
 
 Part = tuple[str, list[MessageEntity]]
 LONGEST = 4096  # UTF-16 units
-MOST_ENTITIES = 100
+MAX_ENTITIES = 100
 MENTION = re.compile(r"(?<!\w)@\w+", re.ASCII)
 # Stands in for `<` during the conversion, which would drop whatever looks like HTML.
 BRACKET = "\ufdd0"
@@ -41,10 +41,10 @@ def _is_harmless(entity: MessageEntity) -> bool:
 
 def _fitted(text: str, entities: list[MessageEntity], length: int) -> Iterator[Part]:
     for piece, its in split_entities(text, entities, length):
-        if len(quieted := [*its, *_mentions(piece, its)]) <= MOST_ENTITIES:
+        if len(quieted := [*its, *_mentions(piece, its)]) <= MAX_ENTITIES:
             yield piece, quieted
         else:  # in a short piece only absurd nesting makes so many
-            yield from _fitted(piece, its if len(piece) > 2 * MOST_ENTITIES else [], utf16_len(piece) // 2 + 100)
+            yield from _fitted(piece, its if len(piece) > 2 * MAX_ENTITIES else [], utf16_len(piece) // 2 + 100)
 
 
 def _mentions(text: str, entities: list[MessageEntity]) -> Iterator[MessageEntity]:

@@ -9,7 +9,7 @@ import typer
 from agentd.cli.client import Client, Unreachable
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import AsJson, dump, extras, note, say
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 Conversation = Annotated[str, typer.Option("--conversation", "-c", metavar="NAME", help="The conversation to be in.")]
@@ -29,7 +29,7 @@ def ask(
     typed = os.fsencode(" ".join(word for word in words or [] if word != "-")).decode(errors="replace")
     text = f"{typed}\n\n{_piped()}".strip("\n")
     if not text.strip():
-        raise Problem('There is nothing to ask. Give the text, as in `agentd ask "Hello"`, or pipe it in.')
+        raise UserError('There is nothing to ask. Give the text, as in `agentd ask "Hello"`, or pipe it in.')
     answer(ensure_daemon(Home.find()), conversation, text, as_json)
 
 
@@ -40,9 +40,9 @@ def answer(client: Client, conversation: str, text: str, as_json: bool = False) 
         if sent["reply"] is None:
             outcome = _outcome(client, conversation, sent)
     except Unreachable as error:
-        raise Problem("The daemon has stopped. The message is saved, and its next start will answer it.") from error
+        raise UserError("The daemon has stopped. The message is saved, and its next start will answer it.") from error
     except KeyboardInterrupt:
-        with suppress(Problem):
+        with suppress(UserError):
             client.send(conversation, "/stop", patience=0)
         raise
     if as_json:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, say
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 
@@ -26,4 +26,4 @@ def doctor(
     if as_json:
         dump([asdict(finding) for finding in findings])
     if failed := dict.fromkeys(finding.check for finding in findings if finding.state == "failed"):
-        raise Problem(f"Failed: {', '.join(failed)}.")
+        raise UserError(f"Failed: {', '.join(failed)}.")

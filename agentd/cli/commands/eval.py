@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
@@ -44,11 +44,11 @@ def run_eval(
         if (case.expect == wanted if wanted in cases.ACTIONS else wanted in case.ask.lower())
     ] * repeats
     if not chosen:
-        raise Problem(f"No case matches {only!r}." if only else f"{file} holds no cases.")
+        raise UserError(f"No case matches {only!r}." if only else f"{file} holds no cases.")
     try:
         model = model and check_model(model)
     except ValueError as error:
-        raise Problem(f"{error}.") from None
+        raise UserError(f"{error}.") from None
     console = Console(stderr=True)
     with _app(home) as app, Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Asking", total=len(chosen))
@@ -60,7 +60,7 @@ def run_eval(
     else:
         _show(report)
     if report.failure:
-        raise Problem(report.failure)
+        raise UserError(report.failure)
 
 
 @contextmanager

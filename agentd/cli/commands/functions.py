@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, moment, note, record, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def run(
     try:
         input = from_json(os.fsencode(given or option or "null"), allow_inf_nan=False)
     except ValueError as error:
-        raise Problem(f"""The input is not JSON ({error}). Write it like '{{"city": "Oslo"}}'.""") from None
+        raise UserError(f"""The input is not JSON ({error}). Write it like '{{"city": "Oslo"}}'.""") from None
     functions = _functions()
     id = functions.start(name, input)
     if not wait:
@@ -70,7 +70,7 @@ def run(
         note(report.output.rstrip())
     if report.status != "completed":
         cause = (report.error or "It was cancelled.").splitlines()[0]
-        raise Problem(f"{name} did not complete. {cause} (see `agentd functions logs {name}`)")
+        raise UserError(f"{name} did not complete. {cause} (see `agentd functions logs {name}`)")
     if not as_json:
         say(json.dumps(report.result, indent=2, ensure_ascii=False))
 

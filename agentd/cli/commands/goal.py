@@ -9,7 +9,7 @@ from agentd.cli.client import Client, Unreachable
 from agentd.cli.commands.ask import OUTAGE_SECONDS, Conversation
 from agentd.cli.daemon import ensure_daemon
 from agentd.cli.output import AsJson, dump, note, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 Words = Annotated[list[str] | None, typer.Argument(metavar="OBJECTIVE", help="May hold lines, as after /goal.")]
@@ -57,7 +57,7 @@ def write(
     given += [*(("check", each) for each in check or ()), *(("protect", each) for each in protect or ())]
     lines = [f"{key}: {value}" for key, value in given if value is not None]
     if any(len(line.splitlines()) > 1 for line in lines):
-        raise Problem("Each option must be on one line. Put a longer check in a script.")
+        raise UserError("Each option must be on one line. Put a longer check in a script.")
     _act(conversation, str(context.info_name), "\n".join([" ".join(words or ()), *lines]), wait, as_json)
 
 
@@ -117,9 +117,9 @@ def _follow(client: Client, goal: dict[str, Any], as_json: bool) -> None:
             goal, heard = client.request("GET", _path(goal["conversation"])), time.monotonic()
         except Unreachable as error:
             if time.monotonic() - heard > OUTAGE_SECONDS:
-                raise Problem("The daemon has stopped. The goal is saved, and goes on at its next start.") from error
+                raise UserError("The daemon has stopped. The goal is saved, and goes on at its next start.") from error
         if goal["id"] != id:
-            raise Problem("Another goal has taken its place.")
+            raise UserError("Another goal has taken its place.")
     if as_json:
         dump(goal)
     else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, moment, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
@@ -54,10 +54,10 @@ def drop(ids: Ids = None, every: Every = False) -> None:
 
 def _chosen(engine: "Engine", ids: list[str] | None, every: bool) -> list["Run"]:
     if bool(ids) == every:
-        raise Problem("Name the runs, or add --all. `agentd held` lists them.")
+        raise UserError("Name the runs, or add --all. `agentd held` lists them.")
     runs = [engine.find(id) for id in ids] if ids else engine.runs(engine.counts()["held"], status="held")[::-1]
     if other := next((run for run in runs if run.status != "held"), None):
-        raise Problem(f"Run {other.id} is {other.status}, not held. `agentd held` lists those that are.")
+        raise UserError(f"Run {other.id} is {other.status}, not held. `agentd held` lists those that are.")
     return runs
 
 
@@ -68,6 +68,6 @@ def _engine() -> Iterator["Engine"]:
     from agentd.storage import config
 
     if not (home := Home.find()).exists():
-        raise Problem(f"{home.root} is not set up. Run `agentd setup`, or check AGENTD_HOME.")
+        raise UserError(f"{home.root} is not set up. Run `agentd setup`, or check AGENTD_HOME.")
     with offline.redis_running(home, config.load(home)):
         yield build.connect(home).engine

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, note, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
@@ -53,9 +53,9 @@ def add(
     """Add a server. A running daemon takes it up by itself."""
     servers, is_remote = _servers(), "://" in target[0]
     if (env or target[1:]) if is_remote else header:
-        raise Problem("A URL takes --header; a command takes arguments and --env.")
+        raise UserError("A URL takes --header; a command takes arguments and --env.")
     if missing := [one for one in secret or () if not servers.secrets.get(one)]:
-        raise Problem(f"There is no secret named {missing[0]}. `agentd secrets set {missing[0]}` stores it.")
+        raise UserError(f"There is no secret named {missing[0]}. `agentd secrets set {missing[0]}` stores it.")
     command, *arguments = map(_anchored, target)
     entry = {"url": target[0]} if is_remote else {"command": command, "args": arguments}
     more = {"env": _pairs(env, "="), "headers": _pairs(header, ":"), "readOnly": read_only, "timeout": timeout}
@@ -96,7 +96,7 @@ def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None,
     if rows or as_json or not failures:
         table(rows, as_json, ("server", "tool", "read_only", "description"), empty="No tools.")
     if failures:
-        raise Problem("\n".join(failures))
+        raise UserError("\n".join(failures))
 
 
 def grant(name: Name, function: Function, tools: Annotated[Many, typer.Argument(metavar="[TOOL]…")] = None) -> None:
@@ -119,7 +119,7 @@ def _anchored(word: str) -> str:
 def _pairs(typed: Sequence[str] | None, separator: str) -> dict[str, str]:
     parts = [one.partition(separator) for one in typed or ()]
     if not all(name.strip() and found for name, found, _ in parts):
-        raise Problem("Write --env as NAME=VALUE, and --header as 'NAME: VALUE'.")
+        raise UserError("Write --env as NAME=VALUE, and --header as 'NAME: VALUE'.")
     return {name.strip(): value.strip() for name, _, value in parts}
 
 

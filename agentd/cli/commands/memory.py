@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.output import AsJson, dump, moment, note, say, table
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.memory.notes import Note
-    from agentd.memory.service import Found, Library
+    from agentd.memory.service import Found, MemoryService
 
 Words = Annotated[list[str], typer.Argument(metavar="TEXT")]
 ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -109,12 +109,12 @@ def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="D
         )
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             note("")
-            raise Problem("Nothing was removed. Answer yes, or add --yes.")
+            raise UserError("Nothing was removed. Answer yes, or add --yes.")
     places = library.forget(matches)
     say("Removed from the memory files and the search index. Copies remain in:")
     say("\n".join(f"- {place}" for place in places))
     if library.holding(" ".join(text)):
-        raise Problem("More that holds this text was written meanwhile. Run the command again.")
+        raise UserError("More that holds this text was written meanwhile. Run the command again.")
 
 
 def _print(found: "Found", as_json: bool, query: str | None = None) -> None:
@@ -128,14 +128,14 @@ def _print_notes(notes: "list[Note]", query: str | None) -> None:
     say("\n".join(lines) or "Nothing matches.")
 
 
-def _library() -> "Library":
+def _library() -> "MemoryService":
     """The files are enough, so no daemon need run. One that does has the newest messages."""
-    from agentd.memory.service import Library
+    from agentd.memory.service import MemoryService
     from agentd.storage import config
 
     home = Home.find()
     if not home.exists():
-        raise Problem(f"There is no agentd home at {home.root}. Run `agentd setup` first.")
+        raise UserError(f"There is no agentd home at {home.root}. Run `agentd setup` first.")
     settings = config.load(home)
 
     def archive() -> None:
@@ -144,4 +144,4 @@ def _library() -> "Library":
         with suppress(NotRunning):
             connect(home).feed.archive()
 
-    return Library(home, settings, archive)
+    return MemoryService(home, settings, archive)

@@ -16,10 +16,10 @@ def pair(
     as_json: AsJson = False,
 ) -> None:
     """Make a chat account yours. Without a code, list accounts and groups."""
-    from agentd.channels.access import Roster
+    from agentd.channels.access import ChannelAccess
     from agentd.service.build import connect
 
-    roster = connect(Home.find()).part(Roster)
+    roster = connect(Home.find()).part(ChannelAccess)
     if remove:
         roster.remove(remove)
         say(f"Removed {remove}.")

@@ -6,7 +6,7 @@ from agentd.cli.output import AsJson, record, say, table
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.reminders.service import Reminder, Reminders
+    from agentd.reminders.service import Reminder, ReminderService
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
 At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
@@ -50,23 +50,23 @@ def add(
     from agentd.durable import new_id
     from agentd.loop.intake import check_name
     from agentd.loop.scope import Scope
-    from agentd.reminders.service import Reminders, Wish
+    from agentd.reminders.service import ReminderService, ScheduleRequest
     from agentd.service.build import connect
 
     app = connect(Home.find())
     name = conversation or app.chats.default()
     check_name(app, name)
-    reminders, chat = Reminders(app.chats), app.chats.get(name)
+    reminders, chat = ReminderService(app.chats), app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
-    wish = Wish(at=at, cron=cron, zone=zone, say=say, task=task)
+    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
     _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
 
 
 def change(id: Id, at: At = None, cron: Cron = None, say: Say = None, task: Task = None, zone: Zone = None) -> None:
     """Change its time or its text."""
-    from agentd.reminders.service import Wish
+    from agentd.reminders.service import ScheduleRequest
 
-    reminders, wish = _reminders(), Wish(at=at, cron=cron, zone=zone, say=say, task=task)
+    reminders, wish = _reminders(), ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
 
 
@@ -78,14 +78,14 @@ def cancel(id: Id) -> None:
     say(f"Cancelled {reminder.id}.")
 
 
-def _save(reminders: "Reminders", reminder: "Reminder", done: str) -> None:
+def _save(reminders: "ReminderService", reminder: "Reminder", done: str) -> None:
     with reminders.engine.batch() as tx:
         reminders.save(tx, reminder)
     say(f"{done} {reminder.id}: {reminder.when(reminders.engine.now())}.")
 
 
-def _reminders() -> "Reminders":
-    from agentd.reminders.service import Reminders
+def _reminders() -> "ReminderService":
+    from agentd.reminders.service import ReminderService
     from agentd.service.build import connect
 
-    return Reminders(connect(Home.find()).chats)
+    return ReminderService(connect(Home.find()).chats)

@@ -39,7 +39,7 @@ def set_secret(
     value: Annotated[str | None, typer.Argument(help="Leave it out, to keep it from your shell's history.")] = None,
 ) -> None:
     """Store a secret. Type its value at the prompt, or pipe it in."""
-    from agentd.safety.secrets import SHORTEST_HIDDEN
+    from agentd.safety.secrets import MIN_HIDDEN_LENGTH
 
     if value is None and sys.stdin.isatty():
         value = str(typer.prompt(name, hide_input=True, err=True))
@@ -47,8 +47,8 @@ def set_secret(
         value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
     _secrets().set(name, value)
     say(f"Stored {name}.")
-    if len(value.strip()) < SHORTEST_HIDDEN:
-        note(f"It is shorter than {SHORTEST_HIDDEN} characters, so it cannot be told from other text and hidden.")
+    if len(value.strip()) < MIN_HIDDEN_LENGTH:
+        note(f"It is shorter than {MIN_HIDDEN_LENGTH} characters, so it cannot be told from other text and hidden.")
 
 
 def remove(name: Name) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from agentd.cli.output import note, say
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage import network
 from agentd.storage.files import write_atomically
 from agentd.storage.home import STARTER, Home
@@ -38,7 +38,7 @@ def install(show: Annotated[bool, typer.Option("--print", help="Only print the u
         return
     config.load(home)
     if failure := _failure("systemctl", "--user", "show-environment"):
-        raise Problem(f"systemd has no session for this user ({failure}). Log in directly, or use a system unit.")
+        raise UserError(f"systemd has no session for this user ({failure}). Log in directly, or use a system unit.")
     home.create()
     _keep_environment(home)
     write_atomically(_unit_file(), _unit(home), 0o644)
@@ -51,7 +51,7 @@ def install(show: Annotated[bool, typer.Option("--print", help="Only print the u
     say(f"agentd now runs as a service: {_unit_file()}")
     if lingering:
         fix = f"Run `sudo loginctl enable-linger {getpass.getuser()}`."
-        raise Problem(f"The service will stop when you log out ({lingering}). {fix}")
+        raise UserError(f"The service will stop when you log out ({lingering}). {fix}")
 
 
 def uninstall() -> None:
@@ -113,4 +113,4 @@ def _failure(*command: str) -> str:
 
 def _systemctl(*arguments: str) -> None:
     if failure := _failure("systemctl", "--user", *arguments):
-        raise Problem(f"systemctl {arguments[0]}: {failure}. See `journalctl --user -u agentd`.")
+        raise UserError(f"systemctl {arguments[0]}: {failure}. See `journalctl --user -u agentd`.")

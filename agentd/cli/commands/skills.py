@@ -7,7 +7,7 @@ from agentd.cli.output import AsJson, dump, moment, record, say, table
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.skills.service import Shelf
+    from agentd.skills.service import SkillService
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
 
@@ -75,9 +75,9 @@ def rollback(
     say(f"{name} is back at version {shelf.history.restore(shelf.locate(name), version)}.")
 
 
-def _shelf() -> "Shelf":
-    from agentd.skills.service import Shelf
+def _shelf() -> "SkillService":
+    from agentd.skills.service import SkillService
 
     home = Home.find()
     home.create()
-    return Shelf(home)
+    return SkillService(home)

@@ -3,7 +3,7 @@ import typer
 from agentd.cli.client import Client, Unreachable
 from agentd.cli.daemon import is_running
 from agentd.cli.output import AsJson, dump, record
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 
@@ -21,7 +21,7 @@ def status(as_json: AsJson = False) -> None:
         reason = str(error) if running else "agentd is not running. Start it with `agentd` or `agentd run`."
         if as_json:
             dump({"running": running, "healthy": False, "problems": [reason]})
-        raise Problem(reason) from error
+        raise UserError(reason) from error
     if as_json:
         dump({"running": True, **state})
     else:
@@ -40,4 +40,4 @@ def status(as_json: AsJson = False) -> None:
             }
         )
     if not state["healthy"]:
-        raise Problem(f"agentd is not healthy. See {home.log}.")
+        raise UserError(f"agentd is not healthy. See {home.log}.")

@@ -4,7 +4,7 @@
 - `run(home: Home, interactive: bool) -> None`. It asks nothing unless `interactive`, and is safe to run again.
 
 A step talks on standard error (`output.note`, and `err=True` for typer's prompts), because `agentd ask` may be what
-started it. It raises `Problem` only if the daemon could not start; anything less is a note.
+started it. It raises `UserError` only if the daemon could not start; anything less is a note.
 """
 
 import pkgutil

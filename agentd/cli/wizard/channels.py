@@ -9,7 +9,7 @@ import typer
 
 from agentd.cli.daemon import is_running
 from agentd.cli.output import note
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -61,9 +61,9 @@ def _connect(home: Home, check: Callable[..., str], questions: dict[str, str]) -
 def _works(check: Callable[..., str], settings: Settings, *tokens: str) -> bool:
     try:
         if not all(token.isascii() and token.isprintable() and " " not in token for token in tokens):
-            raise Problem("That has spaces or unusual characters, which no token has. Paste the token alone.")
+            raise UserError("That has spaces or unusual characters, which no token has. Paste the token alone.")
         note(check(settings, *tokens))
-    except Problem as problem:
+    except UserError as problem:
         note(str(problem))
         return False
     return True
@@ -87,7 +87,7 @@ def check_slack(settings: Settings, bot_token: str, app_token: str) -> str:
     from agentd.channels.slack.adapter import client_for, diagnose
 
     if not (bot_token.startswith("xoxb-") and app_token.startswith("xapp-")):
-        raise Problem("Slack needs a bot token that starts with xoxb- and an app token that starts with xapp-.")
+        raise UserError("Slack needs a bot token that starts with xoxb- and an app token that starts with xapp-.")
     client = client_for(bot_token, settings.slack.api_url)
     try:
         bot = client.auth_test()

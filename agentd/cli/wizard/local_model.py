@@ -4,7 +4,7 @@ import shutil
 import subprocess
 
 from agentd.cli.output import note
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm import local
 from agentd.storage import config
 from agentd.storage.home import Home
@@ -19,7 +19,7 @@ def run(home: Home, interactive: bool) -> None:
             _install_server(home)
         try:
             note(f"The model is in {local.fetch(model)}.")
-        except Problem as problem:
+        except UserError as problem:
             note(str(problem))
 
 

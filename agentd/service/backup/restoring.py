@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from redis import Redis
 
 from agentd.durable import Run
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import Role
 from agentd.service import build, offline
 from agentd.service.backup import (
@@ -51,7 +51,7 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
     with ExitStack() as stack:
         file = stack.enter_context(gzip.open(source))
         if not force and (present := sorted(_data_in(home) - {"config.toml"})):
-            raise Problem(f"{home.root} is not empty (it has {present[0]}). Add --force to replace what is there.")
+            raise UserError(f"{home.root} is not empty (it has {present[0]}). Add --force to replace what is there.")
         for folder in (home.root, home.local):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         staged = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=STAGING, dir=home.root)))
@@ -59,15 +59,15 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
             manifest = _unpack(file, staged, home)
         except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
             cause = str(error).partition("\n")[0]
-            raise Problem(f"{source} is damaged or is no backup of agentd ({cause}). Nothing was changed.") from None
+            raise UserError(f"{source} is damaged or is no backup of agentd ({cause}). Nothing was changed.") from None
 
         if settings.redis_url:
             try:
                 stack.enter_context(FileLock(home.lock).acquire(timeout=0.1))
             except Timeout:
-                raise Problem(RUNNING) from None
+                raise UserError(RUNNING) from None
         elif not stack.enter_context(offline.redis_running(home, settings)):
-            raise Problem(RUNNING)
+            raise UserError(RUNNING)
         with build.reach(home, settings, timeout=None) as redis:
             replaced = _clear(home, redis, force)
             _move_in(home, staged / FILES, replaced, keep=not (force and manifest.secrets))
@@ -140,11 +140,11 @@ def _clear(home: Home, redis: Redis, force: bool) -> Path:
     """Empty Redis, and mark it so that no daemon starts on half a restore. Returns where its old records are."""
     build.check_durability(redis)
     if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
-        raise Problem(f"{RUNNING} After a crash, wait 12 seconds.")
+        raise UserError(f"{RUNNING} After a crash, wait 12 seconds.")
     replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     if lines := records.snapshot(redis)[1]:
         if not force:
-            raise Problem("Redis is not empty. Add --force to replace all that its database holds.")
+            raise UserError("Redis is not empty. Add --force to replace all that its database holds.")
         write_atomically(replaced / RECORDS, "".join(f"{line}\n" for line in lines))
     with redis.pipeline() as together:
         together.flushdb()

@@ -20,7 +20,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.feed import position
 from agentd.safety import downloads
 from agentd.service import build, offline
@@ -41,11 +41,11 @@ IN_MEMORY = 8_000_000
 def save(home: Home, target: Path, secrets: bool) -> list[str]:
     """Returns what the owner should know. An existing `target` is replaced only by a whole archive."""
     if not home.exists():
-        raise Problem(f"There is nothing to back up in {home.root}. Check AGENTD_HOME.")
+        raise UserError(f"There is nothing to back up in {home.root}. Check AGENTD_HOME.")
     if (target := target.resolve()).is_relative_to(home.root):
-        raise Problem(f"{target} is inside the folder that it backs up. Name a file outside {home.root}.")
+        raise UserError(f"{target} is inside the folder that it backs up. Name a file outside {home.root}.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise Problem(f"Cannot write {target}. Name a file in a folder that exists, such as agentd.tar.gz.")
+        raise UserError(f"Cannot write {target}. Name a file in a folder that exists, such as agentd.tar.gz.")
     home.create()
     settings = config.load(home)
     with offline.redis_running(home, settings):

@@ -6,4 +6,4 @@ results on record. Each line out is a request, and the last is `end`. The sideca
 """
 
 LARGEST_MESSAGE = 4_000_000  # bytes
-MOST_PATHS = 2000  # that one message lists as read
+MAX_PATHS = 2000  # that one message lists as read

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-LONGEST_MESSAGE, LONGEST_TRACEBACK = 2000, 8000
+MAX_MESSAGE_LENGTH, MAX_TRACEBACK_LENGTH = 2000, 8000
 OWN = (str(Path(__file__).parents[2]), "<frozen importlib")
 # By name, to cover the standard library, requests, urllib3 and httpx without importing them.
 NETWORK_FAULTS = {"ConnectionError", "TimeoutError", "gaierror", "URLError", "IncompleteRead", "SSLEOFError"}
@@ -27,8 +27,8 @@ def describe(error: BaseException) -> dict[str, Any]:
     return {
         "module": kind.__module__,
         "type": kind.__qualname__,
-        "message": ADVICE.get(kind, str(error)[:LONGEST_MESSAGE]),
-        "traceback": _traceback(error)[-LONGEST_TRACEBACK:],
+        "message": ADVICE.get(kind, str(error)[:MAX_MESSAGE_LENGTH]),
+        "traceback": _traceback(error)[-MAX_TRACEBACK_LENGTH:],
         "details": {name: value for name, value in details.items() if _is_small(value)},
         "blame": next(filter(None, map(_blame, _chain(error))), "code"),
         "step": next((vars(each)["_recorded"]["step"] for each in _chain(error) if "_recorded" in vars(each)), None),
@@ -57,7 +57,7 @@ def revive(recorded: dict[str, Any]) -> BaseException:
 
 
 def _is_small(value: object) -> bool:
-    return isinstance(value, int) or (isinstance(value, str) and len(value) <= LONGEST_MESSAGE)
+    return isinstance(value, int) or (isinstance(value, str) and len(value) <= MAX_MESSAGE_LENGTH)
 
 
 def _traceback(error: BaseException) -> str:

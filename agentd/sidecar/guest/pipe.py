@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from agentd.sidecar.guest import LARGEST_MESSAGE, MOST_PATHS
+from agentd.sidecar.guest import LARGEST_MESSAGE, MAX_PATHS
 
 TYPE_CHECKING = False  # `typing` would add a tenth to the start of every run
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Pipe:
             access = arguments[2] & os.O_ACCMODE if event == "open" else os.O_RDWR
             self._wrote |= access != os.O_RDONLY
             path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
-            if access != os.O_WRONLY and not path.endswith(".pyc") and len(self._read) < MOST_PATHS:
+            if access != os.O_WRONLY and not path.endswith(".pyc") and len(self._read) < MAX_PATHS:
                 self._read.add(path)
         self._wrote |= event in ("subprocess.Popen", "os.system")
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.memory.tools import library
 from agentd.safety.boundary import STANDING, Boundary
@@ -50,9 +50,9 @@ class Documents:
         with self.library.logs.lock():
             old, content = self.open(path), text.encode()
             if old.stamp != stamp:
-                raise Problem(f"{path} has changed since you opened it. Copy your text, then load the page again.")
+                raise UserError(f"{path} has changed since you opened it. Copy your text, then load the page again.")
             if not old.is_editable or len(content) > LARGEST:
-                raise Problem("Only UTF-8 text of up to 1 MB can be saved here. Use an editor.")
+                raise UserError("Only UTF-8 text of up to 1 MB can be saved here. Use an editor.")
             self.history.settle(path)
             self.boundary.write(
                 self._real(path), content.replace(b"\n", b"\r\n") if b"\r\n" in old.content else content
@@ -67,5 +67,5 @@ class Documents:
         real = self.workspace / path
         is_ours = path.partition("/")[0] in STANDING and path.lower().endswith(".md") and path.isprintable()
         if not is_ours or real.resolve() != real:
-            raise Problem(f"{path!r} is not a Markdown file of the memory or of a skill. Links are not followed.")
+            raise UserError(f"{path!r} is not a Markdown file of the memory or of a skill. Links are not followed.")
         return real

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from agentd.loop.outputs import clip
 
-LONGEST_VALUE, LONGEST_MARKDOWN = 6000, 100_000
+MAX_VALUE_LENGTH, MAX_MARKDOWN_LENGTH = 6000, 100_000
 LINK = Markup('<a href="{0}" title="{0}" target="_blank" rel="noopener noreferrer">')
 
 
@@ -44,13 +44,13 @@ PARSER = Parser("js-default", {"html": False, "breaks": True, "maxNesting": 20},
 
 @lru_cache(128)  # a chat shows the same messages on every visit
 def markdown(text: str) -> Markup:
-    if len(text) > LONGEST_MARKDOWN:
+    if len(text) > MAX_MARKDOWN_LENGTH:
         return Markup('<p class="plain">{}</p>').format(text)
     return Markup(PARSER.render(text))
 
 
 def pretty(value: Any) -> str:
-    return clip(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False), LONGEST_VALUE)
+    return clip(value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False), MAX_VALUE_LENGTH)
 
 
 def duration(seconds: float) -> str:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.web.auth import Sessions
 from agentd.web.console import filters
@@ -87,12 +87,12 @@ def parsed(text: str, name: str, kind: type[float] = int, default: float = 0, mo
             return value
     except ValueError:
         pass
-    raise Problem(f"`{name}` must be a number from 0 to {most:,.0f}.")
+    raise UserError(f"`{name}` must be a number from 0 to {most:,.0f}.")
 
 
 def _arguments(function: Callable[..., Any], given: Mapping[str, str]) -> dict[str, str]:
     wanted = inspect.signature(function).parameters
     for name, parameter in wanted.items():
         if name not in given and parameter.default is parameter.empty:
-            raise Problem(f"The field `{name}` is missing.")
+            raise UserError(f"The field `{name}` is missing.")
     return {name: given[name] for name in wanted if name in given}

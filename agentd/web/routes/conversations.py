@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.durable import new_id
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.loop.feed import position
 from agentd.loop.intake import Incoming, check_name, receive, time_of
@@ -47,7 +47,7 @@ def routes(app: App) -> list[Route]:
         name = name_in(request)
         cursor = request.headers.get("last-event-id") or request.query_params.get("after")
         if cursor and not re.fullmatch(r"[0-9]{1,18}(-[0-9]{1,18})?", cursor):
-            raise Problem("Last-Event-ID is not the id of an event.")
+            raise UserError("Last-Event-ID is not the id of an event.")
         stream = _stream(app.part(Live), name, cursor or await asyncio.to_thread(app.feed.cursor, name))
         return StreamingResponse(stream, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
 

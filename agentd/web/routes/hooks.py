@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
 from agentd.sidecar.catalog import digest
 from agentd.sidecar.service import webhook_secret_name
@@ -43,7 +43,7 @@ def _accept(app: App, request: Request, body: bytes) -> str:
     try:
         data = from_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"null", allow_inf_nan=False)
     except ValueError as error:
-        raise Problem(f"The body is not JSON: {error}.") from None
+        raise UserError(f"The body is not JSON: {error}.") from None
     delivery = next(filter(None, map(request.headers.get, DELIVERY_IDS)), None)
     id = delivery and digest([name, delivery])
     # The key outlasts the run's record.

@@ -2,9 +2,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.core import App
-from agentd.memory.service import MOST_RESULTS
+from agentd.memory.service import MAX_RESULTS
 from agentd.memory.tools import library
 from agentd.web.requests import number
 
@@ -14,11 +14,11 @@ PATIENCE = 25  # seconds that a request waits for the index
 def routes(app: App) -> list[Route]:
     def parameter(request: Request, name: str) -> str:
         if name not in request.query_params:
-            raise Problem(f"The parameter `{name}` is missing.")
+            raise UserError(f"The parameter `{name}` is missing.")
         return request.query_params[name]
 
     def search(request: Request) -> Response:
-        limit = number(request, "limit", 10, MOST_RESULTS)
+        limit = number(request, "limit", 10, MAX_RESULTS)
         found = app.part(library).search(parameter(request, "q"), limit, patience=PATIENCE)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop import temporary
 from agentd.loop.core import App
 from agentd.loop.feed import Event
@@ -32,7 +32,7 @@ class Message(BaseModel):
         if not isinstance(self.content, list):
             return self.content or ""
         if any(part.get("type") != "text" for part in self.content):
-            raise Problem("Only text can be sent through this route.")
+            raise UserError("Only text can be sent through this route.")
         return "\n".join(str(part.get("text") or "") for part in self.content)
 
 
@@ -44,7 +44,7 @@ class Completion(BaseModel):
     def incoming(self) -> Incoming:
         *earlier, last = self.messages
         if last.role != "user":
-            raise Problem("The last message must have the role `user`.")
+            raise UserError("The last message must have the role `user`.")
         if self.user:
             return Incoming(self.user, last.text)
         # A client that names no conversation keeps the history itself.

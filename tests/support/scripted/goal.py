@@ -6,8 +6,8 @@ from http.client import HTTPException
 
 from redis import RedisError
 
-from agentd.goals.service import Desk
-from agentd.goals.store import Goals
+from agentd.goals.service import GoalService
+from agentd.goals.store import GoalStore
 from tests.support.harness import unique, until
 from tests.support.inline import Inline
 from tests.support.scripted.model import call, calls
@@ -70,14 +70,14 @@ class Scene:
     @property
     def goal(self):
         if isinstance(self.daemon, Inline):
-            return self.daemon.app.part(Desk).show(self.name)
+            return self.daemon.app.part(GoalService).show(self.name)
         return self.daemon.http("GET", f"/api/conversations/{self.name}/goal")[1]
 
     def reaches(self, status, **waiting):
         def look():
             self.settle()
             with suppress(RedisError, OSError, HTTPException):
-                stored = self.daemon.app.part(Goals).get(self.name)  # which costs the gateway nothing
+                stored = self.daemon.app.part(GoalStore).get(self.name)  # which costs the gateway nothing
                 return stored and stored.status == status and (goal := self.goal).get("status") == status and goal
 
         return until(look, what=status, **waiting)

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.loop.chats import work_of
 from agentd.loop.core import App
 from agentd.loop.feed import Event, position
@@ -22,7 +22,7 @@ from agentd.safety.boundary import LARGEST, Boundary
 from agentd.web.console.site import Done, Site, parsed
 from agentd.web.requests import read_body
 
-SHOWN, MOST_SHOWN = 50, 5000
+SHOWN, MAX_SHOWN = 50, 5000
 QUIET = {"type": "quiet"}
 PICTURES = {
     ".png": "image/png",
@@ -42,7 +42,7 @@ def add(site: Site) -> None:
     @site.page("/", "chat.html", "Chat")
     def chat(name: str = "main", last: str = "") -> dict[str, Any]:
         check_name(app, name)
-        limit = parsed(last, "last", most=MOST_SHOWN) or SHOWN
+        limit = parsed(last, "last", most=MAX_SHOWN) or SHOWN
         recent, messages = app.feed.after(name, "0-0"), app.feed.messages(name, limit)
         is_cut = len(messages) == limit
         first = position(messages[0]["cursor"] if is_cut else "0-0")
@@ -53,7 +53,7 @@ def add(site: Site) -> None:
             "names": list(dict.fromkeys(["main", *app.chats.names(30)])),
             "events": events,
             "cursor": events[-1]["cursor"] if events else "0-0",
-            "more": min(limit * 4, MOST_SHOWN) if is_cut and limit < MOST_SHOWN else 0,
+            "more": min(limit * 4, MAX_SHOWN) if is_cut and limit < MAX_SHOWN else 0,
         }
 
     @site.action("/send")
@@ -64,7 +64,7 @@ def add(site: Site) -> None:
 
     async def upload(request: Request) -> Response:
         if not (content := await read_body(request, LARGEST)):
-            raise Problem("The file is empty.")
+            raise UserError("The file is empty.")
         stored = await asyncio.to_thread(store_file, app, request.query_params.get("name", ""), content)
         return JSONResponse({"file": _relative(app, stored)})
 
@@ -78,7 +78,7 @@ def add(site: Site) -> None:
     def events(request: Request) -> Response:
         name, cursor = request.query_params.get("name", ""), request.query_params.get("after", "")
         if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
-            raise Problem("`after` is not the id of an event.")
+            raise UserError("`after` is not the id of an event.")
         return StreamingResponse(_stream(site, request, name, cursor), media_type="text/event-stream")
 
     site.routes += [Route("/upload", upload, methods=["POST"]), Route("/download", download), Route("/events", events)]

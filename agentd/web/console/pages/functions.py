@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from agentd.errors import Problem
-from agentd.reminders.service import Reminders
+from agentd.errors import UserError
+from agentd.reminders.service import ReminderService
 from agentd.sidecar.tools import functions_of
 from agentd.web.console.site import Done, Site, parsed
 
@@ -13,7 +13,7 @@ RESULTS, REMINDERS = 10, 100  # on a page
 
 
 def add(site: Site) -> None:
-    functions, reminders = site.app.part(functions_of), Reminders(site.app.chats)
+    functions, reminders = site.app.part(functions_of), ReminderService(site.app.chats)
 
     @site.page("/functions", "functions.html", "Functions")
     def listing() -> dict[str, Any]:
@@ -36,7 +36,7 @@ def add(site: Site) -> None:
         try:
             given = from_json(input.strip() or "null", allow_inf_nan=False)
         except ValueError as error:
-            raise Problem(f"""The input is not JSON ({error}). Write it like {{"city": "Oslo"}}.""") from None
+            raise UserError(f"""The input is not JSON ({error}). Write it like {{"city": "Oslo"}}.""") from None
         return Done(go=site.url("/run", id=functions.start(name, given)))
 
     @site.action("/function/pause")

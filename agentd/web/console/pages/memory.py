@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from agentd.memory.words import excerpt
-from agentd.skills.service import Shelf
+from agentd.skills.service import SkillService
 from agentd.web.console.documents import Documents
 from agentd.web.console.site import Done, Site
 
@@ -14,7 +14,7 @@ IDENTITY = {"USER.md": "Who you are", "SOUL.md": "How it behaves", "IDENTITY.md"
 
 
 def add(site: Site) -> None:
-    documents, shelf = Documents(site.app), Shelf(site.app.home)
+    documents, shelf = Documents(site.app), SkillService(site.app.home)
     library, workspace = documents.library, site.app.home.workspace
     site.templates.filters["excerpt"] = excerpt
 

@@ -2,7 +2,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.llm.spending import DAYS_KEPT, DIMENSIONS, Spent, sum_spent
 from agentd.web.console.site import Site, parsed
 
@@ -16,7 +16,7 @@ def add(site: Site) -> None:
     @site.page("/spending", "spending.html", "Spending")
     def page(days: str = "", by: str = "cause") -> dict[str, Any]:
         if by not in DIMENSIONS:
-            raise Problem(f"`by` must be one of: {', '.join(DIMENSIONS)}.")
+            raise UserError(f"`by` must be one of: {', '.join(DIMENSIONS)}.")
         span = parsed(days, "days", most=DAYS_KEPT) or 30
         daily = spending.daily("cause", span)
         causes = {
