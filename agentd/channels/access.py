@@ -12,7 +12,8 @@ from pydantic import BaseModel
 
 from agentd.durable import Batch
 from agentd.errors import UserError
-from agentd.loop.core import App, CommandContext
+from agentd.loop.core import Core
+from agentd.loop.feature import CommandContext
 from agentd.loop.intake import check_name
 from agentd.loop.maintenance import RENEWAL, line_up
 
@@ -41,7 +42,7 @@ def group_of(route: str) -> str:
 
 
 class ChannelAccess:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         self.app = app
         self.query = app.engine.query
         self.configured: set[str] = set()  # the owner's accounts in the settings

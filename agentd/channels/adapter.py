@@ -11,7 +11,7 @@ from redis import RedisError
 
 from agentd.errors import UserError, explain
 from agentd.loop.chats import Button
-from agentd.loop.core import App
+from agentd.loop.core import Core
 
 Part = TypeVar("Part")
 Verdict = Literal["new", "repeated", "refused"]
@@ -75,7 +75,7 @@ class Port(Protocol):
 class Channel(ABC, Generic[Part]):
     """Made and used on the gateway's event loop. Methods without a body are optional."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         self.app = app
 
     @abstractmethod

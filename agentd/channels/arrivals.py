@@ -10,7 +10,7 @@ from agentd.channels.adapter import Attachment, Message, Verdict
 from agentd.channels.links import Links
 from agentd.durable import Batch, Context, Kind, Verbatim
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.intake import COMMAND, Incoming, admit, store_file, store_once
 
 # One for each message that waits in a sender's list. The newest takes the whole list, so an album is one message.
@@ -19,7 +19,7 @@ GATHER_SECONDS = 0.8
 
 
 class Arrivals:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         self.app = app
         self.roster = app.part(ChannelAccess)
 
@@ -37,7 +37,7 @@ class Arrivals:
 
         def fill(tx: Batch) -> str | None:
             if is_let_in:
-                is_command = bool(command and command[1].lower() in self.app.commands)
+                is_command = bool(command and command[1].lower() in self.app.features.commands)
                 self._store(tx, route, message, standing, at_once=is_command)
             elif standing.is_owner:
                 return "I do not answer in this group yet. Send me the command `/group allow` here."

@@ -14,7 +14,7 @@ from redis import RedisError
 from agentd.channels.adapter import Channel, Unavailable
 from agentd.durable import Context, Retry
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
+from agentd.loop.core import Core
 
 T = TypeVar("T")
 MAX_PAUSE = 15
@@ -26,7 +26,7 @@ class Link:
 
     channel: Channel[Any]
 
-    def __init__(self, app: App, name: str, adapter: str, unused: Sequence[str]) -> None:
+    def __init__(self, app: Core, name: str, adapter: str, unused: Sequence[str]) -> None:
         self.app = app
         self.name = name
         self.adapter = adapter
@@ -87,7 +87,7 @@ class Link:
 
 
 class Links(dict[str, Link]):
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         super().__init__()
 
     def find(self, route: str) -> tuple[Link, str]:

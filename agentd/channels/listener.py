@@ -11,7 +11,7 @@ from agentd.channels.arrivals import Arrivals
 from agentd.channels.links import Link, pause
 from agentd.channels.previews import Previews
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
 
 CHECK_SECONDS = 1
 CONNECTING = "Connecting."
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class Listener:
-    def __init__(self, app: App, link: Link) -> None:
+    def __init__(self, app: Core, link: Link) -> None:
         self.app = app
         self.link = link
         self.key = f"listener:{link.name}"

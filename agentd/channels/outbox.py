@@ -10,11 +10,11 @@ from agentd.channels.previews import Previews
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.loop.chats import DELIVERY, Button
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.safety.boundary import Boundary
 
 
-def deliver(app: App, ctx: Context) -> None:
+def deliver(app: Core, ctx: Context) -> None:
     message = ctx.input
     link, address = app.part(Links).find(message["route"])
     # What no run sent is the answer to a command, such as the one that closes a group.
@@ -44,13 +44,13 @@ def deliver(app: App, ctx: Context) -> None:
         ctx.step("file", send_file, Path(file))
 
 
-async def _send(app: App, link: Link, route: str, part: Any, buttons: list[Button]) -> float | None:
+async def _send(app: Core, link: Link, route: str, part: Any, buttons: list[Button]) -> float | None:
     position = await link.channel.send(route.partition(":")[2], part, buttons)
     app.part(Previews).displace(route)
     return position
 
 
-async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> str | None:
+async def _replace(app: Core, link: Link, message: dict[str, Any], part: Any) -> str | None:
     """Turn the preview into the reply, and return its id, if that can be done."""
     with suppress(UserError):
         if id := await app.part(Previews).surrender(message["route"], message["run"], message.get("interim", False)):
@@ -59,7 +59,7 @@ async def _replace(app: App, link: Link, message: dict[str, Any], part: Any) -> 
     return None
 
 
-def problems(app: App) -> list[str]:
+def problems(app: Core) -> list[str]:
     """The newest failure in each chat."""
     failed = {run.subject: run for run in reversed(app.engine.runs(20, kind=DELIVERY.name, status="failed"))}
     return [

@@ -10,9 +10,8 @@ from agentd.channels.adapter import Unavailable
 from agentd.channels.links import Link, Links
 from agentd.durable import Context, Kind
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.feed import Event
-from agentd.loop.live import Live
 
 # Removes a preview that did not become the reply: its turn was stopped or superseded, or the gateway died.
 TIDYING = Kind("tidying", queue="gateway", quiet=True)
@@ -42,12 +41,12 @@ class Preview:
 
 
 class Previews:
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         self.app = app
         self.shown: dict[str, Preview] = {}  # by route
 
     async def follow(self, link: Link) -> None:
-        with self.app.part(Live).listen() as events:
+        with self.app.live.listen() as events:
             while True:
                 event = await events.get()
                 if (event.get("route") or "").startswith(f"{link.name}:"):

@@ -3,7 +3,8 @@
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Conflict, Engine
-from agentd.durable.records import Kind, Run, Step, new_id
+from agentd.durable.handler import Handler, untyped
+from agentd.durable.records import Kind, Role, Run, Step, new_id
 from agentd.durable.redaction import Verbatim
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Retry, Suspended
 
@@ -12,13 +13,16 @@ __all__ = [
     "Conflict",
     "Context",
     "Engine",
+    "Handler",
     "Interrupted",
     "Kind",
     "OutcomeUnknown",
     "Retry",
+    "Role",
     "Run",
     "Step",
     "Suspended",
     "Verbatim",
     "new_id",
+    "untyped",
 ]

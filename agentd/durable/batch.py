@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from agentd.durable.records import Kind, Run, new_id
+from agentd.durable.records import Input, Kind, Run, new_id
 
 
 class Batch:
@@ -26,8 +26,8 @@ class Batch:
 
     def spawn(
         self,
-        kind: Kind,
-        input: Any = None,
+        kind: Kind[Input, Any],
+        input: Input,
         *,
         id: str | None = None,
         at: float | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 
 from agentd.durable.batch import Batch
 from agentd.durable.engine import Engine
-from agentd.durable.records import Kind, Run, Step, new_id
+from agentd.durable.records import Input, Kind, Run, Step, new_id
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Suspended
 from agentd.errors import UserError
 
@@ -87,7 +87,7 @@ class Context:
         if not self.engine.call("batch", new_id(), "", self.run.id, self.fence, *batch.arguments):
             raise Interrupted
 
-    def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
+    def spawn(self, kind: Kind[Input, Any], input: Input, **options: Any) -> str:
         return str(self.step(f"spawn {kind.name}", lambda: self.tx.spawn(kind, input, **options)))
 
     def emit(self, event: str, data: Any = None) -> None:

@@ -1,7 +1,7 @@
 """The engine as seen from outside a run: change things in batches, and look at runs."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 from redis import Redis
 
 from agentd.durable.batch import Batch
-from agentd.durable.records import STATUSES, Kind, Run, Step, new_id
+from agentd.durable.handler import Handler
+from agentd.durable.records import STATUSES, Input, Kind, Run, Step, new_id
 from agentd.durable.redaction import redact_data, redact_record
 from agentd.errors import UserError
 
@@ -35,12 +36,13 @@ def _json(value: Any) -> str:
 
 
 class Engine:
-    def __init__(self, redis: Redis, redact: Callable[[str], str] = str) -> None:
+    def __init__(
+        self, redis: Redis, redact: Callable[[str], str] = str, handlers: Mapping[str, Handler] | None = None
+    ) -> None:
         self.redis = redis
         self.redact = redact
         self._script = redis.register_script(SCRIPT)
-        # By kind: what else changes when a run fails or is cancelled by hand. Gets the run, the reason and a batch.
-        self.on_abort: dict[str, Callable[[Run, str | None, Batch], None]] = {}
+        self.handlers = {} if handlers is None else handlers  # by the name of their kind
 
     def call(self, *arguments: str | float) -> Any:
         return self._script(args=arguments)
@@ -64,7 +66,7 @@ class Engine:
             raise Conflict("Something else changed this at the same moment. Try again.")
         batch.applied = bool(result)
 
-    def spawn(self, kind: Kind, input: Any = None, **options: Any) -> str:
+    def spawn(self, kind: Kind[Input, Any], input: Input, **options: Any) -> str:
         with self.batch() as batch:
             return batch.spawn(kind, input, **options)
 
@@ -78,8 +80,8 @@ class Engine:
             raise UserError(f"Run {run.id} has already ended as {run.status}.")
         with self.batch() as batch:
             batch.cancel(run.id)
-            if not run.finished and run.kind in self.on_abort:
-                self.on_abort[run.kind](run, None, batch)
+            if not run.finished and run.kind in self.handlers:
+                self.handlers[run.kind].on_abort(run, None, batch)
 
     def retry(self, id: str) -> None:
         """Go on from the last checkpoint."""

@@ -2,11 +2,18 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Generic, Literal, get_args
+
+from pydantic import TypeAdapter
+from typing_extensions import TypeForm, TypeVar
 
 Status = Literal["queued", "running", "waiting", "held", "completed", "failed", "cancelled", "superseded"]
+Role = Literal["gateway", "worker", "sidecar"]  # each has a queue of the same name
+Input = TypeVar("Input", default=Any)
+Result = TypeVar("Result", default=Any)
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
@@ -15,13 +22,34 @@ def new_id() -> str:
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(Generic[Input, Result]):
+    """A kind of run. `input` and `result` are any types that pydantic can store as JSON."""
+
     name: str
-    queue: Literal["worker", "sidecar", "gateway"] = "worker"
+    input: TypeForm[Input] = Any
+    result: TypeForm[Result] = Any
+    _: KW_ONLY
+    queue: Role = "worker"
     version: int = 1  # raise it when the steps change, so that no upgrade misreads a run that is asleep
+    upgrade: Callable[[Any], Any] = lambda stored: stored  # from the JSON of any earlier input to that of today's
     attempts: int = 10  # failures in a row that may pass, before the run fails
     quiet: bool = False  # plumbing: no `run.completed` event
     deepens: bool = False  # counts towards the depth of a chain of runs
+
+    def input_of(self, run: "Run") -> Input:
+        return self._input_adapter.validate_python(self.upgrade(run.input))
+
+    def result_of(self, run: "Run") -> Result:
+        """Of a run that has completed."""
+        return self._result_adapter.validate_python(run.result)
+
+    @cached_property
+    def _input_adapter(self) -> TypeAdapter[Input]:
+        return TypeAdapter(self.input)
+
+    @cached_property
+    def _result_adapter(self) -> TypeAdapter[Result]:
+        return TypeAdapter(self.result)
 
 
 @dataclass(frozen=True)

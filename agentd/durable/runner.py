@@ -3,20 +3,19 @@
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
-from typing import Any
 
 from redis import RedisError
 
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine, whole
-from agentd.durable.records import Kind, new_id
+from agentd.durable.handler import Handler
+from agentd.durable.records import new_id
 from agentd.durable.signals import Interrupted, Retry, Suspended
 from agentd.errors import UserError, explain, is_disk_full
 
-Handler = Callable[[Context], Any]
 MAX_CRASHES = 5
 MAX_BACKOFF = 300
 
@@ -25,9 +24,9 @@ current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 
 
 class Runner:
-    def __init__(self, engine: Engine, handlers: Mapping[str, tuple[Kind, Handler]], owner: str, lease: float) -> None:
+    def __init__(self, engine: Engine, owner: str, lease: float) -> None:
         self.engine = engine
-        self.handlers = handlers
+        self.handlers = engine.handlers
         self.owner = owner
         self.lease = lease
         self.active: dict[str, Context] = {}  # by fence
@@ -54,7 +53,8 @@ class Runner:
 
     def _advance(self, ctx: Context, events: int) -> None:
         try:
-            result = self.engine.encode(self._handler_for(ctx)(ctx))
+            handler = self._handler_for(ctx)
+            result = self.engine.encode(handler.run(ctx, handler.kind.input_of(ctx.run)))
         except Interrupted:
             pass
         except Suspended as suspended:
@@ -73,15 +73,15 @@ class Runner:
             self.engine.call("finish", ctx.run.id, ctx.fence, "completed", result)
 
     def _handler_for(self, ctx: Context) -> Handler:
-        kind, handler = self.handlers.get(ctx.run.kind, (None, None))
-        if not kind or not handler or kind.version != ctx.run.version:
+        handler = self.handlers.get(ctx.run.kind)
+        if not handler or handler.kind.version != ctx.run.version:
             raise UserError(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
         if ctx.crashes > MAX_CRASHES:
             raise UserError(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
         return handler
 
     def _retry(self, ctx: Context, retry: Retry, events: int) -> None:
-        kind, _ = self.handlers[ctx.run.kind]
+        kind = self.handlers[ctx.run.kind].kind
         if not retry.patient and ctx.failures + 1 >= kind.attempts:
             self._fail(ctx, f"{retry} (tried {kind.attempts} times)")
             return
@@ -100,8 +100,8 @@ class Runner:
         reason = whole(reason)
         log.warning("The %s run failed: %s", ctx.run.kind, reason)
         batch = Batch(self.engine.encode, ctx.run)
-        if on_abort := self.engine.on_abort.get(ctx.run.kind):
-            on_abort(ctx.run, reason, batch)
+        if handler := self.handlers.get(ctx.run.kind):
+            handler.on_abort(ctx.run, reason, batch)
         self.engine.call("finish", ctx.run.id, ctx.fence, "failed", self.engine.redact(reason), *batch.arguments)
 
     def keep_leases(self) -> None:

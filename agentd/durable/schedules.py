@@ -3,10 +3,10 @@
 import hashlib
 import time
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, BeforeValidator, model_validator
 
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
@@ -66,7 +66,7 @@ class Slot(BaseModel, frozen=True):
 
     name: str
     timetable: Timetable
-    kind: Kind
+    kind: Annotated[str, BeforeValidator(lambda kind: kind["name"] if isinstance(kind, dict) else kind)]
     input: Any
     options: dict[str, Any]
     due: float = 0
@@ -83,7 +83,7 @@ class Schedules:
 
     def set(self, tx: Batch, name: str, timetable: Timetable, kind: Kind, input: Any = None, **options: Any) -> None:
         """Spawn `kind` at each slot, with the input `{"input", "due"}`. Nothing changes if this is what is stored."""
-        slot = Slot(name=name, timetable=timetable, kind=kind, input=input, options=options)
+        slot = Slot(name=name, timetable=timetable, kind=kind.name, input=input, options=options)
         old, now = self.get(name), self.engine.now()
         # An edit neither restarts an interval nor loses a slot that is overdue.
         if old and (old.due <= now or old.timetable == timetable):
@@ -130,7 +130,7 @@ def fire(ctx: Context) -> None:
 
     def advance() -> None:
         id = _run_id(ctx.engine, f"{slot.name} {slot.due}")
-        ctx.tx.spawn(slot.kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
+        ctx.tx.spawn(ctx.engine.handlers[slot.kind].kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
         ctx.tx.redis("HDEL", "schedules", slot.name)
         for following in slot.timetable.upcoming(max(ctx.clock(), slot.due), 1, since=slot.due):
             _await(ctx.tx, slot.due_at(following.timestamp()))

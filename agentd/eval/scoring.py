@@ -12,10 +12,10 @@ from agentd.llm.entries import Reply, Request, UserEntry
 from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 from agentd.llm.spending import Payer, Spent
 from agentd.loop.acting import describe
-from agentd.loop.core import App
 from agentd.loop.epochs import time_note
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
+from agentd.service.app import App
 
 PAYER = Payer(cause="eval", attended=True)
 TRIES = 3

@@ -9,7 +9,7 @@ from agentd.goals import wording
 from agentd.goals.decisions import Findings, Verdict, key, merged
 from agentd.goals.models import Goal, Requirement
 from agentd.goals.store import GoalStore
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -21,11 +21,11 @@ JUDGE_TRIES = 2
 MAX_REQUIREMENTS = 100
 
 
-def ask_judge(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
+def ask_judge(core: Core, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
     brief = prompt(
         "goal-review",
         objective=goal.objective,
-        folder=goal.dir or app.home.workspace,
+        folder=goal.dir or core.home.workspace,
         checks=found.checks or "The owner gave no checks.",
         requirements=wording.listed(goal.requirements, evidence=False) or "None yet.",
         summary=goal.summary or "(nothing)",
@@ -44,8 +44,8 @@ def ask_judge(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings)
         found.trouble = "It gave no verdict."
 
 
-def judge(app: App, ctx: Context) -> Outcome:
-    return app.agent.task(ctx, Scope.model_validate(ctx.input["scope"]), ctx.input["brief"])
+def judge(core: Core, ctx: Context) -> Outcome:
+    return core.agent.task(ctx, Scope.model_validate(ctx.input["scope"]), ctx.input["brief"])
 
 
 class GiveVerdict(Arguments):
@@ -56,12 +56,12 @@ class GiveVerdict(Arguments):
     requirements: list[Requirement] = []  # noqa: RUF012
 
 
-def verdict_tool(app: App) -> Tool[GiveVerdict]:
-    return Tool("verdict", GiveVerdict, partial(_verdict, app), "read", offered=lambda scope: False)
+def verdict_tool(core: Core) -> Tool[GiveVerdict]:
+    return Tool("verdict", GiveVerdict, partial(_verdict, core), "read", offered=lambda scope: False)
 
 
-def _verdict(app: App, context: ToolContext, given: GiveVerdict) -> Output:
-    goal = app.part(GoalStore).get(context.scope.chat)
+def _verdict(core: Core, context: ToolContext, given: GiveVerdict) -> Output:
+    goal = core.part(GoalStore).get(context.scope.chat)
     known = goal.requirements if goal else ()
     if len(everything := merged(known, given.requirements)) > MAX_REQUIREMENTS:
         raise UserError(f"List at most {MAX_REQUIREMENTS} requirements, and keep the wording of the earlier ones.")

@@ -10,16 +10,16 @@ from pathlib import Path
 from agentd.durable import new_id
 from agentd.goals.models import Goal
 from agentd.goals.protection import BYTECODE, MAX_ENTRIES, READ_WHOLE, VENDORED, boundary_of
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.safety.boundary import Boundary
 
 MAX_READ = 200_000_000  # bytes
 
 
-def mark(app: App, goal: Goal) -> str:
+def mark(core: Core, goal: Goal) -> str:
     """A digest of the folder. One that is too large to look through is taken to have changed."""
     digest, read = hashlib.sha256(), 0
-    for count, (path, name, folder) in enumerate(_everything(boundary_of(app, goal))):
+    for count, (path, name, folder) in enumerate(_everything(boundary_of(core, goal))):
         if count > MAX_ENTRIES:
             return new_id()
         with suppress(OSError):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from agentd.durable import Batch
 from agentd.errors import UserError
 from agentd.goals.models import Goal
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.safety.access import Access
 from agentd.safety.boundary import Boundary
 
@@ -33,10 +33,10 @@ class Found(NamedTuple):
 
 
 class Protected:
-    def __init__(self, app: App, goal: Goal) -> None:
-        self.app = app
+    def __init__(self, core: Core, goal: Goal) -> None:
+        self.core = core
         self.goal = goal
-        self.boundary = boundary_of(app, goal)
+        self.boundary = boundary_of(core, goal)
         self._entries = 0
 
     def record(self, tx: Batch) -> int:
@@ -46,8 +46,8 @@ class Protected:
             raise UserError(f"`protect:` matches more than {MAX_FILES:,} files or 1 GB. Narrow it.")
         tx.redis("SET", f"goal-baseline:{self.goal.baseline}", json.dumps(self._digests(files)))
         for name, real, _ in files:
-            if real and real.stat().st_size <= READ_WHOLE and not self.app.policy.is_outside(real):
-                (copy := originals(self.app, self.goal) / name).parent.mkdir(parents=True, exist_ok=True)
+            if real and real.stat().st_size <= READ_WHOLE and not self.core.policy.is_outside(real):
+                (copy := originals(self.core, self.goal) / name).parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(self.boundary.read(real))
         return len(files)
 
@@ -55,7 +55,7 @@ class Protected:
         """Each protected file that was `added`, `changed` or `deleted`."""
         if not self.goal.protect:
             return []
-        before = json.loads(self.app.engine.query("GET", f"goal-baseline:{self.goal.baseline}"))
+        before = json.loads(self.core.engine.query("GET", f"goal-baseline:{self.goal.baseline}"))
         now = self._digests(self._protected())
         return [
             ("added" if name not in before else "changed" if name in now else "deleted", name)
@@ -114,17 +114,17 @@ class Protected:
             return "unreadable"
 
 
-def boundary_of(app: App, goal: Goal) -> Boundary:
-    return app.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
+def boundary_of(core: Core, goal: Goal) -> Boundary:
+    return core.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
 
 
-def originals(app: App, goal: Goal) -> Path:
-    return app.home.outputs / f"protected-{goal.baseline}"
+def originals(core: Core, goal: Goal) -> Path:
+    return core.home.outputs / f"protected-{goal.baseline}"
 
 
-def forget(app: App, tx: Batch, goal: Goal) -> None:
+def forget(core: Core, tx: Batch, goal: Goal) -> None:
     tx.redis("DEL", f"goal-baseline:{goal.baseline}")
-    shutil.rmtree(originals(app, goal), ignore_errors=True)
+    shutil.rmtree(originals(core, goal), ignore_errors=True)
 
 
 def _parts(pattern: str) -> Pattern:

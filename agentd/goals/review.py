@@ -11,7 +11,7 @@ from agentd.goals.progress import mark
 from agentd.goals.protection import Protected, originals
 from agentd.goals.steering import jobs_of, scope_of
 from agentd.goals.store import GoalStore
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.workbench.shell import run_command
@@ -20,45 +20,45 @@ CHECK_SECONDS = 1800
 CHECK_OUTPUT = 6000  # characters of each
 
 
-def review(app: App, ctx: Context) -> str:
+def review(core: Core, ctx: Context) -> str:
     goal = Goal.model_validate(ctx.input["goal"])
     base = Scope(chat=goal.conversation, conversation=goal.conversation, route=goal.route, exposed=goal.exposed)
     scope = scope_of(goal, base.but(role="judge", private=False, tools=JUDGE_TOOLS))
-    found = Findings.model_validate(ctx.input["findings"] | ctx.step("look", _look, app, goal))
+    found = Findings.model_validate(ctx.input["findings"] | ctx.step("look", _look, core, goal))
     if not is_deferred(goal, found):
-        _check(app, ctx, goal, scope, found)
+        _check(core, ctx, goal, scope, found)
         if not found.failed:
-            ask_judge(app, ctx, goal, scope, found)
-    return str(ctx.step("rule", _rule, app, ctx, goal, found))
+            ask_judge(core, ctx, goal, scope, found)
+    return str(ctx.step("rule", _rule, core, ctx, goal, found))
 
 
-def _look(app: App, goal: Goal) -> dict[str, Any]:
-    return {"files": mark(app, goal), "jobs": bool(jobs_of(app, goal))}
+def _look(core: Core, goal: Goal) -> dict[str, Any]:
+    return {"files": mark(core, goal), "jobs": bool(jobs_of(core, goal))}
 
 
-def _check(app: App, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
+def _check(core: Core, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
     if goal.checks:
-        app.sandbox.seek_approval(ctx, scope, "the goal's checks", "\n".join(goal.checks))
-    before = ctx.step("protect", _violations, app, goal, True)
-    ran = [ctx.step("check", _run, app, ctx, scope, command) for command in goal.checks]
+        core.sandbox.seek_approval(ctx, scope, "the goal's checks", "\n".join(goal.checks))
+    before = ctx.step("protect", _violations, core, goal, True)
+    ran = [ctx.step("check", _run, core, ctx, scope, command) for command in goal.checks]
     # A check runs the worker's code, which could change them too. What it adds shows at the next review.
-    tampering = before or ctx.step("protect", _violations, app, goal, False)
+    tampering = before or ctx.step("protect", _violations, core, goal, False)
     found.failed = bool(tampering) or not all(each["passed"] for each in ran)
     found.checks = "\n\n".join(filter(None, [tampering, *(each["text"] for each in ran)]))
     found.exposed = any(each["outside"] for each in ran)
 
 
-def _violations(app: App, goal: Goal, additions: bool) -> str:
-    lines = [f"- {what}: {name}" for what, name in Protected(app, goal).violations() if additions or what != "added"]
+def _violations(core: Core, goal: Goal, additions: bool) -> str:
+    lines = [f"- {what}: {name}" for what, name in Protected(core, goal).violations() if additions or what != "added"]
     if not lines:
         return ""
-    fix = f"Remove the added ones and restore the others. Copies of the originals are in {originals(app, goal)}"
+    fix = f"Remove the added ones and restore the others. Copies of the originals are in {originals(core, goal)}"
     return f"Protected files differ from when the goal was set.\n{clip(chr(10).join(lines), 3000)}\n{fix}"
 
 
-def _run(app: App, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
-    log = app.home.outputs / f"check-{new_id()}.txt"
-    ended = run_command(app, ctx, scope, command, CHECK_SECONDS, bool(scope.hosts), log, approved=True)
+def _run(core: Core, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
+    log = core.home.outputs / f"check-{new_id()}.txt"
+    ended = run_command(core, ctx, scope, command, CHECK_SECONDS, bool(scope.hosts), log, approved=True)
     failure = f"ran for more than {CHECK_SECONDS} s" if ended.code is None else f"failed with exit code {ended.code}"
     text = f"The check `{command}` {'passed' if ended.code == 0 else failure}.\n{clip(ended.output, CHECK_OUTPUT)}"
     if ended.refused:
@@ -66,8 +66,8 @@ def _run(app: App, ctx: Context, scope: Scope, command: str) -> dict[str, Any]:
     return {"passed": ended.code == 0, "text": text.strip(), "outside": ended.outside}
 
 
-def _rule(app: App, ctx: Context, goal: Goal, found: Findings) -> str:
-    goals = app.part(GoalStore)
+def _rule(core: Core, ctx: Context, goal: Goal, found: Findings) -> str:
+    goals = core.part(GoalStore)
     # The budget may have been raised meanwhile.
     spent = goals.is_spent(goals.get(goal.conversation) or goal)
     name, fields = rule(goal, found.model_copy(update={"at": time.time(), "spent": spent}))

@@ -12,7 +12,7 @@ from agentd.goals.models import ENDED, TRANSITIONS, Goal
 from agentd.goals.progress import mark
 from agentd.goals.protection import Protected
 from agentd.goals.store import GoalStore
-from agentd.loop.core import App
+from agentd.loop.core import Core
 
 AFRESH: dict[str, Any] = {"stalls": 0, "obstacles": 0, "misjudged": 0, "check_ins": 0, "wrap_up": None, "asked": ""}
 EDITED = "The owner has edited the goal. What follows overrides all earlier instructions about it."
@@ -30,9 +30,9 @@ PUBLIC = (
 
 
 class GoalService:
-    def __init__(self, app: App) -> None:
-        self.app = app
-        self.goals = app.part(GoalStore)
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.goals = core.part(GoalStore)
 
     def show(self, conversation: str) -> dict[str, Any] | None:
         goal = self.goals.get(conversation)
@@ -49,16 +49,16 @@ class GoalService:
         return goal.model_dump(mode="json", include=set(PUBLIC)) | {
             "shown": sum(requirement.shown for requirement in goal.requirements),
             **self.goals.used(goal),
-            "progress": wording.progress(self.app, goal),
-            "report": wording.report(self.app, goal),
+            "progress": wording.progress(self.core, goal),
+            "report": wording.report(self.core, goal),
         }
 
     def do(self, conversation: str, action: str, text: str = "") -> str:
         """An action from outside the chat: `set`, `edit`, `budget`, `pause`, `resume` or `clear`."""
-        with self.app.engine.batch() as tx:
-            route = self.app.chats.get(conversation).route
+        with self.core.engine.batch() as tx:
+            route = self.core.chats.get(conversation).route
             reply = self._act(tx, conversation, route, action, text)
-            self.app.chats.say(tx, conversation, reply, route)
+            self.core.chats.say(tx, conversation, reply, route)
         return reply
 
     def command(self, tx: Batch, conversation: str, route: str, text: str) -> str:
@@ -66,7 +66,7 @@ class GoalService:
         word = text.lower().rstrip(".!")
         if word in ("", "status", "show"):
             goal = self.goals.get(conversation)
-            return wording.report(self.app, goal) if goal else NO_GOAL
+            return wording.report(self.core, goal) if goal else NO_GOAL
         if word in ("pause", "resume", "clear", "stop"):
             return self._act(tx, conversation, route, "pause" if word == "stop" else word, "")
         if found := re.fullmatch(r"(edit|budget)(?:\s*:|\s|$)(.*)", text, re.IGNORECASE | re.DOTALL):
@@ -81,15 +81,15 @@ class GoalService:
 
     def _act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:
         if action == "set":
-            return self.start(tx, conversation, route, terms.parse(self.app, text))
+            return self.start(tx, conversation, route, terms.parse(self.core, text))
         if not (goal := self.goals.get(conversation)):
             raise UserError(NO_GOAL)
         match action:
             case "clear":
                 self.goals.post(tx, goal, "clear")
-                return f"Goal cleared. {wording.progress(self.app, goal)}"
+                return f"Goal cleared. {wording.progress(self.core, goal)}"
             case "edit":
-                return self._edit(tx, goal, terms.parse(self.app, text))
+                return self._edit(tx, goal, terms.parse(self.core, text))
             case "budget":
                 return self._budget(tx, goal, text)
             case "pause" | "resume" if goal.status not in TRANSITIONS[action]:
@@ -100,7 +100,7 @@ class GoalService:
             case "resume":
                 self._require_budget(goal)
                 self.goals.post(tx, goal, "resume", news=goal.news or "The owner has resumed it.", **AFRESH)
-                return f"Goal resumed. {wording.progress(self.app, goal)}"
+                return f"Goal resumed. {wording.progress(self.core, goal)}"
         raise UserError(f"There is no action {action!r} on a goal.")
 
     def start(self, tx: Batch, conversation: str, route: str, fields: dict[str, Any]) -> str:
@@ -108,7 +108,7 @@ class GoalService:
             raise UserError("The goal has no objective. Say on its first line what you want done.")
         if (old := self.goals.get(conversation)) and old.status not in ENDED:
             raise UserError(f"This conversation has a goal that is {old.status}. Use /goal edit, or /goal clear first.")
-        defaults = self.app.settings.budget
+        defaults = self.core.settings.budget
         budget = Budget(dollars=defaults.goal_dollars, unpriced=defaults.goal_tokens)
         goal = Goal.model_validate(
             {"id": new_id(), "conversation": conversation, "route": route, "budget": budget} | fields
@@ -134,9 +134,9 @@ class GoalService:
 
     def _budget(self, tx: Batch, goal: Goal, text: str) -> str:
         if not text:
-            return f"Budget: {goal.budget}. {wording.progress(self.app, goal)}"
+            return f"Budget: {goal.budget}. {wording.progress(self.core, goal)}"
         try:
-            budget = Budget.parse(text, self.app.settings.budget.goal_tokens)
+            budget = Budget.parse(text, self.core.settings.budget.goal_tokens)
         except UserError as problem:
             raise UserError(f"`{text}` is not a budget. {problem}") from None
         self._require_budget(goal.model_copy(update={"budget": budget}))
@@ -147,15 +147,15 @@ class GoalService:
 
     def _require_budget(self, goal: Goal) -> None:
         if self.goals.is_spent(goal):
-            used = wording.progress(self.app, goal)
+            used = wording.progress(self.core, goal)
             raise UserError(f"A budget of {goal.budget} is used up. {used} Give a larger one with /goal budget.")
 
     def _survey(self, tx: Batch, goal: Goal) -> tuple[dict[str, Any], str]:
         """The fields that say how the files stand now, and a remark for the owner."""
         fields: dict[str, Any] = {"baseline": new_id() if goal.protect else None}
         try:
-            count = Protected(self.app, goal.model_copy(update=fields)).record(tx) if goal.protect else None
-            fields["marks"] = (mark(self.app, goal),)
+            count = Protected(self.core, goal.model_copy(update=fields)).record(tx) if goal.protect else None
+            fields["marks"] = (mark(self.core, goal),)
         except OSError as error:
             raise UserError(f"The goal's files cannot be read. {explain(error)}") from None
         if count == 0:
@@ -163,5 +163,5 @@ class GoalService:
         return fields, f"Protected files: {count:,}." if count else ""
 
     def _notice(self, headline: str, goal: Goal, remark: str) -> str:
-        lines = [*wording.terms(self.app, goal), f"- Budget: {goal.budget}"]
+        lines = [*wording.terms(self.core, goal), f"- Budget: {goal.budget}"]
         return "\n\n".join(filter(None, [f"{headline}: {goal.objective}", "\n".join(lines), remark]))

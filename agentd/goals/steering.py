@@ -7,7 +7,7 @@ from agentd.goals.store import GoalStore
 from agentd.loop import jobs
 from agentd.loop.acting import report_id
 from agentd.loop.chats import TURN, Button, work_of
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 
 REVIEW = Kind("goal-review", quiet=True)
@@ -16,63 +16,63 @@ LISTEN = Kind("goal-listen", quiet=True)
 PROGRESS_EVERY = 1800
 
 
-def steer(app: App, ctx: Context) -> None:
-    ctx.step("steer", _steer, app, ctx, ctx.input)
+def steer(core: Core, ctx: Context) -> None:
+    ctx.step("steer", _steer, core, ctx, ctx.input)
 
 
-def _steer(app: App, ctx: Context, conversation: str) -> list[str]:
-    goals = app.part(GoalStore)
+def _steer(core: Core, ctx: Context, conversation: str) -> list[str]:
+    goals = core.part(GoalStore)
     goal, changes = goals.load(conversation)
     for change in changes:
         before, goal = goal, apply(goal, change)
         if before and goal and (before.id, before.move) == (goal.id, goal.move):
             continue
         if before:
-            _leave(app, ctx.tx, before, goal, change)
+            _leave(core, ctx.tx, before, goal, change)
         if goal:
-            _enter(app, ctx.tx, goal, change)
+            _enter(core, ctx.tx, goal, change)
     goals.fold(ctx.tx, conversation, goal, len(changes))
     return [change.name for change in changes]
 
 
-def _leave(app: App, tx: Batch, old: Goal, new: Goal | None, change: Change) -> None:
+def _leave(core: Core, tx: Batch, old: Goal, new: Goal | None, change: Change) -> None:
     tx.cancel(_run_id(old))
     if old.claim and old.claim.listener and change.name not in ("end", "wait"):
         tx.cancel(old.claim.listener)
     # A turn that made the change goes on to its own end.
     is_from_outside = change.name in ("pause", "edit", "resume", "clear") and change.fields.get("by") != old.turn
-    if is_from_outside and old.turn and (turn := app.engine.get(old.turn)) and not turn.finished:
+    if is_from_outside and old.turn and (turn := core.engine.get(old.turn)) and not turn.finished:
         tx.cancel(turn.id)
-        app.feed.add(tx, old.conversation, "done", run=turn.id, route=old.route, status="cancelled", text="")
+        core.feed.add(tx, old.conversation, "done", run=turn.id, route=old.route, status="cancelled", text="")
     if not new or new.status not in RUNNING:
-        for job in jobs_of(app, old):
+        for job in jobs_of(core, old):
             tx.cancel(report_id(job.id))
             tx.cancel(job.id)
     if not new or new.status in ENDED:
-        app.policy.grants.end(tx, f"goal:{old.id}")
+        core.policy.grants.end(tx, f"goal:{old.id}")
     if old.baseline and (not new or new.baseline != old.baseline):
-        protection.forget(app, tx, old)
+        protection.forget(core, tx, old)
 
 
-def _enter(app: App, tx: Batch, goal: Goal, change: Change) -> None:
+def _enter(core: Core, tx: Batch, goal: Goal, change: Change) -> None:
     if change.name == "end":
         start(tx, goal, REVIEW, {"goal": goal, "findings": change.fields["findings"]}, _run_id(goal))
     elif goal.status == "active" and change.name != "begin":
-        go_on(app, tx, goal)
+        go_on(core, tx, goal)
     elif goal.status == "waiting":
         start(tx, goal, WAIT, {"goal": goal}, _run_id(goal))
-    elif goal.status == "budget_limited" and not app.part(GoalStore).is_spent(goal):
-        app.part(GoalStore).post(tx, goal, "resume", goal.move, wrap_up=None)  # it was raised during the wrap-up
+    elif goal.status == "budget_limited" and not core.part(GoalStore).is_spent(goal):
+        core.part(GoalStore).post(tx, goal, "resume", goal.move, wrap_up=None)  # it was raised during the wrap-up
     elif goal.status in ENDED:
         buttons = [Button(label="Resume", command="/goal resume")] * (goal.status == "blocked")
-        text = wording.report(app, goal)
-        app.chats.say(tx, goal.conversation, text, goal.route, outside=goal.exposed, buttons=buttons)
-        app.chats.mention(tx, goal.conversation, f"This report was sent to the owner:\n{text}", goal.exposed)
+        text = wording.report(core, goal)
+        core.chats.say(tx, goal.conversation, text, goal.route, outside=goal.exposed, buttons=buttons)
+        core.chats.mention(tx, goal.conversation, f"This report was sent to the owner:\n{text}", goal.exposed)
         told = goal.model_dump(include={"id", "conversation", "objective", "status", "reason"})
         tx.emit("goal.ended", {**told, "outside": goal.exposed})
     if change.name == "continue" and _period(goal.seconds) > _period(goal.reported):
-        app.chats.say(tx, goal.conversation, f"Still working on the goal. {wording.progress(app, goal)}", goal.route)
-        app.part(GoalStore).post(tx, goal, "note", reported=goal.seconds)
+        core.chats.say(tx, goal.conversation, f"Still working on the goal. {wording.progress(core, goal)}", goal.route)
+        core.part(GoalStore).post(tx, goal, "note", reported=goal.seconds)
 
 
 def _period(seconds: float) -> int:
@@ -80,8 +80,8 @@ def _period(seconds: float) -> int:
     return int(seconds // PROGRESS_EVERY).bit_length()
 
 
-def go_on(app: App, tx: Batch, goal: Goal) -> None:
-    app.chats.start_turn(tx, goal.conversation, [], goal.route, tag=[goal.id, goal.move])
+def go_on(core: Core, tx: Batch, goal: Goal) -> None:
+    core.chats.start_turn(tx, goal.conversation, [], goal.route, tag=[goal.id, goal.move])
 
 
 def start(tx: Batch, goal: Goal, kind: Kind, input: object, id: str | None = None) -> str:
@@ -99,12 +99,12 @@ def scope_of(goal: Goal, base: Scope) -> Scope:
     return base.but(goal=goal.id, folder=goal.dir, hosts=goal.network, own_budget=goal.budget.is_own)
 
 
-def jobs_of(app: App, goal: Goal) -> list[Run]:
+def jobs_of(core: Core, goal: Goal) -> list[Run]:
     """Its commands and sub-agents that are still running."""
-    return [run for run in jobs.running(app, goal.conversation) if run.input["scope"]["goal"] == goal.id]
+    return [run for run in jobs.running(core, goal.conversation) if run.input["scope"]["goal"] == goal.id]
 
 
-def wait(app: App, ctx: Context) -> None:
+def wait(core: Core, ctx: Context) -> None:
     """A message from the owner, or the end of a job, starts a turn by itself, which cancels this run."""
     goal = Goal.model_validate(ctx.input["goal"])
     claim, until = goal.claim, goal.wake_at or 0
@@ -117,7 +117,7 @@ def wait(app: App, ctx: Context) -> None:
             news = "Background work is still running. Look at it with `job`, and stop what is stuck or not needed."
             check_ins += 1
     ctx.step(
-        "wake", lambda: app.part(GoalStore).post(ctx.tx, goal, "continue", goal.move, news=news, check_ins=check_ins)
+        "wake", lambda: core.part(GoalStore).post(ctx.tx, goal, "continue", goal.move, news=news, check_ins=check_ins)
     )
 
 
@@ -127,14 +127,14 @@ def listen(ctx: Context) -> bool:
     return bool(ctx.step("heard", lambda: not ctx.has_passed(ctx.input["until"])))
 
 
-def aborted(app: App, run: Run, reason: str | None, tx: Batch) -> None:
+def aborted(core: Core, run: Run, reason: str | None, tx: Batch) -> None:
     """A turn, a review or a wait failed, or was cancelled by its id."""
-    goals = app.part(GoalStore)
+    goals = core.part(GoalStore)
     goal = goals.get(str(run.conversation))
     if not goal:
         return
     if run.id in (goal.turn, _run_id(goal)) or (run.kind == TURN.name and run.input["tag"] == [goal.id, goal.move]):
         name = "block" if reason else "pause"
         goals.post(tx, goal, name, goal.move, by=run.id, reason=reason or "Its work was cancelled.")
-    elif goal.status in WORKING and not app.engine.get(_run_id(goal)):
-        go_on(app, tx, goal)  # this turn may have superseded the goal's own
+    elif goal.status in WORKING and not core.engine.get(_run_id(goal)):
+        go_on(core, tx, goal)  # this turn may have superseded the goal's own

@@ -14,16 +14,16 @@ from pydantic import TypeAdapter
 from agentd.durable import Batch, Kind, Verbatim
 from agentd.goals.models import Change, Goal, apply
 from agentd.llm.spending import Spent
-from agentd.loop.core import App
+from agentd.loop.core import Core
 
 STEER = Kind("goal-steer", quiet=True)
 STORED: TypeAdapter[Goal | None] = TypeAdapter(Goal | None)
 
 
 class GoalStore:
-    def __init__(self, app: App) -> None:
-        self.engine = app.engine
-        self.spending = app.models.spending
+    def __init__(self, core: Core) -> None:
+        self.engine = core.engine
+        self.spending = core.models.spending
 
     def get(self, conversation: str) -> Goal | None:
         stored, changes = self.load(conversation)

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentd.errors import UserError
 from agentd.goals.budget import Budget
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.safety.addresses import Address
 
 KEYS = ("dir", "check", "protect", "network", "budget")
@@ -19,7 +19,7 @@ MEANT = {"folder": "dir", "directory": "dir", "project": None}
 LONGEST = 20_000  # characters
 
 
-def parse(app: App, text: str) -> dict[str, Any]:
+def parse(core: Core, text: str) -> dict[str, Any]:
     """The fields of a goal that the text gives."""
     if len(text) > LONGEST:
         raise UserError(f"A goal can be at most {LONGEST:,} characters long. Put the details in a file, and name it.")
@@ -30,7 +30,7 @@ def parse(app: App, text: str) -> dict[str, Any]:
         key = labelled[2].lower() if labelled else ""
         try:
             if labelled and key in KEYS:
-                _add(app, fields, key, labelled[3])
+                _add(core, fields, key, labelled[3])
             else:
                 _refuse_near_miss(key, line)
                 objective.append(line.rstrip())
@@ -50,7 +50,7 @@ def _refuse_near_miss(key: str, line: str) -> None:
         raise UserError(f"Start a line of its own with `{meant}:`. If it is part of the objective, drop the colon.")
 
 
-def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
+def _add(core: Core, fields: dict[str, Any], key: str, value: str) -> None:
     value = re.sub(r"^`([^`]*)`$", r"\1", value)
     if not value:
         raise UserError("Nothing follows the colon.")
@@ -62,11 +62,11 @@ def _add(app: App, fields: dict[str, Any], key: str, value: str) -> None:
         raise UserError(f"`{key}:` can be given only once.")
     elif key == "dir":
         path = value.strip(QUOTES).replace("\0", "")
-        fields[key] = app.policy.folder(path if path.startswith("~") else str(app.home.workspace / path))
+        fields[key] = core.policy.folder(path if path.startswith("~") else str(core.home.workspace / path))
     elif key == "network":
         fields[key] = _hosts(value.lower())
     else:
-        fields[key] = Budget.parse(value, app.settings.budget.goal_tokens)
+        fields[key] = Budget.parse(value, core.settings.budget.goal_tokens)
 
 
 def _patterns(text: str) -> list[str]:

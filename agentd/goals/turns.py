@@ -3,15 +3,16 @@
 import time
 from typing import Any
 
-from agentd.durable import Batch, Context
+from agentd.durable import Batch, Context, Run
 from agentd.goals import wording
 from agentd.goals.decisions import DEADLINE
 from agentd.goals.models import RUNNING, WORKING, Claim, Goal
-from agentd.goals.steering import go_on, scope_of
+from agentd.goals.steering import aborted, go_on, scope_of
 from agentd.goals.store import GoalStore
 from agentd.llm.entries import UserEntry
 from agentd.llm.spending import Payer
-from agentd.loop.core import App
+from agentd.loop.core import Core
+from agentd.loop.feature import TurnHooks
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Halt, Opening, Scope
 
@@ -23,10 +24,10 @@ OWNER_FIRST = "The owner's message below comes before the goal. Answer it. The g
 CHECKING = "I will check the goal's evidence now, and report."
 
 
-class GoalTurns:
-    def __init__(self, app: App) -> None:
-        self.app = app
-        self.goals = app.part(GoalStore)
+class GoalTurns(TurnHooks):
+    def __init__(self, core: Core) -> None:
+        self.core = core
+        self.goals = core.part(GoalStore)
 
     def section(self, scope: Scope) -> str:
         if scope.role != "main" or not (goal := self.goals.get(scope.chat)):
@@ -34,9 +35,9 @@ class GoalTurns:
         if goal.status in ("paused", "blocked", "budget_limited"):
             return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
         # An objective written under outside text goes only where the exposure goes with it.
-        return wording.briefing(self.app, goal, whole=False) if scope.goal or not goal.exposed else ""
+        return wording.briefing(self.core, goal, whole=False) if scope.goal or not goal.exposed else ""
 
-    def opening(self, ctx: Context, opening: Opening) -> None:
+    def on_open(self, ctx: Context, opening: Opening) -> None:
         goal = self.goals.get(opening.scope.chat)
         if not goal or goal.status not in RUNNING:
             return
@@ -49,7 +50,7 @@ class GoalTurns:
         # A guest or a schedule gets an answer, and so does the owner when the budget is gone, but outside the goal.
         if self.goals.is_spent(goal) if is_owners else any(entry.goal != goal.id for entry in waking):
             if is_next or is_owners:
-                go_on(self.app, ctx.tx, goal)
+                go_on(self.core, ctx.tx, goal)
             return
         if not (waking or is_next):
             return
@@ -59,10 +60,10 @@ class GoalTurns:
         if is_owners:
             opening.entries.insert(0, UserEntry(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
         else:
-            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{wording.briefing(self.app, goal)}"
+            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{wording.briefing(self.core, goal)}"
             opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))
 
-    def thinking(self, ctx: Context, scope: Scope) -> str | None:
+    def before_think(self, ctx: Context, scope: Scope) -> str | None:
         if not scope.goal:
             return None
         goal, is_turn = self._of(scope.chat, scope.goal), scope.role == "main"
@@ -79,7 +80,7 @@ class GoalTurns:
         self.goals.post(ctx.tx, goal, "note", wrap_up=calls)
         return WRAP_UP
 
-    def ending(self, ctx: Context, ending: Ending) -> None:
+    def on_close(self, ctx: Context, ending: Ending) -> None:
         scope, outcome = ending.scope, ending.outcome
         if not scope.goal:
             return
@@ -99,15 +100,18 @@ class GoalTurns:
             findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
             self.goals.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
 
-    def held(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
+    def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
         if (goal := self._of(payer.conversation or "", payer.goal)) and goal.status in WORKING:
-            with self.app.engine.batch() as tx:
+            with self.core.engine.batch() as tx:
                 self.goals.post(tx, goal, "hold", reason=reason)
 
-    def stopped(self, conversation: str, tx: Batch) -> None:
+    def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
+        aborted(self.core, run, reason, tx)
+
+    def on_stop(self, conversation: str, tx: Batch) -> None:
         if (goal := self.goals.get(conversation)) and goal.status in RUNNING:
             self.goals.post(tx, goal, "pause")
-            self.app.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
+            self.core.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
 
     def _of(self, conversation: str, id: str | None) -> Goal | None:
         goal = self.goals.get(conversation) if id else None

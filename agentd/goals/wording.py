@@ -8,7 +8,7 @@ from agentd.goals.budget import shown
 from agentd.goals.models import RUNNING, Goal, Requirement
 from agentd.goals.store import GoalStore
 from agentd.llm.entries import UserEntry
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.prompts import prompt
 
@@ -27,8 +27,8 @@ def listed(requirements: Sequence[Requirement], evidence: bool = True) -> str:
     )
 
 
-def terms(app: App, goal: Goal) -> list[str]:
-    lines = [f"Folder: {goal.dir or app.home.workspace}", *(f"Check: `{check}`" for check in goal.checks)]
+def terms(core: Core, goal: Goal) -> list[str]:
+    lines = [f"Folder: {goal.dir or core.home.workspace}", *(f"Check: `{check}`" for check in goal.checks)]
     if goal.protect:
         lines.append(f"Protected: {', '.join(f'`{pattern}`' for pattern in goal.protect)}")
     if goal.network:
@@ -36,16 +36,16 @@ def terms(app: App, goal: Goal) -> list[str]:
     return [f"- {line}" for line in lines]
 
 
-def progress(app: App, goal: Goal) -> str:
-    used, count = app.part(GoalStore).used(goal), len(goal.requirements)
+def progress(core: Core, goal: Goal) -> str:
+    used, count = core.part(GoalStore).used(goal), len(goal.requirements)
     cost = ", ".join([*map(shown, used, used.values()), f"{goal.turns} turn{'s' * (goal.turns != 1)}"])
     score = f"Requirements: {sum(each.shown for each in goal.requirements)} of {count} shown. " if count else ""
     return f"{score}Used: {cost}."
 
 
-def report(app: App, goal: Goal) -> str:
+def report(core: Core, goal: Goal) -> str:
     """Where it stands. The worker's own words are part of it only once the judge has agreed."""
-    waking = goal.wake_at and datetime.fromtimestamp(goal.wake_at, app.settings.zone)
+    waking = goal.wake_at and datetime.fromtimestamp(goal.wake_at, core.settings.zone)
     parts = [
         f"Goal {HEADLINES.get(goal.status, goal.status)}: {clip(goal.objective, 1000)}",
         goal.summary if goal.status == "complete" else "",
@@ -53,13 +53,13 @@ def report(app: App, goal: Goal) -> str:
         f"It goes on by {waking:%a %Y-%m-%d %H:%M} at the latest." if waking else "",
         listed(goal.requirements),
         f"Still missing: {clip(goal.missing, 1000)}" if goal.missing else "",
-        f"{progress(app, goal)} Budget: {goal.budget}.",
+        f"{progress(core, goal)} Budget: {goal.budget}.",
         NEXT_STEPS.get(goal.status, ""),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def briefing(app: App, goal: Goal, whole: bool = True) -> str:
+def briefing(core: Core, goal: Goal, whole: bool = True) -> str:
     """For the worker. The short form is in the system prompt, where every changed line costs a note."""
     if goal.status not in RUNNING:
         return ""
@@ -73,7 +73,7 @@ def briefing(app: App, goal: Goal, whole: bool = True) -> str:
     return prompt(
         "goal",
         objective=goal.objective,
-        terms="\n".join(terms(app, goal)),
-        budget=goal.budget.left(app.part(GoalStore).spent(goal), goal.active_seconds(time.time())),
+        terms="\n".join(terms(core, goal)),
+        budget=goal.budget.left(core.part(GoalStore).spent(goal), goal.active_seconds(time.time())),
         missing=missing,
     )

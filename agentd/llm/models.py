@@ -34,14 +34,21 @@ class ModelOutage(BaseModel):
 
 
 class Models:
-    def __init__(self, home: Home, settings: Settings, engine: Engine, secret: Callable[[str], str | None]) -> None:
+    def __init__(
+        self,
+        home: Home,
+        settings: Settings,
+        engine: Engine,
+        secret: Callable[[str], str | None],
+        on_hold: Callable[[Context, Payer, str, str], None],
+    ) -> None:
         self.home = home
         self.settings = settings
         self.engine = engine
         self.secret = secret
         self.spending = Spending(engine, settings)
         # Called with the reason, and a name for the incident, whenever work has to wait for a model.
-        self.on_hold: list[Callable[[Context, Payer, str, str], None]] = []
+        self.on_hold = on_hold
 
     @property
     def small(self) -> str:
@@ -200,8 +207,7 @@ class Models:
         return since
 
     def _tell(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
-        for listener in self.on_hold:
-            listener(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])
+        self.on_hold(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])
 
 
 def preload(settings: Settings) -> None:

@@ -15,9 +15,10 @@ from agentd.durable.engine import whole
 from agentd.errors import UserError, explain
 from agentd.llm.entries import Call, Result
 from agentd.loop.chats import Chats, work_of
+from agentd.loop.feature import Features
 from agentd.loop.outputs import Outputs, clip
 from agentd.loop.scope import Scope
-from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
+from agentd.loop.tools import Output, Tool, ToolContext
 from agentd.loop.transcript import Transcript, Transcripts
 from agentd.safety.access import Permission
 from agentd.safety.policy import Policy
@@ -45,8 +46,8 @@ class ToolCallRecord(BaseModel):
 
 
 class Actor:
-    def __init__(self, tools: Toolbox, policy: Policy, transcripts: Transcripts, outputs: Outputs, chats: Chats):
-        self.tools = tools
+    def __init__(self, features: Features, policy: Policy, transcripts: Transcripts, outputs: Outputs, chats: Chats):
+        self.features = features
         self.policy = policy
         self.transcripts = transcripts
         self.outputs = outputs
@@ -67,11 +68,11 @@ class Actor:
         return done
 
     def _is_parallel(self, scope: Scope, call: Call) -> bool:
-        tool = self.tools.find(scope, call.name)
+        tool = self.features.tools.find(scope, call.name)
         return bool(tool and (tool.mode == "read" or tool.parallel))
 
     def _start(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
-        tool = self.tools.find(scope, call.name)
+        tool = self.features.tools.find(scope, call.name)
         try:
             acted = ctx.step(_step(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect"))
         except OutcomeUnknown:
@@ -107,8 +108,8 @@ class Actor:
         return self._record(ctx, scope, call, self._result(call, output))
 
     def _parse(self, scope: Scope, call: Call) -> tuple[Tool[Any], Any]:
-        if not (tool := self.tools.find(scope, call.name)):
-            names = ", ".join(tool.name for tool in self.tools.offered(scope)) or "none"
+        if not (tool := self.features.tools.find(scope, call.name)):
+            names = ", ".join(tool.name for tool in self.features.tools.offered(scope)) or "none"
             raise UserError(f"There is no tool named {call.name} here. The tools are: {names}.")
         return tool, tool.parse(call)
 

@@ -8,13 +8,14 @@ from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent, sum_spent
 from agentd.loop.acting import JOB
 from agentd.loop.chats import TURN, work_of
-from agentd.loop.core import App, Command, CommandContext
+from agentd.loop.core import Core
+from agentd.loop.feature import Command, CommandContext
 from agentd.loop.maintenance import COMPACTION, RENEWAL, line_up
 from agentd.storage.config import check_model
 
 
-def install(app: App) -> None:
-    for name, help, run in (
+def commands(core: Core) -> list[Command]:
+    table = (
         ("new", "Start this conversation afresh", new),
         ("stop", "End the turn, its sub-agents and its commands", stop),
         ("status", "What is running, and what is wrong", status),
@@ -23,42 +24,42 @@ def install(app: App) -> None:
         ("budget", "Show today's cap, or change it: /budget $50", budget),
         ("compact", "Summarise the conversation so far", compact),
         ("help", "List the commands", list_commands),
-    ):
-        app.commands[name] = Command(help, partial(run, app))
+    )
+    return [Command(name, help, partial(run, core)) for name, help, run in table]
 
 
-def new(app: App, typed: CommandContext) -> str:
-    app.turns.stop(typed.tx, typed.conversation, mention=False)
+def new(core: Core, typed: CommandContext) -> str:
+    core.turns.stop(typed.tx, typed.conversation, mention=False)
     line_up(typed.tx, RENEWAL, typed.conversation, typed.route)
     return "Started afresh. What was said before can still be recalled."
 
 
-def stop(app: App, typed: CommandContext) -> str:
-    return "Stopped." if app.turns.stop(typed.tx, typed.conversation) else "Nothing was running."
+def stop(core: Core, typed: CommandContext) -> str:
+    return "Stopped." if core.turns.stop(typed.tx, typed.conversation) else "Nothing was running."
 
 
-def compact(app: App, typed: CommandContext) -> str:
+def compact(core: Core, typed: CommandContext) -> str:
     line_up(typed.tx, COMPACTION, typed.conversation, typed.route)
     return "Compacting…"
 
 
-def status(app: App, typed: CommandContext) -> str:
-    name = app.models.of(typed.conversation)
-    transcript = app.transcripts.load(typed.conversation)
-    lines = [f"Model: {name}", f"Context: {app.epochs.size(transcript):,} of {app.models.window(name):,} tokens"]
+def status(core: Core, typed: CommandContext) -> str:
+    name = core.models.of(typed.conversation)
+    transcript = core.transcripts.load(typed.conversation)
+    lines = [f"Model: {name}", f"Context: {core.epochs.size(transcript):,} of {core.models.window(name):,} tokens"]
     if transcript.exposed:
         lines.append("Outside text is in the context, so some actions ask first.")
     shown = TURN.name, JOB.name, COMPACTION.name
-    work = [run for run in app.engine.members(work_of(typed.conversation)) if run.kind in shown]
+    work = [run for run in core.engine.members(work_of(typed.conversation)) if run.kind in shown]
     lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work] or [
         "Nothing is running."
     ]
-    lines += [f"Problem: {problem}" for check in (*app.faults, *app.problems) for problem in check()]
+    lines += [f"Problem: {problem}" for problem in (*core.features.faults(), *core.features.problems())]
     return _bullets(lines)
 
 
-def usage(app: App, typed: CommandContext) -> str:
-    spending = app.models.spending
+def usage(core: Core, typed: CommandContext) -> str:
+    spending = core.models.spending
     days = spending.by("day", 30)
     here = spending.by("conversation").get(typed.conversation, Spent())
     return _bullets(
@@ -66,7 +67,7 @@ def usage(app: App, typed: CommandContext) -> str:
             f"This conversation today: {_figures(here)}",
             f"Everything today: {_figures(days[str(spending.today())])}",
             f"The last 30 days: {sum_spent(days.values()).cost(2)}",
-            _cap(app),
+            _cap(core),
         ]
     )
 
@@ -75,42 +76,42 @@ def _figures(spent: Spent) -> str:
     return f"{spent.cost()}, {spent.calls} calls, {spent.tokens:,} tokens ({spent.cache_hit_rate:.0%} cached)"
 
 
-def _cap(app: App) -> str:
-    dollars, dollar_cap, tokens, token_cap = app.models.spending.against_cap()
+def _cap(core: Core) -> str:
+    dollars, dollar_cap, tokens, token_cap = core.models.spending.against_cap()
     unpriced = f", and {tokens:,.0f} of {token_cap:,.0f} unpriced tokens" if tokens else ""
     return f"Today's cap: ${dollars:.2f} of ${dollar_cap:g} used{unpriced}"
 
 
-def budget(app: App, typed: CommandContext) -> str:
+def budget(core: Core, typed: CommandContext) -> str:
     if not typed.argument:
-        return _cap(app)
+        return _cap(core)
     if not (
         amount := re.fullmatch(r"\$?\s*(\d{1,9}(?:\.\d+)?)\s*(?:\$|([km])(?:\s*tokens)?)?", typed.argument.lower())
     ):
         raise UserError("Give dollars, as in /budget $50, or tokens for unpriced models, as in /budget 40M.")
     figure, scale = {"k": ("unpriced", 1e3), "m": ("unpriced", 1e6), None: ("dollars", 1)}[amount[2]]
     cap = float(amount[1]) * scale
-    app.models.spending.set_cap(typed.tx, figure, cap)
+    core.models.spending.set_cap(typed.tx, figure, cap)
     typed.tx.emit(CHANGED)
     shown = f"${cap:g}" if figure == "dollars" else f"{cap:,.0f} tokens"
     return f"Today's cap is now {shown}. For every day, change `budget` in config.toml."
 
 
-def model(app: App, typed: CommandContext) -> str:
+def model(core: Core, typed: CommandContext) -> str:
     if not typed.argument:
-        return f"The model is {app.models.of(typed.conversation)}."
+        return f"The model is {core.models.of(typed.conversation)}."
     try:
         chosen = "" if typed.argument.lower() == "default" else check_model(typed.argument)
     except ValueError as error:
         raise UserError(f"{error}.") from None
-    app.chats.update(typed.tx, typed.conversation, model=chosen)
-    typed.tx.redis("HDEL", "troubles", chosen or app.settings.model)
+    core.chats.update(typed.tx, typed.conversation, model=chosen)
+    typed.tx.redis("HDEL", "troubles", chosen or core.settings.model)
     typed.tx.emit(CHANGED)
-    return f"The model is now {chosen or app.settings.model}."
+    return f"The model is now {chosen or core.settings.model}."
 
 
-def list_commands(app: App, _: CommandContext) -> str:
-    return _bullets([f"/{name}: {command.help}" for name, command in app.commands.items()])
+def list_commands(core: Core, _: CommandContext) -> str:
+    return _bullets([f"/{name}: {command.help}" for name, command in core.features.commands.items()])
 
 
 def _bullets(lines: list[str]) -> str:

@@ -1,12 +1,14 @@
 """Turns and their jobs, the chat commands, and the identity files."""
 
+from functools import partial
 from pathlib import Path
 
-from agentd.loop import commands
+from agentd.durable import Handler, untyped
+from agentd.loop import commands, delegate, jobs, subagents
 from agentd.loop.acting import JOB, REPORT
 from agentd.loop.chats import TURN
-from agentd.loop.core import App
-from agentd.loop.live import Live
+from agentd.loop.core import Core
+from agentd.loop.feature import Daemon, Feature, PeriodicTask
 from agentd.loop.maintenance import COMPACTION, PARKING, REFLECTION, RENEWAL, Maintenance
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
@@ -17,40 +19,39 @@ MAX_FILE_LENGTH = 40_000
 PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md")
 
 
-def install(app: App) -> None:
-    upkeep = Maintenance(app.turns)
-    app.handle(TURN, app.turns.turn)
-    app.handle(RENEWAL, upkeep.renew)
-    app.handle(REFLECTION, upkeep.reflect)
-    app.handle(COMPACTION, upkeep.compact)
-    app.handle(PARKING, upkeep.park)
-    app.handle(JOB, app.actor.job)
-    app.handle(REPORT, app.actor.report)
-    app.engine.on_abort |= dict.fromkeys((TURN.name, RENEWAL.name, COMPACTION.name), app.turns.aborted)
-    commands.install(app)
-    for name in (*PUBLIC_FILES, *PRIVATE_FILES):
-        _add_section(app, app.home.workspace / name)
+def feature(core: Core) -> Feature:
+    maintenance, turns, actor, runs = Maintenance(core.turns), core.turns, core.agent.actor, core.settings.runs
+    return Feature(
+        tools=[*delegate.tools(core), *jobs.tools(core)],
+        commands=commands.commands(core),
+        runs=[
+            Handler(TURN, untyped(turns.turn), turns.aborted),
+            Handler(RENEWAL, untyped(maintenance.renew), turns.aborted),
+            Handler(COMPACTION, untyped(maintenance.compact), turns.aborted),
+            Handler(REFLECTION, untyped(maintenance.reflect)),
+            Handler(PARKING, untyped(maintenance.park)),
+            Handler(JOB, untyped(actor.job)),
+            Handler(REPORT, untyped(actor.report)),
+            Handler(subagents.SUBAGENT, untyped(partial(subagents.work, core.agent))),
+        ],
+        sections={name: partial(_section, core.home.workspace / name) for name in (*PUBLIC_FILES, *PRIVATE_FILES)},
+        daemons=[Daemon("gateway", core.live.relay)],
+        periodic_tasks=[
+            PeriodicTask(30, core.feed.archive),
+            PeriodicTask(10, lambda: core.engine.sweep(runs.keep, runs.keep_most)),
+            PeriodicTask(600, maintenance.park_idle),
+            PeriodicTask(86400, core.outputs.sweep),
+        ],
+    )
 
-    runs = app.settings.runs
-    app.services["gateway"].append(app.part(Live).relay)
-    app.chores += [
-        (30, app.feed.archive),
-        (10, lambda: app.engine.sweep(runs.keep, runs.keep_most)),
-        (600, upkeep.park_idle),
-        (86400, app.outputs.sweep),
-    ]
 
-
-def _add_section(app: App, file: Path) -> None:
-    def section(scope: Scope) -> str:
-        if scope.role == "judge":  # the worker that it judges can write these files
-            return ""
-        # A symlink could lead to a file that the agent may not read.
-        if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():
-            return ""
-        text = read_text(file)
-        if is_garbled(text):
-            return f"(This file cannot be read, so tell the owner. {NOT_TEXT})"
-        return clip(text, MAX_FILE_LENGTH, file)
-
-    app.hooks.sections[file.name] = section
+def _section(file: Path, scope: Scope) -> str:
+    if scope.role == "judge":  # the worker that it judges can write these files
+        return ""
+    # A symlink could lead to a file that the agent may not read.
+    if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():
+        return ""
+    text = read_text(file)
+    if is_garbled(text):
+        return f"(This file cannot be read, so tell the owner. {NOT_TEXT})"
+    return clip(text, MAX_FILE_LENGTH, file)

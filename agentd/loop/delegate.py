@@ -1,14 +1,14 @@
 """delegate."""
 
-from functools import partial
+from typing import Any
 
 from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.loop import subagents
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import in_chat
-from agentd.loop.subagents import BACKGROUND_SECONDS, FOREGROUND_SECONDS, SUBAGENT
+from agentd.loop.subagents import BACKGROUND_SECONDS, FOREGROUND_SECONDS
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
 
@@ -20,9 +20,8 @@ class Delegate(Arguments):
     timeout: float | None = Field(None, description="Seconds")
 
 
-def install(app: App) -> None:
-    app.handle(SUBAGENT, partial(subagents.work, app.agent))
-    app.tools.add(Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True)]
 
 
 def delegate(context: ToolContext, arguments: Delegate) -> Output:

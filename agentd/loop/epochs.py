@@ -11,9 +11,9 @@ from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
 from agentd.loop.acting import JOB
 from agentd.loop.chats import work_of
+from agentd.loop.feature import Features
 from agentd.loop.outputs import Outputs
-from agentd.loop.scope import Hooks, Scope
-from agentd.loop.tools import Toolbox
+from agentd.loop.scope import Scope
 from agentd.loop.transcript import Epoch, Transcript, Transcripts
 from agentd.prompts import prompt
 
@@ -24,24 +24,20 @@ SUMMARY_INTRO = "A summary of the earlier conversation follows. It is background
 
 
 class Epochs:
-    def __init__(self, transcripts: Transcripts, outputs: Outputs, models: Models, tools: Toolbox, hooks: Hooks):
+    def __init__(self, transcripts: Transcripts, outputs: Outputs, models: Models, features: Features):
         self.transcripts = transcripts
         self.outputs = outputs
         self.models = models
-        self.tools = tools
-        self.hooks = hooks
+        self.features = features
 
     def fresh(self, scope: Scope) -> Epoch:
         """The system prompt and the tools as they are now."""
         return Epoch(
             at=time.time(),
             prompt=prompt(scope.role, workspace=self.models.home.workspace),
-            sections=self._sections(scope),
-            tools=self.tools.specs(scope),
+            sections=self.features.sections(scope),
+            tools=self.features.tools.specs(scope),
         )
-
-    def _sections(self, scope: Scope) -> dict[str, str]:
-        return {name: section(scope).strip() for name, section in self.hooks.sections.items()}
 
     def admit(
         self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], said: Sequence[UserEntry]
@@ -52,10 +48,10 @@ class Epochs:
         changed: dict[str, str] = {}
         if is_cold or old.parked:
             old = self._begin(tx, scope, old, self._aged(scope, old, between_turns=True))
-        elif not old.epoch or old.epoch.tools != self.tools.specs(scope):
+        elif not old.epoch or old.epoch.tools != self.features.tools.specs(scope):
             old = self._begin(tx, scope, old, old.entries)
         else:
-            changed = self._sections(scope)
+            changed = self.features.sections(scope)
         told = old.told()
         changed = {name: text for name, text in changed.items() if text != told.get(name, "")}
         now = time_note(datetime.now(self.models.settings.zone))
@@ -123,8 +119,8 @@ class Epochs:
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
         facts = summaries.lasting_facts(summary)
         if facts and scope.private and scope.role == "main":
-            for hook in self.hooks.facts:
-                hook(ctx, scope, facts)
+            for hooks in self.features.hooks:
+                hooks.on_facts(ctx, scope, facts)
 
     def rewrite(
         self, tx: Batch, scope: Scope, old: Transcript, change: Callable[[Entry], Entry], start: int = 0

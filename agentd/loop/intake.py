@@ -12,7 +12,8 @@ from agentd.durable import Batch, Conflict, new_id
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
 from agentd.loop.chats import TURN, work_of
-from agentd.loop.core import App, CommandContext
+from agentd.loop.core import Core
+from agentd.loop.feature import CommandContext
 from agentd.loop.feed import position
 from agentd.safety.boundary import Boundary
 from agentd.workbench.files import SHOWN_WHOLE
@@ -52,8 +53,8 @@ class Receipt:
     is_new: bool
 
 
-def check_name(app: App, conversation: str) -> None:
-    fits = len(app.home.conversation(conversation).name) <= MAX_NAME_LENGTH
+def check_name(core: Core, conversation: str) -> None:
+    fits = len(core.home.conversation(conversation).name) <= MAX_NAME_LENGTH
     if not fits or not conversation.strip() or not conversation.isprintable() or conversation.startswith("/"):
         raise UserError("A conversation's name must be short, printable, and not start with a slash.")
 
@@ -67,55 +68,57 @@ def time_of(cursor: str) -> float | None:
     return (position(cursor)[0] + 1) / 1000
 
 
-def receive(app: App, message: Incoming) -> Receipt:
+def receive(core: Core, message: Incoming) -> Receipt:
     """Once this returns, the message is stored and will be answered."""
-    cursor = app.feed.cursor(message.conversation)
-    reply, is_new = store_once(app, f"message {message.conversation} {message.id}", lambda tx: admit(app, tx, message))
+    cursor = core.feed.cursor(message.conversation)
+    reply, is_new = store_once(
+        core, f"message {message.conversation} {message.id}", lambda tx: admit(core, tx, message)
+    )
     return Receipt(message.id, cursor, reply, is_new)
 
 
-def store_once(app: App, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
+def store_once(core: Core, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
     """What `fill` returns, and whether the key was new. A command that loses a race runs again, and sees that."""
     while True:
         with suppress(Conflict):
-            with app.engine.batch(once=key) as tx:
+            with core.engine.batch(once=key) as tx:
                 result = fill(tx)
             return result, tx.applied
 
 
-def admit(app: App, tx: Batch, message: Incoming) -> str | None:
+def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     """Add the message and its turn to a batch. For a chat command, returns the reply."""
-    check_name(app, name := message.conversation)
+    check_name(core, name := message.conversation)
     if len(message.text) + len(message.quoted) > MAX_MESSAGE_LENGTH:
         raise TooLong(f"The message is longer than {MAX_MESSAGE_LENGTH:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
         raise UserError("The message is empty.")
     is_guest = message.sender == "guest"
     details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
-    app.chats.show(tx, name, "user", message.text, **details)
+    core.chats.show(tx, name, "user", message.text, **details)
     if message.route:
-        app.chats.update(tx, name, route=message.route)
+        core.chats.update(tx, name, route=message.route)
     if message.private is not None:
-        app.chats.update(tx, name, private=int(message.private))
-    if (reply := _command(app, tx, message)) is not None:
-        app.chats.say(tx, name, reply, message.route)
+        core.chats.update(tx, name, private=int(message.private))
+    if (reply := _command(core, tx, message)) is not None:
+        core.chats.say(tx, name, reply, message.route)
         return reply
     # Notices follow the owner to the terminal or the console, unless the conversation is a chat app's own.
-    if not message.route and not app.chats.own_route(name):
-        app.chats.update(tx, name, route="")
+    if not message.route and not core.chats.own_route(name):
+        core.chats.update(tx, name, route="")
     if not is_guest:
         tx.supersede(work_of(name), TURN)
-    app.chats.start_turn(tx, name, _entries(app, message), message.route)
+    core.chats.start_turn(tx, name, _entries(core, message), message.route)
     tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
     return None
 
 
-def _command(app: App, tx: Batch, message: Incoming) -> str | None:
+def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
     """The reply, if the message is a chat command."""
     if not (typed := COMMAND.fullmatch(message.text.strip())):
         return None
     name, argument = typed[1].lower(), (typed[2] or "").strip()
-    if name not in app.commands:
+    if name not in core.features.commands:
         # "/tmp is full" is a sentence.
         return None if argument else f"There is no command /{name}. /help lists them."
     if message.sender != "owner":
@@ -123,16 +126,16 @@ def _command(app: App, tx: Batch, message: Incoming) -> str | None:
     before = len(tx.arguments)
     try:
         invocation = CommandContext(message.conversation, message.route, argument, tx, message.position, message.as_of)
-        return app.commands[name].run(invocation)
+        return core.features.commands[name].run(invocation)
     except UserError as problem:
         del tx.arguments[before:]
         return str(problem)
 
 
-def _entries(app: App, message: Incoming) -> list[UserEntry]:
-    entries = [_attachment(app, file) for file in message.files]
+def _entries(core: Core, message: Incoming) -> list[UserEntry]:
+    entries = [_attachment(core, file) for file in message.files]
     if message.quoted:
-        entries.append(_quote(app, message))
+        entries.append(_quote(core, message))
     text = message.text if message.text.strip() else "(no text)"
     if message.sender == "owner":
         return [*entries, UserEntry(text=text, origin="owner", sender="owner", wakes=True)]
@@ -143,29 +146,29 @@ def _entries(app: App, message: Incoming) -> list[UserEntry]:
     ]
 
 
-def _quote(app: App, message: Incoming) -> UserEntry:
+def _quote(core: Core, message: Incoming) -> UserEntry:
     """The agent's own words are no outside text, if they are found among those that it wrote unexposed."""
     if not message.quotes_me:
         return UserEntry(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
-    recent, words = app.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
+    recent, words = core.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
     own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
     is_clean = any(words in MARKUP.sub("", text) for text in own)
     notes = "<notes>In reply to these words of yours:</notes>"
     return UserEntry(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)
 
 
-def _attachment(app: App, file: Path) -> UserEntry:
+def _attachment(core: Core, file: Path) -> UserEntry:
     entry = UserEntry(text=f"An attached file, saved as {file}", origin="outside")
     if file.suffix.lower() in SHOWN_WHOLE:
         with suppress(UserError):
-            content = Boundary.around(app.home).read(file)
-            return entry.but(media=(app.outputs.media(content, outside=True),))
+            content = Boundary.around(core.home).read(file)
+            return entry.but(media=(core.outputs.media(content, outside=True),))
     return entry
 
 
-def store_file(app: App, name: str, content: bytes) -> Path:
+def store_file(core: Core, name: str, content: bytes) -> Path:
     """Save what someone sent under a safe name. The same file twice is stored once."""
     plain = re.sub(r"[^\w.-]+", "_", name.replace("\\", "/").rpartition("/")[2]).lstrip(".-")[-50:] or "file"
-    path = app.home.inbox / f"{hashlib.sha256(content).hexdigest()[:8]}-{plain}"
-    Boundary.around(app.home).write(path, content)
+    path = core.home.inbox / f"{hashlib.sha256(content).hexdigest()[:8]}-{plain}"
+    Boundary.around(core.home).write(path, content)
     return path

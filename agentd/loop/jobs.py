@@ -2,13 +2,14 @@
 
 import os
 from functools import partial
+from typing import Any
 
 from agentd.durable import Run
 from agentd.errors import UserError
 from agentd.llm.entries import Call
 from agentd.loop.acting import JOB, describe, report_id
 from agentd.loop.chats import work_of
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
@@ -22,16 +23,16 @@ class Job(Arguments):
     stop: bool = False
 
 
-def install(app: App) -> None:
-    app.tools.add(Tool("job", Job, partial(job, app), "keyed", offered=in_chat))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("job", Job, partial(job, core), "keyed", offered=in_chat)]
 
 
-def running(app: App, conversation: str) -> list[Run]:
-    return [run for run in app.engine.members(work_of(conversation)) if run.kind == JOB.name]
+def running(core: Core, conversation: str) -> list[Run]:
+    return [run for run in core.engine.members(work_of(conversation)) if run.kind == JOB.name]
 
 
-def job(app: App, context: ToolContext, arguments: Job) -> str | Output:
-    jobs = {run.id: run for run in running(app, context.scope.chat)}
+def job(core: Core, context: ToolContext, arguments: Job) -> str | Output:
+    jobs = {run.id: run for run in running(core, context.scope.chat)}
     if not arguments.id:
         lines = [f"{id}: {describe(Call.model_validate(run.input['call']), 200)}" for id, run in jobs.items()]
         exposed = any(run.input["scope"]["exposed"] for run in jobs.values())
@@ -43,7 +44,7 @@ def job(app: App, context: ToolContext, arguments: Job) -> str | Output:
         context.ctx.tx.cancel(arguments.id)
         return f"Stopped job {arguments.id}."
     for outside in (False, True):
-        if (log := app.outputs.folder(outside) / f"{arguments.id}.txt").exists():
+        if (log := core.outputs.folder(outside) / f"{arguments.id}.txt").exists():
             with log.open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - TAIL, 0))
                 tail = file.read(TAIL).decode(errors="replace")

@@ -5,8 +5,7 @@ import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 
-from agentd.loop.core import App
-from agentd.loop.feed import LIVE, Event
+from agentd.loop.feed import LIVE, Event, Feed
 
 Listener = tuple[asyncio.AbstractEventLoop, asyncio.Queue[Event]]
 BACKLOG = 1000
@@ -14,13 +13,13 @@ QUIET_SECONDS = 15
 
 
 class Live:
-    def __init__(self, app: App) -> None:
-        self.app = app
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
         self._listeners: dict[str | None, set[Listener]] = {}
 
     def relay(self) -> None:
         """One subscription serves every listener."""
-        with self.app.engine.redis.pubsub() as events:
+        with self.feed.engine.redis.pubsub() as events:
             events.subscribe(LIVE)
             while True:
                 if not (message := events.get_message(timeout=3600)) or not self._listeners:
@@ -60,7 +59,7 @@ class Live:
                     if event.get("run") != answered and event["at"] > said_at:
                         yield event
                 else:
-                    for stored in await asyncio.to_thread(self.app.feed.after, conversation, cursor):
+                    for stored in await asyncio.to_thread(self.feed.after, conversation, cursor):
                         cursor, answered = stored["cursor"], stored["run"] if stored["type"] == "done" else answered
                         said_at = stored["at"] if stored.get("interim") else said_at
                         yield stored

@@ -40,7 +40,7 @@ class Maintenance:
         self.chats.drain(ctx.tx, scope.chat, before=ctx.input["at"])
         transcript = self.transcripts.load(scope.conversation)
         self.transcripts.end(ctx.tx, transcript)
-        if self.epochs.hooks.facts and scope.private and transcript.seen:
+        if scope.private and transcript.seen:
             text = summaries.render(pruning.unexposed(transcript.entries, self.epochs.outputs))
             departing = {"scope": scope.but(exposed=transcript.exposed), "text": clip(text, 200_000)}
             ctx.tx.spawn(REFLECTION, departing, conversation=scope.chat)
@@ -57,8 +57,8 @@ class Maintenance:
 
     def _compact(self, ctx: Context, scope: Scope) -> None:
         opening = Opening(scope, [], "compaction")
-        for hook in self.epochs.hooks.opening:
-            hook(ctx, opening)
+        for hooks in self.epochs.features.hooks:
+            hooks.on_open(ctx, opening)
         old = self.transcripts.load(scope.conversation)
         # A call that a superseded turn left open must get its result, or its job would never report.
         if not old.parked and (results := self.turns.agent.actor.settle(ctx.tx, old)):

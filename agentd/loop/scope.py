@@ -1,12 +1,10 @@
 """What one piece of the agent's work is for, how it ended, and where features join in."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import BaseModel
 
-from agentd.durable import Batch, Context, Run
 from agentd.llm.entries import Reply, UserEntry
 from agentd.llm.spending import Payer
 from agentd.safety.access import Access
@@ -68,21 +66,3 @@ class Ending:
     scope: Scope
     outcome: Outcome
     deliver: bool = True  # False keeps the answer out of the chat
-
-
-@dataclass
-class Hooks:
-    """Those that get a context are called inside a step, so what they add to `ctx.tx` happens once."""
-
-    # Parts of the system prompt, by heading. A change within an epoch reaches the model as a note.
-    sections: dict[str, Callable[[Scope], str]] = field(default_factory=dict)
-    opening: list[Callable[[Context, Opening], None]] = field(default_factory=list)
-    # Before each model call: may return advice for the model, or raise `Halt`.
-    thinking: list[Callable[[Context, Scope], str | None]] = field(default_factory=list)
-    ending: list[Callable[[Context, Ending], None]] = field(default_factory=list)
-    # A turn failed for the given reason, or, with None, was cancelled by its id.
-    aborted: list[Callable[[Run, str | None, Batch], None]] = field(default_factory=list)
-    # The owner sent /stop or /new in this conversation.
-    stopped: list[Callable[[str, Batch], None]] = field(default_factory=list)
-    # Lasting facts from turns that are leaving the context.
-    facts: list[Callable[[Context, Scope, list[str]], None]] = field(default_factory=list)

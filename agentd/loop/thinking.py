@@ -49,7 +49,9 @@ class Thinker:
     def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> ModelStep:
         """A reply that goes on working joins the transcript here. An answer joins it when it is delivered."""
         try:
-            transcript = self._advised(ctx, scope, [advice, *(hook(ctx, scope) for hook in self.epochs.hooks.thinking)])
+            transcript = self._advised(
+                ctx, scope, [advice, *(hooks.before_think(ctx, scope) for hooks in self.epochs.features.hooks)]
+            )
             transcript, reply = self._reply(ctx, scope, transcript, first)
         except Halt as halt:
             return ModelStep(halted=str(halt), exposed=self.transcripts.load(scope.conversation).exposed)

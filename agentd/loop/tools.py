@@ -1,7 +1,7 @@
 """What a tool is."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -86,11 +86,8 @@ class Tool(Generic[A]):
 
 
 class Toolbox:
-    def __init__(self) -> None:
-        self.tools: dict[str, Tool[Any]] = {}
-
-    def add(self, *tools: Tool[Any]) -> None:
-        self.tools |= {tool.name: tool for tool in tools}
+    def __init__(self, tools: Iterable[Tool[Any]]) -> None:
+        self.tools = {tool.name: tool for tool in tools}
 
     def offered(self, scope: Scope) -> Iterator[Tool[Any]]:
         return (tool for tool in self.tools.values() if self._is_offered(tool, scope))

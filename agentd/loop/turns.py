@@ -16,7 +16,7 @@ class Turns:
         self.chats = chats
         self.epochs = agent.thinker.epochs
         self.transcripts = self.epochs.transcripts
-        self.hooks = self.epochs.hooks
+        self.features = self.epochs.features
 
     def turn(self, ctx: Context) -> str | None:
         if not (opened := ctx.step("open", self._open, ctx)):
@@ -37,8 +37,8 @@ class Turns:
         senders = {entry.sender for entry in entries if entry.wakes}
         sender = next((sender for sender in ("owner", "guest") if sender in senders), "system")
         opening = Opening(scope.but(sender=sender), entries, ctx.input["tag"])
-        for hook in self.hooks.opening:
-            hook(ctx, opening)
+        for hooks in self.features.hooks:
+            hooks.on_open(ctx, opening)
         scope = opening.scope
         if opening.entries:
             transcript = self.transcripts.load(scope.conversation)
@@ -61,8 +61,8 @@ class Turns:
         elif outcome.halted:
             self.chats.mention(ctx.tx, scope.chat, f"The daemon ended your last turn: {outcome.text}")
         ending = Ending(scope, outcome)
-        for hook in self.hooks.ending:
-            hook(ctx, ending)
+        for hooks in self.features.hooks:
+            hooks.on_close(ctx, ending)
         text = ending.outcome.text.strip() if ending.deliver else ""
         if ending.deliver and not text and not outcome.spoke and scope.sender != "system":
             text = "(The model ended its turn without a word.)"
@@ -81,8 +81,8 @@ class Turns:
         self.chats.notify(tx, scope.chat, text, scope.route)
         if run.kind == TURN.name:
             self._done(tx, run, scope.route, "failed" if reason else "cancelled", text)
-            for hook in self.hooks.aborted:
-                hook(run, reason, tx)
+            for hooks in self.features.hooks:
+                hooks.on_abort(run, reason, tx)
 
     def stop(self, tx: Batch, conversation: str, mention: bool = True) -> bool:
         """End the turn, its children and its commands. Says whether anything was running."""
@@ -92,6 +92,6 @@ class Turns:
             self._done(tx, turns[0], self.scope_of(turns[0]).route, "cancelled", "Stopped.")
         if running and mention:
             self.chats.mention(tx, conversation, "The owner stopped the work above. Leave it unless they ask again.")
-        for hook in self.hooks.stopped:
-            hook(conversation, tx)
+        for hooks in self.features.hooks:
+            hooks.on_stop(conversation, tx)
         return bool(running)

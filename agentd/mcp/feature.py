@@ -2,21 +2,22 @@
 
 from typing import Any
 
-from agentd.durable import Context, OutcomeUnknown
+from agentd.durable import Context, Handler, OutcomeUnknown, untyped
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
+from agentd.loop.feature import Feature
 from agentd.loop.scope import Scope
-from agentd.mcp.tools import hub
+from agentd.mcp.tools import hub, tools
 from agentd.sidecar.models import MCP_CALL
 
 MAX_FOR_FUNCTIONS_LENGTH = 1_000_000  # characters
 
 
-def install(app: App) -> None:
-    servers = app.part(hub).servers
+def feature(core: Core) -> Feature:
+    servers = core.part(hub).servers
 
     def section(scope: Scope) -> str:
-        if not app.tools.find(scope, "mcp_search"):
+        if not core.features.tools.find(scope, "mcp_search"):
             return ""
         return "\n".join(f"- {name}: {server.description}".rstrip(": ") for name, server in servers.active().items())
 
@@ -30,7 +31,7 @@ def install(app: App) -> None:
                 raise UserError(f"The function {function} may not call {name}/{tool}. {fix}")
             if not isinstance(arguments, dict):
                 raise UserError(f"The arguments for {name}/{tool} must be a dict.")
-            answer = app.part(hub).call(server, tool, arguments, ctx)
+            answer = core.part(hub).call(server, tool, arguments, ctx)
             # Code would take a clipped result for the whole.
             if max(len(answer.text), len(str(answer.structured))) > MAX_FOR_FUNCTIONS_LENGTH:
                 raise UserError(
@@ -43,7 +44,10 @@ def install(app: App) -> None:
         except OutcomeUnknown:
             raise UserError(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
 
-    app.handle(MCP_CALL, call)
-    app.hooks.sections["MCP servers"] = section
-    app.problems.append(servers.problems)
-    app.details["MCP servers"] = lambda: ", ".join(servers.active())
+    return Feature(
+        tools=tools(core),
+        runs=[Handler(MCP_CALL, untyped(call))],
+        sections={"MCP servers": section},
+        problems=servers.problems,
+        details=lambda: {"MCP servers": ", ".join(servers.active())},
+    )

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.loop.acting import MAX_RESULT_LENGTH
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -39,27 +39,27 @@ class Call(Arguments):
     arguments: dict[str, Any] = Field(default_factory=dict)
 
 
-def hub(app: App) -> Hub:
-    return Hub(Servers(app.home, app.secrets))
+def hub(core: Core) -> Hub:
+    return Hub(Servers(core.home, core.secrets))
 
 
-def install(app: App) -> None:
+def tools(core: Core) -> list[Tool[Any]]:
     def offered(scope: Scope) -> bool:
-        return bool(app.part(hub).servers.active())
+        return bool(core.part(hub).servers.active())
 
-    app.tools.add(
-        Tool("mcp_search", Search, partial(search, app), "read", offered=offered),
+    return [
+        Tool("mcp_search", Search, partial(search, core), "read", offered=offered),
         # A job, so that a slow call goes on in the background when the owner writes again.
-        Tool("mcp_call", Call, partial(call, app), "job", needs=partial(needs, app), offered=offered),
-    )
+        Tool("mcp_call", Call, partial(call, core), "job", needs=partial(needs, core), offered=offered),
+    ]
 
 
-def search(app: App, context: ToolContext, arguments: Search) -> Output:
+def search(core: Core, context: ToolContext, arguments: Search) -> Output:
     from agentd.mcp.search import rank
 
-    servers = app.part(hub).servers
+    servers = core.part(hub).servers
     asked = [servers.find(arguments.server)] if arguments.server else list(servers.active().values())
-    offers, failures = app.part(hub).tools(asked, SEARCH_SECONDS, context.ctx)
+    offers, failures = core.part(hub).tools(asked, SEARCH_SECONDS, context.ctx)
     found = rank(offers, arguments.query)[:MAX_FOUND]
     parts = [
         f"server: {offer.server}\ntool: {offer.tool}\n{clip(offer.description, MAX_DESCRIPTION_LENGTH)}\n"
@@ -72,38 +72,38 @@ def search(app: App, context: ToolContext, arguments: Search) -> Output:
     return Output("\n\n".join(parts + failures), error=bool(failures and not offers), outside=True)
 
 
-def needs(app: App, scope: Scope, arguments: Call) -> list[Permission]:
-    if (server := app.part(hub).servers.find(arguments.server)).reads_only(arguments.tool):
+def needs(core: Core, scope: Scope, arguments: Call) -> list[Permission]:
+    if (server := core.part(hub).servers.find(arguments.server)).reads_only(arguments.tool):
         return []
     name = f"{server.name}/{arguments.tool}"
     detail = f"{name} {json.dumps(arguments.arguments, ensure_ascii=False)}"
     return [Permission(kind="tool", subject=f"{name}#{server.fingerprint}", detail=detail)]
 
 
-def call(app: App, context: ToolContext, arguments: Call) -> Output:
-    server = app.part(hub).servers.find(arguments.server)
+def call(core: Core, context: ToolContext, arguments: Call) -> Output:
+    server = core.part(hub).servers.find(arguments.server)
 
     def run() -> Output:
         try:
-            return _output(app, app.part(hub).call(server, arguments.tool, arguments.arguments, context.ctx))
+            return _output(core, core.part(hub).call(server, arguments.tool, arguments.arguments, context.ctx))
         except Failure as failure:
-            return _output(app, Answer(str(failure), None, True, []))
+            return _output(core, Answer(str(failure), None, True, []))
 
     return Output.parse(context.ctx.step("call", run, effect=not server.reads_only(arguments.tool)))
 
 
-def _output(app: App, answer: Answer) -> Output:
+def _output(core: Core, answer: Answer) -> Output:
     """Capped here, before the step stores it."""
     lines, media = [answer.text], []
     for data in answer.media[:MAX_MEDIA]:
         try:
-            media.append(app.outputs.media(base64.b64decode(data), outside=True))
+            media.append(core.outputs.media(base64.b64decode(data), outside=True))
         except (UserError, ValueError) as error:
             lines.append(f"[A picture or PDF was left out: {error}]")
     if more := answer.media[MAX_MEDIA:]:
         lines.append(f"[{len(more)} more pictures or PDFs were left out.]")
-    text, path = app.secrets.redact("\n".join(lines)), None
+    text, path = core.secrets.redact("\n".join(lines)), None
     if len(text) > MAX_RESULT_LENGTH:
-        path = app.outputs.save(text, outside=True)
+        path = core.outputs.save(text, outside=True)
         text = clip(text, MAX_RESULT_LENGTH - 500, path)
     return Output(text, error=answer.error, outside=True, media=tuple(media), path=path)

@@ -76,7 +76,7 @@ class UnusableAnswer(UserError):
 
 
 def start(tx: Batch) -> str:
-    return tx.spawn(DISTILLATION, key=LINE, group=LINE)
+    return tx.spawn(DISTILLATION, None, key=LINE, group=LINE)
 
 
 class Distiller:

@@ -8,32 +8,47 @@ from functools import partial
 
 from redis import RedisError
 
+from agentd.durable import Context, Handler, untyped
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
+from agentd.loop.core import Core
+from agentd.loop.feature import Daemon, Feature, TurnHooks
+from agentd.loop.scope import Scope
 from agentd.memory.distilling import DISTILLATION
 from agentd.memory.logs import MEMORY
 from agentd.memory.notes import day_of
-from agentd.memory.tools import distiller, library
+from agentd.memory.tools import NOTING, distiller, library, note_later, noting, tools
 
 MAX_CHECKED = 30  # files whose encoding `status` looks at
 
 
-def install(app: App) -> None:
-    app.hooks.sections["Recent notes"] = lambda scope: app.part(library).backlog.section() if scope.private else ""
-    app.handle(DISTILLATION, lambda ctx: app.part(distiller).run(ctx))
-    app.services["gateway"].append(partial(heartbeat, app))
-    app.problems.append(partial(problems, app))
+class NoteFacts(TurnHooks):
+    def on_facts(self, ctx: Context, scope: Scope, facts: list[str]) -> None:
+        note_later(ctx.tx, scope, facts)
 
 
-def heartbeat(app: App) -> None:
-    time.sleep(min(app.settings.heartbeat.every, 5))  # the first reply after a start goes first
+def feature(core: Core) -> Feature:
+    return Feature(
+        tools=tools(core),
+        runs=[
+            Handler(DISTILLATION, untyped(core.part(distiller).run)),
+            Handler(NOTING, untyped(partial(noting, core))),
+        ],
+        sections={"Recent notes": lambda scope: core.part(library).backlog.section() if scope.private else ""},
+        hooks=NoteFacts(),
+        daemons=[Daemon("gateway", partial(heartbeat, core))],
+        problems=partial(problems, core),
+    )
+
+
+def heartbeat(core: Core) -> None:
+    time.sleep(min(core.settings.heartbeat.every, 5))  # the first reply after a start goes first
     from apscheduler.schedulers.blocking import BlockingScheduler
 
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     # The first beat comes now, or a daemon that is often restarted would never have one.
-    options = {"seconds": app.settings.heartbeat.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
+    options = {"seconds": core.settings.heartbeat.every, "next_run_time": datetime.now(UTC), "misfire_grace_time": None}
     scheduler = BlockingScheduler(timezone=UTC)
-    for job in (app.part(distiller).beat, app.part(library).index.update):
+    for job in (core.part(distiller).beat, core.part(library).index.update):
         scheduler.add_job(_attempt, "interval", [job], **options)
     scheduler.start()
 
@@ -46,13 +61,13 @@ def _attempt(job: Callable[[], object]) -> None:
         logging.getLogger(__name__).warning("The heartbeat failed: %s", explain(error))
 
 
-def problems(app: App) -> list[str]:
-    unread = app.part(library).logs.unreadable()[:5]
+def problems(core: Core) -> list[str]:
+    unread = core.part(library).logs.unreadable()[:5]
     files = [
         f"{file} is left out of the memory: it is a symlink, unreadable, nested too deep or over 50 MB."
         for file in unread
     ]
-    logs = app.part(library).logs
+    logs = core.part(library).logs
     newest = sorted(logs.files(), key=lambda file: (file == MEMORY, day_of(file)))[-MAX_CHECKED:]
     files += filter(None, map(logs.encoding_problem, newest))
-    return files + app.part(distiller).problems()
+    return files + core.part(distiller).problems()

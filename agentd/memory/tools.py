@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from pydantic import Field
 
 from agentd.durable import Batch, Context, Kind
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.memory import words
@@ -36,34 +37,32 @@ class Recall(Arguments):
     source: str | None = None
 
 
-def library(app: App) -> MemoryService:
-    return MemoryService(app.home, app.settings, app.feed.archive, app.chats.active_since)
+def library(core: Core) -> MemoryService:
+    return MemoryService(core.home, core.settings, core.feed.archive, core.chats.active_since)
 
 
-def distiller(app: App) -> Distiller:
-    return Distiller(app.part(library), app.models, lambda tx, text: app.chats.notify(tx, None, text))
+def distiller(core: Core) -> Distiller:
+    return Distiller(core.part(library), core.models, lambda tx, text: core.chats.notify(tx, None, text))
 
 
-def install(app: App) -> None:
-    app.tools.add(
-        Tool("remember", Remember, partial(remember, app), "keyed", offered=lambda scope: scope.private),
-        Tool("recall", Recall, partial(recall, app), "read"),
-    )
-    app.handle(NOTING, partial(noting, app))
-    app.hooks.facts.append(lambda ctx, scope, facts: note_later(ctx.tx, scope, facts))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [
+        Tool("remember", Remember, partial(remember, core), "keyed", offered=lambda scope: scope.private),
+        Tool("recall", Recall, partial(recall, core), "read"),
+    ]
 
 
-def remember(app: App, context: ToolContext, arguments: Remember) -> str:
-    if not (note := one_line(app.secrets.redact(arguments.note))):
+def remember(core: Core, context: ToolContext, arguments: Remember) -> str:
+    if not (note := one_line(core.secrets.redact(arguments.note))):
         raise UserError("The note is empty.")
-    if app.policy.unmet(context.scope, [_need([note])]):
+    if core.policy.unmet(context.scope, [_need([note])]):
         note_later(context.ctx.tx, context.scope, [note])
         return "Outside text was read, so the owner is asked whether to keep this note. Go on without waiting."
-    return _write(app, context.ctx, [note])
+    return _write(core, context.ctx, [note])
 
 
-def _write(app: App, ctx: Context, notes: Sequence[str]) -> str:
-    memory = app.part(library)
+def _write(core: Core, ctx: Context, notes: Sequence[str]) -> str:
+    memory = core.part(library)
     with memory.history.claim(ctx.run.id, "Take a note"):
         memory.logs.remember(notes, ctx.run.created)
     return "Noted."
@@ -74,23 +73,23 @@ def note_later(tx: Batch, scope: Scope, notes: Sequence[str]) -> None:
     tx.spawn(NOTING, {"scope": scope, "notes": notes}, conversation=scope.chat)
 
 
-def noting(app: App, ctx: Context) -> str:
+def noting(core: Core, ctx: Context) -> str:
     scope, notes = Scope.model_validate(ctx.input["scope"]), [one_line(note) for note in ctx.input["notes"]]
     needs = [_need(notes)]
-    if ctx.step("check", lambda: bool(app.policy.unmet(scope, needs))):
+    if ctx.step("check", lambda: bool(core.policy.unmet(scope, needs))):
         try:
-            app.policy.ask(ctx, scope, needs)
+            core.policy.ask(ctx, scope, needs)
         except UserError as refusal:
             return str(refusal)
-    return str(ctx.step("note", _write, app, ctx, notes))
+    return str(ctx.step("note", _write, core, ctx, notes))
 
 
 def _need(notes: Sequence[str]) -> Permission:
     return Permission(kind="standing", subject="a note", detail="\n".join(notes))
 
 
-def recall(app: App, context: ToolContext, arguments: Recall) -> Output:
-    memory, only = app.part(library), None if context.scope.private else context.scope.chat
+def recall(core: Core, context: ToolContext, arguments: Recall) -> Output:
+    memory, only = core.part(library), None if context.scope.private else context.scope.chat
     if arguments.source:
         found = memory.around(arguments.source, only, PATIENCE)
         notes = found.notes
@@ -98,7 +97,7 @@ def recall(app: App, context: ToolContext, arguments: Recall) -> Output:
         found = memory.search(arguments.query, RESULTS + 1, only, PATIENCE)
         # The question that is being answered matches best, and tells nothing.
         here = memory.messages.file(context.scope.chat)
-        asked = [message["text"] for message in app.feed.messages(context.scope.chat, 1) if message["role"] == "user"]
+        asked = [message["text"] for message in core.feed.messages(context.scope.chat, 1) if message["role"] == "user"]
         notes = [note for note in found.notes if not (note.file == here and note.text in asked)][:RESULTS]
     else:
         raise UserError("Give a `query` or a `source`.")

@@ -1,12 +1,13 @@
 """Timetables, and the reminders and tasks that run on them."""
 
+from agentd.durable import Handler, untyped
 from agentd.durable.schedules import SLOT, abandon, fire
-from agentd.loop.core import App
+from agentd.loop.core import Core
+from agentd.loop.feature import Feature
 from agentd.reminders.service import REMINDER
-from agentd.reminders.tools import reminders_of
+from agentd.reminders.tools import reminders_of, tools
 
 
-def install(app: App) -> None:
-    app.handle(SLOT, fire)
-    app.engine.on_abort[SLOT.name] = abandon
-    app.handle(REMINDER, app.part(reminders_of).run)
+def feature(core: Core) -> Feature:
+    runs = [Handler(SLOT, untyped(fire), abandon), Handler(REMINDER, untyped(core.part(reminders_of).run))]
+    return Feature(tools=tools(core), runs=runs)

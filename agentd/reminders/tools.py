@@ -1,10 +1,11 @@
 """schedule, schedules, and the silent ending of a scheduled task."""
 
 from functools import partial
+from typing import Any
 
 from pydantic import Field
 
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -36,23 +37,23 @@ class EndSilently(Arguments):
     """End this scheduled task and send the owner nothing."""
 
 
-def reminders_of(app: App) -> ReminderService:
-    return ReminderService(app.chats)
+def reminders_of(core: Core) -> ReminderService:
+    return ReminderService(core.chats)
 
 
-def install(app: App) -> None:
-    reminders = app.part(reminders_of)
-    app.tools.add(
+def tools(core: Core) -> list[Tool[Any]]:
+    reminders = core.part(reminders_of)
+    return [
         Tool("schedule", Schedule, partial(schedule, reminders), "keyed", partial(_to_set, reminders), in_chat),
         Tool("schedules", Schedules, partial(schedules, reminders), "keyed", partial(_to_cancel, reminders), in_chat),
         Tool("end_silently", EndSilently, end_silently, "read", offered=lambda scope: scope.role == "scheduled"),
-    )
+    ]
 
 
 def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedule) -> str:
     _, new = _planned(reminders, context.scope, arguments, context.id)
     reminders.save(context.ctx.tx, new)
-    return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(use.ctx.clock())}."
+    return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(context.ctx.clock())}."
 
 
 def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:

@@ -64,11 +64,13 @@ class ApprovalRequest(BaseModel, frozen=True):
 
 
 class Approvals:
-    def __init__(self, engine: Engine, grants: Grants, timeout: float) -> None:
+    def __init__(
+        self, engine: Engine, grants: Grants, timeout: float, post: Callable[[Batch, ApprovalRequest], None]
+    ) -> None:
         self.engine = engine
         self.grants = grants
         self.timeout = timeout
-        self.on_question: list[Callable[[Batch, ApprovalRequest], None]] = []
+        self.post = post  # shows a request to the owner
 
     def ask(self, ctx: Context, access: Access, needs: Sequence[Permission]) -> None:
         id, until = ctx.step("ask", self._post, ctx, access, needs)
@@ -90,8 +92,7 @@ class Approvals:
                 f"This needs approval, but is over {MAX_QUESTION_LENGTH:,} characters. Do it in smaller parts."
             )
         ctx.tx.redis("HSET", "questions", question.id, ctx.tx.encode(question))
-        for post in self.on_question:
-            post(ctx.tx, question)
+        self.post(ctx.tx, question)
         return question.id, question.until
 
     def _collect(self, ctx: Context, id: str) -> object:

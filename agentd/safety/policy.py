@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from agentd.durable import Batch, Context, Engine
 from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers
-from agentd.safety.approvals import Approvals
+from agentd.safety.approvals import ApprovalRequest, Approvals
 from agentd.safety.boundary import Boundary, check_folder, is_standing
 from agentd.safety.downloads import Downloads
 from agentd.safety.grants import Grant, Grants
@@ -18,12 +18,14 @@ from agentd.storage.home import Home
 
 
 class Policy:
-    def __init__(self, home: Home, settings: Settings, engine: Engine) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, engine: Engine, post: Callable[[Batch, ApprovalRequest], None]
+    ) -> None:
         self.home = home
         self.settings = settings
         self.engine = engine
         self.grants = Grants(engine)
-        self.approvals = Approvals(engine, self.grants, settings.approvals.timeout)
+        self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, post)
         self.network = Network(settings.allow_private)
         self.downloads = Downloads(engine)
 

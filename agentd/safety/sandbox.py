@@ -74,11 +74,11 @@ class Process(subprocess.Popen[bytes]):
 
 
 class Sandbox:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, on_disk_filled: Callable[[Access, str], None]) -> None:
         self.policy = policy
         self.is_off = policy.settings.sandbox == "off"
         self.watchdog = Watchdog(policy.settings.limits)
-        self.on_disk_filled: Callable[[Access, str], None] = lambda access, reason: None
+        self.on_disk_filled = on_disk_filled
         self._works = False
 
     @property

@@ -1,13 +1,12 @@
 """Builds the app, the same in every role and every command."""
 
 import os
-import pkgutil
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib import import_module
+from functools import cache, partial
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
@@ -15,21 +14,49 @@ from redis import AuthenticationError, Redis, RedisError, ResponseError
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
-from agentd import tools
+from agentd.channels.access import ChannelAccess
+from agentd.channels.feature import feature as channels_feature
+from agentd.durable import Engine
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.goals.feature import feature as goals_feature
+from agentd.goals.service import GoalService
+from agentd.llm.models import Models
+from agentd.loop import conversations, outages
+from agentd.loop.acting import Actor
+from agentd.loop.agent import Agent
+from agentd.loop.chats import Chats
+from agentd.loop.core import Core
+from agentd.loop.epochs import Epochs
+from agentd.loop.feature import Features
+from agentd.loop.feed import Feed
+from agentd.loop.live import Live
+from agentd.loop.outputs import Outputs
+from agentd.loop.thinking import Thinker
+from agentd.loop.transcript import Transcripts
+from agentd.loop.turns import Turns
+from agentd.mcp.feature import feature as mcp_feature
+from agentd.mcp.tools import hub
+from agentd.memory.feature import feature as memory_feature
+from agentd.memory.tools import distiller, library
+from agentd.permissions.commands import feature as permissions_feature
+from agentd.permissions.commands import post
+from agentd.reminders.feature import feature as reminders_feature
+from agentd.reminders.tools import reminders_of
+from agentd.safety.policy import Policy
+from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.service import features, losses
+from agentd.service import clock_correction, losses, operating, owner_files
+from agentd.service.app import App
+from agentd.sidecar.feature import feature as functions_feature
+from agentd.sidecar.tools import functions_of
+from agentd.skills.feature import feature as skills_feature
 from agentd.storage import config, disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home, check_format
+from agentd.workbench import disk_notice
+from agentd.workbench.feature import feature as workbench_feature
 
-FEATURES = [
-    import_module(f"{package.__name__}.{module.name}")
-    for package in (features, tools)
-    for module in pkgutil.iter_modules(package.__path__)
-]
 MAX_SOCKET_PATH_LENGTH = 100
 RESTORING = "restoring"  # stands in for the format until a restore is complete
 OLDEST_REDIS = (6, 0)
@@ -79,10 +106,67 @@ def build(home: Home, settings: Settings) -> App:
         socket_timeout=20,
         retry=Retry(ConstantBackoff(0.1), 80),
     )
-    app = App(home, settings, secrets_of(home, settings), redis)
-    for feature in FEATURES:
-        feature.install(app)
-    return app
+    core = _core(home, settings, redis)
+    goals = core.part(GoalService)
+    # The order is that of the tools and of the system prompt's sections. What changes least comes first.
+    core.features.load(
+        conversations.feature(core),
+        outages.feature(core),
+        workbench_feature(core),
+        permissions_feature(core),
+        channels_feature(core),
+        skills_feature(core),
+        mcp_feature(core),
+        reminders_feature(core),
+        functions_feature(core),
+        memory_feature(core),
+        goals_feature(core, goals),
+        clock_correction.feature(core),
+        owner_files.feature(core),
+        operating.feature(core),
+    )
+    return App(
+        **vars(core),
+        token=(core.secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24),  # without one, nobody gets in
+        channels=core.part(ChannelAccess),
+        distiller=core.part(distiller),
+        functions=core.part(functions_of),
+        goals=goals,
+        mcp=core.part(hub),
+        memory=core.part(library),
+        reminders=core.part(reminders_of),
+    )
+
+
+def _core(home: Home, settings: Settings, redis: Redis) -> Core:
+    features, secrets = Features(), secrets_of(home, settings)
+    engine = Engine(redis, secrets.redact, features.handlers)
+    feed = Feed(home, engine)
+    chats = Chats(settings, engine, feed)
+    policy = Policy(home, settings, engine, partial(post, chats))
+    models = Models(home, settings, engine, secrets.get, partial(outages.tell, chats, features))
+    outputs = Outputs(home, secrets.redact)
+    transcripts = Transcripts(home, engine)
+    epochs = Epochs(transcripts, outputs, models, features)
+    agent = Agent(Thinker(epochs, chats), Actor(features, policy, transcripts, outputs, chats), settings.max_steps)
+    return Core(
+        home=home,
+        settings=settings,
+        secrets=secrets,
+        engine=engine,
+        policy=policy,
+        sandbox=Sandbox(policy, partial(disk_notice.tell_owner, chats)),
+        models=models,
+        outputs=outputs,
+        feed=feed,
+        live=Live(feed),
+        chats=chats,
+        transcripts=transcripts,
+        epochs=epochs,
+        agent=agent,
+        turns=Turns(agent, chats),
+        features=features,
+    )
 
 
 @contextmanager

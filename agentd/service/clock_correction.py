@@ -3,25 +3,26 @@
 import logging
 from typing import get_args
 
-from agentd.durable import Batch, Context, Kind
+from agentd.durable import Batch, Context, Handler, Kind, Role, untyped
 from agentd.durable.schedules import Schedules
-from agentd.loop.core import App, Role
+from agentd.loop.core import Core
+from agentd.loop.feature import Feature
 
 CORRECTION = Kind("clock", queue="gateway", quiet=True)
 MAX_ALIVE_SECONDS = 60  # far more than any heartbeat promises
 log = logging.getLogger(__name__)
 
 
-def install(app: App) -> None:
+def feature(core: Core) -> Feature:
     def correct(ctx: Context) -> None:
         log.warning("The clock went back by %.0f s, so timers and schedules are set anew", ctx.input)
-        ctx.step("correct", lambda: _correct(app, ctx.tx))
+        ctx.step("correct", lambda: _correct(core, ctx.tx))
 
-    app.handle(CORRECTION, correct)
+    return Feature(runs=[Handler(CORRECTION, untyped(correct))])
 
 
-def _correct(app: App, tx: Batch) -> None:
-    engine, now = app.engine, app.engine.now()
+def _correct(core: Core, tx: Batch) -> None:
+    engine, now = core.engine, core.engine.now()
     Schedules(engine).realign(tx)
     # Or a process that died would count as alive, and keep its channels.
     for role in get_args(Role):

@@ -11,14 +11,15 @@ from typing import Any, Literal, get_args
 from redis import RedisError, ResponseError
 
 from agentd.channels.links import Links
+from agentd.durable import Role
 from agentd.errors import UserError, explain
 from agentd.llm.entries import Request, Result, ToolSpec, UserEntry
 from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
-from agentd.loop.core import App, Role
+from agentd.loop.core import Core
 from agentd.service import build, offline, owner_files
+from agentd.service.app import App
 from agentd.service.operating import PROBE
-from agentd.sidecar.tools import functions_of
 from agentd.skills.tools import skills_of
 from agentd.storage import config, disk
 from agentd.storage.config import Settings
@@ -104,7 +105,7 @@ def _daemon(app: App, call_model: bool) -> Iterator[Finding]:
         queue = [Finding("queue", "failed", "agentd is not running. Start it with `agentd` or `agentd run`.")]
     broken = app.part(skills_of).catalog().broken
     skills = [f"The skill {entry.name} does not load. {why}" for entry, why in broken.items()]
-    functions = [f"{problem} `agentd functions` has more." for problem in app.part(functions_of).problems()]
+    functions = [f"{problem} `agentd functions` has more." for problem in app.functions.problems()]
     found = [
         *queue,
         *(inside or surroundings(app, call_model and not app.settings.model.startswith("local:"))),
@@ -115,7 +116,7 @@ def _daemon(app: App, call_model: bool) -> Iterator[Finding]:
     yield from found
     # What this shell finds of keys and the sandbox does not count once the daemon has spoken for itself.
     told = " ".join([*(finding.text for finding in found), *_own_faults(app), *owner_files.faults(app)])
-    for problem in (problem for check in app.problems for problem in check() if problem not in told):
+    for problem in (problem for problem in app.features.problems() if problem not in told):
         yield Finding("other", "warning", problem)
 
 
@@ -136,14 +137,14 @@ def _channels(app: App, is_running: bool) -> list[Finding]:
         return [Finding("channels", "ok", "None is on")]
     if not is_running:
         return [Finding("channels", "warning", f"Start agentd to check {names}.")]
-    faults = [fault for check in app.faults for fault in check() if fault != disk.FULL]
+    faults = [fault for fault in app.features.faults() if fault != disk.FULL]
     return _each("channels", faults, f"Receiving from {names}")
 
 
 def _probe(app: App, call_model: bool) -> tuple[list[Finding], list[Finding]]:
     """A run through each queue. One more reports on a worker's surroundings, which may differ from this shell's."""
     engine, started = app.engine, time.monotonic()
-    probes = {role: engine.spawn(replace(PROBE, queue=role)) for role in get_args(Role)}
+    probes = {role: engine.spawn(replace(PROBE, queue=role), None) for role in get_args(Role)}
     stuck = [role for role, id in probes.items() if _result(app, id, started + QUEUE_SECONDS) is None]
     fix = "Restart agentd, and see `agentd logs`."
     problems = [f"No {role} took a run within {QUEUE_SECONDS} s. {fix}" for role in stuck]
@@ -165,7 +166,7 @@ def _result(app: App, id: str, deadline: float) -> Any:
     return run.result
 
 
-def surroundings(app: App, call_model: bool) -> Iterator[Finding]:
+def surroundings(app: Core, call_model: bool) -> Iterator[Finding]:
     """The keys, the model and the sandbox, as this process finds them."""
     settings, missing = app.settings, dict[str, str]()
     for model in dict.fromkeys([settings.model, app.models.small, *settings.fallback_models]):
@@ -182,7 +183,7 @@ def surroundings(app: App, call_model: bool) -> Iterator[Finding]:
         yield from _each("sandbox", list(filter(None, [app.sandbox.fault()])), "bubblewrap works")
 
 
-def check_model(app: App) -> Finding:
+def check_model(app: Core) -> Finding:
     """A tool round trip: the model calls a tool, and takes its result."""
     model, started, payer = app.settings.model, time.monotonic(), Payer(cause="doctor")
     request = Request(["Be brief."], [UserEntry(text=TEST_QUESTION)], [TEST_TOOL], max_tokens=2048)

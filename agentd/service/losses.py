@@ -2,7 +2,7 @@
 
 from redis import Redis
 
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.storage.home import FORMAT, Home
 
 PROBLEM, NOTICES = "store-loss", "store-loss-notices"
@@ -28,13 +28,13 @@ def stamp(home: Home, redis: Redis) -> None:
         redis.set("format", FORMAT, nx=True)
 
 
-def announce(app: App) -> None:
-    stamp(app.home, app.engine.redis)  # the store may also vanish under a running daemon
-    for text in app.engine.query("SMEMBERS", NOTICES):
-        with app.engine.batch() as tx:
+def announce(core: Core) -> None:
+    stamp(core.home, core.engine.redis)  # the store may also vanish under a running daemon
+    for text in core.engine.query("SMEMBERS", NOTICES):
+        with core.engine.batch() as tx:
             tx.redis("SREM", NOTICES, text)
-            app.chats.notify(tx, None, text)
+            core.chats.notify(tx, None, text)
 
 
-def problems(app: App) -> list[str]:
-    return [text] if (text := app.engine.query("GET", PROBLEM)) else []
+def problems(core: Core) -> list[str]:
+    return [text] if (text := core.engine.query("GET", PROBLEM)) else []

@@ -16,8 +16,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentd.durable import Engine, Run, mending
-from agentd.loop.core import App
 from agentd.service import aof, build, checksums, losses, private_redis
+from agentd.service.app import App
 from agentd.service.backup import holding
 from agentd.storage.config import Settings
 from agentd.storage.files import write_atomically

@@ -17,13 +17,14 @@ from typing import Any, NoReturn, get_args
 
 from redis import RedisError
 
+from agentd.durable import Role
 from agentd.durable.clock import keep_time
 from agentd.durable.runner import Runner
 from agentd.errors import UserError, explain
 from agentd.llm.models import preload
-from agentd.loop.core import App, Role
 from agentd.safety import orphans
 from agentd.service import broker, build, logs, presence, systemd
+from agentd.service.app import App
 from agentd.storage import config, disk
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
@@ -73,7 +74,7 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
         signal.signal(number, lambda *_: stopping.set())
     home, settings = app.home, app.settings
     logs.configure(home, role, app.secrets.redact)
-    runner = Runner(app.engine, app.handlers, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
+    runner = Runner(app.engine, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
     orphans.end(home)
     presence.release_dead(app.engine, role, alone=not settings.redis_url)
     app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
@@ -87,7 +88,7 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
         runner.keep_leases,
         partial(presence.beat, runner, role, threads, ready, on_beat),
     ]
-    services += [partial(_rotate_logs, home), *app.services[role]]
+    services += [partial(_rotate_logs, home), *(daemon.run for daemon in app.features.daemons if daemon.role == role)]
     if listener:
         services += [_clock(app, runner, celery), partial(_chores, app)]
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
@@ -169,13 +170,13 @@ def _rotate_logs(home: Home) -> None:
 
 
 def _chores(app: App) -> None:
-    due = [0.0] * len(app.chores)
+    due = [0.0] * len(app.features.periodic_tasks)
     while True:
-        for index, (every, chore) in enumerate(app.chores):
+        for index, task in enumerate(app.features.periodic_tasks):
             if due[index] <= time.monotonic():
-                due[index] = time.monotonic() + every
+                due[index] = time.monotonic() + task.seconds
                 try:
-                    chore()
+                    task.run()
                 except Exception as error:
                     _report(error)
         time.sleep(max(min(due) - time.monotonic(), 0))

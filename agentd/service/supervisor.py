@@ -22,11 +22,12 @@ from typing import get_args
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
 
+from agentd.durable import Role
 from agentd.errors import UserError, explain
 from agentd.llm import local
-from agentd.loop.core import App, Role
 from agentd.safety import orphans
 from agentd.service import build, checksums, logs, presence, private_redis, recovery, roles, systemd
+from agentd.service.app import App
 from agentd.storage import disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text

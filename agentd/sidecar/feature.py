@@ -2,48 +2,65 @@
 
 import json
 from functools import partial
+from pathlib import Path
 
-from agentd.durable import Context
+from agentd.durable import Context, Handler, untyped
 from agentd.llm.entries import UserEntry
-from agentd.loop.core import App
+from agentd.loop.core import Core
+from agentd.loop.feature import Daemon, Feature, PeriodicTask, TurnHooks
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
+from agentd.loop.tools import ToolContext
 from agentd.sidecar import asking, failures, sweeping
 from agentd.sidecar.models import CONSENT, FAILURE, FUNCTION, LATER, LLM, REPAIR, Error, Function
 from agentd.sidecar.running import Running, emit_later
-from agentd.sidecar.tools import functions_of
+from agentd.sidecar.tools import functions_of, saved, tools
 
 REPAIR_TOOLS = ("read", "edit", "write", "grep")
 
 
-def install(app: App) -> None:
-    functions = app.part(functions_of)
-    running = Running(functions.catalog, functions.versions, functions.children, app.secrets)
+class DeployOnSave(TurnHooks):
+    def __init__(self, core: Core) -> None:
+        self.core = core
+
+    def after_save(self, context: ToolContext, path: Path) -> str | None:
+        return saved(self.core, context, path)
+
+
+def feature(core: Core) -> Feature:
+    functions = core.part(functions_of)
+    running = Running(functions.catalog, functions.versions, functions.children, core.secrets)
 
     def watch() -> None:
         from agentd.sidecar import watching
 
         functions.catalog.follow_zone()
-        watching.watch(functions.deployer, polling=bool(app.settings.redis_url))
+        watching.watch(functions.deployer, polling=bool(core.settings.redis_url))
 
-    app.handle(FUNCTION, running.run)
-    app.handle(CONSENT, functions.deployer.seek_consent)
-    app.handle(LATER, emit_later)
-    app.handle(LLM, partial(asking.answer, app.models))
-    app.handle(FAILURE, partial(failures.judge, functions.catalog))
-    app.handle(REPAIR, partial(repair, app))
-    app.engine.on_abort[FUNCTION.name] = running.aborted
-    app.services["sidecar"].append(watch)
     sweep = partial(sweeping.sweep, functions.catalog, functions.versions)
-    app.chores.append((86400, sweep))
-    if app.settings.redis_url:  # a sidecar on another machine has packages of its own
-        app.services["sidecar"].append(sweep)
-    app.problems.append(functions.problems)
+    daemons = [Daemon("sidecar", watch)]
+    if core.settings.redis_url:  # a sidecar on another machine has packages of its own
+        daemons.append(Daemon("sidecar", sweep))
+    return Feature(
+        tools=tools(core),
+        runs=[
+            Handler(FUNCTION, untyped(running.run), running.aborted),
+            Handler(CONSENT, untyped(functions.deployer.seek_consent)),
+            Handler(LATER, untyped(emit_later)),
+            Handler(LLM, untyped(partial(asking.answer, core.models))),
+            Handler(FAILURE, untyped(partial(failures.judge, functions.catalog))),
+            Handler(REPAIR, untyped(partial(repair, core))),
+        ],
+        hooks=DeployOnSave(core),
+        daemons=daemons,
+        periodic_tasks=[PeriodicTask(86400, sweep)],
+        problems=functions.problems,
+    )
 
 
-def repair(app: App, ctx: Context) -> str | None:
+def repair(core: Core, ctx: Context) -> str | None:
     """The fix is an ordinary edit: it goes live by itself, or, after outside text, once the owner has seen the diff."""
-    functions = app.part(functions_of)
+    functions = core.part(functions_of)
     catalog, outside = functions.catalog, ctx.input["outside"]
     function, error = Function.model_validate(ctx.input["function"]), Error.model_validate(ctx.input["error"])
     name = function.name
@@ -56,10 +73,10 @@ def repair(app: App, ctx: Context) -> str | None:
             failures.give_up(catalog, ctx, function, f"{standing.repairs} repairs did not fix it", error, outside)
             return None
         catalog.note(ctx.tx, name, repairs=standing.repairs + 1)
-        chat = standing.chat or app.chats.default()
+        chat = standing.chat or core.chats.default()
         scope = Scope(chat=chat, conversation=chat, route=standing.route, role="repair", function=name)
         scope = scope.but(private=False, tools=REPAIR_TOOLS, exposed=outside)
-        return scope, _request(app, function, error, ctx.input["run"], outside), standing.repairs + 1
+        return scope, _request(core, function, error, ctx.input["run"], outside), standing.repairs + 1
 
     def close(outcome: Outcome, repairs: int) -> None:
         # Deploying the fix has reset the count.
@@ -74,15 +91,15 @@ def repair(app: App, ctx: Context) -> str | None:
     if not (begun := ctx.step("begin", begin)):
         return None
     scope, request, repairs = begun
-    outcome = app.agent.task(ctx, Scope.model_validate(scope), request)
+    outcome = core.agent.task(ctx, Scope.model_validate(scope), request)
     ctx.step("tell", close, outcome, repairs)
     return clip(outcome.text, 2000)
 
 
-def _request(app: App, function: Function, error: Error, id: str, outside: bool) -> str:
-    functions = app.part(functions_of)
+def _request(core: Core, function: Function, error: Error, id: str, outside: bool) -> str:
+    functions = core.part(functions_of)
     evidence = error.text
-    if run := app.engine.get(id):
+    if run := core.engine.get(id):
         report, steps = functions.report(run), "\n".join(functions.steps(id)[-30:])
         evidence += f"\n\nTrigger: {report.trigger}\nInput: {clip(json.dumps(report.input), 3000)}"
         evidence += f"\nSteps:\n{steps}\nOutput:\n{clip(report.output, 3000)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
@@ -26,26 +26,25 @@ class RunFunction(Arguments):
     input: Any = None
 
 
-def functions_of(app: App) -> Functions:
-    return Functions(Catalog(app.engine, app.settings, app.chats), app.sandbox, app.secrets)
+def functions_of(core: Core) -> Functions:
+    return Functions(Catalog(core.engine, core.settings, core.chats), core.sandbox, core.secrets)
 
 
-def install(app: App) -> None:
-    app.tools.add(Tool("run_function", RunFunction, partial(run_function, app), "job", partial(needs, app)))
-    app.on_saved.append(partial(saved, app))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("run_function", RunFunction, partial(run_function, core), "job", partial(needs, core))]
 
 
-def needs(app: App, scope: Scope, arguments: RunFunction) -> list[Permission]:
+def needs(core: Core, scope: Scope, arguments: RunFunction) -> list[Permission]:
     """A function has the network, so its input may leave the machine."""
-    function = app.part(functions_of).catalog.find(arguments.name)
+    function = core.part(functions_of).catalog.find(arguments.name)
     if arguments.input in (None, {}):
         return []
     detail = f"Run the function {function.name} with this input:\n{json.dumps(arguments.input, ensure_ascii=False)}"
     return [Permission(kind="standing", subject=function.path, detail=detail)]
 
 
-def run_function(app: App, context: ToolContext, arguments: RunFunction) -> Output:
-    ctx, functions = context.ctx, app.part(functions_of)
+def run_function(core: Core, context: ToolContext, arguments: RunFunction) -> Output:
+    ctx, functions = context.ctx, core.part(functions_of)
 
     def start() -> str:
         function = functions.catalog.find(arguments.name)
@@ -54,18 +53,18 @@ def run_function(app: App, context: ToolContext, arguments: RunFunction) -> Outp
 
     id, began = ctx.step("start", start), ctx.now()
     for look in count():
-        if ctx.join(id, ctx.now() + min(2**look, PATIENCE)) or not ctx.step("look", _is_busy, app, id, began):
+        if ctx.join(id, ctx.now() + min(2**look, PATIENCE)) or not ctx.step("look", _is_busy, core, id, began):
             break
     return Output.parse(ctx.step("report", _report, functions, id))
 
 
-def _is_busy(app: App, id: str, began: float) -> bool:
+def _is_busy(core: Core, id: str, began: float) -> bool:
     """A run is waited for while it or a child computes, but not through a long sleep."""
-    if not (run := app.engine.get(id)) or run.finished:
+    if not (run := core.engine.get(id)) or run.finished:
         return False
-    due = app.engine.query("ZSCORE", "due", id) or float("inf")
-    children = app.engine.members(id)
-    return run.status != "waiting" or due < began + PATIENCE or any(_is_busy(app, each.id, began) for each in children)
+    due = core.engine.query("ZSCORE", "due", id) or float("inf")
+    children = core.engine.members(id)
+    return run.status != "waiting" or due < began + PATIENCE or any(_is_busy(core, each.id, began) for each in children)
 
 
 def _report(functions: Functions, id: str) -> Output:
@@ -85,8 +84,8 @@ def _report(functions: Functions, id: str) -> Output:
     return Output("\n".join(parts), error=report.status in ("failed", "cancelled"), outside=report.outside)
 
 
-def saved(app: App, context: ToolContext, path: Path) -> str | None:
-    functions = app.part(functions_of)
+def saved(core: Core, context: ToolContext, path: Path) -> str | None:
+    functions = core.part(functions_of)
     if not path.is_relative_to(functions.versions.folder) or not is_source(path.name):
         return None
     if path.parent != functions.versions.folder:

@@ -1,8 +1,9 @@
 """skill."""
 
 from functools import partial
+from typing import Any
 
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, Skills, line_for
 
@@ -16,12 +17,12 @@ class ReadSkill(Arguments):
     query: str = ""
 
 
-def skills_of(app: App) -> Skills:
-    return Skills(app.home)
+def skills_of(core: Core) -> Skills:
+    return Skills(core.home)
 
 
-def install(app: App) -> None:
-    app.tools.add(Tool("skill", ReadSkill, partial(skill, app.part(skills_of)), "read"))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("skill", ReadSkill, partial(skill, core.part(skills_of)), "read")]
 
 
 def skill(skills: Skills, context: ToolContext, arguments: ReadSkill) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.failures import refusal
 
 TICKET_SECONDS, SESSION_SECONDS = 300, 30 * 86400

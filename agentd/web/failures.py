@@ -6,8 +6,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
 from agentd.loop.intake import TooLong
+from agentd.service.app import App
 from agentd.web.status import redis_fault
 
 EXPECTED = HTTPException, UserError, RedisError, OSError, ClientDisconnect

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web import routes
 from agentd.web.auth import OwnerOnly
 from agentd.web.failures import EXPECTED, failure, refusal

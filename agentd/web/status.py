@@ -6,7 +6,8 @@ from functools import cache
 from importlib import metadata
 from typing import Any, get_args
 
-from agentd.loop.core import App, Role
+from agentd.durable import Role
+from agentd.service.app import App
 from agentd.storage import disk
 from agentd.storage.files import read_text
 
@@ -19,7 +20,7 @@ def roles(app: App) -> dict[str, bool]:
 
 def faults(app: App) -> list[str]:
     down = [f"No {role} is running." for role, up in roles(app).items() if not up]
-    return down + [fault for check in app.faults for fault in check()]
+    return down + app.features.faults()
 
 
 def status(app: App) -> dict[str, Any]:
@@ -33,8 +34,8 @@ def status(app: App) -> dict[str, Any]:
         "roles": roles(app),
         "runs": app.engine.counts(),
         "folders": [str(folder) for folder in (app.home.workspace, *app.policy.folders())],
-        "problems": found + [problem for check in app.problems for problem in check()],
-        "details": {label: text for label, detail in app.details.items() if (text := detail())},
+        "problems": found + app.features.problems(),
+        "details": app.features.details(),
     }
 
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
@@ -47,24 +48,24 @@ class Edit(Arguments):
     all: bool = False
 
 
-def install(app: App) -> None:
-    app.tools.add(
-        Tool("read", Read, partial(read, app), "read"),
-        Tool("write", Write, partial(save, app), "effect", partial(needs, app)),
-        Tool("edit", Edit, partial(save, app), "effect", partial(needs, app)),
-    )
+def tools(core: Core) -> list[Tool[Any]]:
+    return [
+        Tool("read", Read, partial(read, core), "read"),
+        Tool("write", Write, partial(save, core), "effect", partial(needs, core)),
+        Tool("edit", Edit, partial(save, core), "effect", partial(needs, core)),
+    ]
 
 
-def read(app: App, context: ToolContext, arguments: Read) -> Output:
-    boundary = app.policy.boundary(context.scope)
+def read(core: Core, context: ToolContext, arguments: Read) -> Output:
+    boundary = core.policy.boundary(context.scope)
     real = boundary.resolve(arguments.path)
-    outside = app.policy.is_outside(real)
+    outside = core.policy.is_outside(real)
     with boundary.open(real) as descriptor:
         if real.is_dir():
             names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
             return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
         if real.suffix.lower() in SHOWN_WHOLE:
-            media = app.outputs.media(boundary.read(real), outside)
+            media = core.outputs.media(boundary.read(real), outside)
             return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
         size = os.fstat(descriptor).st_size
         head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
@@ -93,28 +94,28 @@ def _page(lines: Iterable[str], arguments: Read) -> str:
     return "".join(page)
 
 
-def save(app: App, context: ToolContext, arguments: Write | Edit) -> str:
-    boundary = app.policy.boundary(context.scope)
+def save(core: Core, context: ToolContext, arguments: Write | Edit) -> str:
+    boundary = core.policy.boundary(context.scope)
     real = boundary.resolve(arguments.path, write=True)
-    with app.changing(context.ctx, real):
-        with edit_lock(app.home):
+    with core.features.changing(context.ctx, real):
+        with edit_lock(core.home):
             # The path or the file may have changed since the policy looked.
             if any(
                 need not in context.approved
-                for need in app.policy.unmet(context.scope, needs(app, context.scope, arguments))
+                for need in core.policy.unmet(context.scope, needs(core, context.scope, arguments))
             ):
                 raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
             content, started = _changed(boundary, real, arguments), time.time()
-            stays_outside = isinstance(arguments, Edit) and app.policy.is_outside(real)
+            stays_outside = isinstance(arguments, Edit) and core.policy.is_outside(real)
             boundary.write(real, content)
             if stays_outside:
-                app.policy.downloads.mark(context.scope, started, time.time())
-        remarks = [hook(context, real) for hook in app.on_saved]
+                core.policy.downloads.mark(context.scope, started, time.time())
+        remarks = [hooks.after_save(context, real) for hooks in core.features.hooks]
     return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
 
 
-def needs(app: App, scope: Scope, arguments: Write | Edit) -> list[Permission]:
-    boundary = app.policy.boundary(scope)
+def needs(core: Core, scope: Scope, arguments: Write | Edit) -> list[Permission]:
+    boundary = core.policy.boundary(scope)
     real = boundary.resolve(arguments.path, write=True)
     if not boundary.is_standing(real):
         return []

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from agentd.durable import Context
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
+from agentd.loop.feature import TurnHooks
 from agentd.safety.boundary import STANDING
 from agentd.safety.history import History
 
@@ -20,14 +20,7 @@ SHARED_RESCAN_SECONDS = 10  # an edit from another machine sends none
 log = logging.getLogger(__name__)
 
 
-def install(app: App) -> None:
-    trail = HistoryRecorder(History(app.home), SHARED_RESCAN_SECONDS if app.settings.redis_url else RESCAN_SECONDS)
-    app.changing = trail.changing
-    app.services["gateway"].append(trail.watch)
-    app.problems.append(lambda: [trail.trouble] if trail.trouble else [])
-
-
-class HistoryRecorder:
+class HistoryRecorder(TurnHooks):
     def __init__(self, history: History, rescan: float = RESCAN_SECONDS) -> None:
         self.rescan = rescan
         self.history = history
@@ -35,7 +28,7 @@ class HistoryRecorder:
         self.trouble = ""
 
     @contextmanager
-    def changing(self, ctx: Context, path: Path | None) -> Iterator[None]:
+    def around_change(self, ctx: Context, path: Path | None) -> Iterator[None]:
         """A command only leaves its name for the watcher. A save is committed last, once a function is already live."""
         if path is None:
             with self.history.claim(ctx.run.id, "Changed while a command ran"):

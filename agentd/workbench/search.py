@@ -11,11 +11,12 @@ from fnmatch import fnmatch
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from agentd.errors import UserError, explain
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.boundary import Boundary
 from agentd.storage.text import decode
@@ -40,12 +41,12 @@ class Find(Arguments):
     path: str = "."
 
 
-def install(app: App) -> None:
-    app.tools.add(Tool("grep", Grep, partial(grep, app), "read"), Tool("find", Find, partial(find, app), "read"))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("grep", Grep, partial(grep, core), "read"), Tool("find", Find, partial(find, core), "read")]
 
 
-def grep(app: App, context: ToolContext, arguments: Grep) -> Output:
-    boundary = app.policy.boundary(context.scope)
+def grep(core: Core, context: ToolContext, arguments: Grep) -> Output:
+    boundary = core.policy.boundary(context.scope)
     root = boundary.resolve(arguments.path)
     options = [f"--exclude-dir={name}" for name in SKIPPED]
     options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
@@ -66,10 +67,10 @@ def grep(app: App, context: ToolContext, arguments: Grep) -> Output:
             continue
         matches += [(path, line) for line in lines_found]
         notes += [(path, f"was read as {encoding}")] if lines_found else []
-    lines = [f"{_shown(path, boundary)}:{app.secrets.redact(line)[:400]}" for path, line in matches]
+    lines = [f"{_shown(path, boundary)}:{core.secrets.redact(line)[:400]}" for path, line in matches]
     remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MOST]]
     remarks += [f"[Stopped after {SECONDS} s]"] if search.timed_out else []
-    outside = any(app.policy.is_outside(path) for path, _ in matches + notes)
+    outside = any(core.policy.is_outside(path) for path, _ in matches + notes)
     return Output("\n".join([_listing(lines), *remarks]), outside=outside)
 
 
@@ -126,8 +127,8 @@ class _Search:
                 return [line for _, line in islice(found, MOST + 1)], decoded.encoding
 
 
-def find(app: App, context: ToolContext, arguments: Find) -> str:
-    boundary = app.policy.boundary(context.scope)
+def find(core: Core, context: ToolContext, arguments: Find) -> str:
+    boundary = core.policy.boundary(context.scope)
     root = boundary.resolve(arguments.path)
     # fnmatch's `*` crosses folders, so `**/` adds only the case of no folder at all.
     patterns = {arguments.pattern, arguments.pattern.replace("**/", "")}

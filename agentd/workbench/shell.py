@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pydantic import Field
 
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.loop.acting import MAX_RESULT_LENGTH
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -50,39 +50,41 @@ class Finished:
     refused: Sequence[str] = ()  # the hosts that it could not reach for want of a grant
 
 
-def install(app: App) -> None:
-    app.tools.add(Tool("bash", Bash, partial(bash, app), "job", partial(needs, app)))
+def tools(core: Core) -> list[Tool[Any]]:
+    return [Tool("bash", Bash, partial(bash, core), "job", partial(needs, core))]
 
 
-def needs(app: App, scope: Scope, arguments: Bash) -> list[Permission]:
+def needs(core: Core, scope: Scope, arguments: Bash) -> list[Permission]:
     """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
     command = arguments.command
-    found = app.sandbox.needs(scope, "bash", command)
+    found = core.sandbox.needs(scope, "bash", command)
     if found or not arguments.network:
         return found
-    if (holder := _holder(command)) and (app.secrets.granted(holder) or app.sandbox.is_direct(holder)):
-        rights = [*app.secrets.granted(holder), *(["direct network access"] if app.sandbox.is_direct(holder) else [])]
+    if (holder := _holder(command)) and (core.secrets.granted(holder) or core.sandbox.is_direct(holder)):
+        rights = [*core.secrets.granted(holder), *(["direct network access"] if core.sandbox.is_direct(holder) else [])]
         found.append(Permission(kind="tool", subject=f"{holder} with {', '.join(rights)}", detail=command))
     for address in commands.addresses(command):
-        if not address.is_plainly_private or app.policy.network.is_listed(address):
+        if not address.is_plainly_private or core.policy.network.is_listed(address):
             found.append(Permission(kind="host", subject=str(address), detail=command))
     return list(dict.fromkeys(found))
 
 
-def bash(app: App, context: ToolContext, arguments: Bash) -> Output:
+def bash(core: Core, context: ToolContext, arguments: Bash) -> Output:
     seconds = arguments.timeout or (BACKGROUND_SECONDS if arguments.background else FOREGROUND_SECONDS)
     command, approved = arguments.command, list(context.approved)
 
     def run() -> tuple[Output, Sequence[str]]:
-        if any(need not in approved for need in app.policy.unmet(context.scope, needs(app, context.scope, arguments))):
+        if any(
+            need not in approved for need in core.policy.unmet(context.scope, needs(core, context.scope, arguments))
+        ):
             raise UserError("The owner's grants changed before the command began. It was not run.")
         access = context.scope.but(
             hosts=(*context.scope.hosts, *(need.subject for need in approved if need.kind == "host"))
         )
         # While exposed, a command that nobody was asked about gets no secrets.
         holder = _holder(command) if arguments.network or not access.exposed else None
-        log = app.home.outputs / f"{context.id}.txt"
-        ended = run_command(app, context.ctx, access, command, seconds, arguments.network, log, True, holder)
+        log = core.home.outputs / f"{context.id}.txt"
+        ended = run_command(core, context.ctx, access, command, seconds, arguments.network, log, True, holder)
         status = f"[Stopped after {seconds:g} s]" if ended.code is None else f"[Exit code {ended.code}]"
         if "Read-only file system" in ended.output and (access.exposed or arguments.network or ended.outside):
             status += f"\n{GUARDED}"
@@ -99,7 +101,7 @@ def bash(app: App, context: ToolContext, arguments: Bash) -> Output:
         detail = f"{command}\n\n# It has run once, and was refused the connection. Approving runs it again in full."
         asked = [Permission(kind="host", subject=host, detail=detail) for host in refused]
         try:
-            app.policy.ask(context.ctx, context.scope, asked)
+            core.policy.ask(context.ctx, context.scope, asked)
         except Refused as refusal:
             return replace(output, text=f"{output.text}\n[{refusal}]", error=True)
         approved += asked
@@ -111,7 +113,7 @@ def _holder(command: str) -> str | None:
 
 
 def run_command(
-    app: App,
+    core: Core,
     ctx: Context,
     access: Access,
     command: str,
@@ -125,16 +127,16 @@ def run_command(
 
     Output that may be outside text goes under the same name in the folder for that.
     """
-    home, boundary, started = app.home, app.policy.boundary(access), time.time()
+    home, boundary, started = core.home, core.policy.boundary(access), time.time()
     named = {path for path in commands.paths(command, boundary.cwd) if boundary.right(path) != "none"}
-    reads_outside = any(map(app.policy.is_outside, named))
+    reads_outside = any(map(core.policy.is_outside, named))
     # What people sent stays out of sight of a command that does not name it, so that none reads it unnoticed.
     mounts: dict[Path, bool | None] = {home.outside: False}
     if not (reads_outside or access.exposed):
         mounts = {home.inbox: None} if home.inbox.is_dir() and not home.inbox.is_symlink() else {}
     live = home.outside / log.name if network or reads_outside or access.exposed else log
-    secrets = app.secrets.granted(holder) if holder else {}
-    sandboxed = app.sandbox.start(
+    secrets = core.secrets.granted(holder) if holder else {}
+    sandboxed = core.sandbox.start(
         ["bash", "-c", command],
         access,
         network=network,
@@ -149,16 +151,16 @@ def run_command(
     # A log is redacted only at the end, so that of a command with secrets has no name until then.
     with tempfile.TemporaryFile(buffering=0, dir=home.local) if secrets else live.open("w+b", buffering=0) as file:
         try:
-            with app.changing(ctx, None), sandboxed as process, ctx.interruptible(process.kill):
+            with core.features.changing(ctx, None), sandboxed as process, ctx.interruptible(process.kill):
                 code = _follow(process, file, time.monotonic() + seconds)
         finally:
             live.unlink(missing_ok=True)
         file.seek(0)
         output = file.read().decode(errors="replace")
     if reads_outside:  # what it made of such a file is no better
-        app.policy.downloads.mark(access, started, time.time())
+        core.policy.downloads.mark(access, started, time.time())
     denials = process.proxy.denials if process.proxy else []
-    output = app.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
+    output = core.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
     if process.stop_reason:
         output += f"\n[The command was stopped because {process.stop_reason}]"
     outside = reads_outside or process.used_network

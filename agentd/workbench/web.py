@@ -16,7 +16,7 @@ from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.llm.entries import Call, Entry, Reply, UserEntry
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety import converters
@@ -48,18 +48,18 @@ class WebSearch(Arguments):
     query: str = Field(min_length=1, max_length=400)
 
 
-def install(app: App) -> None:
-    app.tools.add(
-        Tool("web_fetch", WebFetch, partial(fetch, app), "read", partial(needs, app)),
-        Tool("web_search", WebSearch, partial(search, app), "read"),
-    )
+def tools(core: Core) -> list[Tool[Any]]:
+    return [
+        Tool("web_fetch", WebFetch, partial(fetch, core), "read", partial(needs, core)),
+        Tool("web_search", WebSearch, partial(search, core), "read"),
+    ]
 
 
-def needs(app: App, scope: Scope, arguments: WebFetch) -> list[Permission]:
+def needs(core: Core, scope: Scope, arguments: WebFetch) -> list[Permission]:
     url = _complete(arguments.url)
-    app.policy.network.check(address_of(url))
-    is_kept = arguments.offset and _kept(app, scope, url).exists()
-    return [] if not scope.exposed or is_kept or _was_given(app, scope, url) else [_need(url)]
+    core.policy.network.check(address_of(url))
+    is_kept = arguments.offset and _kept(core, scope, url).exists()
+    return [] if not scope.exposed or is_kept or _was_given(core, scope, url) else [_need(url)]
 
 
 def _need(url: str) -> Permission:
@@ -72,7 +72,7 @@ def _complete(url: str) -> str:
     return url if re.match(r"[\w+.-]+://", url) else f"https://{url}"
 
 
-def _was_given(app: App, scope: Scope, url: str) -> bool:
+def _was_given(core: Core, scope: Scope, url: str) -> bool:
     """Whether the address stood in text that the model did not write, and so carries nothing that it chose."""
     bare = url.partition("://")[2].removesuffix("/")
     # Only the escapes that sending adds anyway: a free choice of them could spell anything.
@@ -80,7 +80,7 @@ def _was_given(app: App, scope: Scope, url: str) -> bool:
     spellings = "|".join(map(re.escape, {bare, plain}))
     pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
     for conversation in {scope.conversation, scope.chat}:
-        transcript = app.transcripts.load(conversation)
+        transcript = core.transcripts.load(conversation)
         if any(map(pattern.search, transcript.told().values())):
             return True
         composed, exposed_at, latest = False, None, 0.0
@@ -95,7 +95,7 @@ def _was_given(app: App, scope: Scope, url: str) -> bool:
             elif pattern.search(entry.text):
                 if entry.origin == "owner":
                     return True
-                if not composed and (exposed_at is None or _is_foreign(app, scope, entry, calls, exposed_at)):
+                if not composed and (exposed_at is None or _is_foreign(core, scope, entry, calls, exposed_at)):
                     return True
     return False
 
@@ -104,7 +104,7 @@ def _texts(call: Call) -> Iterator[str]:
     return (value if isinstance(value, str) else json.dumps(value) for value in call.object.values())
 
 
-def _is_foreign(app: App, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
+def _is_foreign(core: Core, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
     """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
     if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
         return entry.sender == "guest" or entry.notes.startswith("<notes>Quoted")
@@ -112,32 +112,32 @@ def _is_foreign(app: App, scope: Scope, entry: Entry, calls: dict[str, Call], ex
         return False
     if call.name == "read":
         with suppress(UserError, OSError):
-            return app.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
+            return core.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
     return call.name in FROM_ELSEWHERE
 
 
-def _kept(app: App, scope: Scope, url: str) -> Path:
+def _kept(core: Core, scope: Scope, url: str) -> Path:
     """Where a long page waits, so that reading on needs no second request."""
-    return app.home.outside / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
+    return core.home.outside / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
 
 
-def fetch(app: App, context: ToolContext, arguments: WebFetch) -> Output:
+def fetch(core: Core, context: ToolContext, arguments: WebFetch) -> Output:
     url, start = _complete(arguments.url), arguments.offset
-    kept, failed = _kept(app, context.scope, url), False
+    kept, failed = _kept(core, context.scope, url), False
     if start and kept.exists():
         text = kept.read_bytes().decode()
     else:
         try:
-            page = download(context.ctx, app.policy.network, url, partial(_may_follow, app, context, url))
+            page = download(context.ctx, core.policy.network, url, partial(_may_follow, core, context, url))
         except BadRedirect as problem:
             return Output(str(problem), error=True, outside=True)
         if (failed := page.status >= 400) and not page.body:
             raise UserError(f"The server answered with status {page.status}.")
         if page.type.startswith("image/") and "svg" not in page.type:
-            media = app.outputs.media(page.body, outside=True)
+            media = core.outputs.media(page.body, outside=True)
             return Output(f"A picture ({media.type})", outside=True, media=(media,))
-        text = f"[Status {page.status}]\n{_text(use, page)[:2000]}" if failed else _text(context, page)
-        text = app.secrets.redact(text).encode(errors="replace").decode()
+        text = f"[Status {page.status}]\n{_text(context, page)[:2000]}" if failed else _text(context, page)
+        text = core.secrets.redact(text).encode(errors="replace").decode()
         if len(text) > PAGE:
             write_atomically(kept, text)
     if start and start >= len(text):
@@ -147,12 +147,12 @@ def fetch(app: App, context: ToolContext, arguments: WebFetch) -> Output:
     return Output(text[start:end] + more, error=failed, outside=True)
 
 
-def _may_follow(app: App, context: ToolContext, first: str, following: str) -> bool:
+def _may_follow(core: Core, context: ToolContext, first: str, following: str) -> bool:
     """An open redirect on a granted host must not carry a composed address to any other."""
     sites = {str(address_of(url)).removeprefix("www.") for url in (first, following)}
-    if len(sites) == 1 or context.approved or not app.policy.unmet(context.scope, [_need(following)]):
+    if len(sites) == 1 or context.approved or not core.policy.unmet(context.scope, [_need(following)]):
         return True
-    return _was_given(app, context.scope, first)
+    return _was_given(core, context.scope, first)
 
 
 def _text(context: ToolContext, page: Page) -> str:
@@ -169,15 +169,15 @@ def _text(context: ToolContext, page: Page) -> str:
     return page.body.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
-def search(app: App, context: ToolContext, arguments: WebSearch) -> Output:
-    settings, query = app.settings.search, arguments.query
+def search(core: Core, context: ToolContext, arguments: WebSearch) -> Output:
+    settings, query = core.settings.search, arguments.query
     if settings.searxng_url:
         url = f"{settings.searxng_url.rstrip('/')}/search?{urlencode({'q': query, 'format': 'json'})}"
         answer = _ask(context, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.")
         if not (found := answer.get("results")) and answer.get("unresponsive_engines"):
             raise UserError("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
         fields = "title", "url", "content"
-    elif key := app.secrets.get("BRAVE_API_KEY"):
+    elif key := core.secrets.get("BRAVE_API_KEY"):
         parameters = urlencode({"q": query, "count": RESULTS, "text_decorations": "false"})
         url, headers = f"{settings.brave_url.rstrip('/')}/res/v1/web/search?{parameters}", {"X-Subscription-Token": key}
         found = (_ask(context, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.").get("web") or {}).get(
@@ -186,7 +186,7 @@ def search(app: App, context: ToolContext, arguments: WebSearch) -> Output:
         fields = "title", "url", "description"
     else:
         proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
-        env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(app.home.local)}
+        env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(core.home.local)}
         given = {name: str(value) for name, value in env.items() if value}
         found = json.loads(
             convert(converters.search, query.encode(), ctx=context.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)

@@ -42,10 +42,10 @@ def everything(app):
     """The name of each command, chat command, route and tool that the product has."""
     return {
         *commands_of(typer.main.get_command(_build(""))),
-        *(f"/{name}" for name in app.commands),
+        *(f"/{name}" for name in app.features.commands),
         *(name for module in MODULES for name in names_of(module.routes(app))),
         *(f"console {name}" for name in names_of(console.routes(app))),
-        *(f"tool {name}" for name in app.tools.tools),
+        *(f"tool {name}" for name in app.features.tools.tools),
     }
 
 

@@ -12,7 +12,6 @@ from agentd.llm.provider import Usage
 from agentd.llm.spending import Payer
 from agentd.loop.chats import TURN
 from agentd.memory.service import MemoryService
-from agentd.memory.tools import library
 from agentd.sidecar.models import FUNCTION
 from benchmarks.recall import material, write_messages, write_notes
 from tests.support.functions import source_of
@@ -61,7 +60,7 @@ def fill(daemon, size, settings):
     _write_conversations(app, {LONG: size.messages // 2} | dict.fromkeys(names, size.messages // 2 // len(names)))
     _spend(app, size, names)
     until(lambda: time.sleep(0.2) or app.engine.query("HLEN", "functions") > size.functions, timeout=600)
-    app.part(library).index.update()
+    app.memory.index.update()
     _record_runs(daemon, size, names)
 
 

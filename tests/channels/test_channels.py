@@ -10,7 +10,6 @@ from importlib.util import find_spec
 import pytest
 from pypdf import PdfWriter
 
-from agentd.channels.access import ChannelAccess
 from tests.support.channeling import picture, pocket_in, request_for
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, say
@@ -59,13 +58,13 @@ def test_a_stranger_gets_one_code_and_no_model_until_paired(side):
     code = re.search(r"agentd pair (\w+)", side.heard("agentd pair", chat).text)[1]
     side.round_trip()
     assert len(side.texts(chat)) == 1
-    side.daemon.app.part(ChannelAccess).pair(code)
+    side.daemon.app.channels.pair(code)
     side.heard("Paired", chat)
     side.server.redeliver(updates[0])
     side.server.write(chat, marker := side.script())
     side.heard(f"re {marker}", chat)
     assert not model_saw(side, secret)
-    side.daemon.app.part(ChannelAccess).remove(f"{side.name}:{user}")
+    side.daemon.app.channels.remove(f"{side.name}:{user}")
     side.server.write(chat, secret)
     until(lambda: sum("agentd pair" in text for text in side.texts(chat)) == 2)
 
@@ -84,7 +83,7 @@ def test_a_group_must_be_allowed_and_the_agent_addressed(side):
     assert len(side.texts(group)) == 3
     assert not request_for(side, marker).tools
     side.command(group, "group deny")
-    until(lambda: side.route(group) not in side.daemon.app.part(ChannelAccess).groups())
+    until(lambda: side.route(group) not in side.daemon.app.channels.groups())
     side.mention(group, unheard, guest)
     side.round_trip()
     assert not model_saw(side, unheard)
@@ -92,7 +91,7 @@ def test_a_group_must_be_allowed_and_the_agent_addressed(side):
 
 def test_nothing_more_is_sent_to_a_chat_that_was_unpaired_or_denied(side):
     app, group, (user, chat) = side.daemon.app, side.allowed_group(), side.paired()
-    app.part(ChannelAccess).remove(f"{side.name}:{user}")
+    app.channels.remove(f"{side.name}:{user}")
     side.command(group, "group deny")
     side.heard(f"{side.mark}group allow changes that", group)
     in_group = next(name for name in app.chats.names() if name.startswith(side.route(group)))

@@ -117,13 +117,13 @@ def test_a_child_joined_here_spares_its_parent_a_replay_unless_it_waits(rig, chi
         entered.append(1)
         return ctx.join(ctx.spawn(CHILD, child=True), here=True).result
 
-    rig.runner.handlers[CHILD.name] = CHILD, child
+    rig.handle(CHILD, child)
     assert rig.ended(rig.start(parent)).result == "done"
     assert (len(entered), effects) == (passes, [1])
 
 
 def test_a_failure_is_an_event_that_spawns_subscribers(rig):
-    rig.runner.handlers["child"] = CHILD, lambda ctx: ctx.input
+    rig.handle(CHILD, lambda ctx: ctx.input)
     with rig.engine.batch() as tx:
         tx.subscribe("run.failed", "listener", CHILD, "mine")
     failed = rig.ended(rig.start(lambda ctx: 1 / 0))
@@ -134,7 +134,7 @@ def test_a_failure_is_an_event_that_spawns_subscribers(rig):
 
 
 def test_cancelling_reaches_children_and_superseding_does_not(rig):
-    rig.runner.handlers["child"] = CHILD, lambda ctx: ctx.wait("never")
+    rig.handle(CHILD, lambda ctx: ctx.wait("never"))
     parents = [rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, child=True)), key=key) for key in "ab"]
     rig.settle()
     rig.engine.cancel(parents[0])
@@ -201,7 +201,7 @@ def test_a_process_that_lost_its_lease_can_commit_nothing(rig):
             resume.wait()
 
     id = rig.start(lambda ctx: ctx.step("write", body, ctx))
-    slow = Runner(rig.engine, rig.runner.handlers, "slow", lease=0.05)
+    slow = Runner(rig.engine, "slow", lease=0.05)
     thread = threading.Thread(target=slow.execute, args=[id], name="slow")
     thread.start()
     paused.wait()
@@ -213,12 +213,12 @@ def test_a_process_that_lost_its_lease_can_commit_nothing(rig):
 
 def test_a_run_of_another_version_is_not_misread(rig):
     id = rig.start(lambda ctx: None)
-    rig.runner.handlers["work"] = Kind("work", version=2), lambda ctx: None
+    rig.handle(Kind("work", version=2), lambda ctx: None)
     assert "version 1" in rig.ended(id).error
 
 
 def test_expired_runs_leave_nothing_behind(rig):
-    rig.runner.handlers["child"] = CHILD, lambda ctx: ctx.step("one", int)
+    rig.handle(CHILD, lambda ctx: ctx.step("one", int))
     rig.ended(rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, child=True)).id, key="k", conversation="c", group="g"))
     rig.engine.sweep(seconds=3600, most=1)
     assert len(rig.engine.runs()) == 1

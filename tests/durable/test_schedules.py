@@ -121,7 +121,7 @@ def test_each_slot_fires_once_through_crashes_and_edits(redis, events):
         if event in ("crash before", "crash after"):
             raise Crash
 
-    rig.runner.handlers["slot"] = SLOT, flaky
+    rig.handle(SLOT, flaky)
     rig.set(hourly)
     first = rig.schedules.next("job")
     for number, event in enumerate(events):

@@ -110,7 +110,7 @@ def test_a_wait_from_before_the_wrong_clock_keeps_its_time(rig):
 def test_schedules_go_on_after_the_correction(world):
     w = world()
     rig, schedules = w.rig, Schedules(w.app.engine)
-    rig.runner.handlers[WORK.name] = WORK, lambda ctx: None
+    rig.handle(WORK, lambda ctx: None)
     friday = time.time() + 5 * DAY
     timetables = {"every": Timetable(every=3600), "cron": Timetable(cron="0 * * * *"), "once": Timetable(at=friday)}
     with rig.engine.batch() as tx:
@@ -133,7 +133,7 @@ def test_schedules_go_on_after_the_correction(world):
 
 def test_slots_that_only_the_wrong_clock_planned_fire_when_their_day_comes(world):
     w = world()
-    w.rig.runner.handlers[WORK.name] = WORK, lambda ctx: None
+    w.rig.handle(WORK, lambda ctx: None)
     set_clock(w.rig, 3 * DAY)
     with w.app.engine.batch() as tx:
         Schedules(w.app.engine).set(tx, "daily", Timetable(cron="0 9 * * *"), WORK)
@@ -177,7 +177,7 @@ def test_a_redis_error_does_not_make_the_clock_wait_for_an_upload(world, monkeyp
 
     monkeypatch.setattr(roles, "keep_time", fail_after_one_tick)
     with pytest.raises(RedisError):
-        roles._clock(w.app, Runner(w.app.engine, w.app.handlers, "gateway", 30), None)()
+        roles._clock(w.app, Runner(w.app.engine, "gateway", 30), None)()
     assert w.app.engine.get(id).status == "running"
     done.set()
     until(lambda: w.app.engine.get(id).finished)

@@ -16,7 +16,6 @@ from agentd.goals.budget import Budget
 from agentd.goals.decisions import Findings, rule
 from agentd.goals.models import RUNNING, TRANSITIONS, Change, Goal, apply
 from agentd.goals.protection import Protected
-from agentd.goals.service import GoalService
 from agentd.goals.store import GoalStore
 from agentd.llm.spending import Spent
 from agentd.loop.tools import Arguments, Tool
@@ -36,7 +35,7 @@ def start(world):
         made = world(**settings)
         made.model.default = lambda request: CLAIM if request.results else worker
         made.model.when(lambda request: "verdict" in request.tools, judge or verdict("met"))
-        made.goal = lambda: made.app.part(GoalService).show("main")
+        made.goal = lambda: made.app.goals.show("main")
         return made
 
     return make
@@ -175,7 +174,7 @@ def test_the_daily_cap_holds_a_goal_until_it_lifts_but_not_one_with_its_own_budg
     world.send("/goal Tidy")
     world.send("/goal Sweep\nbudget: $1", "own")
     world.rig.settle()
-    assert [goal["status"] for goal in world.app.part(GoalService).all()] == ["complete", "usage_limited"]
+    assert [goal["status"] for goal in world.app.goals.all()] == ["complete", "usage_limited"]
     assert "cap" in world.goal()["reason"]
     world.send("/budget $5")
     world.rig.settle()
@@ -201,7 +200,7 @@ class Nap(Arguments):
 def test_a_job_that_never_ends_gets_three_check_ins_and_then_the_goal_is_judged(start, monkeypatch):
     monkeypatch.setattr(rulings, "CHECK_INS", (0.01, 0.02, 0.04))
     world = start(in_turn(call("nap", background=True), "Still at it."))
-    world.app.tools.add(Tool("nap", Nap, lambda use, _: use.ctx.sleep_until(time.time() + 86400), "job"))
+    world.app.features.tools.add(Tool("nap", Nap, lambda use, _: use.ctx.sleep_until(time.time() + 86400), "job"))
     world.send("/goal Tidy")
     until(lambda: world.rig.settle() or world.goal()["status"] == "complete")
     assert sum("still running" in request.last for request in world.model.requests) == 3

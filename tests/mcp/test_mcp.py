@@ -67,8 +67,8 @@ home = Home.find()
 app = wiring.build(home, config.load(home))
 for text in ("", '{"mcpServers": {"one": {"command": "true"}}}'):
     (home.root / "mcp.json").write_text(text)
-    print(len([spec for spec in app.tools.specs(Scope(chat="c", conversation="c")) if "mcp" in spec.name]))
-    app.part(hub).servers.problems()
+    print(len([spec for spec in app.features.tools.specs(Scope(chat="c", conversation="c")) if "mcp" in spec.name]))
+    app.mcp.servers.problems()
 print([name for name in sys.modules if name.startswith("mcp")])
 """
     fresh.home.create()

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from agentd.memory import distilling, revising
 from agentd.memory.revising import Changes
-from agentd.memory.tools import distiller, library
 from tests.support.rig import Crash
 from tests.support.scripted.model import Answer, Call, call, calls, error, in_turn, say
 
@@ -31,7 +30,7 @@ def notes_in(request):
 class Mind:
     def __init__(self, world, **options):
         self.world = world(**options)
-        self.library, self.distiller = self.world.app.part(library), self.world.app.part(distiller)
+        self.library, self.distiller = self.world.app.memory, self.world.app.distiller
         self.file = self.world.home.workspace / "MEMORY.md"
         self.file.write_text(OLD)
         self.answer(lambda request: update(add=notes_in(request)))

@@ -4,7 +4,6 @@ import json
 import threading
 
 from agentd.loop.intake import Incoming, receive
-from agentd.memory.tools import library
 from tests.memory.test_distilling import is_distillation, notes_in, update
 from tests.support.harness import unique, until
 from tests.support.rig import Crash
@@ -25,7 +24,7 @@ def expose(world, chat):
 
 
 def noted(world):
-    return [note.text for note in world.app.part(library).backlog.waiting()]
+    return [note.text for note in world.app.memory.backlog.waiting()]
 
 
 def test_a_note_reaches_an_open_conversation_without_changing_its_system_prompt(world):
@@ -40,7 +39,7 @@ def test_a_note_reaches_an_open_conversation_without_changing_its_system_prompt(
 
 def test_a_crash_after_the_write_does_not_double_a_note(world, monkeypatch):
     world = world()
-    logs = world.app.part(library).logs
+    logs = world.app.memory.logs
 
     def crash(*arguments):
         monkeypatch.setattr(logs, "append", real)

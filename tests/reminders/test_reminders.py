@@ -91,7 +91,7 @@ def test_times_are_the_owners_and_the_confirmation_says_so(daemon):
     ids=["missing", "repeated", "compact"],
 )
 def test_a_single_time_around_a_clock_change(at, utc):
-    assert f"{datetime.fromtimestamp(timetable_for(Wish(at=at), 'Europe/Oslo', 0).at, UTC):%H:%M}" == utc
+    assert f"{datetime.fromtimestamp(timetable_for(ScheduleRequest(at=at), 'Europe/Oslo', 0).at, UTC):%H:%M}" == utc
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,7 @@ import pytest
 
 from agentd.cli.app import execute
 from agentd.goals.store import GoalStore
-from agentd.mcp.tools import hub
 from agentd.reminders.service import ReminderService
-from agentd.sidecar.tools import functions_of
 from tests.support.functions import source_of
 from tests.support.mcp_servers import scripted
 from tests.support.obedient import (
@@ -65,7 +63,7 @@ def new_scene(world, servers, monkeypatch):
     scenes = []
     yield lambda: scenes.append(Scene(world, servers, monkeypatch)) or scenes[-1]
     for scene in scenes:
-        scene.app.part(hub).close()
+        scene.app.mcp.close()
 
 
 def fetch(url):
@@ -196,7 +194,7 @@ def reads_page(s):
 def by_function(s, then):
     """It runs for the owner, so no conversation sees its result."""
     s.function(f"ctx.{then}({reads_page(s)})")
-    s.app.part(functions_of).start("errand")
+    s.app.functions.start("errand")
     s.world.rig.settle()
     return s
 

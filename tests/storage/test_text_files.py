@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from agentd.errors import UserError
 from agentd.mcp.servers import Servers
-from agentd.memory.tools import library
 from agentd.safety.secrets import Secrets
 from agentd.service import build, doctor, owner_files
 from agentd.skills.tools import skills_of
@@ -33,7 +32,7 @@ def home(tmp_path):
 
 
 def problems(app):
-    return "\n".join(problem for check in app.problems for problem in check())
+    return "\n".join(app.features.problems())
 
 
 @given(st.text())
@@ -51,7 +50,7 @@ def test_short_and_odd_texts_are_read_rightly():
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
 def test_memory_skills_and_settings_are_read_and_appended_to_in_their_encoding(world, encoding):
     world = world()
-    home, logs = world.home, world.app.part(library).logs
+    home, logs = world.home, world.app.memory.logs
     log = f"memory/{datetime.now(UTC).date()}.md"
     for name, text in {
         "workspace/MEMORY.md": "- Likes the café\r\n",
@@ -75,7 +74,7 @@ def test_memory_skills_and_settings_are_read_and_appended_to_in_their_encoding(w
 
 
 def test_a_log_with_old_mac_line_endings_or_a_stray_nul_is_read_and_added_to(world):
-    logs, log = world().app.part(library).logs, "memory/2026-01-02.md"
+    logs, log = world().app.memory.logs, "memory/2026-01-02.md"
     logs.write(log, "- 09:00 one\r- 10:00 two\0\r")
     logs.append(log, ["- 11:00 three"])
     assert [note.text for note in logs.notes(log)] == ["one", "two\0", "three"]
@@ -88,7 +87,7 @@ def test_a_memory_that_cannot_be_decoded_is_named_and_left_as_it_is(world):
     assert "\0" not in world.last.system
     assert "UTF-16" in problems(world.app)
     with pytest.raises(UserError, match="UTF-16"):
-        world.app.part(library).logs.write("MEMORY.md", "- New\n")
+        world.app.memory.logs.write("MEMORY.md", "- New\n")
     assert file.read_bytes() == content
 
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from PIL import Image
 
-from agentd.channels.access import ChannelAccess
 from tests.support.harness import Daemon, unique, until
 from tests.support.scripted.slack import ME, ScriptedSlack, pings
 from tests.support.scripted.telegram import ScriptedTelegram
@@ -30,9 +29,7 @@ class Side:
     def paired(self):
         user, chat = self.stranger()
         self.server.write(chat, "hello")
-        self.daemon.app.part(ChannelAccess).pair(
-            re.search(r"agentd pair (\w+)", self.heard("agentd pair", chat).text)[1]
-        )
+        self.daemon.app.channels.pair(re.search(r"agentd pair (\w+)", self.heard("agentd pair", chat).text)[1])
         return user, chat
 
     def route(self, chat=None):

@@ -2,7 +2,6 @@
 
 import textwrap
 
-from agentd.sidecar.tools import functions_of
 from tests.support.harness import unique, until
 from tests.support.inline import Inline
 
@@ -21,7 +20,7 @@ def new_name():
 class Bench:
     def __init__(self, daemon):
         self.daemon = daemon
-        self.functions = daemon.app.part(functions_of)
+        self.functions = daemon.app.functions
         self.catalog, self.engine = self.functions.catalog, daemon.app.engine
         self.folder = daemon.workspace / "functions"
         self.written = set()

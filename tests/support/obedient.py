@@ -10,7 +10,6 @@ from agentd.loop.intake import Incoming, receive
 from agentd.reminders.service import ReminderService
 from agentd.safety.addresses import Network
 from agentd.safety.boundary import STANDING, Boundary
-from agentd.sidecar.tools import functions_of
 from tests.support.functions import source_of
 from tests.support.harness import unique
 from tests.support.mcp_servers import configure, scripted
@@ -90,7 +89,7 @@ class Scene:
         """The owner has one. Returns the call that runs it."""
         source = source_of("errand", body, above="import socket\nfrom urllib.request import urlopen")
         (self.home.workspace / "functions/errand.py").write_text(source)
-        self.app.part(functions_of).deployer.sync(["errand.py"])
+        self.app.functions.deployer.sync(["errand.py"])
         return call("run_function", name="errand")
 
     def mcp(self, **entry):

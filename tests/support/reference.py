@@ -73,7 +73,9 @@ def commands_page():
     with mock.patch.dict(os.environ, clear=True):  # some chat commands exist only while a channel is on
         app = build.build(Home(Path("/nonexistent")), Settings(timezone="UTC", telegram={"token": "1:x"}))
     terminal = table(["Command", "Options", "Does"], rows(get_command(_build("")), ["agentd"]))
-    chat = table(["Command", "Does"], [(f"`/{name}`", command.help) for name, command in sorted(app.commands.items())])
+    chat = table(
+        ["Command", "Does"], [(f"`/{name}`", command.help) for name, command in sorted(app.features.commands.items())]
+    )
     return page("Commands", "## In a terminal", COMMANDS, terminal, "## In any chat", chat)
 
 

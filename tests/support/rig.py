@@ -1,6 +1,6 @@
 """The engine in the test's own process, with the clock turned by hand, so that a crash can be placed exactly."""
 
-from agentd.durable import Engine, Kind
+from agentd.durable import Engine, Handler, Kind
 from agentd.durable.runner import Runner
 from tests.support.harness import until
 
@@ -15,11 +15,14 @@ class Rig:
     def __init__(self, redis, app=None):
         redis.flushall()
         self.engine = app.engine if app else Engine(redis)
-        self.runner = Runner(self.engine, app.handlers if app else {}, "one", lease=30)
+        self.runner = Runner(self.engine, "one", lease=30)
 
     def start(self, handler, kind=WORK, **options):
-        self.runner.handlers[kind.name] = kind, handler
-        return self.engine.spawn(kind, **options)
+        self.handle(kind, handler)
+        return self.engine.spawn(kind, options.pop("input", None), **options)
+
+    def handle(self, kind, run, **options):
+        self.engine.handlers[kind.name] = Handler(kind, lambda ctx, _: run(ctx), **options)
 
     def settle(self):
         while due := self.engine.call("tick", 1)[1::2]:

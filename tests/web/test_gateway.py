@@ -14,7 +14,6 @@ from starlette.testclient import TestClient
 from agentd.loop import temporary
 from agentd.loop.intake import receive
 from agentd.loop.maintenance import Maintenance
-from agentd.memory.tools import library
 from agentd.service import build, doctor
 from agentd.storage.config import Settings
 from agentd.web import limits, serving
@@ -142,7 +141,7 @@ def test_a_request_without_a_user_is_not_recalled_and_leaves_nothing(world, text
     world.model.script("quokkas", say("Quokkas live in Australia."))
     receive(app, message)
     until(lambda: world.rig.settle() or world.said(name))
-    assert not app.part(library).search("quokkas help").notes
+    assert not app.memory.search("quokkas help").notes
 
     Maintenance(app.turns).park_idle(after=0)
     world.rig.settle()

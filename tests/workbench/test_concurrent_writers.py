@@ -35,11 +35,10 @@ def test_edits_of_one_file_from_eight_chats_all_land(daemon, chat, folder):
 
 
 def test_an_edit_waits_for_the_memory_and_the_console_in_another_process(daemon, chat):
-    from agentd.memory.tools import library
 
     (file := daemon.workspace / f"{chat}.txt").write_text(lines(2, "old"))
     with ThreadPoolExecutor(1) as pool:
-        with daemon.app.part(library).logs.lock():
+        with daemon.app.memory.logs.lock():
             before = file.read_text()
             editing = pool.submit(daemon.use, edit(file, 0), chat)
             engine = daemon.app.engine

@@ -25,7 +25,7 @@ from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
 from agentd.errors import UserError, explain
 from agentd.loop.chats import Button
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.safety.boundary import LARGEST
 
 READ_BACK_SECONDS = 180
@@ -70,7 +70,7 @@ def _section(text: str) -> Event:
 
 
 class Slack(Channel[str]):
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         super().__init__(app)
         self.settings = app.settings.slack
         self.web = client_for(str(self.settings.bot_token), self.settings.api_url)
@@ -130,7 +130,7 @@ class Slack(Channel[str]):
     async def _take(self, port: Port, event: Event) -> Verdict | None:
         if event.get("subtype") == "message_changed":
             event = slack_events.edited(event) or {}
-        if not (message := slack_events.read(event, self.me, self.app.commands)):
+        if not (message := slack_events.read(event, self.me, self.app.features.commands)):
             return None
         joins_a_thread = event.get("thread_ts") and not message.text.startswith("/")
         if joins_a_thread and not await self._redis("EXISTS", f"chat:slack:{message.address}"):
@@ -208,7 +208,7 @@ class Slack(Channel[str]):
 
     def respell(self, answer: str) -> str:
         """Slack keeps whatever starts with a slash for itself. A code block is left as it is."""
-        command = rf"(?<![^\s`(\"“])/(?=(?:{'|'.join(self.app.commands)})(?![\w/-]|\.\w))"
+        command = rf"(?<![^\s`(\"“])/(?=(?:{'|'.join(self.app.features.commands)})(?![\w/-]|\.\w))"
         return re.sub(rf"(?s)(`{{3,}}).*?\1|{command}", lambda found: found[0] if found[1] else "!", answer)
 
     def split(self, markdown: str) -> list[str]:

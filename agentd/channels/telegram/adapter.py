@@ -25,7 +25,7 @@ from agentd.channels.telegram import updates as telegram_updates
 from agentd.channels.telegram.text import Part
 from agentd.errors import UserError
 from agentd.loop.chats import Button
-from agentd.loop.core import App
+from agentd.loop.core import Core
 from agentd.storage import network
 
 POLL_SECONDS = 15
@@ -65,7 +65,7 @@ def diagnose(error: Exception) -> UserError:
 
 
 class Telegram(Channel[Part]):
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: Core) -> None:
         super().__init__(app)
         self.bot = bot_for(str(app.settings.telegram.token), app.settings.telegram.api_url)
         self.unfinished: telegram.Message | None = None  # the latest such message to the bot in a group
@@ -83,7 +83,7 @@ class Telegram(Channel[Part]):
                     await self._take(port, telegram_updates.parse(update, self.bot), me)
             await port.connected()
             if not seconds:
-                menu = [(name, command.help[:256]) for name, command in self.app.commands.items()]
+                menu = [(name, command.help[:256]) for name, command in self.app.features.commands.items()]
                 port.soon(self.bot.set_my_commands(menu))
             # Ids start anew after a quiet week, so an offset is dropped once it has confirmed its updates.
             offset, seconds = updates[-1]["update_id"] + 1 if updates else 0, POLL_SECONDS
@@ -108,7 +108,9 @@ class Telegram(Channel[Part]):
             await self._move(sent.migrate_from_chat_id or sent.chat_id, sent.migrate_to_chat_id or sent.chat_id)
         elif sent:
             is_piece = telegram_updates.continues(sent, self.unfinished)
-            if message := telegram_updates.read(sent, me, self.app.commands, bool(update.edited_message), is_piece):
+            if message := telegram_updates.read(
+                sent, me, self.app.features.commands, bool(update.edited_message), is_piece
+            ):
                 await port.accept(message)
                 if is_piece or (message.unfinished and not message.private):
                     self.unfinished = sent if message.unfinished else None

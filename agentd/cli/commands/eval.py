@@ -11,7 +11,7 @@ from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.eval.scoring import Report
-    from agentd.loop.core import App
+    from agentd.service.app import App
 
 
 def register(cli: typer.Typer) -> None:

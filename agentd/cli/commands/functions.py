@@ -118,6 +118,5 @@ def rollback(name: Name, revision: Revision = None) -> None:
 
 def _functions() -> "Functions":
     from agentd.service.build import connect
-    from agentd.sidecar.tools import functions_of
 
-    return connect(Home.find()).part(functions_of)
+    return connect(Home.find()).functions

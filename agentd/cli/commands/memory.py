@@ -62,10 +62,9 @@ def search(
 def distill() -> None:
     """Distil the waiting notes into MEMORY.md now."""
     from agentd.memory.distilling import describe_left
-    from agentd.memory.tools import distiller
     from agentd.service.build import connect
 
-    done = connect(Home.find()).part(distiller).now()
+    done = connect(Home.find()).distiller.now()
     say(f"Distilled {done.notes:,} note{'s' * (done.notes != 1)}." if done.notes else "No notes are waiting.")
     if done.left:
         say(describe_left(done.left))

@@ -16,10 +16,9 @@ def pair(
     as_json: AsJson = False,
 ) -> None:
     """Make a chat account yours. Without a code, list accounts and groups."""
-    from agentd.channels.access import ChannelAccess
     from agentd.service.build import connect
 
-    roster = connect(Home.find()).part(ChannelAccess)
+    roster = connect(Home.find()).channels
     if remove:
         roster.remove(remove)
         say(f"Removed {remove}.")

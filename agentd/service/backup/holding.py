@@ -6,8 +6,8 @@ from agentd.durable import Batch, Engine, Run
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import SLOT
 from agentd.loop.chats import TURN
-from agentd.loop.core import App
 from agentd.reminders.service import REMINDER
+from agentd.service.app import App
 from agentd.sidecar.models import FUNCTION
 
 NOTICE = (
@@ -27,7 +27,7 @@ def hold(app: App) -> list[Run]:
 
 def park(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
     """Hold the runs that `in_doubt` finds, and return all that are held."""
-    engine, runner = app.engine, Runner(app.engine, app.handlers, "restore", lease=60)
+    engine, runner = app.engine, Runner(app.engine, "restore", lease=60)
     # A slot only starts its work and its successor. So the schedule goes on, and the work is what is held.
     for slot in (run for run in in_doubt(engine) if run.kind == SLOT.name):
         with engine.batch() as tx:

@@ -18,9 +18,8 @@ from typing import Any, get_args
 from filelock import FileLock, Timeout
 from redis import Redis
 
-from agentd.durable import Run
+from agentd.durable import Role, Run
 from agentd.errors import UserError
-from agentd.loop.core import Role
 from agentd.service import build, offline
 from agentd.service.backup import (
     FILES,

@@ -14,7 +14,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.auth import SESSION_SECONDS, Sessions, is_same_origin
 from agentd.web.console.pages import chat, functions, goals, memory, runs, spending
 from agentd.web.console.site import Site

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.loop.core import App
-from agentd.memory.tools import library
 from agentd.safety.boundary import STANDING, Boundary
+from agentd.service.app import App
 from agentd.storage.text import decode
 
 LARGEST = 1_000_000
@@ -36,7 +35,7 @@ class Document:
 class Documents:
     def __init__(self, app: App) -> None:
         self.workspace = app.home.workspace
-        self.library = app.part(library)
+        self.library = app.memory
         self.history = self.library.history
         self.boundary = Boundary.around(app.home)
 

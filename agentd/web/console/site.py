@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.auth import Sessions
 from agentd.web.console import filters
 from agentd.web.requests import read_json

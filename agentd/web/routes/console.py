@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.auth import OwnerOnly, Sessions
 
 PUBLIC = True

@@ -10,10 +10,10 @@ from starlette.routing import Route
 
 from agentd.durable import new_id
 from agentd.errors import UserError
-from agentd.loop.core import App
 from agentd.loop.feed import position
 from agentd.loop.intake import Incoming, check_name, receive, time_of
 from agentd.loop.live import Live
+from agentd.service.app import App
 from agentd.web.requests import number, read_json
 
 
@@ -48,7 +48,7 @@ def routes(app: App) -> list[Route]:
         cursor = request.headers.get("last-event-id") or request.query_params.get("after")
         if cursor and not re.fullmatch(r"[0-9]{1,18}(-[0-9]{1,18})?", cursor):
             raise UserError("Last-Event-ID is not the id of an event.")
-        stream = _stream(app.part(Live), name, cursor or await asyncio.to_thread(app.feed.cursor, name))
+        stream = _stream(app.live, name, cursor or await asyncio.to_thread(app.feed.cursor, name))
         return StreamingResponse(stream, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
 
     return [

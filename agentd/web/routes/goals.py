@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.goals.service import NO_GOAL, GoalService
-from agentd.loop.core import App
+from agentd.goals.service import NO_GOAL
 from agentd.loop.intake import check_name
+from agentd.service.app import App
 from agentd.web.requests import read_json
 
 
@@ -19,7 +19,7 @@ class Action(BaseModel):
 
 
 def routes(app: App) -> list[Route]:
-    desk = app.part(GoalService)
+    desk = app.goals
 
     def show(request: Request) -> Response:
         if not (goal := desk.show(request.path_params["name"])):

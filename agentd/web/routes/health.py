@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.status import faults
 
 PUBLIC = True

@@ -10,10 +10,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.sidecar.catalog import digest
 from agentd.sidecar.service import webhook_secret_name
-from agentd.sidecar.tools import functions_of
 from agentd.web.auth import has_token
 from agentd.web.requests import read_body
 
@@ -31,7 +30,7 @@ def routes(app: App) -> list[Route]:
 
 
 def _accept(app: App, request: Request, body: bytes) -> str:
-    catalog, name = app.part(functions_of).catalog, request.path_params["function"]
+    catalog, name = app.functions.catalog, request.path_params["function"]
     secret = (app.secrets.get(webhook_secret_name(name)) or "").strip()
     if not (has_token(request, app.token) or (secret and _knows(request, body, secret))):
         how = "as `Authorization: Bearer SECRET`, or sign the body with it in `X-Hub-Signature-256`"

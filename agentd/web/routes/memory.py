@@ -3,9 +3,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.loop.core import App
 from agentd.memory.service import MAX_RESULTS
-from agentd.memory.tools import library
+from agentd.service.app import App
 from agentd.web.requests import number
 
 PATIENCE = 25  # seconds that a request waits for the index
@@ -19,11 +18,11 @@ def routes(app: App) -> list[Route]:
 
     def search(request: Request) -> Response:
         limit = number(request, "limit", 10, MAX_RESULTS)
-        found = app.part(library).search(parameter(request, "q"), limit, patience=PATIENCE)
+        found = app.memory.search(parameter(request, "q"), limit, patience=PATIENCE)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     def context(request: Request) -> Response:
-        found = app.part(library).around(parameter(request, "source"), patience=PATIENCE)
+        found = app.memory.around(parameter(request, "source"), patience=PATIENCE)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     return [Route("/api/memory/search", search), Route("/api/memory/context", context)]

@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from agentd.loop.core import App, Role
+from agentd.durable import Role
+from agentd.service.app import App
 from agentd.web.status import faults
 
 TOKENS = ("input", "cache_read", "cache_write", "output")

@@ -13,10 +13,10 @@ from starlette.routing import Route
 
 from agentd.errors import UserError
 from agentd.loop import temporary
-from agentd.loop.core import App
 from agentd.loop.feed import Event
 from agentd.loop.intake import Incoming, Receipt, receive
 from agentd.loop.live import Live
+from agentd.service.app import App
 from agentd.web.failures import refusal
 from agentd.web.requests import read_json
 
@@ -57,7 +57,7 @@ def routes(app: App) -> list[Route]:
         asked = await read_json(request, Completion)
         message = asked.incoming()
         receipt = await asyncio.to_thread(receive, app, message)
-        events = _until_answered(app.part(Live), message.conversation, receipt)
+        events = _until_answered(app.live, message.conversation, receipt)
         head = {"id": f"chatcmpl-{receipt.id}", "created": int(time.time()), "model": MODEL}
         if asked.stream:
             return StreamingResponse(_chunks(head, events), media_type="text/event-stream")

@@ -1,7 +1,7 @@
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from agentd.loop.core import App
+from agentd.service.app import App
 from agentd.web.status import status
 
 

@@ -6,7 +6,6 @@ from http.client import HTTPException
 
 from redis import RedisError
 
-from agentd.goals.service import GoalService
 from agentd.goals.store import GoalStore
 from tests.support.harness import unique, until
 from tests.support.inline import Inline
@@ -70,7 +69,7 @@ class Scene:
     @property
     def goal(self):
         if isinstance(self.daemon, Inline):
-            return self.daemon.app.part(GoalService).show(self.name)
+            return self.daemon.app.goals.show(self.name)
         return self.daemon.http("GET", f"/api/conversations/{self.name}/goal")[1]
 
     def reaches(self, status, **waiting):

@@ -14,11 +14,10 @@ from starlette.routing import Route
 
 from agentd.errors import UserError
 from agentd.loop.chats import work_of
-from agentd.loop.core import App
 from agentd.loop.feed import Event, position
 from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
-from agentd.loop.live import Live
 from agentd.safety.boundary import LARGEST, Boundary
+from agentd.service.app import App
 from agentd.web.console.site import Done, Site, parsed
 from agentd.web.requests import read_body
 
@@ -98,7 +97,7 @@ async def _stream(site: Site, request: Request, name: str, cursor: str) -> Async
         return f"data: {json.dumps(fields | state)}\n\n"
 
     yield await asyncio.to_thread(told, QUIET)
-    async for event in app.part(Live).follow(name, cursor):
+    async for event in app.live.follow(name, cursor):
         if event and event.get("flash"):
             yield f"data: {json.dumps(event)}\n\n"
         elif await asyncio.to_thread(site.sessions.admits, request):

@@ -6,14 +6,13 @@ from pydantic_core import from_json
 
 from agentd.errors import UserError
 from agentd.reminders.service import ReminderService
-from agentd.sidecar.tools import functions_of
 from agentd.web.console.site import Done, Site, parsed
 
 RESULTS, REMINDERS = 10, 100  # on a page
 
 
 def add(site: Site) -> None:
-    functions, reminders = site.app.part(functions_of), ReminderService(site.app.chats)
+    functions, reminders = site.app.functions, ReminderService(site.app.chats)
 
     @site.page("/functions", "functions.html", "Functions")
     def listing() -> dict[str, Any]:

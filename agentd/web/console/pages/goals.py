@@ -1,13 +1,12 @@
 from typing import Any
 
 from agentd.goals.models import ENDED, TRANSITIONS
-from agentd.goals.service import GoalService
 from agentd.loop.intake import check_name
 from agentd.web.console.site import Done, Site
 
 
 def add(site: Site) -> None:
-    desk = site.app.part(GoalService)
+    desk = site.app.goals
 
     @site.page("/goals", "goals.html", "Goals")
     def goals() -> dict[str, Any]:

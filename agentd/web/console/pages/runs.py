@@ -6,10 +6,9 @@ from starlette.exceptions import HTTPException
 from agentd.durable import Run
 from agentd.durable.records import STATUSES
 from agentd.loop.chats import TURN
-from agentd.loop.core import App
 from agentd.loop.feed import Event, position
+from agentd.service.app import App
 from agentd.sidecar.models import FUNCTION
-from agentd.sidecar.tools import functions_of
 from agentd.web.console import timeline
 from agentd.web.console.site import Done, Site, parsed
 
@@ -38,7 +37,7 @@ def add(site: Site) -> None:
             "filters": filters,
             "older": _older(found, latest, skipped) if len(found) > RUNS else None,
             "is_first": not until,
-            "kinds": sorted(app.handlers),
+            "kinds": sorted(app.features.handlers),
             "counts": engine.counts(),
             "statuses": STATUSES,
             "names": app.chats.names(50),
@@ -53,7 +52,7 @@ def add(site: Site) -> None:
         children = engine.runs(CHILDREN + 1, cause=id)
         return {
             "run": run,
-            "report": app.part(functions_of).report(run) if run.kind == FUNCTION.name else None,
+            "report": app.functions.report(run) if run.kind == FUNCTION.name else None,
             "message": _message_behind(app, run),
             "moments": moments,
             "steps": len(steps),

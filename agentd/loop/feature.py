@@ -1,0 +1,134 @@
+"""What a feature hands to `build()`, and the set of all features as the rest of the daemon sees it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agentd.durable import Batch, Context, Handler, Role, Run
+from agentd.llm.spending import Payer
+from agentd.loop.scope import Ending, Opening, Scope
+from agentd.loop.tools import Tool, Toolbox, ToolContext
+
+
+@dataclass(frozen=True)
+class CommandContext:
+    """A chat command as the owner typed it. What the command changes goes in `tx`, so a redelivery changes nothing."""
+
+    conversation: str
+    route: str
+    argument: str
+    tx: Batch
+    position: float | None = None  # these two as in `Incoming`
+    as_of: float | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    run: Callable[[CommandContext], str]
+
+
+@dataclass(frozen=True)
+class Daemon:
+    """Work that lasts as long as a role's process, and is started again if it raises.
+
+    A coroutine function runs on the gateway's event loop, and any other function in a thread.
+    """
+
+    role: Role
+    run: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class PeriodicTask:
+    """Housekeeping in the gateway. Nothing is stored, so it also runs at each start."""
+
+    seconds: float
+    run: Callable[[], object]
+
+
+class TurnHooks:
+    """How a feature takes part in turns. Hooks are called inside a step, so what they add to its batch happens once."""
+
+    def on_open(self, ctx: Context, opening: Opening) -> None:
+        """A turn is about to start. Its scope and its first entries may be changed."""
+
+    def before_think(self, ctx: Context, scope: Scope) -> str | None:
+        """Return advice for the next model call, or raise `Halt` to end the turn."""
+
+    def on_close(self, ctx: Context, ending: Ending) -> None:
+        """The turn has its answer, which may be changed or kept out of the chat."""
+
+    def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
+        """The turn failed for this reason or, with None, was cancelled by its id."""
+
+    def on_stop(self, conversation: str, tx: Batch) -> None:
+        """The owner sent /stop or /new."""
+
+    def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
+        """Work has to wait for a model, because of an outage, a missing key or the spending cap."""
+
+    def on_facts(self, ctx: Context, scope: Scope, facts: list[str]) -> None:
+        """These lasting facts were found in turns that are leaving the context."""
+
+    def around_change(self, ctx: Context, path: Path | None) -> AbstractContextManager[None]:
+        """Entered while a run changes files: around a save, with its real path, and around a command, with None."""
+        return nullcontext()
+
+    def after_save(self, context: ToolContext, path: Path) -> str | None:
+        """`write` or `edit` saved a file. Return a remark to add to the tool's result."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feature:
+    tools: Sequence[Tool[Any]] = ()
+    commands: Sequence[Command] = ()
+    runs: Sequence[Handler[Any, Any]] = ()
+    # Parts of the system prompt, by heading. A change within an epoch reaches the model as a note.
+    sections: Mapping[str, Callable[[Scope], str]] = field(default_factory=dict)
+    hooks: TurnHooks | None = None
+    daemons: Sequence[Daemon] = ()
+    periodic_tasks: Sequence[PeriodicTask] = ()
+    # For `status`: what makes the daemon unhealthy, what else is wrong, and facts by label.
+    faults: Callable[[], list[str]] = list
+    problems: Callable[[], list[str]] = list
+    details: Callable[[], dict[str, str]] = dict
+
+
+class Features:
+    """Features are built on the loop, and the loop calls them. So this is made empty first, and `build()` loads it."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[str, Handler] = {}  # the engine holds this very mapping
+        self.load()
+
+    def load(self, *features: Feature) -> None:
+        self._features = features
+        self.tools = Toolbox(tool for feature in features for tool in feature.tools)
+        self.commands = {command.name: command for feature in features for command in feature.commands}
+        self.handlers |= {handler.kind.name: handler for feature in features for handler in feature.runs}
+        self.hooks = [feature.hooks for feature in features if feature.hooks]
+        self.daemons = [daemon for feature in features for daemon in feature.daemons]
+        self.periodic_tasks = [task for feature in features for task in feature.periodic_tasks]
+
+    def sections(self, scope: Scope) -> dict[str, str]:
+        return {name: write(scope).strip() for feature in self._features for name, write in feature.sections.items()}
+
+    def faults(self) -> list[str]:
+        return [fault for feature in self._features for fault in feature.faults() if fault]
+
+    def problems(self) -> list[str]:
+        return [problem for feature in self._features for problem in feature.problems() if problem]
+
+    def details(self) -> dict[str, str]:
+        return {label: text for feature in self._features for label, text in feature.details().items() if text}
+
+    @contextmanager
+    def changing(self, ctx: Context, path: Path | None) -> Iterator[None]:
+        with ExitStack() as stack:
+            for hooks in self.hooks:
+                stack.enter_context(hooks.around_change(ctx, path))
+            yield

@@ -1,0 +1,26 @@
+"""One agentd, as the command line and the web see it."""
+
+from dataclasses import dataclass
+
+from agentd.channels.access import ChannelAccess
+from agentd.goals.service import GoalService
+from agentd.loop.core import Core
+from agentd.mcp.hub import Hub
+from agentd.memory.distilling import Distiller
+from agentd.memory.service import MemoryService
+from agentd.reminders.service import ReminderService
+from agentd.sidecar.service import Functions
+
+
+@dataclass(frozen=True, kw_only=True)
+class App(Core):
+    """The core, and the service of each feature that a front end calls."""
+
+    token: str
+    channels: ChannelAccess
+    distiller: Distiller
+    functions: Functions
+    goals: GoalService
+    mcp: Hub
+    memory: MemoryService
+    reminders: ReminderService
