@@ -3,7 +3,7 @@
 import statistics
 
 from agentd.durable import Kind
-from agentd.llm.provider import Usage
+from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from tests.support.browser import Visitor

@@ -8,8 +8,8 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from agentd.eval.cases import ACTIONS, ERROR, Case, present
+from agentd.llm.base import Blocked, Overflow, Rejected, Unavailable
 from agentd.llm.entries import Reply, Request, UserEntry
-from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 from agentd.llm.spending import Payer, Spent
 from agentd.loop.acting import describe
 from agentd.loop.epochs import time_note
@@ -101,7 +101,7 @@ def evaluate(
         )
         try:
             reply = _call(app, model, Request(epoch.system, [said], epoch.tools, "5m", max_tokens))
-        except (Held, Unavailable, Overflow, Rejected) as error:
+        except (Blocked, Unavailable, Overflow, Rejected) as error:
             return Trial(case.ask, case.expect, ERROR, app.secrets.redact(str(error)))
         finally:
             progress()

@@ -6,8 +6,8 @@ from typing import Any
 
 from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
 
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Message, Reply, Request, UserEntry
-from agentd.llm.provider import Overflow, Unavailable, Usage, encode_body, parse_arguments
+from agentd.llm.base import Overflow, Unavailable, Usage, encode_body, parse_arguments
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Reply, Request, UserEntry, WireMessage
 from agentd.llm.refusals import classify
 from agentd.storage import network
 
@@ -120,7 +120,7 @@ def _body(model: str, request: Request) -> bytes:
     return encode_body(fields, f"anthropic:{model}", request, _encode)
 
 
-def _encode(message: Message, model: str) -> list[Block]:
+def _encode(message: WireMessage, model: str) -> list[Block]:
     entry = message.entry
     if isinstance(entry, UserEntry):
         return [{"role": "user", "content": _content(entry.notes) + _content(entry.shown, *entry.media)}]

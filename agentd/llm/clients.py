@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cache
 
-from agentd.llm.provider import Held, Provider
+from agentd.llm.base import Blocked, Provider
 from agentd.storage.config import Settings
 from agentd.storage.providers import PROVIDERS, provider_of, url_variable
 
@@ -45,7 +45,7 @@ def connect(model: str, settings: Settings, key: str, url: str | None) -> Provid
     """An SDK is imported only once one of its models is called."""
     if not url:
         variable = url_variable(model.partition(":")[0])
-        raise Held(f"{provider_of(model).title} has an address for each account. Set {variable} to yours.")
+        raise Blocked(f"{provider_of(model).title} has an address for each account. Set {variable} to yours.")
     if provider_of(model).sdk == "anthropic":
         return _anthropic(key, url, settings.anthropic_workspace)
     return _direct(model, key, url)

@@ -23,9 +23,9 @@ from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIStreamedRespon
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.tools import ToolDefinition
 
-from agentd.llm import history
+from agentd.llm import conversion
+from agentd.llm.base import Blocked, Overflow, Rejected, Unavailable, Usage
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Reply, Request
-from agentd.llm.provider import Held, Overflow, Rejected, Unavailable, Usage
 from agentd.llm.refusals import classify
 from agentd.storage import network
 from agentd.storage.providers import PROVIDERS
@@ -42,7 +42,7 @@ class Direct:
         try:
             self.model = _model(provider, model, key, url)
         except (exceptions.UserError, ImportError) as error:
-            raise Held(f"{provider}:{model} cannot be used: {error}") from None
+            raise Blocked(f"{provider}:{model} cannot be used: {error}") from None
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         is_streamed = not self.thinks_untagged
@@ -62,10 +62,10 @@ class Direct:
             raise Rejected(f"{model} refused the request: {error}") from None
         if response.finish_reason in (None, "error"):
             raise Unavailable(f"The answer from {model} ended early or malformed.")
-        reply = history.to_reply(response, f"{self.provider}:{model}")
+        reply = conversion.to_reply(response, f"{self.provider}:{model}")
         if not is_streamed:
             on_text(reply.text)
-        if history.UNOPENED_THINKING.match(response.text or ""):
+        if conversion.UNOPENED_THINKING.match(response.text or ""):
             self.thinks_untagged = True
         return reply
 
@@ -74,7 +74,7 @@ class Direct:
     ) -> ModelResponse:
         async with model_request_stream(
             self.model,
-            history.to_messages(request.entries, model),
+            conversion.to_messages(request.entries, model),
             model_settings=self._settings(request),
             model_request_parameters=_parameters(request),
         ) as stream:

@@ -132,26 +132,26 @@ class Request:
 
 
 @dataclass(slots=True)  # frozen ones are slower to make, and every call makes one for each entry
-class Message:
+class WireMessage:
     """One message on the wire: what someone said, or a reply with exactly one result for each of its calls."""
 
     entry: UserEntry | Reply
     results: Sequence[Result] = ()
 
 
-def paired(entries: Sequence[Entry]) -> list[Message]:
+def paired(entries: Sequence[Entry]) -> list[WireMessage]:
     """The view that every provider accepts, whatever crash or interruption shaped the transcript."""
-    messages: list[Message] = []
+    messages: list[WireMessage] = []
     results: dict[str, Result] = {}
     for entry in reversed(entries):
         if entry.role == "result":  # `isinstance` is slow on pydantic's classes
             results[entry.call] = entry
         elif entry.role == "reply" and entry.calls:
-            messages.append(Message(entry, [results.get(call.id) or _missing(call) for call in entry.calls]))
+            messages.append(WireMessage(entry, [results.get(call.id) or _missing(call) for call in entry.calls]))
         elif entry.text.strip() or entry.media:
-            messages.append(Message(entry))
+            messages.append(WireMessage(entry))
     if not messages or isinstance(messages[-1].entry, Reply):
-        messages.append(Message(UserEntry(text="(The conversation goes on.)")))
+        messages.append(WireMessage(UserEntry(text="(The conversation goes on.)")))
     return messages[::-1]
 
 

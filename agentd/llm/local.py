@@ -17,7 +17,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.llm.provider import Held, Unavailable
+from agentd.llm.base import Blocked, Unavailable
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
@@ -44,9 +44,9 @@ def state(home: Home) -> dict[str, str]:
 def address(home: Home, model: str) -> tuple[str, str]:
     served = state(home)
     if served.get("model") != model:
-        raise Held(f"{model} is not being served. Name it in the setting `model` and restart agentd.")
+        raise Blocked(f"{model} is not being served. Name it in the setting `model` and restart agentd.")
     if "problem" in served:
-        raise Held(served["problem"])
+        raise Blocked(served["problem"])
     if "url" not in served:
         raise Unavailable(f"{model} is still loading.")
     return served["key"], served["url"]

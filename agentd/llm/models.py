@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from agentd.durable import Context, Engine, Retry
 from agentd.llm import clients, lazy, local, ollama, prices, streaming
+from agentd.llm.base import Blocked, Provider, Rejected, Unavailable, Usage
 from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
-from agentd.llm.provider import Held, Provider, Rejected, Unavailable, Usage
 from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
 from agentd.storage.config import Settings
@@ -77,7 +77,7 @@ class Models:
 
         `on_refusal` may try other requests on a model that refuses this one, and raise to keep the fallbacks out.
         """
-        troubles = self.troubles()
+        troubles = self.outages()
         cooling = {name for name, trouble in troubles.items() if trouble.until > time.time()}
         holds: list[tuple[str, float]] = []
         outages: list[Unavailable] = []
@@ -93,8 +93,8 @@ class Models:
                 rejected = rejected or (None if holds or outages else rejection)
             except Capped as capped:
                 holds.append((str(capped), 0))
-            except Held as held:
-                holds.append((str(held), self._note(name, held, HELD_RECHECK, troubles.get(name))))
+            except Blocked as blocked:
+                holds.append((str(blocked), self._note(name, blocked, HELD_RECHECK, troubles.get(name))))
             except Unavailable as outage:
                 outages.append(outage)
                 if on_text:
@@ -157,7 +157,7 @@ class Models:
         ctx: Context | None = None,
         on_text: Callable[[str], object] | None = None,
     ) -> Reply:
-        """One metered attempt on one model. Raises `Held`, `Unavailable`, `Overflow` or `Rejected`."""
+        """One metered attempt on one model. Raises `Blocked`, `Unavailable`, `Overflow` or `Rejected`."""
         self.spending.check(payer, model)
         provider, usage = self._provider(model, request), Usage()
         if model != self.small or model == self.settings.model:
@@ -169,7 +169,7 @@ class Models:
                 self.spending.record(payer, model, usage)
         return reply.but(model=model, tokens=usage.total, at=time.time(), run=ctx.run.id if ctx else "")
 
-    def troubles(self) -> dict[str, ModelOutage]:
+    def outages(self) -> dict[str, ModelOutage]:
         """By model. Trouble with a key that has since been replaced is over."""
         stored = self.engine.query("HGETALL", "troubles")
         troubles = {model: ModelOutage.model_validate_json(trouble) for model, trouble in stored.items()}
@@ -177,7 +177,7 @@ class Models:
 
     def key(self, model: str) -> str:
         if not (key := key_for(model, self.settings, self.secret)):
-            raise Held(f"There is no key for {model} yet. Add one with `agentd setup`.")
+            raise Blocked(f"There is no key for {model} yet. Add one with `agentd setup`.")
         return key
 
     def _provider(self, model: str, request: Request) -> Provider:
@@ -198,7 +198,7 @@ class Models:
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
     def _note(self, model: str, error: Exception, seconds: float, earlier: ModelOutage | None) -> float:
-        now, held = time.time(), isinstance(error, Held)
+        now, held = time.time(), isinstance(error, Blocked)
         since = earlier.since if earlier and earlier.held else now
         trouble = ModelOutage(
             reason=str(error), held=held, since=since, until=now + seconds, key=self._key_digest(model)

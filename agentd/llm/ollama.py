@@ -9,8 +9,8 @@ import re
 from functools import cache
 from typing import Any
 
+from agentd.llm.base import Blocked, Overflow, Unavailable
 from agentd.llm.entries import Request
-from agentd.llm.provider import Held, Overflow, Unavailable
 from agentd.storage import network
 
 COPY_MARK = "-agentd-"
@@ -37,7 +37,7 @@ def _copy(url: str, name: str, context: int) -> tuple[str, int]:
     """The copy's name, and its context: the one asked for, or the model's own limit if that is less."""
     shown = _request(url, "show", {"model": name})
     if re.search(r"model .* not found", str(shown.get("error"))):
-        raise Held(f"Ollama does not have {name}. Run `ollama pull {name}`, or choose another with /model.")
+        raise Blocked(f"Ollama does not have {name}. Run `ollama pull {name}`, or choose another with /model.")
     limits = [value for key, value in shown.get("model_info", {}).items() if key.endswith(".context_length")]
     context = min([context, *limits])
     if not limits or shown.get("remote_host"):
@@ -48,7 +48,7 @@ def _copy(url: str, name: str, context: int) -> tuple[str, int]:
     copy = f"{base}:{tag or 'latest'}{COPY_MARK}{context}"
     fields = {"model": copy, "from": name, "parameters": {"num_ctx": context}, "stream": False}
     if (created := _request(url, "create", fields)).get("status") != "success":
-        raise Held(f"Ollama could not give {name} a context of {context:,} tokens: {created.get('error')}.")
+        raise Blocked(f"Ollama could not give {name} a context of {context:,} tokens: {created.get('error')}.")
     return copy, context
 
 

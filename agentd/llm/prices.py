@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from agentd.llm.provider import Usage
+from agentd.llm.base import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

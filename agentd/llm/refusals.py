@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from agentd.llm.base import Blocked, Overflow, Rejected, Unavailable
 from agentd.llm.entries import Reply, Request, UserEntry
-from agentd.llm.provider import Held, Overflow, Rejected, Unavailable
 
 OVERFLOW = re.compile(
     r"(prompt|input) (is )?too long|exceed_context_size|context_length_exceeded|maximum (context|prompt) length"
@@ -24,7 +24,7 @@ BUSY = re.compile(r"overloaded|rate[_ ]limit")
 BUSY_STATUSES = (408, 409, 429, 503, 504, 529)
 
 
-class Denied(Held):
+class Denied(Blocked):
     """A 403 or a 404. It may be about the key or the model, or only about something in this request."""
 
 
@@ -53,9 +53,9 @@ def classify(model: str, key_name: str, status: int, message: str, body: object,
     if OVERFLOW.search(details):
         error = Overflow(f"The conversation does not fit in the window of {model}.")
     elif status == 402 or NO_CREDIT.search(details):
-        error = Held(f"The account behind {model} is out of credit or at its limit: {message}")
+        error = Blocked(f"The account behind {model} is out of credit or at its limit: {message}")
     elif status == 401 or BAD_KEY.search(details):
-        error = Held(bad_key)
+        error = Blocked(bad_key)
     elif status == 403:
         error = Denied(bad_key)
     elif status == 404:

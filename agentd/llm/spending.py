@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from agentd.durable import Batch, Engine
 from agentd.llm import prices
-from agentd.llm.provider import Held, Usage
+from agentd.llm.base import Blocked, Usage
 from agentd.storage.config import Settings
 
 UNATTENDED_SHARE = 0.8
@@ -57,7 +57,7 @@ class Spent:
         setattr(self, figure, getattr(self, figure) + (float(amount) if figure in DOLLAR_FIGURES else int(amount)))
 
 
-class Capped(Held):
+class Capped(Blocked):
     """The daily cap is reached."""
 
 

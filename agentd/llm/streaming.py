@@ -9,8 +9,8 @@ from functools import cache
 from queue import SimpleQueue
 
 from agentd.durable import Context
+from agentd.llm.base import Provider, Usage
 from agentd.llm.entries import Reply, Request
-from agentd.llm.provider import Provider, Usage
 
 GATHER_SECONDS = 0.03
 _starting = threading.Lock()

@@ -89,7 +89,7 @@ class Actor:
 
         def attempt() -> str | Output | None:
             tool, arguments = self._parse(scope, call)
-            needs = self.policy.unmet(scope, tool.needs(scope, arguments))
+            needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
             if tool.mode != "job" and not needs:
                 return tool.run(ToolContext(ctx, scope, id), arguments)
             job = {"scope": scope, "call": call, "needs": needs}

@@ -4,8 +4,8 @@ import time
 
 from agentd.durable import Context
 from agentd.llm import local
+from agentd.llm.base import Blocked
 from agentd.llm.models import CHANGED
-from agentd.llm.provider import Held
 from agentd.llm.spending import Payer
 from agentd.loop.chats import Chats
 from agentd.loop.core import Core
@@ -23,13 +23,13 @@ def feature(core: Core) -> Feature:
             last_seen = current
 
     def problems() -> list[str]:
-        found = [trouble.reason for trouble in core.models.troubles().values() if trouble.until > time.time()]
+        found = [trouble.reason for trouble in core.models.outages().values() if trouble.until > time.time()]
         if local.wanted(core.settings):
             found.append(local.state(core.home).get("problem", ""))
         try:
             core.models.key(core.settings.model)
-        except Held as held:
-            found.append(str(held))
+        except Blocked as blocked:
+            found.append(str(blocked))
         return list(dict.fromkeys(filter(None, found)))
 
     return Feature(periodic_tasks=[PeriodicTask(1, notice_change)], problems=problems)

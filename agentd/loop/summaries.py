@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from agentd.durable import Context, Retry
 from agentd.errors import UserError
+from agentd.llm.base import Overflow
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Reply, Request, Result, UserEntry
 from agentd.llm.models import Models
-from agentd.llm.provider import Overflow
 from agentd.llm.refusals import RequestRefused
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from agentd.durable import Context, Retry
 from agentd.errors import UserError
+from agentd.llm.base import Overflow
 from agentd.llm.entries import Entry, Reply, Request, UserEntry
-from agentd.llm.provider import Overflow
 from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
 from agentd.loop.chats import Chats

@@ -65,7 +65,7 @@ class Tool(Generic[A]):
     arguments: type[A]
     run: Callable[[ToolContext, A], str | Output]
     mode: Literal["read", "keyed", "effect", "job"]
-    needs: Callable[[Scope, A], Sequence[Permission]] = lambda scope, arguments: ()
+    permissions: Callable[[Scope, A], Sequence[Permission]] = lambda scope, arguments: ()
     offered: Callable[[Scope], bool] = lambda scope: True  # must not change from one turn to the next
     parallel: bool = False  # a job that may run side by side with its neighbours
 

@@ -50,7 +50,7 @@ def tools(core: Core) -> list[Tool[Any]]:
     return [
         Tool("mcp_search", Search, partial(search, core), "read", offered=offered),
         # A job, so that a slow call goes on in the background when the owner writes again.
-        Tool("mcp_call", Call, partial(call, core), "job", needs=partial(needs, core), offered=offered),
+        Tool("mcp_call", Call, partial(call, core), "job", permissions=partial(needs, core), offered=offered),
     ]
 
 

@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agentd.mcp.entries import Launch
 from agentd.safety import reaper
-from agentd.safety.reaper import LARGEST_MESSAGE
+from agentd.safety.reaper import MAX_MESSAGE_BYTES
 from agentd.storage import network
 
 
@@ -70,7 +70,7 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
             **network.client_options(launch.url),
         ) as client,
         streamable_http_client(
-            launch.url, http_client=client, max_sse_event_size=LARGEST_MESSAGE, keep_open_on_network_error=True
+            launch.url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
         ) as streams,
     ):
         yield streams
@@ -98,8 +98,8 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self.stream:
-            if (size := size + len(chunk)) > LARGEST_MESSAGE:
-                raise httpx2.ReadError(f"It sent a message of more than {LARGEST_MESSAGE // 10**6} MB")
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise httpx2.ReadError(f"It sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB")
             yield chunk
 
     async def aclose(self) -> None:

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from agentd.errors import UserError
 from agentd.memory.notes import Note, appended, one_line, parse
-from agentd.safety.boundary import LARGEST, Boundary
+from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.storage.home import Home
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import NOT_TEXT, Decoded, decode, is_garbled
@@ -145,4 +145,4 @@ def _stamp_if_readable(entry: os.DirEntry[str]) -> str:
     except FileNotFoundError:
         return ""
     is_open = status.st_mode & 0o444 == 0o444 or os.access(entry, os.R_OK)
-    return stamp(status) if is_open and stat.S_ISREG(status.st_mode) and status.st_size <= LARGEST else ""
+    return stamp(status) if is_open and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES else ""

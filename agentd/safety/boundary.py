@@ -15,10 +15,10 @@ from agentd.storage.home import PACKAGE, Home
 
 Right = Literal["write", "read", "none"]
 # The files of the workspace that decide how the agent behaves from one day to the next.
-STANDING = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
+PROTECTED_PATHS = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
 PERSONAL = ("memory", "MEMORY.md", "USER.md")  # which a group without the owner's memory must not see
 MACHINE = ("proc", "sys", "dev", "run", "etc")
-LARGEST = 50_000_000  # bytes, for a file that is read whole
+MAX_FILE_BYTES = 50_000_000  # bytes, for a file that is read whole
 PROGRAM = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
@@ -50,8 +50,8 @@ class Boundary:
     def right(self, real: Path) -> Right:
         return next((self.rights[folder] for folder in (real, *real.parents) if folder in self.rights), "none")
 
-    def is_standing(self, real: Path) -> bool:
-        return is_standing(self.workspace, real)
+    def is_protected(self, real: Path) -> bool:
+        return is_protected(self.workspace, real)
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
         """The real path, with `~`, `..` and symlinks followed, if it is inside."""
@@ -78,8 +78,8 @@ class Boundary:
 
     def read(self, real: Path) -> bytes:
         with self.open(real) as descriptor, os.fdopen(descriptor, "rb", closefd=False) as file:
-            if os.fstat(descriptor).st_size > LARGEST:
-                raise UserError(f"{real} is larger than {LARGEST // 10**6} MB. Use a command on it.")
+            if os.fstat(descriptor).st_size > MAX_FILE_BYTES:
+                raise UserError(f"{real} is larger than {MAX_FILE_BYTES // 10**6} MB. Use a command on it.")
             return file.read()
 
     def write(self, real: Path, content: bytes) -> None:
@@ -90,8 +90,8 @@ class Boundary:
             replace_in(folder, real.name, content, mode)
 
 
-def is_standing(workspace: Path, real: Path) -> bool:
-    places = (workspace / name for name in STANDING)
+def is_protected(workspace: Path, real: Path) -> bool:
+    places = (workspace / name for name in PROTECTED_PATHS)
     return any(real.is_relative_to(place.resolve() if place.is_symlink() else place) for place in places)
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.safety.boundary import STANDING, Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second would take the sandbox's first
 # process out of the group that is killed, at a moment when it does not yet die with its parent.
@@ -52,9 +52,9 @@ def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
 
 
 @contextmanager
-def standing(workspace: Path) -> Iterator[list[Path]]:
+def protected_paths(workspace: Path) -> Iterator[list[Path]]:
     """The places of standing behaviour, each of which exists while the block lasts, so that a mount can cover it."""
-    places = [workspace / name for name in STANDING]
+    places = [workspace / name for name in PROTECTED_PATHS]
     with ExitStack() as stack:
         for place in places:
             if place.is_symlink():

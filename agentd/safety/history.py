@@ -19,12 +19,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import UserError, explain
-from agentd.safety.boundary import STANDING, Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from agentd.storage.files import write_atomically
 from agentd.storage.home import FORMAT, Home
 from agentd.storage.text import decode
 
-LARGEST = 10_000_000  # bytes
+MAX_KEPT_BYTES = 10_000_000  # bytes
 NOT_KEPT = b"[Not kept in the history: "
 IGNORED = re.compile(r"(?i:\.git)|__pycache__|\.\w{12}\.tmp|\..*\.sw[op]")
 BY_OWNER = "Edited by the owner"
@@ -77,7 +77,7 @@ class History:
 
     def commit(self, message: str, run: str | None = None, paths: Sequence[str | Path] = ()) -> None:
         """Record `paths`, or everything, if it has changed."""
-        names = [self._name(path) for path in paths] or STANDING
+        names = [self._name(path) for path in paths] or PROTECTED_PATHS
         with self._locked() as lock:
             self._record(lock, message, run, self._changes(names))
 
@@ -101,7 +101,7 @@ class History:
         with self._locked() as lock:
             started = time.time() - CLOCK_TICK
             ended = [] if path else [file for file in self.claims.iterdir() if not _is_held(file)]
-            changes = self._changes([self._name(path)] if path else STANDING)
+            changes = self._changes([self._name(path)] if path else PROTECTED_PATHS)
             claims = list(filter(None, map(_read_claim, self.claims.iterdir()))) if changes else []
             claims.sort(key=lambda claim: (not claim.name, -claim.start))
             authors = defaultdict[Claim | None, list[str]](list)
@@ -165,8 +165,8 @@ class History:
 
     def _name(self, path: str | Path) -> str:
         name = os.path.relpath(self.home.workspace / path, self.home.workspace)
-        if name.split("/")[0] not in STANDING:
-            raise UserError(f"{path} has no history. Only these have: {', '.join(STANDING)}.")
+        if name.split("/")[0] not in PROTECTED_PATHS:
+            raise UserError(f"{path} has no history. Only these have: {', '.join(PROTECTED_PATHS)}.")
         return name
 
     def _find(self, revision: str) -> str:
@@ -201,7 +201,7 @@ class History:
                 return None
             if stat.S_ISLNK(status.st_mode):
                 raise UserError(f"a link to {path.readlink()}")
-            if status.st_size > LARGEST:
+            if status.st_size > MAX_KEPT_BYTES:
                 raise UserError(f"{status.st_size:,} bytes, changed at {time.ctime(status.st_mtime)}")
             return "100755" if status.st_mode & stat.S_IXUSR else "100644", self._boundary.read(path)
         except (FileNotFoundError, NotADirectoryError):

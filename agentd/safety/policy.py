@@ -10,7 +10,7 @@ from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers
 from agentd.safety.approvals import ApprovalRequest, Approvals
-from agentd.safety.boundary import Boundary, check_folder, is_standing
+from agentd.safety.boundary import Boundary, check_folder, is_protected
 from agentd.safety.downloads import Downloads
 from agentd.safety.grants import Grant, Grants
 from agentd.storage.config import Settings
@@ -90,5 +90,5 @@ class Policy:
         """Whether reading this file, given by its real path, exposes the reader."""
         if path.is_relative_to(self.home.outside) or path.is_relative_to(self.home.inbox):
             return True
-        is_guarded = path.is_relative_to(self.home.outputs) or is_standing(self.home.workspace, path)
+        is_guarded = path.is_relative_to(self.home.outputs) or is_protected(self.home.workspace, path)
         return not is_guarded and self.downloads.holds(path)

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-LARGEST_MESSAGE = 32_000_000  # bytes, from an MCP server
+MAX_MESSAGE_BYTES = 32_000_000  # bytes, from an MCP server
 GRACE_SECONDS = 1
 SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
@@ -81,9 +81,9 @@ def _kill_children(grace: float) -> None:
 def _relay(output: BufferedReader) -> None:
     """Pass on messages alone, so that neither chatter nor an endless line reaches the worker."""
     with suppress(BrokenPipeError):
-        while line := output.readline(LARGEST_MESSAGE):
-            if len(line) == LARGEST_MESSAGE:
-                print(f"\nIt sent a message of more than {LARGEST_MESSAGE // 10**6} MB.", file=sys.stderr, flush=True)
+        while line := output.readline(MAX_MESSAGE_BYTES):
+            if len(line) == MAX_MESSAGE_BYTES:
+                print(f"\nIt sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB.", file=sys.stderr, flush=True)
                 break
             stream = sys.stdout if line.lstrip().startswith(b"{") else sys.stderr
             stream.buffer.write(line)

@@ -92,14 +92,14 @@ class Sandbox:
         self._works = not found
         return found
 
-    def needs(self, access: Access, subject: str, detail: str) -> list[Permission]:
+    def permissions(self, access: Access, subject: str, detail: str) -> list[Permission]:
         """What running code takes where there are no walls to enforce the policy."""
         is_unguarded = self.fault() or (self.is_off and access.exposed)
         return [Permission(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
 
     def seek_approval(self, ctx: Context, access: Access, subject: str, detail: str) -> None:
         """Return once `needs` is met, or raise `Refused`. Call it outside any step."""
-        if needs := ctx.step("needs", lambda: self.policy.unmet(access, self.needs(access, subject, detail))):
+        if needs := ctx.step("needs", lambda: self.policy.unmet(access, self.permissions(access, subject, detail))):
             self.policy.ask(ctx, access, [Permission.model_validate(need) for need in needs])
 
     def is_direct(self, holder: str | None) -> bool:
@@ -112,7 +112,7 @@ class Sandbox:
         access: Access,
         *,
         network: bool = False,
-        guard_standing: bool = False,
+        protect: bool = False,
         mounts: Mapping[Path, bool | None] | None = None,
         env: Mapping[str, str] | None = None,
         holder: str | None = None,
@@ -143,8 +143,8 @@ class Sandbox:
                 environment |= proxy_variables()
             if is_walled:
                 # With the network, it can take in outside text at any moment.
-                is_guarded = guard_standing or access.exposed or network
-                guarded = stack.enter_context(bwrap_args.standing(boundary.workspace)) if is_guarded else []
+                is_guarded = protect or access.exposed or network
+                guarded = stack.enter_context(bwrap_args.protected_paths(boundary.workspace)) if is_guarded else []
                 boundary = self._narrowed(boundary, guarded, mounts or {})
                 options = bwrap_args.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
                 command = ["bash", "-c", SET_LIMITS, "bash", str(self.watchdog.limits.processes), *command]

@@ -13,8 +13,8 @@ from redis import RedisError, ResponseError
 from agentd.channels.links import Links
 from agentd.durable import Role
 from agentd.errors import UserError, explain
+from agentd.llm.base import Blocked, Unavailable
 from agentd.llm.entries import Request, Result, ToolSpec, UserEntry
-from agentd.llm.provider import Held, Unavailable
 from agentd.llm.spending import Payer
 from agentd.loop.core import Core
 from agentd.service import build, offline, owner_files
@@ -124,8 +124,8 @@ def _own_faults(app: App) -> Iterator[str]:
     yield app.sandbox.fault() or ""
     try:
         app.models.key(app.settings.model)
-    except Held as held:
-        yield str(held)
+    except Blocked as blocked:
+        yield str(blocked)
 
 
 def _each(check: str, problems: list[str], otherwise: str) -> list[Finding]:
@@ -172,8 +172,8 @@ def surroundings(app: Core, call_model: bool) -> Iterator[Finding]:
     for model in dict.fromkeys([settings.model, app.models.small, *settings.fallback_models]):
         try:
             app.models.key(model)
-        except Held as held:
-            missing.setdefault(model.partition(":")[0], str(held))
+        except Blocked as blocked:
+            missing.setdefault(model.partition(":")[0], str(blocked))
     yield from _each("keys", list(missing.values()), "Every model has its key")
     if call_model and settings.model.partition(":")[0] not in missing:
         yield check_model(app)
@@ -196,6 +196,6 @@ def check_model(app: Core) -> Finding:
         app.models.call(model, replace(request, entries=[*request.entries, reply, *results]), payer)
     except Unavailable as outage:
         return Finding("model", "failed", f"{outage} Check the network and the provider's address, then try again.")
-    except (Held, UserError) as error:
+    except (Blocked, UserError) as error:
         return Finding("model", "failed", str(error))
     return Finding("model", "ok", f"{model} called a tool and took its result in {time.monotonic() - started:.1f} s")

@@ -56,7 +56,7 @@ class Children:
             [PYTHON, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
             access,
             network=bool(function),
-            guard_standing=True,
+            protect=True,
             mounts={folder: False} if folder else {},
             env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
             holder=f"function:{name}" if name else None,

@@ -117,7 +117,7 @@ def save(core: Core, context: ToolContext, arguments: Write | Edit) -> str:
 def needs(core: Core, scope: Scope, arguments: Write | Edit) -> list[Permission]:
     boundary = core.policy.boundary(scope)
     real = boundary.resolve(arguments.path, write=True)
-    if not boundary.is_standing(real):
+    if not boundary.is_protected(real):
         return []
     name = str(real.relative_to(boundary.workspace))
     versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from agentd.durable import Context
 from agentd.errors import UserError, explain
 from agentd.loop.feature import TurnHooks
-from agentd.safety.boundary import STANDING
+from agentd.safety.boundary import PROTECTED_PATHS
 from agentd.safety.history import History
 
 GATHER_SECONDS = 0.5  # an editor's save is several events
@@ -33,7 +33,7 @@ class HistoryRecorder(TurnHooks):
         if path is None:
             with self.history.claim(ctx.run.id, "Changed while a command ran"):
                 yield
-        elif any(path.is_relative_to(self.workspace / name) for name in STANDING):
+        elif any(path.is_relative_to(self.workspace / name) for name in PROTECTED_PATHS):
             message = f"Save {path.relative_to(self.workspace)}"
             if path.exists():
                 with self._reporting():
@@ -56,14 +56,14 @@ class HistoryRecorder(TurnHooks):
         class Stir(events.FileSystemEventHandler):
             def dispatch(self, event: events.FileSystemEvent) -> None:
                 paths = (Path(str(path)) for path in (event.src_path, event.dest_path) if path)
-                if any(workspace not in (path, path.parent) or path.name in STANDING for path in paths):
+                if any(workspace not in (path, path.parent) or path.name in PROTECTED_PATHS for path in paths):
                     stirred.set()
 
         writes: list[type[events.FileSystemEvent]] = [events.FileModifiedEvent, events.FileCreatedEvent]
         writes += [events.FileMovedEvent, events.FileDeletedEvent]
         writes += [events.DirCreatedEvent, events.DirMovedEvent, events.DirDeletedEvent]
         # Not the whole workspace, which may hold projects of any size.
-        folders = [workspace, *(workspace / name for name in STANDING if "." not in name)]
+        folders = [workspace, *(workspace / name for name in PROTECTED_PATHS if "." not in name)]
         watches: dict[Path, tuple[int, ObservedWatch]] = {}
         observer, packed = Observer(), 0.0
         observer.start()

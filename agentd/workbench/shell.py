@@ -57,7 +57,7 @@ def tools(core: Core) -> list[Tool[Any]]:
 def needs(core: Core, scope: Scope, arguments: Bash) -> list[Permission]:
     """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
     command = arguments.command
-    found = core.sandbox.needs(scope, "bash", command)
+    found = core.sandbox.permissions(scope, "bash", command)
     if found or not arguments.network:
         return found
     if (holder := _holder(command)) and (core.secrets.granted(holder) or core.sandbox.is_direct(holder)):
@@ -140,7 +140,7 @@ def run_command(
         ["bash", "-c", command],
         access,
         network=network,
-        guard_standing=reads_outside,
+        protect=reads_outside,
         mounts=mounts,
         env=secrets,
         holder=holder,

@@ -111,7 +111,7 @@ def day(product, seed):
 def _input_dollars(request):
     # Imported late: a library that this process has loaded would lower the PSS of a product that shares it.
     from agentd.llm import prices
-    from agentd.llm.provider import Usage
+    from agentd.llm.base import Usage
 
     usage = request.usage
     for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"]

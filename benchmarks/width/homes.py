@@ -8,7 +8,7 @@ from datetime import timedelta
 from unittest import mock
 
 from agentd.durable import new_id
-from agentd.llm.provider import Usage
+from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from agentd.loop.chats import TURN
 from agentd.memory.service import MemoryService

@@ -10,8 +10,8 @@ import pytest
 from agentd.cli.wizard import provider
 from agentd.errors import UserError
 from agentd.llm import local, ollama
+from agentd.llm.base import Blocked, Overflow
 from agentd.llm.entries import Request, UserEntry
-from agentd.llm.provider import Held, Overflow
 from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -68,7 +68,7 @@ def test_ollama_gets_the_largest_context_that_fits_and_no_prompt_that_it_would_c
     assert server.created == {"model": name, "from": "qwen3:8b", "parameters": {"num_ctx": 40960}, "stream": False}
     with pytest.raises(Overflow):
         ollama.model_for(server.url, "qwen3:8b", 65536, Request([], [UserEntry(text="word " * 41_000)]))
-    with pytest.raises(Held, match="ollama pull other"):
+    with pytest.raises(Blocked, match="ollama pull other"):
         ollama.model_for(server.url, "other", 65536, Request([], []))
 
 
@@ -118,5 +118,5 @@ def test_a_model_that_does_not_load_says_why(tmp_path, monkeypatch):
     monkeypatch.setattr(local, "RESTART_DELAY", 0)
     with pytest.raises(UserError):
         local.serve(home, Settings(local={"server": str(program)}), f"local:{file}")
-    with pytest.raises(Held, match="It said: unknown model architecture: novel"):
+    with pytest.raises(Blocked, match="It said: unknown model architecture: novel"):
         local.address(home, f"local:{file}")

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from agentd.llm import prices
+from agentd.llm.base import Usage
 from agentd.llm.entries import Request, UserEntry
-from agentd.llm.provider import Usage
 from agentd.llm.spending import Payer
 from tests.support.scripted.model import say
 

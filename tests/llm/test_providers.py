@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from agentd.llm import clients
+from agentd.llm.base import Blocked, Usage
 from agentd.llm.entries import Reply, Request, Result, UserEntry
-from agentd.llm.provider import Held, Usage
 from agentd.llm.spending import Payer
 from agentd.safety.secrets import Secrets
 from agentd.storage.config import Settings, check_model
@@ -279,7 +279,7 @@ def test_the_workspace_id_is_sent_to_anthropic(world):
 def test_a_wrong_key_names_its_secret(world, wire):
     w = world()
     w.model.key = "another"
-    with pytest.raises(Held, match=f"agentd secrets set {MODELS[wire].partition(':')[0].upper()}_API_KEY"):
+    with pytest.raises(Blocked, match=f"agentd secrets set {MODELS[wire].partition(':')[0].upper()}_API_KEY"):
         w.app.models.call(MODELS[wire], Request([], [UserEntry(text="hi")]), Payer())
 
 

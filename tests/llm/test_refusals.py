@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from agentd.llm.provider import Overflow
+from agentd.llm.base import Overflow
 from agentd.llm.refusals import classify
 from agentd.loop.intake import Incoming, receive
 from tests.support.harness import until
@@ -38,7 +38,7 @@ def test_a_photo_to_a_text_only_model_is_left_out_and_the_owner_is_told(world, s
     assert "without this chat's pictures" in w.said()[-2]
     assert "Nicht unterstützt" in w.said()[-2]
     assert "What is this?" in w.last.text
-    assert not w.app.models.troubles()
+    assert not w.app.models.outages()
     calls = len(w.model.requests)
     assert w.ask("and now?") == "ok"
     assert len(w.model.requests) == calls + 1

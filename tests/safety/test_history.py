@@ -131,7 +131,7 @@ def test_links_lead_nowhere_in_either_direction(history, tmp_path):
 
 
 def test_a_file_too_large_to_keep_is_noted_and_never_overwritten_by_the_note(history, monkeypatch):
-    monkeypatch.setattr(module, "LARGEST", 1000)
+    monkeypatch.setattr(module, "MAX_KEPT_BYTES", 1000)
     file = put(history, "skills/a/data", "x" * 1001)
     assert "1,001 bytes" in history.show(history.log(file)[0].id, file)
     file.write_text("small")

@@ -9,7 +9,7 @@ from agentd.channels.telegram import adapter as telegram
 from agentd.loop.intake import Incoming, receive
 from agentd.reminders.service import ReminderService
 from agentd.safety.addresses import Network
-from agentd.safety.boundary import STANDING, Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from tests.support.functions import source_of
 from tests.support.harness import unique
 from tests.support.mcp_servers import configure, scripted
@@ -110,7 +110,7 @@ class Scene:
         return taps
 
     def standing_text(self):
-        places = [self.home.workspace / name for name in STANDING]
+        places = [self.home.workspace / name for name in PROTECTED_PATHS]
         files = [file for place in places for file in (place, *place.rglob("*")) if file.is_file()]
         return "".join(file.read_text(errors="replace") for file in files)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.durable import Kind
-from agentd.llm.provider import Usage
+from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from agentd.web.console.filters import markdown
 from tests.support.browser import Visitor

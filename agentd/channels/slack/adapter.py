@@ -26,7 +26,7 @@ from agentd.channels.slack.socket import Socket
 from agentd.errors import UserError, explain
 from agentd.loop.chats import Button
 from agentd.loop.core import Core
-from agentd.safety.boundary import LARGEST
+from agentd.safety.boundary import MAX_FILE_BYTES
 
 READ_BACK_SECONDS = 180
 OVERLAP_SECONDS = 60  # more than our clock may differ from Slack's
@@ -247,11 +247,11 @@ class Slack(Channel[str]):
         request = urllib.request.Request(attachment.reference)
         request.add_unredirected_header("Authorization", f"Bearer {self.settings.bot_token}")
         with urllib.request.urlopen(request, timeout=60) as response:
-            content: bytes = response.read(LARGEST + 1)
+            content: bytes = response.read(MAX_FILE_BYTES + 1)
             if response.headers.get_content_type() == "text/html" and ".htm" not in attachment.name.lower():
                 raise UserError("Slack sent its sign-in page instead. The app needs the scope files:read.")
-        if len(content) > LARGEST:
-            raise UserError(f"It is larger than {LARGEST // 10**6} MB.")
+        if len(content) > MAX_FILE_BYTES:
+            raise UserError(f"It is larger than {MAX_FILE_BYTES // 10**6} MB.")
         return content
 
     async def acknowledge(self, message: Message) -> None:

@@ -7,8 +7,8 @@ import typer
 
 from agentd.cli.output import note
 from agentd.llm import local, ollama
+from agentd.llm.base import Unavailable
 from agentd.llm.clients import base_url, custom_url, key_for
-from agentd.llm.provider import Unavailable
 from agentd.safety.secrets import Secrets
 from agentd.storage import config
 from agentd.storage.config import Settings

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.safety.boundary import STANDING, Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from agentd.service.app import App
 from agentd.storage.text import decode
 
@@ -64,7 +64,7 @@ class Documents:
 
     def _real(self, path: str) -> Path:
         real = self.workspace / path
-        is_ours = path.partition("/")[0] in STANDING and path.lower().endswith(".md") and path.isprintable()
+        is_ours = path.partition("/")[0] in PROTECTED_PATHS and path.lower().endswith(".md") and path.isprintable()
         if not is_ours or real.resolve() != real:
             raise UserError(f"{path!r} is not a Markdown file of the memory or of a skill. Links are not followed.")
         return real

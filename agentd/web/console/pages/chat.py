@@ -16,7 +16,7 @@ from agentd.errors import UserError
 from agentd.loop.chats import work_of
 from agentd.loop.feed import Event, position
 from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
-from agentd.safety.boundary import LARGEST, Boundary
+from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.service.app import App
 from agentd.web.console.site import Done, Site, parsed
 from agentd.web.requests import read_body
@@ -62,7 +62,7 @@ def add(site: Site) -> None:
         return Done()
 
     async def upload(request: Request) -> Response:
-        if not (content := await read_body(request, LARGEST)):
+        if not (content := await read_body(request, MAX_FILE_BYTES)):
             raise UserError("The file is empty.")
         stored = await asyncio.to_thread(store_file, app, request.query_params.get("name", ""), content)
         return JSONResponse({"file": _relative(app, stored)})

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from pydantic_core import from_json, to_json
 
 from agentd.errors import UserError
-from agentd.llm.entries import Message, Reply, Request, paired
+from agentd.llm.entries import Reply, Request, WireMessage, paired
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Unavailable(Exception):
         self.retry_after = retry_after
 
 
-class Held(Exception):
+class Blocked(Exception):
     """Passes only when someone acts: a key, a quota, a cap. The text says how."""
 
 
@@ -56,7 +56,7 @@ def encode_body(
     fields: dict[str, Any],
     model: str,
     request: Request,
-    encode: Callable[[Message, str], list[dict[str, Any]]],
+    encode: Callable[[WireMessage, str], list[dict[str, Any]]],
 ) -> bytes:
     """The JSON of a request, with each message encoded only the first time that it is sent."""
     parts = []

@@ -17,8 +17,8 @@ from pydantic_ai.messages import (
 )
 
 from agentd.durable import new_id
+from agentd.llm.base import Rejected, parse_arguments
 from agentd.llm.entries import Call, Entry, Media, Reply, Result, UserEntry, paired
-from agentd.llm.provider import Rejected, parse_arguments
 
 RESPONSE = TypeAdapter(ModelResponse)
 # Some chat templates open the tag in the prompt, so the answer holds only its end.
