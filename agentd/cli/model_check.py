@@ -7,7 +7,7 @@ from agentd.errors import UserError
 from agentd.llm import local
 from agentd.llm.clients import key_for
 from agentd.safety.secrets import Secrets
-from agentd.service import build, doctor, offline
+from agentd.service import build, connection, doctor, offline
 from agentd.storage import config
 from agentd.storage.home import Home
 
@@ -20,7 +20,7 @@ def check_model(home: Home) -> None:
     try:
         with ExitStack() as stack:
             is_alone = stack.enter_context(offline.redis_running(home, settings))  # the calls are metered there
-            build.check_redis(home, settings)
+            connection.check_redis(home, settings)
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
             finding = doctor.check_model(build.build(home, settings))

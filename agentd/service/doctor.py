@@ -17,7 +17,7 @@ from agentd.llm.base import Blocked, Unavailable
 from agentd.llm.entries import Request, Result, ToolSpec, UserEntry
 from agentd.llm.spending import Payer
 from agentd.loop.core import Core
-from agentd.service import build, offline, owner_files
+from agentd.service import build, connection, offline, owner_files
 from agentd.service.app import App
 from agentd.service.operating import PROBE
 from agentd.skills.tools import skills_of
@@ -60,7 +60,7 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         yield _disk(home)
         check = "redis"
         with offline.redis_running(home, settings):
-            build.check_redis(home, settings, strictly=True)
+            connection.check_redis(home, settings, strictly=True)
             yield _redis(app)
             check = "other"
             yield from _daemon(app, call_model)

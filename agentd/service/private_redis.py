@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from agentd.errors import UserError
-from agentd.service import build
+from agentd.service import connection
 from agentd.storage import disk
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -62,7 +62,7 @@ def start(home: Home, settings: Settings, stack: ExitStack, *options: str) -> bo
     stack.enter_context(server)
     stack.callback(server.terminate)
     while server.poll() is None:
-        with suppress(build.NotRunning, build.Unreachable), build.reach(home, settings) as redis:
+        with suppress(connection.NotRunning, connection.Unreachable), connection.reach(home, settings) as redis:
             redis.exists("format")  # unlike PING, refused until the data is loaded
             return True
         time.sleep(0.01)

@@ -16,7 +16,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentd.durable import Engine, Run, mending
-from agentd.service import aof, build, checksums, losses, private_redis
+from agentd.service import aof, build, checksums, connection, losses, private_redis
 from agentd.service.app import App
 from agentd.service.backup import holding
 from agentd.storage.config import Settings
@@ -90,7 +90,7 @@ def _keep_copy(home: Home) -> Damage:
 
 def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
     """Returns whether Redis accepted the repaired log."""
-    url = f"{build.redis_url(home, settings).rpartition('/')[0]}/{SOCKET}"
+    url = f"{connection.redis_url(home, settings).rpartition('/')[0]}/{SOCKET}"
     settings = settings.model_copy(update={"redis_url": url})
     with ExitStack() as stack:
         if not private_redis.start(home, settings, stack, "--unixsocket", SOCKET):

@@ -23,7 +23,7 @@ from agentd.durable.runner import Runner
 from agentd.errors import UserError, explain
 from agentd.llm.models import preload
 from agentd.safety import orphans
-from agentd.service import broker, build, logs, presence, systemd
+from agentd.service import broker, build, connection, logs, presence, systemd
 from agentd.service.app import App
 from agentd.storage import config, disk
 from agentd.storage.files import write_atomically
@@ -45,9 +45,9 @@ def prepare(home: Home, manager: systemd.Manager) -> App:
         home.create()
         while settings.redis_url:
             try:
-                build.check_redis(home, settings, strictly=True)
+                connection.check_redis(home, settings, strictly=True)
                 break
-            except build.Unreachable as problem:
+            except connection.Unreachable as problem:
                 if not manager.address:
                     raise
                 manager.wait(str(problem))
@@ -81,7 +81,7 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
     if role == "worker":  # after the fork, since only this process needs the SDK
         preload(settings)
 
-    celery = broker.celery_for(build.redis_url(home, settings))
+    celery = broker.celery_for(connection.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
     ready = threading.Event()
     services: list[Callable[[], Any]] = [

@@ -26,7 +26,7 @@ from agentd.durable import Role
 from agentd.errors import UserError, explain
 from agentd.llm import local
 from agentd.safety import orphans
-from agentd.service import build, checksums, logs, presence, private_redis, recovery, roles, systemd
+from agentd.service import checksums, connection, logs, presence, private_redis, recovery, roles, systemd
 from agentd.service.app import App
 from agentd.storage import disk
 from agentd.storage.config import Settings
@@ -142,8 +142,8 @@ def _start(app: App, listener: socket.socket, children: list[Child]) -> None:
 
 def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
     while True:
-        with systemd.no_restart(), suppress(build.NotRunning):
-            return build.check_redis(home, settings, strictly=True)
+        with systemd.no_restart(), suppress(connection.NotRunning):
+            return connection.check_redis(home, settings, strictly=True)
         if signal.sigpending() & STOPS:
             raise UserError("Stopped before Redis had loaded its data.")
         if redis.has_ended():
@@ -159,7 +159,7 @@ def _vouch(home: Home, settings: Settings, children: list[Child], manager: syste
     if not manager.address:
         return 3600
     try:
-        with build.reach(home, settings) as redis:
+        with connection.reach(home, settings) as redis:
             now, machine = redis.time()[0], presence.machine()
             players = (child for child in children if child.name in get_args(Role))
             is_well = all((redis.zscore(f"alive:{one.name}", f"{machine}:{one.pid}") or 0) > now for one in players)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentd.durable import Kind
 from agentd.durable.runner import Runner
-from agentd.service import broker, build
+from agentd.service import broker, connection
 from benchmarks.measure import running_daemon, timed
 
 NAMES = "100 checkpointed steps, ms", "50 runs of 10 steps at once, ms"
@@ -37,7 +37,7 @@ def of_agentd():
                 ended.acquire()
             assert app.engine.get(ids[-1]).status == "completed"
 
-        celery = broker.celery_for(build.redis_url(daemon.home, app.settings))
+        celery = broker.celery_for(connection.redis_url(daemon.home, app.settings))
         arguments = celery, STEPS.queue, app.settings.runs.threads, execute, ready.set
         threading.Thread(target=broker.consume, args=arguments, daemon=True).start()
         ready.wait()

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from agentd.errors import UserError
-from agentd.service import build
+from agentd.service import connection
 from agentd.service.backup import restoring, saving
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -35,7 +35,7 @@ def test_a_redis_that_could_lose_data_is_refused_by_its_setting(outside, tmp_pat
     client.config_set(name, wrong)
     try:
         with pytest.raises(UserError, match=f"Set `{name} {right}`"):
-            build.check_redis(Home(tmp_path), Settings(redis_url=url), strictly=True)
+            connection.check_redis(Home(tmp_path), Settings(redis_url=url), strictly=True)
     finally:
         client.config_set(name, right)
 
@@ -44,7 +44,7 @@ def test_a_wrong_password_or_an_unknown_certificate_is_no_passing_outage(outside
     url, _ = outside
     for wrong, cause in ((url.replace("word-of", "word-for"), "password"), (url.partition("?")[0], "CERTIFICATE")):
         with pytest.raises(UserError, match=cause) as problem:
-            build.check_redis(Home(tmp_path), Settings(redis_url=wrong))
+            connection.check_redis(Home(tmp_path), Settings(redis_url=wrong))
         assert type(problem.value) is UserError
         assert "word-" not in str(problem.value)
 

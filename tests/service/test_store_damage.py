@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from agentd.durable import Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
-from agentd.service import aof, build, checksums, losses, offline, private_redis
+from agentd.service import aof, build, checksums, connection, losses, offline, private_redis
 from agentd.storage.config import Settings
 from agentd.storage.home import PACKAGE, Home
 from tests.support.harness import until
@@ -65,7 +65,7 @@ def home(tmp_path):
 @contextmanager
 def opened(home):
     with offline.redis_running(home, SETTINGS):
-        build.check_redis(home, SETTINGS, strictly=True)
+        connection.check_redis(home, SETTINGS, strictly=True)
         app = build.build(home, SETTINGS)
         with app.engine.redis:
             yield app
@@ -220,8 +220,8 @@ def test_a_server_that_is_still_loading_is_waited_for(home):
     with subprocess.Popen(private_redis.command(home), cwd=home.local) as server:
 
         def is_ready():
-            with suppress(build.NotRunning):
-                build.check_redis(home, SETTINGS, strictly=True)
+            with suppress(connection.NotRunning):
+                connection.check_redis(home, SETTINGS, strictly=True)
                 return True
 
         try:
@@ -231,7 +231,7 @@ def test_a_server_that_is_still_loading_is_waited_for(home):
 
 
 def test_a_private_server_that_is_too_old_is_refused(fresh):
-    oldest = "from agentd.service import wiring; build.OLDEST_REDIS = (99, 0); import agentd.__main__"
+    oldest = "from agentd.service import connection; connection.OLDEST_REDIS = (99, 0); import agentd.__main__"
     ended = subprocess.run(
         [sys.executable, "-c", oldest, "run"], env=fresh.env, capture_output=True, text=True, timeout=40
     )

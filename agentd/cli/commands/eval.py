@@ -67,7 +67,8 @@ def run_eval(
 def _app(home: Home) -> Iterator["App"]:
     """The meter, the cap and a local model all need the daemon, so one runs for as long as the eval if none did."""
     from agentd.cli.daemon import ensure_daemon, stop_daemon
-    from agentd.service.build import NotRunning, connect
+    from agentd.service.build import connect
+    from agentd.service.connection import NotRunning
 
     try:
         app = connect(home)

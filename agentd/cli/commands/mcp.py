@@ -69,7 +69,8 @@ def add(
 
 def remove(name: Name) -> None:
     """Remove a server, and what was granted to it."""
-    from agentd.service.build import NotRunning, connect
+    from agentd.service.build import connect
+    from agentd.service.connection import NotRunning
 
     _servers().remove(name)
     with suppress(NotRunning):  # what stays covers no other server of this name

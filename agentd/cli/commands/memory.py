@@ -138,7 +138,8 @@ def _library() -> "MemoryService":
     settings = config.load(home)
 
     def archive() -> None:
-        from agentd.service.build import NotRunning, connect
+        from agentd.service.build import connect
+        from agentd.service.connection import NotRunning
 
         with suppress(NotRunning):
             connect(home).feed.archive()

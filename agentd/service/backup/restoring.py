@@ -20,7 +20,7 @@ from redis import Redis
 
 from agentd.durable import Role, Run
 from agentd.errors import UserError
-from agentd.service import build, offline
+from agentd.service import build, connection, offline
 from agentd.service.backup import (
     FILES,
     MANIFEST,
@@ -67,7 +67,7 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
                 raise UserError(RUNNING) from None
         elif not stack.enter_context(offline.redis_running(home, settings)):
             raise UserError(RUNNING)
-        with build.reach(home, settings, timeout=None) as redis:
+        with connection.reach(home, settings, timeout=None) as redis:
             replaced = _clear(home, redis, force)
             _move_in(home, staged / FILES, replaced, keep=not (force and manifest.secrets))
             records.load(redis, _records(staged, manifest, home))
@@ -137,7 +137,7 @@ def _records(staged: Path, manifest: Manifest, home: Home) -> Iterator[Record]:
 
 def _clear(home: Home, redis: Redis, force: bool) -> Path:
     """Empty Redis, and mark it so that no daemon starts on half a restore. Returns where its old records are."""
-    build.check_durability(redis)
+    connection.check_durability(redis)
     if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
         raise UserError(f"{RUNNING} After a crash, wait 12 seconds.")
     replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
@@ -147,7 +147,7 @@ def _clear(home: Home, redis: Redis, force: bool) -> Path:
         write_atomically(replaced / RECORDS, "".join(f"{line}\n" for line in lines))
     with redis.pipeline() as together:
         together.flushdb()
-        together.set("format", build.RESTORING)
+        together.set("format", connection.RESTORING)
         together.execute()
     return replaced
 

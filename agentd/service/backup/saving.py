@@ -23,7 +23,7 @@ from typing import IO, Any
 from agentd.errors import UserError
 from agentd.loop.feed import position
 from agentd.safety import downloads
-from agentd.service import build, offline
+from agentd.service import connection, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, records, scrubbing
 from agentd.storage import config
 from agentd.storage.files import read_text
@@ -49,8 +49,8 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
     home.create()
     settings = config.load(home)
     with offline.redis_running(home, settings):
-        build.check_redis(home, settings)
-        with build.reach(home, settings, timeout=None) as redis:
+        connection.check_redis(home, settings)
+        with connection.reach(home, settings, timeout=None) as redis:
             at, lines = records.snapshot(redis)
             marks: Any = [
                 redis.zrange(key, 0, -1, withscores=True) for key in (downloads.COMMANDS, downloads.FUNCTIONS)
