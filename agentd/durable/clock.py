@@ -1,21 +1,21 @@
-"""The one timer: nudges runs that are due, and takes back those whose lease has ended."""
+"""The one timer: dispatches runs that are due, and takes back those whose lease has ended."""
 
 from collections.abc import Callable
 
 from agentd.durable.engine import Engine
 
-RENUDGE_SECONDS = 1
-MAX_NAP = 5
+REDISPATCH_SECONDS = 1  # a run that nobody has claimed by then is dispatched again
+MAX_SLEEP_SECONDS = 5
 
 
-def keep_time(engine: Engine, nudge: Callable[[str, str], object]) -> None:
-    """Call `nudge(run, queue)` for ever. Any number of clocks may run, since each tick is atomic."""
+def keep_time(engine: Engine, dispatch: Callable[[str, str], object]) -> None:
+    """Call `dispatch(run, queue)` for ever. Any number of clocks may run, since each tick is atomic."""
     with engine.redis.pubsub() as changes:
         changes.subscribe("clock")
         while True:
-            nap, *due = engine.call("tick", RENUDGE_SECONDS)
+            sleep, *due = engine.call("tick", REDISPATCH_SECONDS)
             for id, queue in zip(due[::2], due[1::2], strict=True):
-                nudge(id, queue)
-            changes.get_message(timeout=min(max(float(nap), 0), MAX_NAP))
+                dispatch(id, queue)
+            changes.get_message(timeout=min(max(float(sleep), 0), MAX_SLEEP_SECONDS))
             while changes.get_message():
                 pass

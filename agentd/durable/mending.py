@@ -15,7 +15,7 @@ def mend(engine: Engine, lost_writes: int) -> int:
     live = {id for id, run in runs.items() if run.status in LIVE}
     _drop_stale_entries(engine, set(runs), live)
     for id in live:
-        _put_back(engine, runs[id])
+        _reindex(engine, runs[id])
     schedules = Schedules(engine)
     for slot in schedules.all():
         if not engine.members(group := f"schedule:{slot.name}"):
@@ -33,7 +33,7 @@ def _mend_run(engine: Engine, id: str) -> Run | None:
         fields.setdefault("finished", engine.now())
     try:
         run = Run.parse(fields)
-        int(fields["since"]), fields["queue"]
+        int(fields["since"]), fields["queue"]  # the Lua script cannot do without these two
     except (KeyError, ValueError):
         engine.query("DEL", key, f"steps:{id}")
         return None
@@ -50,7 +50,7 @@ def _mend_run(engine: Engine, id: str) -> Run | None:
 
 
 def _drop_stale_entries(engine: Engine, known: set[str], live: set[str]) -> None:
-    """An ended run at the head of a line would keep the others waiting for ever."""
+    """An ended run at the head of a key's queue would keep the others waiting for ever."""
     for pattern, allowed in (("runs", known), ("runs:*", known), ("finished", known - live), ("due", live)):
         for key in engine.redis.scan_iter(pattern, count=1000):
             for id in set(engine.query("ZRANGE", key, 0, -1)) - allowed:
@@ -64,8 +64,8 @@ def _drop_stale_entries(engine: Engine, known: set[str], live: set[str]) -> None
             engine.query("LREM", key, 0, id)
 
 
-def _put_back(engine: Engine, run: Run) -> None:
-    """Into its group and its line, and before the clock's eyes."""
+def _reindex(engine: Engine, run: Run) -> None:
+    """Return a live run to its group, to the queue of its key, and to the `due` index."""
     fields = engine.query("HGETALL", f"run:{run.id}")
     line = engine.query("LRANGE", f"line:{fields['key']}", 0, -1) if "key" in fields else [run.id]
     if run.id not in line and ("lined" in fields or run.status == "queued"):

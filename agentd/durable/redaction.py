@@ -1,4 +1,4 @@
-"""Removes secrets from the content of a record, and leaves alone what the daemon finds things by.
+"""Removes secrets from the content of a record, and leaves its identifiers alone.
 
 A secret may equal a chat's id or an ordinary word. Rewriting a route, an id or a hash would break what refers to it.
 Any field that is not listed here is content, so a new field is safe by default.
@@ -27,7 +27,7 @@ class Verbatim(str):
 
 
 def redact_record(value: Any, redact: Callable[[str], str], field: str = "") -> Any:
-    """For what the daemon itself has shaped."""
+    """For the daemon's own records, whose field names say what is an identifier."""
     if field in DATA_FIELDS:
         return redact_data(value, redact)
     if isinstance(value, str):
@@ -46,7 +46,7 @@ def redact_record(value: Any, redact: Callable[[str], str], field: str = "") -> 
 
 
 def redact_data(value: Any, redact: Callable[[str], str]) -> Any:
-    """For what others have shaped: every string is content, the keys too."""
+    """For data from a model, a function or a caller: every string is content, the keys too."""
     if isinstance(value, str):
         return redact(value)
     if isinstance(value, list | tuple):

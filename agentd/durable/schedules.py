@@ -3,7 +3,7 @@
 import hashlib
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Generic, Self, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, model_validator
@@ -11,13 +11,14 @@ from pydantic import BaseModel, BeforeValidator, model_validator
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Engine
+from agentd.durable.handler import Handler
 from agentd.durable.records import Kind, Run
 from agentd.errors import UserError
 from agentd.storage.config import check_zone
 
-SLOT = Kind("slot", queue="gateway", quiet=True)
+T = TypeVar("T")
 MIN_INTERVAL, MAX_INTERVAL = 1, 10 * 366 * 86400
-JUST_AFTER = 0.001
+JUST_AFTER = 0.001  # seconds, so that a slot is not its own successor
 
 
 class Timetable(BaseModel, frozen=True):
@@ -27,7 +28,7 @@ class Timetable(BaseModel, frozen=True):
     zone: str = "UTC"
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _validate(self) -> Self:
         if [self.cron, self.every, self.at].count(None) != 2:
             raise UserError("A timetable needs exactly one of `cron`, `every` and `at`.")
         if self.every is not None and not MIN_INTERVAL <= self.every <= MAX_INTERVAL:
@@ -47,7 +48,8 @@ class Timetable(BaseModel, frozen=True):
         trigger = triggers.interval(self.every, since or after) if self.every else triggers.Cron(self.cron or "", zone)
         slots: list[datetime] = []
         while len(slots) < count:
-            if not (slot := trigger.get_next_fire_time(None, datetime.fromtimestamp(after + JUST_AFTER, UTC))):
+            slot = trigger.get_next_fire_time(None, datetime.fromtimestamp(after + JUST_AFTER, UTC))
+            if not slot:
                 break
             slots.append(slot.astimezone(zone))
             after = slot.timestamp()
@@ -61,18 +63,29 @@ def zone_named(name: str) -> ZoneInfo:
         raise UserError(f"{error}.") from None
 
 
+class Scheduled(BaseModel, Generic[T], frozen=True):
+    """The input of each run that a schedule starts."""
+
+    input: T  # as given to `Schedules.set`
+    due: float
+
+
 class Slot(BaseModel, frozen=True):
     """A schedule, and when it is next due."""
 
     name: str
     timetable: Timetable
+    # Older slots hold the whole kind, not only its name.
     kind: Annotated[str, BeforeValidator(lambda kind: kind["name"] if isinstance(kind, dict) else kind)]
     input: Any
-    options: dict[str, Any]
+    options: dict[str, Any]  # for `spawn`
     due: float = 0
 
     def due_at(self, due: float) -> Self:
         return self.model_copy(update={"due": due})
+
+
+SLOT: Kind[Slot, None] = Kind("slot", Slot, None, queue="gateway", quiet=True)
 
 
 class Schedules:
@@ -81,8 +94,10 @@ class Schedules:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def set(self, tx: Batch, name: str, timetable: Timetable, kind: Kind, input: Any = None, **options: Any) -> None:
-        """Spawn `kind` at each slot, with the input `{"input", "due"}`. Nothing changes if this is what is stored."""
+    def set(
+        self, tx: Batch, name: str, timetable: Timetable, kind: Kind[Any, Any], input: object = None, **options: Any
+    ) -> None:
+        """Spawn `kind` at each slot, with a `Scheduled` as its input. Setting the same schedule again does nothing."""
         slot = Slot(name=name, timetable=timetable, kind=kind.name, input=input, options=options)
         old, now = self.get(name), self.engine.now()
         # An edit neither restarts an interval nor loses a slot that is overdue.
@@ -92,15 +107,18 @@ class Schedules:
             slot = slot.due_at(timetable.at or timetable.upcoming(now, 1)[0].timestamp())
         if old != Slot.model_validate_json(tx.encode(slot)):
             self.remove(tx, name)
-            _await(tx, slot)
+            _spawn_slot(tx, slot)
 
     def realign(self, tx: Batch) -> None:
         """After the clock went back: each recurring schedule waits for its first slot from now."""
         now = self.engine.now()
         for slot in self.all():
-            if slot.timetable.at is None and (first := slot.timetable.upcoming(now, 1)[0].timestamp()) < slot.due:
+            if slot.timetable.at is not None:
+                continue
+            first = slot.timetable.upcoming(now, 1)[0].timestamp()
+            if first < slot.due:
                 self.remove(tx, slot.name)
-                _await(tx, slot.due_at(first))
+                _spawn_slot(tx, slot.due_at(first))
 
     def remove(self, tx: Batch, name: str) -> None:
         """Work that has already been spawned goes on."""
@@ -124,35 +142,39 @@ class Schedules:
         return int(self.engine.query("HLEN", "schedules"))
 
 
-def fire(ctx: Context) -> None:
-    """The handler of `SLOT`. The next slot is the first from now, so those missed in an outage make this one run."""
-    slot = Slot.model_validate(ctx.input)
+def fire(ctx: Context, slot: Slot) -> None:
+    """The next slot is the first from now, so all the slots missed in an outage result in a single run."""
 
     def advance() -> None:
         id = _run_id(ctx.engine, f"{slot.name} {slot.due}")
-        ctx.tx.spawn(ctx.engine.handlers[slot.kind].kind, {"input": slot.input, "due": slot.due}, id=id, **slot.options)
+        kind = ctx.engine.handlers[slot.kind].kind
+        ctx.tx.spawn(kind, Scheduled(input=slot.input, due=slot.due), id=id, **slot.options)
         ctx.tx.redis("HDEL", "schedules", slot.name)
         for following in slot.timetable.upcoming(max(ctx.clock(), slot.due), 1, since=slot.due):
-            _await(ctx.tx, slot.due_at(following.timestamp()))
+            _spawn_slot(ctx.tx, slot.due_at(following.timestamp()))
 
     ctx.step("fire", advance)
 
 
 def _run_id(engine: Engine, slot: str) -> str:
-    """An edit or a correction of the clock may bring back a slot that has fired. The id makes both the same run.
+    """An edit or a clock correction may bring back a slot that has fired. The same id keeps it from running twice.
 
-    A slot that a clock days ahead both planned and fired does not count, or the schedule would rest when that day came.
+    The exception is a slot that was planned and fired while the clock was days ahead. It gets a new id, or the
+    schedule would skip that day when it really comes.
     """
     id = hashlib.sha256(slot.encode()).hexdigest()[:12]
     cause = engine.query("HGET", f"run:{id}", "cause")
     return _run_id(engine, id) if cause and engine.query("HEXISTS", f"run:{cause}", "misdated") else id
 
 
-def abandon(run: Run, reason: str | None, tx: Batch) -> None:
+def _on_abort(run: Run, reason: str | None, tx: Batch) -> None:
     """A schedule ends with its slot's run, if that fails or is cancelled by hand."""
-    tx.redis("HDEL", "schedules", run.input["name"])
+    tx.redis("HDEL", "schedules", SLOT.input_of(run).name)
 
 
-def _await(tx: Batch, slot: Slot) -> None:
+def _spawn_slot(tx: Batch, slot: Slot) -> None:
     tx.spawn(SLOT, slot, at=slot.due, group=f"schedule:{slot.name}")
     tx.redis("HSET", "schedules", slot.name, tx.encode(slot))
+
+
+SLOT_HANDLER = Handler(SLOT, fire, _on_abort)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentd.durable import Kind
-from agentd.durable.schedules import SLOT, Schedules, Timetable, abandon, fire
+from agentd.durable.schedules import SLOT, SLOT_HANDLER, Schedules, Timetable, fire
 from agentd.errors import UserError
 from tests.support.rig import Crash, Rig
 
@@ -90,7 +90,8 @@ class Clockwork(Rig):
     def __init__(self, redis):
         super().__init__(redis)
         self.schedules, self.fired = Schedules(self.engine), []
-        self.runner.handlers |= {"slot": (SLOT, fire), "work": (WORK, lambda ctx: self.fired.append(ctx.input))}
+        self.engine.handlers[SLOT.name] = SLOT_HANDLER
+        self.handle(WORK, lambda ctx: self.fired.append(ctx.run.input))
 
     def set(self, timetable, input=None):
         with self.engine.batch() as tx:
@@ -117,7 +118,7 @@ def test_each_slot_fires_once_through_crashes_and_edits(redis, events):
     def flaky(ctx):
         event = trouble.pop() if trouble else None
         if event != "crash before":
-            fire(ctx)
+            fire(ctx, SLOT.input_of(ctx.run))
         if event in ("crash before", "crash after"):
             raise Crash
 
@@ -176,7 +177,6 @@ def test_setting_the_same_changes_nothing_and_removing_ends_it(rig):
 
 
 def test_a_slot_cancelled_by_hand_is_no_longer_listed(rig):
-    rig.engine.on_abort["slot"] = abandon
     rig.set(Timetable(every=60))
     rig.engine.cancel(rig.waiting().id)
     assert rig.schedules.all() == []
