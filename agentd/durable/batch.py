@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from agentd.durable.records import Input, Kind, Run, new_id
+from agentd.durable.records import ENGINE_FIELDS, Input, Kind, Run, new_id
 
 
 class Batch:
@@ -83,6 +83,21 @@ class Batch:
     def hold(self, run: str) -> None:
         """Park a run until it is retried or cancelled."""
         self.redis("hold", run)
+
+    def leave_line(self, run: str) -> None:
+        """Let the later runs under a held run's key go first. A retry puts it at the end of the line."""
+        self.redis("leave_line", run)
+
+    def leave_group(self, run: str) -> None:
+        """Take a held run out of its group, until it is retried."""
+        self.redis("leave_group", run)
+
+    def set_metadata(self, run: str, **fields: str | None) -> None:
+        """Keep text with a run for as long as it is on record. None deletes a field. Nothing here is redacted."""
+        if reserved := ENGINE_FIELDS & fields.keys():
+            raise ValueError(f"The engine uses these names itself: {', '.join(sorted(reserved))}.")
+        for name, value in fields.items():
+            self.redis("set_metadata", run, name, *([] if value is None else [value]))
 
     def retry(self, run: str) -> None:
         self.redis("retry", run)

@@ -10,7 +10,7 @@ from typing import Any
 
 from agentd.durable.batch import Batch
 from agentd.durable.engine import Engine
-from agentd.durable.records import Input, Kind, Run, Step, new_id
+from agentd.durable.records import Input, Kind, Run, Step, metadata_in, new_id
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Suspended
 from agentd.errors import UserError
 
@@ -27,8 +27,9 @@ class Context:
         self.crashes = int(fields.get("crashes", 0))
         self.acting = False
         self.execute: Callable[[str], object] = lambda id: None  # another run, in this thread
+        self.metadata = metadata_in(fields)  # as it was when this execution began
         self._since = int(fields["since"])
-        self._records = steps
+        self._records = dict(steps)
         self._skew = now - time.time()  # for the times of steps, without a trip to Redis
         self._moved = json.loads(fields.get("moved", "[]"))  # a deadline, and where a correction of the clock put it
         self._occurrences: Counter[str] = Counter()
@@ -43,11 +44,15 @@ class Context:
         A crash makes a step run again, unless it is an `effect`: then it raises `OutcomeUnknown`.
         What `fn` adds to `tx` is stored with the result.
         """
-        if getattr(self._thread, "batch", None):
-            raise UserError(f"Step {name!r} was started inside another step. Steps cannot be nested.")
         self._occurrences[name] += 1
         if self._occurrences[name] > 1:
             name = f"{name}#{self._occurrences[name]}"
+        return self.savepoint(name, fn, *args, effect=effect)
+
+    def savepoint(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False) -> Any:
+        """As `step`, but one name is one step, however often it is asked for."""
+        if getattr(self._thread, "batch", None):
+            raise UserError(f"Step {name!r} was started inside another step. Steps cannot be nested.")
         if name in self._records:
             stored = Step.parse(name, self._records[name])
             if not stored.done:
@@ -56,7 +61,9 @@ class Context:
         self.check()
         started, stopwatch = time.time() + self._skew, time.monotonic()
         if effect:
-            self._fenced("intend", name, json.dumps({"at": started}))
+            intent = json.dumps({"at": started})
+            self._fenced("intend", name, intent)
+            self._records[name] = intent
         batch = self._thread.batch = Batch(self.engine.encode, self.run)
         self.acting = effect
         try:
@@ -67,9 +74,24 @@ class Context:
         finally:
             self._thread.batch = None
             self.acting = False
+        self._records[name] = record
         self.failures = 0
         # Decoded on the first pass too, so that a replay cannot see anything different.
         return json.loads(value)
+
+    def saved(self) -> dict[str, Any]:
+        """The result of each step that is done, by name."""
+        steps = (Step.parse(name, record) for name, record in self._records.items())
+        return {step.name: step.value for step in steps if step.done}
+
+    def saved_size(self, name: str) -> int:
+        """The length of a step's record."""
+        return len(self._records[name])
+
+    def replace_saved(self, name: str, value: Any) -> None:
+        """Overwrite a step's result, to save space. Call it in the last step, after which nothing is replayed."""
+        record = json.loads(self._records[name]) | {"value": value}
+        self.tx.redis("HSET", f"steps:{self.run.id}", name, json.dumps(record))
 
     @property
     def tx(self) -> Batch:
@@ -107,12 +129,13 @@ class Context:
         return self.clock() >= deadline
 
     def sleep_until(self, when: float) -> None:
-        self.step("sleep", self._suspend_before, when, {})
+        self.step("sleep", self.suspend_until, when)
 
     def wait(self, event: str, until: float | None = None, match: Callable[[Any], bool] | None = None) -> Any:
         """The data of the next such event since the run was created, or None once the time is up."""
-        cursor, data = self.step(f"wait {event}", self._next_event, event, until, match)
-        self._cursors[event] = cursor
+        accept = (lambda _, data: match(data)) if match else None
+        after = self._cursors.get(event)
+        self._cursors[event], data = self.step(f"wait {event}", self.next_event, event, after, until, accept)
         return data
 
     def join(self, id: str, until: float | None = None, *, here: bool = False) -> Run | None:
@@ -120,19 +143,40 @@ class Context:
 
         `here` lends it this thread if no other has taken it, which spares two trips through the queue and a replay.
         """
-        fields = self.step(f"join {id}", self._ended, id, until, here)
+        fields = self.step(f"join {id}", self.ended, id, until, here)
         return Run(**fields) if fields else None
 
-    def _next_event(self, event: str, until: float | None, match: Callable[[Any], bool] | None) -> tuple[int, Any]:
-        seen = self._cursors.get(event, self._since)
+    # The three waits below store nothing, so they can be part of a step. Each returns at once or suspends the run.
+
+    def suspend_until(self, when: float) -> None:
+        self._suspend_before(when, {})
+
+    def next_event(
+        self,
+        event: str,
+        after: int | None = None,
+        until: float | None = None,
+        accept: Callable[[int, Any], bool] | None = None,
+        on_suspend: Callable[[int], object] = lambda seen: None,
+    ) -> tuple[int, Any]:
+        """The number and data of the first accepted event. Once the time is up: the last number seen, and None.
+
+        It looks at events numbered above `after`, or by default at all since the run was created.
+        """
+        seen = self._since if after is None else after
         for number, fields in self.engine.query("XRANGE", f"event:{event}", f"{seen}-1", "+"):
             seen, data = int(number.partition("-")[0]), json.loads(fields["data"])
-            if not match or match(data):
+            if not accept or accept(seen, data):
                 return seen, data
-        self._suspend_before(until, {f"event:{event}": seen})
+        try:
+            self._suspend_before(until, {f"event:{event}": seen})
+        except Suspended:
+            on_suspend(seen)
+            raise
         return seen, None
 
-    def _ended(self, id: str, until: float | None, here: bool) -> Run | None:
+    def ended(self, id: str, until: float | None = None, here: bool = False) -> Run | None:
+        """As `join`."""
         if here:
             self.execute(id)
         run = self.engine.get(id)

@@ -1,6 +1,6 @@
 -- Every change of a run's state. Each call is atomic, and harmless if a lost connection makes the client repeat it.
 --
---   run:ID      hash    the run                       due            zset  when the clock next looks at each run
+--   run:ID      hash    the run, metadata             due            zset  when the clock next looks at each run
 --   steps:ID    hash    its checkpoints               line:KEY       list  runs that share a key; the first is live
 --   event:NAME  stream  the newest events             group:NAME     set   live children of a run, or a named group
 --   waiters:X   set     runs asleep on X              owned:OWNER    set   runs leased to a process
@@ -122,22 +122,25 @@ local function emit(name, data, cause, depth)
   end
 end
 
+local function leave_line(id, key)
+  local was_first = call('LINDEX', 'line:' .. key, 0) == id
+  call('LREM', 'line:' .. key, 1, id)
+  call('HDEL', 'run:' .. id, 'lined')
+  local following = call('LINDEX', 'line:' .. key, 0)
+  if was_first and following and get(following, 'status') == 'queued' then look_at(following, now) end
+end
+
 local function finish(id, status, field, value)
   local key, kind, conversation, subject, quiet, depth =
     get(id, 'key', 'kind', 'conversation', 'subject', 'quiet', 'depth')
   detach(id)
   move(id, status)
-  call('HDEL', 'run:' .. id, 'lined', 'error', 'acting', 'stale')
+  call('HDEL', 'run:' .. id, 'error', 'acting', 'stale')
   set(id, 'finished', now, field, value)
   call('ZADD', 'finished', now, id)
   count_size(id)
   join_groups(id, 'SREM')
-  if key then
-    local was_first = call('LINDEX', 'line:' .. key, 0) == id
-    call('LREM', 'line:' .. key, 1, id)
-    local following = call('LINDEX', 'line:' .. key, 0)
-    if was_first and following and get(following, 'status') == 'queued' then look_at(following, now) end
-  end
+  if key then leave_line(id, key) end
   wake('run:' .. id)
   if status == 'failed' or (status == 'completed' and not quiet) then
     local data = {run = id, kind = kind, conversation = conversation or nil, subject = subject or nil}
@@ -247,6 +250,21 @@ function operations.hold(id)
   if not status or ENDED[status] then return end
   detach(id)
   move(id, 'held')
+end
+
+function operations.leave_line(id)
+  local key = get(id, 'key')
+  if key then leave_line(id, key) end
+end
+
+function operations.leave_group(id)
+  local group = get(id, 'group')
+  if group then call('SREM', 'group:' .. group, id) end
+end
+
+function operations.set_metadata(id, name, value)
+  if not get(id, 'status') then return end
+  if value then set(id, name, value) else call('HDEL', 'run:' .. id, name) end
 end
 
 function operations.retry(id)

@@ -11,7 +11,7 @@ from redis import Redis
 
 from agentd.durable.batch import Batch
 from agentd.durable.handler import Handler
-from agentd.durable.records import STATUSES, Input, Kind, Run, Step, new_id
+from agentd.durable.records import STATUSES, Input, Kind, Run, Step, metadata_in, new_id
 from agentd.durable.redaction import redact_data, redact_record
 from agentd.errors import UserError
 
@@ -127,6 +127,47 @@ class Engine:
     def steps(self, id: str) -> list[Step]:
         records = self.query("HGETALL", f"steps:{id}")
         return sorted((Step.parse(name, record) for name, record in records.items()), key=lambda step: step.at)
+
+    def has_step(self, id: str, name: str) -> bool:
+        """Whether the step is on record: it is done, or it is an effect that has begun."""
+        return bool(self.query("HEXISTS", f"steps:{id}", name))
+
+    def failures(self, id: str) -> int:
+        """How many attempts the run has used up since its last checkpoint."""
+        return int(self.query("HGET", f"run:{id}", "failures") or 0)
+
+    def due(self, id: str) -> float | None:
+        """When the engine next looks at the run. For one that sleeps, that is when it wakes. None if never."""
+        due: float | None = self.query("ZSCORE", "due", id)
+        return due
+
+    def due_by(self, when: float) -> set[str]:
+        """The ids of the runs that are due at or before a time."""
+        return set(self.query("ZRANGEBYSCORE", "due", "-inf", when))
+
+    def next_due(self) -> float | None:
+        """The earliest time at which any run is due."""
+        first = self.query("ZRANGE", "due", 0, 0, "WITHSCORES")
+        return float(first[1]) if first else None
+
+    def metadata(self, id: str) -> dict[str, str]:
+        """What `Batch.set_metadata` stored with the run."""
+        return metadata_in(self.query("HGETALL", f"run:{id}"))
+
+    def metadata_values(self, kind: Kind, name: str) -> set[str]:
+        """Every value that a field of metadata has among the runs of a kind."""
+        pipeline = self.redis.pipeline(transaction=False)
+        for id in self.query("ZRANGE", f"runs:kind:{kind.name}", 0, -1):
+            pipeline.hget(f"run:{id}", name)
+        return set(pipeline.execute()) - {None}
+
+    def causes(self, run: Run) -> Iterator[tuple[str, str | None]]:
+        """The kind and subject of the run that started this one, then of the run that started that, and so on."""
+        cause = run.cause
+        while cause:
+            kind, subject, cause = self.query("HMGET", f"run:{cause}", "kind", "subject", "cause")
+            if kind:
+                yield kind, subject
 
     def members(self, group: str) -> list[Run]:
         """The live runs of a group, or the live children of a run."""

@@ -15,10 +15,20 @@ Role = Literal["gateway", "worker", "sidecar"]  # each has a queue of the same n
 Input = TypeVar("Input", default=Any)
 Result = TypeVar("Result", default=Any)
 STATUSES: tuple[Status, ...] = get_args(Status)
+# The fields of a run's record that are the engine's. Any other field is metadata.
+ENGINE_FIELDS = frozenset(
+    """id kind version queue status input result error conversation subject parent cause depth created finished
+    attempts recoveries failures crashes at key group quiet since size owner fence lease overdue awaits nudged lined
+    acting stale deadline wait_began moved ahead misdated""".split()  # noqa: SIM905
+)
 
 
 def new_id() -> str:
     return os.urandom(6).hex()
+
+
+def metadata_in(fields: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in fields.items() if name not in ENGINE_FIELDS}
 
 
 @dataclass(frozen=True)

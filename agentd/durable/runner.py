@@ -13,11 +13,10 @@ from agentd.durable.context import Context
 from agentd.durable.engine import Engine, whole
 from agentd.durable.handler import Handler
 from agentd.durable.records import new_id
-from agentd.durable.signals import Interrupted, Retry, Suspended
+from agentd.durable.signals import Interrupted, Retry, Suspended, backoff
 from agentd.errors import UserError, explain, is_disk_full
 
 MAX_CRASHES = 5
-MAX_BACKOFF = 300
 
 log = logging.getLogger(__name__)
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
@@ -85,7 +84,7 @@ class Runner:
         if not retry.patient and ctx.failures + 1 >= kind.attempts:
             self._fail(ctx, f"{retry} (tried {kind.attempts} times)")
             return
-        delay = min(0.5 * 2 ** min(ctx.failures, 10), MAX_BACKOFF) if retry.after is None else retry.after
+        delay = backoff(ctx.failures + 1) if retry.after is None else retry.after
         log.info("Trying again in %.1f s: %s", delay, retry)
         awaits = {f"event:{retry.wake_on}": events} if retry.wake_on else {}
         self._suspend(ctx, ctx.clock() + delay, awaits, str(retry), counted=not retry.patient)

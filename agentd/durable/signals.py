@@ -2,6 +2,13 @@
 
 from collections.abc import Mapping
 
+MAX_BACKOFF = 300  # seconds
+
+
+def backoff(failures: int) -> float:
+    """The seconds to wait after this many failures in a row."""
+    return float(min(0.5 * 2 ** min(failures - 1, 10), MAX_BACKOFF))
+
 
 class Suspended(BaseException):
     """The run waits and frees its thread. Not an `Exception`, so that no broad handler swallows it."""
