@@ -15,7 +15,8 @@ from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext
 from agentd.loop.intake import check_name
-from agentd.loop.maintenance import RENEWAL, line_up
+from agentd.loop.maintenance import line_up
+from agentd.loop.models import RENEWAL
 
 CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
 CODE_MINUTES = 15

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from redis import RedisError
 
 from agentd.errors import UserError, explain
-from agentd.loop.chats import Button
 from agentd.loop.core import Core
+from agentd.loop.models import Button
 
 Part = TypeVar("Part")
 Verdict = Literal["new", "repeated", "refused"]

@@ -11,9 +11,9 @@ from agentd.channels.links import Link, Links
 from agentd.channels.listener import Listener
 from agentd.channels.previews import TIDYING, Previews
 from agentd.durable import Handler, untyped
-from agentd.loop.chats import DELIVERY
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, Daemon, Feature
+from agentd.loop.models import DELIVERY
 from agentd.service import presence
 
 

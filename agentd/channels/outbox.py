@@ -9,8 +9,8 @@ from agentd.channels.links import Link, Links
 from agentd.channels.previews import Previews
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.chats import DELIVERY, Button
 from agentd.loop.core import Core
+from agentd.loop.models import DELIVERY, Button
 from agentd.safety.boundary import Boundary
 
 

@@ -11,7 +11,7 @@ from agentd.channels.links import Link, Links
 from agentd.durable import Context, Kind
 from agentd.errors import UserError
 from agentd.loop.core import Core
-from agentd.loop.feed import Event
+from agentd.loop.store.feed import Event
 
 # Removes a preview that did not become the reply: its turn was stopped or superseded, or the gateway died.
 TIDYING = Kind("tidying", queue="gateway", quiet=True)

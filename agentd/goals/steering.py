@@ -4,10 +4,8 @@ from agentd.durable import Batch, Context, Kind, Run
 from agentd.goals import protection, wording
 from agentd.goals.models import ENDED, RUNNING, WORKING, Change, Goal, apply
 from agentd.goals.store import GoalStore
-from agentd.loop import jobs
-from agentd.loop.acting import report_id
-from agentd.loop.chats import TURN, Button, work_of
 from agentd.loop.core import Core
+from agentd.loop.models import TURN, Button, report_id, work_of
 from agentd.loop.scope import Scope
 
 REVIEW = Kind("goal-review", quiet=True)
@@ -101,7 +99,7 @@ def scope_of(goal: Goal, base: Scope) -> Scope:
 
 def jobs_of(core: Core, goal: Goal) -> list[Run]:
     """Its commands and sub-agents that are still running."""
-    return [run for run in jobs.running(core, goal.conversation) if run.input["scope"]["goal"] == goal.id]
+    return [run for run in core.chats.jobs(goal.conversation) if run.input["scope"]["goal"] == goal.id]
 
 
 def wait(core: Core, ctx: Context) -> None:

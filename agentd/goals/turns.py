@@ -41,7 +41,7 @@ class GoalTurns(TurnHooks):
         goal = self.goals.get(opening.scope.chat)
         if not goal or goal.status not in RUNNING:
             return
-        if opening.tag == "compaction":
+        if opening.compacting:
             opening.scope = scope_of(goal, opening.scope)
             return
         is_next = opening.tag == [goal.id, goal.move]

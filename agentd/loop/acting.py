@@ -10,21 +10,19 @@ from typing import Any
 from pydantic import BaseModel
 from redis import RedisError
 
-from agentd.durable import Batch, Context, Kind, OutcomeUnknown, Retry, Run, Suspended
+from agentd.durable import Batch, Context, OutcomeUnknown, Retry, Run, Suspended
 from agentd.durable.engine import whole
 from agentd.errors import UserError, explain
 from agentd.llm.entries import Call, Result
-from agentd.loop.chats import Chats, work_of
 from agentd.loop.feature import Features
+from agentd.loop.models import JOB, REPORT, JobInput, ReportInput, job_id, report_id, work_of
 from agentd.loop.outputs import Outputs, clip
 from agentd.loop.scope import Scope
+from agentd.loop.store.chats import Chats
+from agentd.loop.store.transcripts import Transcript, Transcripts
 from agentd.loop.tools import Output, Tool, ToolContext
-from agentd.loop.transcript import Transcript, Transcripts
-from agentd.safety.access import Permission
 from agentd.safety.policy import Policy
 
-JOB = Kind("job", quiet=True)
-REPORT = Kind("report", quiet=True)
 MAX_RESULT_LENGTH = 30_000
 MAX_AT_ONCE = 8
 PATIENCE = 300  # seconds for which a call that only waits may hold up its conversation
@@ -92,7 +90,7 @@ class Actor:
             needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
             if tool.mode != "job" and not needs:
                 return tool.run(ToolContext(ctx, scope, id), arguments)
-            job = {"scope": scope, "call": call, "needs": needs}
+            job = JobInput(scope=scope, call=call, needs=tuple(needs))
             group = work_of(scope.chat) if scope.role == "main" else None
             ctx.tx.spawn(JOB, job, id=id, child=True, group=group, conversation=scope.chat, subject=call.name)
             # A sub-agent will not be there to be woken, so it waits.
@@ -163,10 +161,9 @@ class Actor:
             final=output.final,
         )
 
-    def job(self, ctx: Context) -> Result:
+    def job(self, ctx: Context, input: JobInput) -> Result:
         """One call as a run of its own, after the owner's approval if it needs that."""
-        scope, call = Scope.model_validate(ctx.input["scope"]), Call.model_validate(ctx.input["call"])
-        needs = [Permission.model_validate(need) for need in ctx.input["needs"]]
+        scope, call, needs = input.scope, input.call, list(input.needs)
 
         def attempt() -> str | Output:
             tool, arguments = self._parse(scope, call)
@@ -181,23 +178,22 @@ class Actor:
         return self._result(call, _observe(attempt) or "")
 
     def _leave_running(self, tx: Batch, scope: Scope, call: Call, job: str) -> str:
-        input = {"job": job, "call": call, "route": scope.route, "goal": scope.goal}
+        input = ReportInput(job=job, call=call, route=scope.route, goal=scope.goal)
         tx.spawn(REPORT, input, id=report_id(job), group=work_of(scope.chat), conversation=scope.chat)
         return f"Running in the background as job {job}. You will be woken with its result; `job` shows or stops it."
 
-    def report(self, ctx: Context) -> None:
+    def report(self, ctx: Context, input: ReportInput) -> None:
         """Wake the conversation when a job that nobody waits for has ended."""
-        job, call = ctx.input["job"], Call.model_validate(ctx.input["call"])
+        job, call = input.job, input.call
         result = _result_of(call, ctx.join(job))
         facts = {
             "notes": f"<notes>Background job {job} ({describe(call, 200)}) has ended. Its result follows.</notes>",
             "origin": result.origin,
             "exposed": result.exposed,
             "media": result.media,
-            "goal": ctx.input["goal"],
+            "goal": input.goal,
         }
-        route = ctx.input["route"]
-        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, route, **facts))
+        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, input.route, **facts))
 
     def settle(self, tx: Batch, transcript: Transcript) -> list[Result]:
         """Results for the calls that an interrupted turn left open."""
@@ -211,9 +207,9 @@ class Actor:
         if job := engine.get(job_id(run, call)):
             if job.finished:
                 return _result_of(call, job)
-            started_in = Scope.model_validate(job.input["scope"])
+            started_in = JOB.input_of(job).scope
             return Result(call=call.id, text=self._leave_running(tx, started_in, call, job.id))
-        began = not engine.get(run) or engine.query("HEXISTS", f"steps:{run}", _step(call))
+        began = not engine.get(run) or engine.has_step(run, _step(call))
         return Result(call=call.id, text=UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
 
 
@@ -238,24 +234,16 @@ def _result_of(call: Call, job: Run | None) -> Result:
     if not job:
         return Result(call=call.id, text=UNKNOWN, error=True)
     if job.status == "completed":
-        result = Result.model_validate(job.result)
+        result = JOB.result_of(job)
     else:
         text = f"It failed: {job.error}" if job.status == "failed" else "It was stopped before its end."
         result = Result(call=call.id, text=text, error=True)
     # However it ends, it must not wake a conversation whose exposure has ended meanwhile as if it were clean.
-    return result.but(exposed=result.exposed or job.input["scope"]["exposed"])
+    return result.but(exposed=result.exposed or JOB.input_of(job).scope.exposed)
 
 
 def _step(call: Call) -> str:
     return f"{call.name} {call.id}"
-
-
-def job_id(run: str, call: Call) -> str:
-    return hashlib.sha256(f"{run} {call.id}".encode()).hexdigest()[:12]
-
-
-def report_id(job: str) -> str:
-    return f"report-{job}"
 
 
 def summary(call: Call) -> str:

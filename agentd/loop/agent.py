@@ -6,8 +6,8 @@ from agentd.durable import Context
 from agentd.llm.entries import Reply, UserEntry
 from agentd.loop.acting import Actor, ToolCallRecord
 from agentd.loop.scope import Outcome, Scope
+from agentd.loop.store.transcripts import Transcript
 from agentd.loop.thinking import ModelStep, Thinker
-from agentd.loop.transcript import Transcript
 
 WARN_AT_REPEATS, STOP_AT_REPEATS = 3, 5
 WRAP_UP_WITH = 3

@@ -6,11 +6,10 @@ from functools import partial
 from agentd.errors import UserError
 from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent, sum_spent
-from agentd.loop.acting import JOB
-from agentd.loop.chats import TURN, work_of
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext
-from agentd.loop.maintenance import COMPACTION, RENEWAL, line_up
+from agentd.loop.maintenance import line_up
+from agentd.loop.models import COMPACTION, JOB, RENEWAL, TURN, work_of
 from agentd.storage.config import check_model
 
 

@@ -3,13 +3,12 @@
 from functools import partial
 from pathlib import Path
 
-from agentd.durable import Handler, untyped
+from agentd.durable import Handler
 from agentd.loop import commands, delegate, jobs, subagents
-from agentd.loop.acting import JOB, REPORT
-from agentd.loop.chats import TURN
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature, PeriodicTask
-from agentd.loop.maintenance import COMPACTION, PARKING, REFLECTION, RENEWAL, Maintenance
+from agentd.loop.maintenance import Maintenance
+from agentd.loop.models import COMPACTION, JOB, PARKING, REFLECTION, RENEWAL, REPORT, SUBAGENT, TURN
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.storage.files import read_text
@@ -25,14 +24,14 @@ def feature(core: Core) -> Feature:
         tools=[*delegate.tools(core), *jobs.tools(core)],
         commands=commands.commands(core),
         runs=[
-            Handler(TURN, untyped(turns.turn), turns.aborted),
-            Handler(RENEWAL, untyped(maintenance.renew), turns.aborted),
-            Handler(COMPACTION, untyped(maintenance.compact), turns.aborted),
-            Handler(REFLECTION, untyped(maintenance.reflect)),
-            Handler(PARKING, untyped(maintenance.park)),
-            Handler(JOB, untyped(actor.job)),
-            Handler(REPORT, untyped(actor.report)),
-            Handler(subagents.SUBAGENT, untyped(partial(subagents.work, core.agent))),
+            Handler(TURN, turns.turn, turns.on_abort),
+            Handler(RENEWAL, maintenance.renew, maintenance.on_abort),
+            Handler(COMPACTION, maintenance.compact, maintenance.on_abort),
+            Handler(REFLECTION, maintenance.reflect),
+            Handler(PARKING, maintenance.park),
+            Handler(JOB, actor.job),
+            Handler(REPORT, actor.report),
+            Handler(SUBAGENT, partial(subagents.work, core.agent)),
         ],
         sections={name: partial(_section, core.home.workspace / name) for name in (*PUBLIC_FILES, *PRIVATE_FILES)},
         daemons=[Daemon("gateway", core.live.relay)],

@@ -7,13 +7,13 @@ from typing import TypeVar, cast
 from agentd.durable import Engine
 from agentd.llm.models import Models
 from agentd.loop.agent import Agent
-from agentd.loop.chats import Chats
 from agentd.loop.epochs import Epochs
 from agentd.loop.feature import Features
-from agentd.loop.feed import Feed
 from agentd.loop.live import Live
 from agentd.loop.outputs import Outputs
-from agentd.loop.transcript import Transcripts
+from agentd.loop.store.chats import Chats
+from agentd.loop.store.feed import Feed
+from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.turns import Turns
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox

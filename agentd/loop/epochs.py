@@ -9,12 +9,11 @@ from agentd.durable import Batch, Context
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry
 from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
-from agentd.loop.acting import JOB
-from agentd.loop.chats import work_of
 from agentd.loop.feature import Features
+from agentd.loop.models import JOB, work_of
 from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Scope
-from agentd.loop.transcript import Epoch, Transcript, Transcripts
+from agentd.loop.store.transcripts import Epoch, Transcript, Transcripts
 from agentd.prompts import prompt
 
 CACHE_SECONDS = 3600

@@ -11,10 +11,10 @@ from typing import Literal, TypeVar
 from agentd.durable import Batch, Conflict, new_id
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
-from agentd.loop.chats import TURN, work_of
 from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext
-from agentd.loop.feed import position
+from agentd.loop.models import TURN, ChatMessage, work_of
+from agentd.loop.store.feed import position
 from agentd.safety.boundary import Boundary
 from agentd.workbench.files import SHOWN_WHOLE
 
@@ -94,8 +94,10 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     if not (message.text.strip() or message.quoted or message.files):
         raise UserError("The message is empty.")
     is_guest = message.sender == "guest"
-    details = {"id": message.id, "route": message.route, "files": message.files, "outside": is_guest}
-    core.chats.show(tx, name, "user", message.text, **details)
+    shown = ChatMessage(
+        id=message.id, role="user", text=message.text, route=message.route, files=tuple(message.files), outside=is_guest
+    )
+    core.chats.show(tx, name, shown)
     if message.route:
         core.chats.update(tx, name, route=message.route)
     if message.private is not None:

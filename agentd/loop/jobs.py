@@ -4,12 +4,10 @@ import os
 from functools import partial
 from typing import Any
 
-from agentd.durable import Run
 from agentd.errors import UserError
-from agentd.llm.entries import Call
-from agentd.loop.acting import JOB, describe, report_id
-from agentd.loop.chats import work_of
+from agentd.loop.acting import describe
 from agentd.loop.core import Core
+from agentd.loop.models import JOB, report_id
 from agentd.loop.scope import in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
@@ -27,15 +25,11 @@ def tools(core: Core) -> list[Tool[Any]]:
     return [Tool("job", Job, partial(job, core), "keyed", offered=in_chat)]
 
 
-def running(core: Core, conversation: str) -> list[Run]:
-    return [run for run in core.engine.members(work_of(conversation)) if run.kind == JOB.name]
-
-
 def job(core: Core, context: ToolContext, arguments: Job) -> str | Output:
-    jobs = {run.id: run for run in running(core, context.scope.chat)}
+    jobs = {run.id: JOB.input_of(run) for run in core.chats.jobs(context.scope.chat)}
     if not arguments.id:
-        lines = [f"{id}: {describe(Call.model_validate(run.input['call']), 200)}" for id, run in jobs.items()]
-        exposed = any(run.input["scope"]["exposed"] for run in jobs.values())
+        lines = [f"{id}: {describe(input.call, 200)}" for id, input in jobs.items()]
+        exposed = any(input.scope.exposed for input in jobs.values())
         return Output("\n".join(lines) or "No job is running.", exposed=exposed)
     if arguments.id not in jobs:
         raise UserError(f"No job {arguments.id} is running. The result of one that has ended arrives as a message.")

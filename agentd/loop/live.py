@@ -1,11 +1,10 @@
 """Hands the events of conversations, as they happen, to coroutines in the gateway."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 
-from agentd.loop.feed import LIVE, Event, Feed
+from agentd.loop.store.feed import Event, Feed
 
 Listener = tuple[asyncio.AbstractEventLoop, asyncio.Queue[Event]]
 BACKLOG = 1000
@@ -19,16 +18,11 @@ class Live:
 
     def relay(self) -> None:
         """One subscription serves every listener."""
-        with self.feed.engine.redis.pubsub() as events:
-            events.subscribe(LIVE)
-            while True:
-                if not (message := events.get_message(timeout=3600)) or not self._listeners:
-                    continue
-                if message["type"] == "message":
-                    event = json.loads(message["data"])
-                    self._offer(event, [event["conversation"], None])
-                else:  # subscribed anew, so events may have been missed
-                    self._offer({"type": "gap"}, list(self._listeners))
+        for event in self.feed.subscribe():
+            if event:
+                self._offer(event, [event["conversation"], None])
+            else:
+                self._offer({"type": "gap"}, list(self._listeners))
 
     def _offer(self, event: Event, conversations: list[str | None]) -> None:
         for conversation in conversations:

@@ -7,9 +7,9 @@ from agentd.llm import local
 from agentd.llm.base import Blocked
 from agentd.llm.models import CHANGED
 from agentd.llm.spending import Payer
-from agentd.loop.chats import Chats
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, Features, PeriodicTask
+from agentd.loop.store.chats import Chats
 
 
 def feature(core: Core) -> Feature:

@@ -58,7 +58,8 @@ class Opening:
 
     scope: Scope
     entries: list[UserEntry]
-    tag: Any  # as given to `Chats.start_turn`
+    tag: list[str | int] | None = None  # as given to `Chats.start_turn`
+    compacting: bool = False  # /compact only needs the scope that a turn would have, and no turn follows
 
 
 @dataclass

@@ -13,13 +13,12 @@ from agentd.llm.base import Overflow
 from agentd.llm.entries import Entry, Reply, Request, UserEntry
 from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
-from agentd.loop.chats import Chats
 from agentd.loop.epochs import Epochs, is_summary, keepable
 from agentd.loop.scope import Halt, Scope
-from agentd.loop.transcript import Transcript
+from agentd.loop.store.chats import Chats
+from agentd.loop.store.transcripts import Transcript
 
 MAX_REPAIRS = 4
-COMPACTION_PAUSE = 120
 UNACCEPTABLE = "Something that the model could not take"
 
 log = logging.getLogger(__name__)
@@ -109,14 +108,13 @@ class Thinker:
         self, ctx: Context, scope: Scope, old: Transcript, window: int, first: bool
     ) -> Transcript:
         """There is still room, so a summary that fails holds nothing up. It is tried again after a pause."""
-        paused = f"compaction-paused:{scope.conversation}"
-        if self.models.engine.query("EXISTS", paused):
+        if self.transcripts.is_compaction_paused(scope.conversation):
             return old
         try:
             self.epochs.compact(ctx, scope, old, window, keepable(old, window), between_turns=first)
         except (Retry, UserError) as error:
             log.warning("Compaction failed, and the history is kept: %s", error)
-            self.models.engine.query("SET", paused, 1, "EX", COMPACTION_PAUSE)
+            self.transcripts.pause_compaction(scope.conversation)
             return old
         return self._stored(ctx, scope)
 

@@ -4,9 +4,10 @@ from functools import partial
 
 from agentd.durable import Batch, Context, Run
 from agentd.loop.agent import Agent
-from agentd.loop.chats import TURN, Chats, work_of
+from agentd.loop.models import TURN, TurnInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
+from agentd.loop.store.chats import Chats
 from agentd.loop.thinking import ModelStep
 
 
@@ -18,25 +19,25 @@ class Turns:
         self.transcripts = self.epochs.transcripts
         self.features = self.epochs.features
 
-    def turn(self, ctx: Context) -> str | None:
-        if not (opened := ctx.step("open", self._open, ctx)):
+    def turn(self, ctx: Context, input: TurnInput) -> str | None:
+        if not (opened := ctx.step("open", self._open, ctx, input)):
             return None
         scope = Scope.model_validate(opened)
         outcome = self.agent.work(ctx, scope, partial(self._say, ctx, scope))
         ctx.step("close", self._close, ctx, scope, outcome)
         return clip(outcome.text, 2000)
 
-    def scope_of(self, run: Run) -> Scope:
+    def scope_of(self, run: Run, route: str | None) -> Scope:
         name = str(run.conversation)
-        chat, route = self.chats.get(name), run.input["route"]
+        chat = self.chats.get(name)
         return Scope(chat=name, conversation=name, route=chat.route if route is None else route, private=chat.private)
 
-    def _open(self, ctx: Context) -> Scope | None:
-        scope = self.scope_of(ctx.run)
+    def _open(self, ctx: Context, input: TurnInput) -> Scope | None:
+        scope = self.scope_of(ctx.run, input.route)
         entries = self.chats.drain(ctx.tx, scope.chat)
         senders = {entry.sender for entry in entries if entry.wakes}
         sender = next((sender for sender in ("owner", "guest") if sender in senders), "system")
-        opening = Opening(scope.but(sender=sender), entries, ctx.input["tag"])
+        opening = Opening(scope.but(sender=sender), entries, input.tag)
         for hooks in self.features.hooks:
             hooks.on_open(ctx, opening)
         scope = opening.scope
@@ -74,22 +75,26 @@ class Turns:
     def _done(self, tx: Batch, run: Run, route: str | None, status: str, text: str) -> None:
         self.chats.feed.add(tx, str(run.conversation), "done", run=run.id, route=route, status=status, text=text)
 
-    def aborted(self, run: Run, reason: str | None, tx: Batch) -> None:
-        """Whatever ends a turn early, the user hears of it."""
-        scope = self.scope_of(run)
+    def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
+        scope = self.scope_of(run, TURN.input_of(run).route)
+        text = self.report_abort(tx, scope, reason)
+        self._done(tx, run, scope.route, "failed" if reason else "cancelled", text)
+        for hooks in self.features.hooks:
+            hooks.on_abort(run, reason, tx)
+
+    def report_abort(self, tx: Batch, scope: Scope, reason: str | None) -> str:
+        """Tell the chat that its work failed or was cancelled. Returns what was said."""
         text = f"I could not finish: {reason}" if reason else "Stopped."
         self.chats.notify(tx, scope.chat, text, scope.route)
-        if run.kind == TURN.name:
-            self._done(tx, run, scope.route, "failed" if reason else "cancelled", text)
-            for hooks in self.features.hooks:
-                hooks.on_abort(run, reason, tx)
+        return text
 
     def stop(self, tx: Batch, conversation: str, mention: bool = True) -> bool:
         """End the turn, its children and its commands. Says whether anything was running."""
-        running = self.chats.engine.members(work_of(conversation))
+        running = self.chats.runs(conversation)
         tx.cancel(work_of(conversation))
         if turns := [run for run in running if run.kind == TURN.name]:
-            self._done(tx, turns[0], self.scope_of(turns[0]).route, "cancelled", "Stopped.")
+            scope = self.scope_of(turns[0], TURN.input_of(turns[0]).route)
+            self._done(tx, turns[0], scope.route, "cancelled", "Stopped.")
         if running and mention:
             self.chats.mention(tx, conversation, "The owner stopped the work above. Leave it unless they ask again.")
         for hooks in self.features.hooks:

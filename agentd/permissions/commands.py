@@ -6,10 +6,11 @@ from functools import partial
 from agentd.durable import Batch, Context
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
-from agentd.loop.chats import Button, Chats
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext, Feature, PeriodicTask, TurnHooks
+from agentd.loop.models import Button
 from agentd.loop.scope import Opening, Scope
+from agentd.loop.store.chats import Chats
 from agentd.safety.approvals import ApprovalRequest, Extent, span
 from agentd.safety.grants import ALWAYS, Grant
 

@@ -10,8 +10,9 @@ from agentd.durable import Batch, Context, Kind
 from agentd.durable.schedules import Schedules, Slot, Timetable, zone_named
 from agentd.errors import UserError
 from agentd.loop import subagents
-from agentd.loop.chats import Chats, work_of
+from agentd.loop.models import work_of
 from agentd.loop.scope import Outcome, Scope
+from agentd.loop.store.chats import Chats
 
 # In the gateway, beside the clock and the outbox, so that no busy worker holds a reminder up.
 REMINDER = Kind("reminder", queue="gateway")

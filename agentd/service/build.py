@@ -15,15 +15,15 @@ from agentd.llm.models import Models
 from agentd.loop import conversations, outages
 from agentd.loop.acting import Actor
 from agentd.loop.agent import Agent
-from agentd.loop.chats import Chats
 from agentd.loop.core import Core
 from agentd.loop.epochs import Epochs
 from agentd.loop.feature import Features
-from agentd.loop.feed import Feed
 from agentd.loop.live import Live
 from agentd.loop.outputs import Outputs
+from agentd.loop.store.chats import Chats
+from agentd.loop.store.feed import Feed
+from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import Thinker
-from agentd.loop.transcript import Transcripts
 from agentd.loop.turns import Turns
 from agentd.mcp.feature import feature as mcp_feature
 from agentd.mcp.tools import hub

@@ -2,7 +2,7 @@
 
 import time
 
-from agentd.loop.chats import Chats
+from agentd.loop.store.chats import Chats
 from agentd.safety.access import Access
 
 NOTICE_INTERVAL = 3600  # a scheduled function may hit the reserve on every run

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field, StringConstraints
 
 from agentd.errors import UserError
-from agentd.loop.chats import Button
 from agentd.loop.core import Core
+from agentd.loop.models import Button
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.access import Permission

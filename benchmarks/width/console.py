@@ -3,7 +3,7 @@
 import pkgutil
 from importlib import import_module
 
-from agentd.loop.chats import TURN
+from agentd.loop.models import TURN
 from agentd.web.console import pages
 from agentd.web.console.site import Site
 from benchmarks.width.homes import LONG, QUERIES, text

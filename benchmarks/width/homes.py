@@ -10,7 +10,7 @@ from unittest import mock
 from agentd.durable import new_id
 from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
-from agentd.loop.chats import TURN
+from agentd.loop.models import TURN
 from agentd.memory.service import MemoryService
 from agentd.sidecar.models import FUNCTION
 from benchmarks.recall import material, write_messages, write_notes

@@ -4,7 +4,7 @@ import json
 import os
 import time
 
-from agentd.loop.chats import TURN
+from agentd.loop.models import TURN
 from benchmarks.width import console
 from benchmarks.width.homes import LONG, QUERIES, function_source, text
 from tests.support.harness import unique, until

@@ -152,7 +152,7 @@ def test_a_backup_keeps_messages_whose_ids_are_in_the_future(world, redis, tmp_p
     feed.archive()
     if idle:
         with w.app.engine.batch() as tx:
-            feed.shed(tx, "main")
+            feed.drop_archived(tx, "main")
     monkeypatch.setenv("AGENTD_REDIS_URL", w.app.settings.redis_url)
     saving.save(w.home, tmp_path / "backup.tar.gz", secrets=False)
     with tarfile.open(tmp_path / "backup.tar.gz") as archive:

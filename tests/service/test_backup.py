@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from agentd.durable import Kind
 from agentd.durable.schedules import Schedules, Timetable
 from agentd.errors import UserError
-from agentd.loop.chats import DELIVERY
+from agentd.loop.models import DELIVERY
 from agentd.safety.access import Access
 from agentd.safety.history import History
 from agentd.service import build, offline

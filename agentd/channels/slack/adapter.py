@@ -24,8 +24,8 @@ from agentd.channels.slack import text as slack_text
 from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
 from agentd.errors import UserError, explain
-from agentd.loop.chats import Button
 from agentd.loop.core import Core
+from agentd.loop.models import Button
 from agentd.safety.boundary import MAX_FILE_BYTES
 
 READ_BACK_SECONDS = 180

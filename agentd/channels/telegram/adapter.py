@@ -24,8 +24,8 @@ from agentd.channels.telegram import text as telegram_text
 from agentd.channels.telegram import updates as telegram_updates
 from agentd.channels.telegram.text import Part
 from agentd.errors import UserError
-from agentd.loop.chats import Button
 from agentd.loop.core import Core
+from agentd.loop.models import Button
 from agentd.storage import network
 
 POLL_SECONDS = 15

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from agentd.durable import Batch, Engine, Run
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import SLOT
-from agentd.loop.chats import TURN
+from agentd.loop.models import TURN
 from agentd.reminders.service import REMINDER
 from agentd.service.app import App
 from agentd.sidecar.models import FUNCTION

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from agentd.errors import UserError
-from agentd.loop.feed import position
+from agentd.loop.store.feed import position
 from agentd.safety import downloads
 from agentd.service import connection, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, records, scrubbing

@@ -10,9 +10,9 @@ from starlette.routing import Route
 
 from agentd.durable import new_id
 from agentd.errors import UserError
-from agentd.loop.feed import position
 from agentd.loop.intake import Incoming, check_name, receive, time_of
 from agentd.loop.live import Live
+from agentd.loop.store.feed import position
 from agentd.service.app import App
 from agentd.web.requests import number, read_json
 

@@ -13,9 +13,9 @@ from starlette.routing import Route
 
 from agentd.errors import UserError
 from agentd.loop import temporary
-from agentd.loop.feed import Event
 from agentd.loop.intake import Incoming, Receipt, receive
 from agentd.loop.live import Live
+from agentd.loop.store.feed import Event
 from agentd.service.app import App
 from agentd.web.failures import refusal
 from agentd.web.requests import read_json

@@ -13,9 +13,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.loop.chats import work_of
-from agentd.loop.feed import Event, position
 from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
+from agentd.loop.models import work_of
+from agentd.loop.store.feed import Event, position
 from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.service.app import App
 from agentd.web.console.site import Done, Site, parsed

@@ -5,8 +5,8 @@ from starlette.exceptions import HTTPException
 
 from agentd.durable import Run
 from agentd.durable.records import STATUSES
-from agentd.loop.chats import TURN
-from agentd.loop.feed import Event, position
+from agentd.loop.models import TURN
+from agentd.loop.store.feed import Event, position
 from agentd.service.app import App
 from agentd.sidecar.models import FUNCTION
 from agentd.web.console import timeline

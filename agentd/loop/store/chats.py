@@ -1,42 +1,19 @@
-"""Messages into and out of conversations.
-
-A `route` is a chat's address on a channel, such as `telegram:42`. An empty one means only the feed, which the
-terminal, the console and HTTP read. None means wherever the conversation was last written to from.
-"""
+"""Each conversation's settings and inbox, and the messages that go out of it."""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
-from agentd.durable import Batch, Engine, Kind, new_id
+from agentd.durable import Batch, Engine, Run, new_id
 from agentd.llm.entries import UserEntry
-from agentd.loop.feed import Feed
+from agentd.loop.models import DELIVERY, JOB, TURN, Button, Chat, ChatMessage, TurnInput, work_of
+from agentd.loop.store.feed import Feed
 from agentd.loop.temporary import is_temporary
 from agentd.storage.config import Settings
 
-TURN = Kind("turn", attempts=12)
-# The outbox: one run for each message to a channel, in order for each route. Its input is the message event.
-DELIVERY = Kind("delivery", queue="gateway", quiet=True)
-NOTICES_KEPT = 50
+MAX_NOTICES = 50
 DELIVERY_TTL = 90 * 86400
-
-
-class Button(BaseModel, frozen=True):
-    label: str
-    command: str  # the chat command that a tap stands for
-
-
-class Chat(BaseModel, frozen=True):
-    route: str = ""
-    private: bool = True
-
-
-def work_of(conversation: str) -> str:
-    """The key that a conversation's turns share, and the group of all that /stop cancels."""
-    return f"chat:{conversation}"
 
 
 class Chats:
@@ -47,6 +24,23 @@ class Chats:
 
     def get(self, conversation: str) -> Chat:
         return Chat.model_validate(self.engine.query("HGETALL", f"chat:{conversation}"))
+
+    def exists(self, conversation: str) -> bool:
+        return bool(self.engine.query("EXISTS", f"chat:{conversation}"))
+
+    def is_private(self, conversation: str) -> bool:
+        return self.get(conversation).private
+
+    def model_of(self, conversation: str | None) -> str:
+        """The model that /model chose there. Empty for the default one."""
+        return self.get(conversation).model if conversation else ""
+
+    def runs(self, conversation: str) -> list[Run]:
+        """The conversation's unfinished work."""
+        return self.engine.members(work_of(conversation))
+
+    def jobs(self, conversation: str) -> list[Run]:
+        return [run for run in self.runs(conversation) if run.kind == JOB.name]
 
     def own_route(self, conversation: str) -> str:
         """The route of a conversation that is a chat app's own, such as `telegram:42`. Empty for any other."""
@@ -68,13 +62,16 @@ class Chats:
         """Where notices with no chat of their own go."""
         return str(self.settings.default_chat or self.engine.query("GET", "latest-private-chat") or "main")
 
-    def show(self, tx: Batch, conversation: str, role: str, text: str, **details: Any) -> dict[str, Any]:
+    def set_default(self, tx: Batch, conversation: str) -> None:
+        tx.redis("SET", "latest-private-chat", conversation)
+
+    def clear_default(self, tx: Batch) -> None:
+        tx.redis("DEL", "latest-private-chat")
+
+    def show(self, tx: Batch, conversation: str, message: ChatMessage) -> None:
         """Put a message in the feed, and nowhere else."""
-        message = {"id": new_id(), "role": role, "text": text, "at": time.time(), "run": tx.cause and tx.cause.id}
-        message |= {"notice": False, "outside": False, "buttons": (), "files": (), **details}
-        self.feed.add(tx, conversation, "message", **message)
+        self.feed.add(tx, conversation, "message", **dict(message))
         tx.redis("ZADD", "chats", time.time(), conversation)
-        return message
 
     def say(
         self,
@@ -90,13 +87,20 @@ class Chats:
         id: str | None = None,
         interim: bool = False,
     ) -> None:
-        """Send a message to the people in a conversation. The model is not told.
-
-        An `interim` message is a part of a reply whose turn goes on.
-        """
+        """Send a message to the people in a conversation. The model is not told."""
         route = self.get(conversation).route if route is None else route
-        details = {"route": route, "notice": notice, "outside": outside, "buttons": buttons, "files": files}
-        message = self.show(tx, conversation, "assistant", text, id=id or new_id(), interim=interim, **details)
+        message = ChatMessage(
+            id=id or new_id(),
+            text=text,
+            run=tx.cause.id if tx.cause else None,
+            route=route,
+            notice=notice,
+            outside=outside,
+            buttons=tuple(buttons),
+            files=tuple(files),
+            interim=interim,
+        )
+        self.show(tx, conversation, message)
         if route:
             tx.spawn(DELIVERY, message, key=f"route:{route}", conversation=conversation, subject=route)
 
@@ -119,7 +123,7 @@ class Chats:
         buttons: Sequence[Button] = (),
     ) -> None:
         """Send a notice now, never behind a busy turn. The model finds it in the transcript on its next turn."""
-        if conversation and is_temporary(conversation) and not self.engine.members(work_of(conversation)):
+        if conversation and is_temporary(conversation) and not self.runs(conversation):
             conversation, route = None, None  # its client has gone, and would never see a reminder there
         conversation = conversation or self.default()
         if route == "":
@@ -131,20 +135,25 @@ class Chats:
         """Tell the model on its next turn, without starting one."""
         entry = UserEntry(text=text, origin="outside" if outside else "system", at=time.time())
         tx.redis("RPUSH", f"notices:{conversation}", tx.encode(entry))
-        tx.redis("LTRIM", f"notices:{conversation}", -NOTICES_KEPT, -1)
+        tx.redis("LTRIM", f"notices:{conversation}", -MAX_NOTICES, -1)
 
     def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str:
         """Start a turn on a message from the daemon, after any turn in progress. `facts` are fields of `UserEntry`."""
         return self.start_turn(tx, conversation or self.default(), [UserEntry(text=text, wakes=True, **facts)], route)
 
     def start_turn(
-        self, tx: Batch, conversation: str, entries: Sequence[UserEntry], route: str | None = None, tag: Any = None
+        self,
+        tx: Batch,
+        conversation: str,
+        entries: Sequence[UserEntry],
+        route: str | None = None,
+        tag: list[str | int] | None = None,
     ) -> str:
         for entry in entries:
             tx.redis("RPUSH", f"inbox:{conversation}", tx.encode(entry.but(at=entry.at or time.time())))
         tx.redis("ZADD", "unparked", time.time(), conversation)
         work = work_of(conversation)
-        return tx.spawn(TURN, {"route": route, "tag": tag}, key=work, group=work, conversation=conversation)
+        return tx.spawn(TURN, TurnInput(route=route, tag=tag), key=work, group=work, conversation=conversation)
 
     def has_waiting(self, conversation: str) -> bool:
         return bool(self.engine.query("EXISTS", f"inbox:{conversation}"))
@@ -162,3 +171,24 @@ class Chats:
                     tx.redis("LREM", key, 1, item)
                     entries.append(entry)
         return sorted(entries, key=lambda entry: entry.at)
+
+    def idle_since(self, at: float) -> set[str]:
+        """The conversations that are due to be parked or, if temporary, deleted."""
+        unparked = self.engine.query("ZRANGEBYSCORE", "unparked", 0, at)
+        # A temporary conversation that saw only commands or notices had no turn, so it is not in `unparked`.
+        silent = self.engine.query("ZRANGEBYSCORE", "chats", 0, at)
+        return {*unparked, *filter(is_temporary, silent)}
+
+    def mark_parked(self, tx: Batch, conversation: str) -> None:
+        tx.redis("ZREM", "unparked", conversation)
+
+    def delete(self, tx: Batch, conversation: str) -> None:
+        tx.redis("DEL", f"chat:{conversation}", f"inbox:{conversation}", f"notices:{conversation}")
+        tx.redis("ZREM", "chats", conversation)
+        self.feed.delete(tx, conversation)
+
+    def realign(self, tx: Batch, now: float) -> None:
+        """After the clock was set back, move the times of activity that lie in the future to now."""
+        for index in ("chats", "unparked"):
+            for conversation in self.engine.query("ZRANGEBYSCORE", index, now, "+inf"):
+                tx.redis("ZADD", index, "XX", now, conversation)

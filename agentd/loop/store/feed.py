@@ -37,6 +37,14 @@ class Feed:
         event = {"type": type, "conversation": conversation, "flash": True, "at": time.time(), **data}
         self.engine.query("PUBLISH", LIVE, self.engine.encode(event))
 
+    def subscribe(self) -> Iterator[Event | None]:
+        """Every event from now on, without end. None marks a new connection, before which some may have been lost."""
+        with self.engine.redis.pubsub() as events:
+            events.subscribe(LIVE)
+            while True:
+                if message := events.get_message(timeout=3600):
+                    yield json.loads(message["data"]) if message["type"] == "message" else None
+
     def cursor(self, conversation: str) -> str:
         newest = self.engine.query("XREVRANGE", f"feed:{conversation}", "+", "-", "COUNT", 1)
         return str(newest[0][0]) if newest else "0-0"
@@ -67,7 +75,10 @@ class Feed:
             with FileLock(file.parent.parent / ".lock"):
                 self._archive(conversation, file)
 
-    def shed(self, tx: Batch, conversation: str) -> None:
+    def delete(self, tx: Batch, conversation: str) -> None:
+        tx.redis("DEL", f"feed:{conversation}")
+
+    def drop_archived(self, tx: Batch, conversation: str) -> None:
         """Drop the events of an idle conversation. Its messages stay in the file."""
         events = self.after(conversation, "0-0")
         if not self.engine.query("SISMEMBER", "unarchived", conversation):

@@ -1,5 +1,6 @@
 """The live context of each conversation. Within an epoch it is only appended to."""
 
+import shutil
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from agentd.storage.home import Home
 
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
 CACHED_CONVERSATIONS = 64
+COMPACTION_PAUSE = 120
 
 
 class Epoch(BaseModel, frozen=True):
@@ -129,6 +131,19 @@ class Transcripts:
     def expire(self, tx: Batch, transcript: Transcript, seconds: int) -> None:
         for key in (f"epoch:{transcript.conversation}", _key(transcript)):
             tx.redis("EXPIRE", key, seconds)
+
+    def delete(self, tx: Batch, conversation: str) -> None:
+        """Its context, and its folder with all that was archived."""
+        transcript = self.load(conversation)
+        if transcript.epoch:
+            self.expire(tx, transcript, 0)
+        shutil.rmtree(self.home.conversation(conversation), ignore_errors=True)
+
+    def pause_compaction(self, conversation: str) -> None:
+        self.engine.query("SET", f"compaction-paused:{conversation}", 1, "EX", COMPACTION_PAUSE)
+
+    def is_compaction_paused(self, conversation: str) -> bool:
+        return bool(self.engine.query("EXISTS", f"compaction-paused:{conversation}"))
 
 
 def _parse(conversation: str, rows: Sequence[str], parked: bool = False) -> Transcript:
