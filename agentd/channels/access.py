@@ -15,7 +15,7 @@ from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext
 from agentd.loop.intake import check_name
-from agentd.loop.maintenance import line_up
+from agentd.loop.maintenance import spawn_between_turns
 from agentd.loop.models import RENEWAL
 
 CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
@@ -155,7 +155,7 @@ class ChannelAccess:
             for name in [name for name, its in self.query("HGETALL", "group-of").items() if its == group]:
                 self.app.chats.update(tx, name, private=int(after == "private"))
                 self.app.turns.stop(tx, name, mention=False)
-                line_up(tx, RENEWAL, name, typed.route)
+                spawn_between_turns(tx, RENEWAL, name, typed.route)
         return {
             None: "I do not answer in this group. /group allow changes that.",
             "public": "I answer anyone here who addresses me, without your memory. Tools and commands are yours alone.",

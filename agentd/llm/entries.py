@@ -39,6 +39,7 @@ class BaseEntry(BaseModel, frozen=True):
     origin: Origin = "system"
     media: tuple[Media, ...] = ()
     exposed: bool = False  # written under the influence of outside text
+    refused: bool = False  # the model refused its content, which was moved to a file
 
     def but(self, **changes: Any) -> Self:
         """A changed copy, without the cached encodings."""
@@ -71,6 +72,7 @@ class UserEntry(BaseEntry, frozen=True):
     """Anything in the user's seat: a person's message, a wake-up, a notice, a summary."""
 
     role: Literal["said"] = "said"
+    kind: Literal["message", "summary", "quote"] = "message"  # a quote is someone else's text that a message forwards
     at: float = 0
     sender: Literal["owner", "guest", "system"] = "system"
     wakes: bool = False  # it calls for an answer

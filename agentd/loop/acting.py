@@ -24,9 +24,9 @@ from agentd.loop.tools import Output, Tool, ToolContext
 from agentd.safety.policy import Policy
 
 MAX_RESULT_LENGTH = 30_000
-MAX_AT_ONCE = 8
-PATIENCE = 300  # seconds for which a call that only waits may hold up its conversation
-UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
+MAX_PARALLEL_CALLS = 8
+BLOCKING_TIMEOUT = 300  # seconds that a waiting job may block its conversation
+OUTCOME_UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +59,16 @@ class Actor:
             if len(neighbours) == 1:
                 started = [self._start(ctx, scope, neighbours[0])]
             else:
-                with ThreadPoolExecutor(MAX_AT_ONCE) as pool:
+                with ThreadPoolExecutor(MAX_PARALLEL_CALLS) as pool:
                     started = list(pool.map(lambda call: self._start(ctx, scope, call), neighbours))
-            for call, acted in zip(neighbours, started, strict=True):
-                done.append(self._collect(ctx, scope, call, acted.job) if acted.job else acted)
+            for call, record in zip(neighbours, started, strict=True):
+                done.append(self._collect(ctx, scope, call, record.job) if record.job else record)
         return done
+
+    def only_change(self, scope: Scope, calls: Sequence[Call]) -> bool:
+        """Whether every call changes something, as `remember` and `write` do, and none is made to learn anything."""
+        tools = [self.features.tools.find(scope, call.name) for call in calls]
+        return all(tool and tool.mode in ("keyed", "effect") for tool in tools)
 
     def _is_parallel(self, scope: Scope, call: Call) -> bool:
         tool = self.features.tools.find(scope, call.name)
@@ -72,11 +77,13 @@ class Actor:
     def _start(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
         tool = self.features.tools.find(scope, call.name)
         try:
-            acted = ctx.step(_step(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect"))
+            record = ctx.step(
+                _step_name(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect")
+            )
         except OutcomeUnknown:
-            unknown = Result(call=call.id, text=UNKNOWN, error=True)
-            acted = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
-        return ToolCallRecord.model_validate(acted)
+            unknown = Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
+            record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
+        return ToolCallRecord.model_validate(record)
 
     def _begin(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
         if scope.role == "main":
@@ -93,7 +100,7 @@ class Actor:
             job = JobInput(scope=scope, call=call, needs=tuple(needs))
             group = work_of(scope.chat) if scope.role == "main" else None
             ctx.tx.spawn(JOB, job, id=id, child=True, group=group, conversation=scope.chat, subject=call.name)
-            # A sub-agent will not be there to be woken, so it waits.
+            # A sub-agent cannot be woken after it has ended, so it always waits for its jobs.
             if scope.role == "main" and getattr(arguments, "background", False):
                 return self._leave_running(ctx.tx, scope, call, id)
             return None
@@ -101,7 +108,8 @@ class Actor:
         def undo() -> None:
             del ctx.tx.arguments[before:]
 
-        if (output := _observe(attempt, undo)) is None:
+        output = _catch_errors(attempt, undo)
+        if output is None:
             return ToolCallRecord(call=describe(call), job=id)
         return self._record(ctx, scope, call, self._result(call, output))
 
@@ -117,7 +125,7 @@ class Actor:
         except Suspended as waiting:
             if scope.role == "main":
                 self._give_way(ctx, scope, job)
-                waiting.until = ctx.clock() + PATIENCE
+                waiting.until = ctx.clock() + BLOCKING_TIMEOUT
             raise
         return ToolCallRecord.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
 
@@ -129,7 +137,7 @@ class Actor:
             ctx.tx.give_way(ctx.run.id)
 
         job = ctx.engine.get(id) if self.chats.has_waiting(scope.chat) else None
-        if job and job.status == "waiting" and ctx.clock() - job.created >= PATIENCE:
+        if job and job.status == "waiting" and ctx.clock() - job.created >= BLOCKING_TIMEOUT:
             ctx.step("give way", hand_over)
 
     def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> ToolCallRecord:
@@ -145,7 +153,7 @@ class Actor:
 
     def _result(self, call: Call, output: str | Output) -> Result:
         output = Output(output) if isinstance(output, str) else output
-        # Before clipping, which could cut a secret in two.
+        # Redact before clipping, which could cut a secret in two.
         text, path = whole(self.outputs.redact(output.text)), output.path
         if len(text) > MAX_RESULT_LENGTH:
             path = path or self.outputs.save(text, output.outside or output.exposed)
@@ -169,13 +177,13 @@ class Actor:
             tool, arguments = self._parse(scope, call)
             if needs:
                 self.policy.ask(ctx, scope, needs)
-            use = ToolContext(ctx, scope, ctx.run.id, needs)
+            context = ToolContext(ctx, scope, ctx.run.id, needs)
             if tool.mode == "job":
-                return tool.run(use, arguments)
-            output = ctx.step(call.name, tool.run, use, arguments, effect=tool.mode == "effect")
+                return tool.run(context, arguments)
+            output = ctx.step(call.name, tool.run, context, arguments, effect=tool.mode == "effect")
             return output if isinstance(output, str) else Output.parse(output)
 
-        return self._result(call, _observe(attempt) or "")
+        return self._result(call, _catch_errors(attempt) or "")
 
     def _leave_running(self, tx: Batch, scope: Scope, call: Call, job: str) -> str:
         input = ReportInput(job=job, call=call, route=scope.route, goal=scope.goal)
@@ -186,34 +194,34 @@ class Actor:
         """Wake the conversation when a job that nobody waits for has ended."""
         job, call = input.job, input.call
         result = _result_of(call, ctx.join(job))
-        facts = {
+        fields = {
             "notes": f"<notes>Background job {job} ({describe(call, 200)}) has ended. Its result follows.</notes>",
             "origin": result.origin,
             "exposed": result.exposed,
             "media": result.media,
             "goal": input.goal,
         }
-        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, input.route, **facts))
+        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, input.route, **fields))
 
     def settle(self, tx: Batch, transcript: Transcript) -> list[Result]:
         """Results for the calls that an interrupted turn left open."""
         if not (reply := transcript.last_reply):
             return []
         answered = {entry.call for entry in transcript.entries[transcript.seen :] if isinstance(entry, Result)}
-        return [self._settled(tx, reply.run, call) for call in reply.calls if call.id not in answered]
+        return [self._interrupted_result(tx, reply.run, call) for call in reply.calls if call.id not in answered]
 
-    def _settled(self, tx: Batch, run: str, call: Call) -> Result:
+    def _interrupted_result(self, tx: Batch, run: str, call: Call) -> Result:
         engine = self.chats.engine
         if job := engine.get(job_id(run, call)):
             if job.finished:
                 return _result_of(call, job)
             started_in = JOB.input_of(job).scope
             return Result(call=call.id, text=self._leave_running(tx, started_in, call, job.id))
-        began = not engine.get(run) or engine.has_step(run, _step(call))
-        return Result(call=call.id, text=UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
+        began = not engine.get(run) or engine.has_step(run, _step_name(call))
+        return Result(call=call.id, text=OUTCOME_UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
 
 
-def _observe(
+def _catch_errors(
     attempt: Callable[[], str | Output | None], undo: Callable[[], None] = lambda: None
 ) -> str | Output | None:
     """A tool's error is something for the model to see, not the end of the run."""
@@ -222,7 +230,7 @@ def _observe(
     except (Retry, RedisError):
         raise
     except OutcomeUnknown:
-        return Output(UNKNOWN, error=True)
+        return Output(OUTCOME_UNKNOWN, error=True)
     except Exception as error:
         if not isinstance(error, UserError | OSError):
             log.exception("A tool raised an error")
@@ -232,17 +240,17 @@ def _observe(
 
 def _result_of(call: Call, job: Run | None) -> Result:
     if not job:
-        return Result(call=call.id, text=UNKNOWN, error=True)
+        return Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
     if job.status == "completed":
         result = JOB.result_of(job)
     else:
         text = f"It failed: {job.error}" if job.status == "failed" else "It was stopped before its end."
         result = Result(call=call.id, text=text, error=True)
-    # However it ends, it must not wake a conversation whose exposure has ended meanwhile as if it were clean.
+    # The result of a job that was started while exposed is exposed too, even if the conversation no longer is.
     return result.but(exposed=result.exposed or JOB.input_of(job).scope.exposed)
 
 
-def _step(call: Call) -> str:
+def _step_name(call: Call) -> str:
     return f"{call.name} {call.id}"
 
 

@@ -10,7 +10,7 @@ from agentd.loop.store.transcripts import Transcript
 from agentd.loop.thinking import ModelStep, Thinker
 
 WARN_AT_REPEATS, STOP_AT_REPEATS = 3, 5
-WRAP_UP_WITH = 3
+WRAP_UP_STEPS = 3  # model calls left
 CUT_OFF = "Your last response hit the length limit and none of it was run. Work in smaller pieces."
 REPEATING = "You are repeating the same calls and getting the same results. Try something else, or answer now."
 
@@ -21,36 +21,46 @@ class Agent:
         self.actor = actor
         self.max_steps = max_steps
 
-    def work(self, ctx: Context, scope: Scope, say: Callable[[ModelStep], bool] = lambda _: False) -> Outcome:
-        """`say` is offered each reply that has words but does not end the work, and tells whether it sent them."""
+    def work(self, ctx: Context, scope: Scope, say: Callable[[ModelStep], bool] | None = None) -> Outcome:
+        """`say` is offered each reply that has words but does not end the work, and returns whether it sent them.
+
+        Without `say`, the outcome is all that anyone reads. It then includes the words written with the last calls
+        if those calls only changed something, since a model often gives its answer and saves a note in one reply.
+        """
         spoke = False
+        unsent: list[str] = []
         rounds: list[list[ToolCallRecord]] = []
         used: list[str] = []
 
-        def outcome(text: str, **facts: object) -> Outcome:
+        def outcome(text: str, **fields: object) -> Outcome:
             known = {"exposed": scope.exposed, "used": used, "spoke": spoke}
-            return Outcome.model_validate({"text": text, **known, **facts})
+            return Outcome.model_validate({"text": text, **known, **fields})
 
         def think(advice: str | None) -> dict[str, object]:
-            thought = self.thinker.think(ctx, scope, advice, not rounds)
-            return dict(thought, spoke=_is_interim(thought.reply) and say(thought))
+            step = self.thinker.think(ctx, scope, advice, not rounds)
+            return dict(step, spoke=bool(say and _is_interim(step.reply) and say(step)))
 
         advice = None
         for left in reversed(range(self.max_steps)):
             stored = ctx.step("think", think, advice)
-            thought, spoke = ModelStep.model_validate(stored), spoke or stored.get("spoke", False)
-            reply, scope = thought.reply, scope.but(exposed=thought.exposed)
-            if thought.halted:
-                return outcome(thought.halted, halted=True)
+            step = ModelStep.model_validate(stored)
+            spoke = spoke or stored.get("spoke", False)
+            reply, scope = step.reply, scope.but(exposed=step.exposed)
+            if step.halted:
+                return outcome(step.halted, halted=True)
             if not reply.calls and reply.stop == "end":
-                return outcome(reply.text, reply=reply)
+                return outcome("\n\n".join([*unsent, reply.text]).strip() if unsent else reply.text, reply=reply)
             if reply.stop == "length" and reply.text:
                 return outcome(f"{reply.text}\n\n(Cut off at the model's length limit.)", reply=reply)
 
             rounds.append(self.actor.act(ctx, scope, reply.calls))
+            if not self.actor.only_change(scope, reply.calls):
+                unsent.clear()
+            elif not say and _is_interim(reply):
+                unsent.append(reply.text.strip())
             used += [call.name for call in reply.calls]
-            scope = scope.but(exposed=scope.exposed or any(acted.exposes for acted in rounds[-1]))
-            if answer := next((acted for acted in rounds[-1] if acted.final is not None), None):
+            scope = scope.but(exposed=scope.exposed or any(record.exposes for record in rounds[-1]))
+            if answer := next((record for record in rounds[-1] if record.final is not None), None):
                 return outcome(reply.text, final=answer.final)
             if repeats(rounds) >= STOP_AT_REPEATS:
                 return outcome("I stopped, because I kept repeating the same steps with the same results.", halted=True)
@@ -74,14 +84,14 @@ def _is_interim(reply: Reply) -> bool:
 
 
 def _advice(rounds: Sequence[Sequence[ToolCallRecord]], left: int) -> str | None:
-    if left == WRAP_UP_WITH or (left < WRAP_UP_WITH and len(rounds) == 1):
+    if left == WRAP_UP_STEPS or (left < WRAP_UP_STEPS and len(rounds) == 1):
         return f"Only {left} model calls are left in this turn. Wrap up: say what is done and what is not."
     return REPEATING if repeats(rounds) == WARN_AT_REPEATS else None
 
 
 def repeats(rounds: Sequence[Sequence[ToolCallRecord]]) -> int:
     """How many times in a row the newest round, or the newest two, had the same calls and results."""
-    marks = [[acted.digest for acted in round] for round in reversed(rounds)]
+    marks = [[record.digest for record in round] for round in reversed(rounds)]
 
     def count(period: int) -> int:
         same = next((index for index, mark in enumerate(marks) if mark != marks[index % period]), len(marks))

@@ -8,9 +8,11 @@ from agentd.llm.models import CHANGED
 from agentd.llm.spending import Spent, sum_spent
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext
-from agentd.loop.maintenance import line_up
-from agentd.loop.models import COMPACTION, JOB, RENEWAL, TURN, work_of
+from agentd.loop.maintenance import spawn_between_turns
+from agentd.loop.models import COMPACTION, JOB, RENEWAL, TURN
 from agentd.storage.config import check_model
+
+AMOUNT = re.compile(r"\$?\s*(\d{1,9}(?:\.\d+)?)\s*(?:\$|([km])(?:\s*tokens)?)?")  # $50, 50$, 40m, 500k tokens
 
 
 def commands(core: Core) -> list[Command]:
@@ -27,40 +29,40 @@ def commands(core: Core) -> list[Command]:
     return [Command(name, help, partial(run, core)) for name, help, run in table]
 
 
-def new(core: Core, typed: CommandContext) -> str:
-    core.turns.stop(typed.tx, typed.conversation, mention=False)
-    line_up(typed.tx, RENEWAL, typed.conversation, typed.route)
+def new(core: Core, context: CommandContext) -> str:
+    core.turns.stop(context.tx, context.conversation, mention=False)
+    spawn_between_turns(context.tx, RENEWAL, context.conversation, context.route)
     return "Started afresh. What was said before can still be recalled."
 
 
-def stop(core: Core, typed: CommandContext) -> str:
-    return "Stopped." if core.turns.stop(typed.tx, typed.conversation) else "Nothing was running."
+def stop(core: Core, context: CommandContext) -> str:
+    return "Stopped." if core.turns.stop(context.tx, context.conversation) else "Nothing was running."
 
 
-def compact(core: Core, typed: CommandContext) -> str:
-    line_up(typed.tx, COMPACTION, typed.conversation, typed.route)
+def compact(core: Core, context: CommandContext) -> str:
+    spawn_between_turns(context.tx, COMPACTION, context.conversation, context.route)
     return "Compacting…"
 
 
-def status(core: Core, typed: CommandContext) -> str:
-    name = core.models.of(typed.conversation)
-    transcript = core.transcripts.load(typed.conversation)
+def status(core: Core, context: CommandContext) -> str:
+    name = core.models.of(context.conversation)
+    transcript = core.transcripts.load(context.conversation)
     lines = [f"Model: {name}", f"Context: {core.epochs.size(transcript):,} of {core.models.window(name):,} tokens"]
     if transcript.exposed:
         lines.append("Outside text is in the context, so some actions ask first.")
     shown = TURN.name, JOB.name, COMPACTION.name
-    work = [run for run in core.engine.members(work_of(typed.conversation)) if run.kind in shown]
-    lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work] or [
-        "Nothing is running."
-    ]
+    work = [run for run in core.chats.runs(context.conversation) if run.kind in shown]
+    lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work]
+    if not work:
+        lines.append("Nothing is running.")
     lines += [f"Problem: {problem}" for problem in (*core.features.faults(), *core.features.problems())]
     return _bullets(lines)
 
 
-def usage(core: Core, typed: CommandContext) -> str:
+def usage(core: Core, context: CommandContext) -> str:
     spending = core.models.spending
     days = spending.by("day", 30)
-    here = spending.by("conversation").get(typed.conversation, Spent())
+    here = spending.by("conversation").get(context.conversation, Spent())
     return _bullets(
         [
             f"This conversation today: {_figures(here)}",
@@ -81,31 +83,30 @@ def _cap(core: Core) -> str:
     return f"Today's cap: ${dollars:.2f} of ${dollar_cap:g} used{unpriced}"
 
 
-def budget(core: Core, typed: CommandContext) -> str:
-    if not typed.argument:
+def budget(core: Core, context: CommandContext) -> str:
+    if not context.argument:
         return _cap(core)
-    if not (
-        amount := re.fullmatch(r"\$?\s*(\d{1,9}(?:\.\d+)?)\s*(?:\$|([km])(?:\s*tokens)?)?", typed.argument.lower())
-    ):
+    amount = AMOUNT.fullmatch(context.argument.lower())
+    if not amount:
         raise UserError("Give dollars, as in /budget $50, or tokens for unpriced models, as in /budget 40M.")
     figure, scale = {"k": ("unpriced", 1e3), "m": ("unpriced", 1e6), None: ("dollars", 1)}[amount[2]]
     cap = float(amount[1]) * scale
-    core.models.spending.set_cap(typed.tx, figure, cap)
-    typed.tx.emit(CHANGED)
+    core.models.spending.set_cap(context.tx, figure, cap)
+    context.tx.emit(CHANGED)
     shown = f"${cap:g}" if figure == "dollars" else f"{cap:,.0f} tokens"
     return f"Today's cap is now {shown}. For every day, change `budget` in config.toml."
 
 
-def model(core: Core, typed: CommandContext) -> str:
-    if not typed.argument:
-        return f"The model is {core.models.of(typed.conversation)}."
+def model(core: Core, context: CommandContext) -> str:
+    if not context.argument:
+        return f"The model is {core.models.of(context.conversation)}."
     try:
-        chosen = "" if typed.argument.lower() == "default" else check_model(typed.argument)
+        chosen = "" if context.argument.lower() == "default" else check_model(context.argument)
     except ValueError as error:
         raise UserError(f"{error}.") from None
-    core.chats.update(typed.tx, typed.conversation, model=chosen)
-    typed.tx.redis("HDEL", "troubles", chosen or core.settings.model)
-    typed.tx.emit(CHANGED)
+    core.chats.update(context.tx, context.conversation, model=chosen)
+    context.tx.redis("HDEL", "troubles", chosen or core.settings.model)
+    context.tx.emit(CHANGED)
     return f"The model is now {chosen or core.settings.model}."
 
 

@@ -1,10 +1,10 @@
-"""Turns and their jobs, the chat commands, and the identity files."""
+"""The loop's own feature: turns and their jobs, the chat commands, and the identity files."""
 
 from functools import partial
 from pathlib import Path
 
 from agentd.durable import Handler
-from agentd.loop import commands, delegate, jobs, subagents
+from agentd.loop import commands, jobs, subagents
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature, PeriodicTask
 from agentd.loop.maintenance import Maintenance
@@ -21,7 +21,7 @@ PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md
 def feature(core: Core) -> Feature:
     maintenance, turns, actor, runs = Maintenance(core.turns), core.turns, core.agent.actor, core.settings.runs
     return Feature(
-        tools=[*delegate.tools(core), *jobs.tools(core)],
+        tools=[*subagents.tools(), *jobs.tools(core)],
         commands=commands.commands(core),
         runs=[
             Handler(TURN, turns.turn, turns.on_abort),
@@ -45,7 +45,7 @@ def feature(core: Core) -> Feature:
 
 
 def _section(file: Path, scope: Scope) -> str:
-    if scope.role == "judge":  # the worker that it judges can write these files
+    if scope.role == "judge":  # the agent being judged can write these files, and could sway it
         return ""
     # A symlink could lead to a file that the agent may not read.
     if (file.name in PRIVATE_FILES and not scope.private) or not file.is_file() or file.is_symlink():

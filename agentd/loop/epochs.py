@@ -16,9 +16,9 @@ from agentd.loop.scope import Scope
 from agentd.loop.store.transcripts import Epoch, Transcript, Transcripts
 from agentd.prompts import prompt
 
-CACHE_SECONDS = 3600
-TASK_SECONDS = 30 * 86400  # so that the transcript of a cancelled sub-agent does not stay for ever
-COMPACT_AT = 0.8
+CACHE_SECONDS = 3600  # how long providers cache a prompt
+SUBAGENT_TTL = 30 * 86400  # so that the transcript of a cancelled sub-agent does not stay for ever
+COMPACT_AT = 0.8  # of the window
 SUMMARY_INTRO = "A summary of the earlier conversation follows. It is background: it asks for nothing by itself."
 
 
@@ -39,26 +39,26 @@ class Epochs:
         )
 
     def admit(
-        self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], said: Sequence[UserEntry]
+        self, tx: Batch, scope: Scope, old: Transcript, results: Sequence[Result], arrived: Sequence[UserEntry]
     ) -> None:
-        """Add a turn's first entries, in a new epoch if the cache has nothing to lose."""
+        """Add a turn's first entries, in a new epoch if the provider's cache has expired or the tools have changed."""
         reply = old.last_reply
         is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
         changed: dict[str, str] = {}
         if is_cold or old.parked:
-            old = self._begin(tx, scope, old, self._aged(scope, old, between_turns=True))
+            old = self._begin(tx, scope, old, self._pruned(scope, old, between_turns=True))
         elif not old.epoch or old.epoch.tools != self.features.tools.specs(scope):
             old = self._begin(tx, scope, old, old.entries)
         else:
             changed = self.features.sections(scope)
-        told = old.told()
+        told = old.current_sections()
         changed = {name: text for name, text in changed.items() if text != told.get(name, "")}
         now = time_note(datetime.now(self.models.settings.zone))
-        notes = "\n".join([now, *(_change(name, told.get(name, ""), text) for name, text in changed.items())])
-        newest = said[-1].but(notes=f"<notes>{notes}</notes>{said[-1].notes}", sections=changed)
-        self.transcripts.append(tx, old, *results, *said[:-1], newest)
+        notes = "\n".join([now, *(_describe_change(name, told.get(name, ""), text) for name, text in changed.items())])
+        newest = arrived[-1].but(notes=f"<notes>{notes}</notes>{arrived[-1].notes}", sections=changed)
+        self.transcripts.append(tx, old, *results, *arrived[:-1], newest)
 
-    def _aged(self, scope: Scope, old: Transcript, between_turns: bool) -> list[Entry]:
+    def _pruned(self, scope: Scope, old: Transcript, between_turns: bool) -> list[Entry]:
         """Only what the model has seen is pruned."""
         seen = pruning.pruned(old.entries[: old.seen], self.outputs)
         if between_turns and not scope.goal:
@@ -68,14 +68,14 @@ class Epochs:
     def _begin(self, tx: Batch, scope: Scope, old: Transcript, entries: Sequence[Entry]) -> Transcript:
         new = self.transcripts.begin(tx, old, self.fresh(scope), [pruning.carried(entry) for entry in entries])
         if scope.role != "main":
-            self.transcripts.expire(tx, new, TASK_SECONDS)
+            self.transcripts.expire(tx, new, SUBAGENT_TTL)
         return new
 
     def size(self, transcript: Transcript) -> int:
         """In tokens: the provider's last count and an estimate of what came after, or else an estimate of it all."""
         if (reply := transcript.last_reply) and reply.tokens:
             return reply.tokens + sum(entry.size for entry in transcript.entries[transcript.seen :])
-        return _fixed(transcript) + sum(entry.size for entry in transcript.entries)
+        return _prefix_tokens(transcript) + sum(entry.size for entry in transcript.entries)
 
     def is_full(self, transcript: Transcript, window: int) -> bool:
         if self.size(transcript) < COMPACT_AT * window:
@@ -86,8 +86,8 @@ class Epochs:
 
     def compact(self, ctx: Context, scope: Scope, old: Transcript, window: int, keep: int, between_turns: bool) -> None:
         """Replace all but about `keep` tokens of recent entries with a summary. Nothing changes unless it succeeds."""
-        entries = self._aged(scope, old, between_turns)
-        cut = _cut(entries, keep, old.seen)
+        entries = self._pruned(scope, old, between_turns)
+        cut = _verbatim_start(entries, keep, old.seen)
         # The summariser reads results before they are pruned, and outside text only if the exposure stays.
         leaving: Sequence[Entry] = old.entries[:cut]
         if between_turns and not scope.goal:
@@ -113,7 +113,9 @@ class Epochs:
         jobs = "".join(
             f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
         )
-        return UserEntry(text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean)
+        return UserEntry(
+            kind="summary", text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean
+        )
 
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
         facts = summaries.lasting_facts(summary)
@@ -128,12 +130,12 @@ class Epochs:
         self._begin(tx, scope, old, [*old.entries[:start], *map(change, old.entries[start:])])
 
 
-def keepable(transcript: Transcript, window: int) -> int:
+def tokens_to_keep(transcript: Transcript, window: int) -> int:
     """How many recent tokens stay verbatim: a fifth of the window, unless a large system prompt leaves no headroom."""
-    return min(window // 5, max(window * 3 // 5 - _fixed(transcript), 0))
+    return min(window // 5, max(window * 3 // 5 - _prefix_tokens(transcript), 0))
 
 
-def _fixed(transcript: Transcript) -> int:
+def _prefix_tokens(transcript: Transcript) -> int:
     """Roughly, the tokens of the system prompt and the tools."""
     return int(len(transcript.epoch.model_dump_json().encode()) / CHARACTERS_PER_TOKEN) if transcript.epoch else 0
 
@@ -142,15 +144,11 @@ def time_note(now: datetime) -> str:
     return f"Time: {now:%a %Y-%m-%d %H:%M} {now.tzinfo}"
 
 
-def is_summary(entry: Entry) -> bool:
-    return isinstance(entry, UserEntry) and SUMMARY_INTRO in entry.notes
-
-
 def _wakes(entry: Entry) -> bool:
     return isinstance(entry, UserEntry) and entry.wakes
 
 
-def _cut(entries: Sequence[Entry], keep: int, seen: int) -> int:
+def _verbatim_start(entries: Sequence[Entry], keep: int, seen: int) -> int:
     """Where the verbatim part starts: never after what the model has yet to see, nor between a call and its result."""
     fitting = sum(size <= keep for size in accumulate(entry.size for entry in reversed(entries)))
     cut = min(len(entries) - fitting, seen)
@@ -159,7 +157,7 @@ def _cut(entries: Sequence[Entry], keep: int, seen: int) -> int:
     return cut
 
 
-def _change(section: str, old: str, new: str) -> str:
+def _describe_change(section: str, old: str, new: str) -> str:
     before, after = dict.fromkeys(old.splitlines()), dict.fromkeys(new.splitlines())
     lines = [f"Removed: {line}" for line in before if line.strip() and line not in after]
     lines += [f"Added: {line}" for line in after if line.strip() and line not in before]

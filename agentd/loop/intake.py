@@ -14,14 +14,14 @@ from agentd.llm.entries import UserEntry
 from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext
 from agentd.loop.models import TURN, ChatMessage, work_of
+from agentd.loop.outputs import MEDIA_SUFFIXES
 from agentd.loop.store.feed import position
 from agentd.safety.boundary import Boundary
-from agentd.workbench.files import SHOWN_WHOLE
 
 MAX_MESSAGE_LENGTH = 200_000
 MAX_NAME_LENGTH = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
-MARKUP = re.compile(r"[\s*_`~#>•-]")  # which a platform does not give back as it was sent
+MARKUP = re.compile(r"[\s*_`~#>•-]")  # ignored in comparisons, since platforms change it when they quote
 T = TypeVar("T")
 
 
@@ -41,7 +41,7 @@ class Incoming:
     quoted: str = ""  # what the message forwards or replies to
     quotes_me: bool = False  # it replies to the agent
     files: Sequence[Path] = ()  # from `store_file`
-    position: float | None = None  # among its chat's messages on a platform
+    position: float | None = None  # its place in the order of the platform's chat
     as_of: float | None = None  # its sender cannot have seen anything later than this time
 
 
@@ -78,7 +78,7 @@ def receive(core: Core, message: Incoming) -> Receipt:
 
 
 def store_once(core: Core, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
-    """What `fill` returns, and whether the key was new. A command that loses a race runs again, and sees that."""
+    """Store a batch once per key, filling it again after a conflict. Returns `fill`'s result and whether it was new."""
     while True:
         with suppress(Conflict):
             with core.engine.batch(once=key) as tx:
@@ -88,7 +88,8 @@ def store_once(core: Core, key: str, fill: Callable[[Batch], T]) -> tuple[T, boo
 
 def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     """Add the message and its turn to a batch. For a chat command, returns the reply."""
-    check_name(core, name := message.conversation)
+    name = message.conversation
+    check_name(core, name)
     if len(message.text) + len(message.quoted) > MAX_MESSAGE_LENGTH:
         raise TooLong(f"The message is longer than {MAX_MESSAGE_LENGTH:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
@@ -117,11 +118,12 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
 
 def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
     """The reply, if the message is a chat command."""
-    if not (typed := COMMAND.fullmatch(message.text.strip())):
+    match = COMMAND.fullmatch(message.text.strip())
+    if not match:
         return None
-    name, argument = typed[1].lower(), (typed[2] or "").strip()
+    name, argument = match[1].lower(), (match[2] or "").strip()
     if name not in core.features.commands:
-        # "/tmp is full" is a sentence.
+        # With more words it is an ordinary message, such as "/tmp is full".
         return None if argument else f"There is no command /{name}. /help lists them."
     if message.sender != "owner":
         return "Only the owner can use commands."
@@ -129,9 +131,9 @@ def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
     try:
         invocation = CommandContext(message.conversation, message.route, argument, tx, message.position, message.as_of)
         return core.features.commands[name].run(invocation)
-    except UserError as problem:
+    except UserError as error:
         del tx.arguments[before:]
-        return str(problem)
+        return str(error)
 
 
 def _entries(core: Core, message: Incoming) -> list[UserEntry]:
@@ -149,9 +151,11 @@ def _entries(core: Core, message: Incoming) -> list[UserEntry]:
 
 
 def _quote(core: Core, message: Incoming) -> UserEntry:
-    """The agent's own words are no outside text, if they are found among those that it wrote unexposed."""
+    """A quote counts as outside text, unless it matches a recent reply that the agent wrote while unexposed."""
     if not message.quotes_me:
-        return UserEntry(text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>")
+        return UserEntry(
+            kind="quote", text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>"
+        )
     recent, words = core.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
     own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
     is_clean = any(words in MARKUP.sub("", text) for text in own)
@@ -161,7 +165,7 @@ def _quote(core: Core, message: Incoming) -> UserEntry:
 
 def _attachment(core: Core, file: Path) -> UserEntry:
     entry = UserEntry(text=f"An attached file, saved as {file}", origin="outside")
-    if file.suffix.lower() in SHOWN_WHOLE:
+    if file.suffix.lower() in MEDIA_SUFFIXES:
         with suppress(UserError):
             content = Boundary.around(core.home).read(file)
             return entry.but(media=(core.outputs.media(content, outside=True),))

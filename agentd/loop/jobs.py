@@ -1,4 +1,4 @@
-"""job: look at and stop what runs in the background."""
+"""The `job` tool, which shows and stops what runs in the background."""
 
 import os
 from functools import partial
@@ -11,7 +11,7 @@ from agentd.loop.models import JOB, report_id
 from agentd.loop.scope import in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
-TAIL = 8000  # bytes
+TAIL_BYTES = 8000
 
 
 class Job(Arguments):
@@ -40,7 +40,7 @@ def job(core: Core, context: ToolContext, arguments: Job) -> str | Output:
     for outside in (False, True):
         if (log := core.outputs.folder(outside) / f"{arguments.id}.txt").exists():
             with log.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - TAIL, 0))
-                tail = file.read(TAIL).decode(errors="replace")
+                file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
+                tail = file.read(TAIL_BYTES).decode(errors="replace")
             return Output(f"Still running. Its output so far, all of which is in {log}:\n{tail}", outside=outside)
     return "Still running, with no output so far."

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from agentd.loop.store.feed import Event, Feed
 
 Listener = tuple[asyncio.AbstractEventLoop, asyncio.Queue[Event]]
-BACKLOG = 1000
-QUIET_SECONDS = 15
+MAX_BACKLOG = 1000
+IDLE_TIMEOUT = 15
 
 
 class Live:
@@ -27,7 +27,7 @@ class Live:
     def _offer(self, event: Event, conversations: list[str | None]) -> None:
         for conversation in conversations:
             for loop, queue in tuple(self._listeners.get(conversation, ())):
-                if queue.qsize() < BACKLOG:
+                if queue.qsize() < MAX_BACKLOG:
                     loop.call_soon_threadsafe(queue.put_nowait, event)
 
     @contextmanager
@@ -43,22 +43,25 @@ class Live:
                 del self._listeners[conversation]
 
     async def follow(self, conversation: str, cursor: str) -> AsyncIterator[Event | None]:
-        """Every stored event after the cursor, and the passing ones between them. None marks a quiet spell."""
-        answered, said_at = None, 0.0
+        """Every stored event after the cursor, and the unstored ones between them. None when idle, for a keep-alive."""
+        finished_run, interim_at = None, 0.0
         with self.listen(conversation) as queue:
             event: Event | None = {}
             while True:
                 if event and event.get("flash"):
-                    # The feed is read ahead of the queue, so a piece can turn up after its whole.
-                    if event.get("run") != answered and event["at"] > said_at:
+                    # The feed is read ahead of the queue, so skip streamed text whose message was already yielded.
+                    if event.get("run") != finished_run and event["at"] > interim_at:
                         yield event
                 else:
                     for stored in await asyncio.to_thread(self.feed.after, conversation, cursor):
-                        cursor, answered = stored["cursor"], stored["run"] if stored["type"] == "done" else answered
-                        said_at = stored["at"] if stored.get("interim") else said_at
+                        cursor = stored["cursor"]
+                        if stored["type"] == "done":
+                            finished_run = stored["run"]
+                        if stored.get("interim"):
+                            interim_at = stored["at"]
                         yield stored
                 event = None
                 with suppress(TimeoutError):
-                    event = await asyncio.wait_for(queue.get(), QUIET_SECONDS)
+                    event = await asyncio.wait_for(queue.get(), IDLE_TIMEOUT)
                 if not event:
                     yield None

@@ -13,8 +13,10 @@ from agentd.prompts import prompt
 PARK_AFTER = 6 * 3600
 
 
-def line_up(tx: Batch, kind: Kind[MaintenanceInput, None], conversation: str, route: str | None = None) -> None:
-    """Under the key of the conversation's turns, so that the context never changes in the middle of one."""
+def spawn_between_turns(
+    tx: Batch, kind: Kind[MaintenanceInput, None], conversation: str, route: str | None = None
+) -> None:
+    """Spawn under the key of the conversation's turns, so that the context never changes in the middle of one."""
     work = work_of(conversation)
     group = work if kind is COMPACTION else None  # it may wait long for a model, so /stop and /new must reach it
     tx.spawn(kind, MaintenanceInput(route=route), key=work, group=group, conversation=conversation)
@@ -37,8 +39,8 @@ class Maintenance:
         self.transcripts.end(ctx.tx, transcript)
         if scope.private and transcript.seen:
             text = summaries.render(pruning.unexposed(transcript.entries, self.epochs.outputs))
-            departing = ReflectionInput(scope=scope.but(exposed=transcript.exposed), text=clip(text, 200_000))
-            ctx.tx.spawn(REFLECTION, departing, conversation=scope.chat)
+            reflection = ReflectionInput(scope=scope.but(exposed=transcript.exposed), text=clip(text, 200_000))
+            ctx.tx.spawn(REFLECTION, reflection, conversation=scope.chat)
 
     def reflect(self, ctx: Context, input: ReflectionInput) -> None:
         """Note the lasting facts of a conversation that was started afresh."""
@@ -75,7 +77,7 @@ class Maintenance:
             if not self.chats.runs(conversation):
                 with self.chats.engine.batch() as tx:
                     self.chats.mark_parked(tx, conversation)
-                    line_up(tx, PARKING, conversation)
+                    spawn_between_turns(tx, PARKING, conversation)
 
     def park(self, ctx: Context, input: MaintenanceInput) -> None:
         ctx.step("park", self._park, ctx, str(ctx.run.conversation))

@@ -18,12 +18,13 @@ def feature(core: Core) -> Feature:
     def notice_change() -> None:
         nonlocal last_seen
         served = local.wanted(core.settings) and local.state(core.home)
-        if last_seen != (current := (core.secrets.version(), core.models.spending.today(), served)):
+        current = core.secrets.version(), core.models.spending.today(), served
+        if current != last_seen:
             core.engine.emit(CHANGED)
             last_seen = current
 
     def problems() -> list[str]:
-        found = [trouble.reason for trouble in core.models.outages().values() if trouble.until > time.time()]
+        found = [outage.reason for outage in core.models.outages().values() if outage.until > time.time()]
         if local.wanted(core.settings):
             found.append(local.state(core.home).get("problem", ""))
         try:
@@ -41,7 +42,7 @@ def tell(chats: Chats, features: Features, ctx: Context, payer: Payer, reason: s
     with chats.engine.batch(once=f"held {incident} {conversation if payer.attended else ''}") as tx:
         chats.say(tx, conversation, reason)
     if payer.attended:
-        # For a client that waits on this very turn, and was not there the first time.
+        # A client that waits for this turn may have missed the notice above, which is sent only once.
         with chats.engine.batch(once=f"held {incident} {ctx.run.id}") as each:
             chats.feed.add(each, conversation, "held", run=ctx.run.id, reason=reason, told=tx.applied)
     for hooks in features.hooks:

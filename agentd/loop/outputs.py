@@ -13,7 +13,8 @@ from agentd.safety.convert import convert
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
-DAYS_KEPT = 90
+MEDIA_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".pdf"}  # files that a model is shown as they are
+RETENTION_DAYS = 90
 MAX_PDF_BYTES = 20_000_000
 
 
@@ -47,7 +48,7 @@ class Outputs:
         return path
 
     def sweep(self) -> None:
-        oldest = time.time() - DAYS_KEPT * 86400
+        oldest = time.time() - RETENTION_DAYS * 86400
         for path in self.home.outputs.rglob("*"):
             if path.is_file() and path.stat().st_mtime < oldest:
                 path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What one piece of the agent's work is for, how it ended, and where features join in."""
+"""The scope that the agent works in, the outcome of its work, and what turn hooks are given."""
 
 from dataclasses import dataclass
 from typing import Any, Self

@@ -1,11 +1,18 @@
-"""The loop as a child run. Its parent holds the timer, so the limit also ends a child that hangs or waits."""
+"""Sub-agents, and the `delegate` tool. The parent holds the timer, so the limit also ends a child that hangs."""
+
+from typing import Any
+
+from pydantic import Field
 
 from agentd.durable import Context
+from agentd.errors import UserError
 from agentd.loop.agent import Agent
 from agentd.loop.models import SUBAGENT, SubagentInput
-from agentd.loop.scope import Outcome, Scope
+from agentd.loop.scope import Outcome, Scope, in_chat
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 
 FOREGROUND_SECONDS, BACKGROUND_SECONDS = 3600, 12 * 3600
+MAX_SECONDS = 7 * 86400
 
 
 def work(agent: Agent, ctx: Context, input: SubagentInput) -> Outcome:
@@ -32,3 +39,27 @@ def supervise(ctx: Context, scope: Scope, task: str, seconds: float, group: str 
 
 def _duration(seconds: float) -> str:
     return f"{seconds / 3600:g} h" if seconds % 3600 == 0 else f"{seconds:g} s"
+
+
+class Delegate(Arguments):
+    """Give a long task to a sub-agent, which has your tools but none of this conversation. Calls run side by side."""
+
+    task: str
+    background: bool = Field(False, description="Go on at once, and be woken with the result")
+    timeout: float | None = Field(None, description="Seconds")
+
+
+def tools() -> list[Tool[Any]]:
+    return [Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True)]
+
+
+def delegate(context: ToolContext, arguments: Delegate) -> Output:
+    seconds = arguments.timeout or (BACKGROUND_SECONDS if arguments.background else FOREGROUND_SECONDS)
+    if not arguments.task.strip():
+        raise UserError("The task is empty. Say all that the sub-agent needs to know.")
+    if not 0 < seconds <= MAX_SECONDS:
+        raise UserError("The timeout must be a number of seconds, and at most a week.")
+    tools = context.scope.tools and tuple(name for name in context.scope.tools if name != "delegate")
+    outcome = supervise(context.ctx, context.scope.but(role="subagent", tools=tools), arguments.task, seconds)
+    text = outcome.text.strip() or "The sub-agent ended without a word."
+    return Output(text, error=outcome.halted, exposed=outcome.exposed)

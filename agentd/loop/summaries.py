@@ -14,11 +14,11 @@ from agentd.loop.scope import Scope
 from agentd.prompts import prompt
 
 MAX_CALLS = 60
-SMALLEST_PIECE = 500
+MIN_CHUNK_LENGTH = 500
 
 
-class Rambling(Exception):
-    pass
+class LengthReached(Exception):
+    """Stops the stream of a summary that is already long enough."""
 
 
 def render(entries: Sequence[Entry]) -> str:
@@ -36,36 +36,39 @@ def render(entries: Sequence[Entry]) -> str:
 
 def summarise(ctx: Context, models: Models, scope: Scope, entries: Sequence[Entry], tokens: int) -> str:
     """About `tokens` long at most. A history larger than the summariser's window is folded in a piece at a time."""
-    text, summary, longest = render(entries), "", int(tokens * CHARACTERS_PER_TOKEN * 2)
+    text, summary, max_length = render(entries), "", int(tokens * CHARACTERS_PER_TOKEN * 2)
     piece = int(models.window(models.small) * CHARACTERS_PER_TOKEN / 2)
     for _ in range(MAX_CALLS):
         earlier = f"Summary of what came before:\n{clip(summary, piece)}\n\n" if summary else ""
         try:
             system = prompt("summary", words=tokens // 2)
-            summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}", longest)
+            summary = write(ctx, models, scope, system, f"{earlier}The conversation:\n\n{text[:piece]}", max_length)
         except (Overflow, RequestRefused):  # not every server says that the size is the cause
-            if (piece := min(piece, len(text)) // 2) < SMALLEST_PIECE:
+            piece = min(piece, len(text)) // 2
+            if piece < MIN_CHUNK_LENGTH:
                 break
             continue
-        if not (text := text[piece:]):
-            return clip(summary, longest)
+        text = text[piece:]
+        if not text:
+            return clip(summary, max_length)
     raise UserError(f"The window of {models.small} is too small to summarise this conversation. /new starts afresh.")
 
 
-def write(ctx: Context, models: Models, scope: Scope, system: str, text: str, longest: int = 20_000) -> str:
-    """A small model may never stop, and would do the same on every try. So `longest` characters count as its answer."""
+def write(ctx: Context, models: Models, scope: Scope, system: str, text: str, max_length: int = 20_000) -> str:
+    """Ask the small model. It may never stop, even on a retry, so its answer is cut off at `max_length`."""
     payer, written = scope.payer.model_copy(update={"cause": "summary"}), ""
 
     def watch(piece: str | None) -> None:
         nonlocal written
-        if len(written := "" if piece is None else written + piece) > longest:
-            raise Rambling
+        written = "" if piece is None else written + piece
+        if len(written) > max_length:
+            raise LengthReached
 
     try:
         request = Request([system], [UserEntry(text=text)], max_tokens=16_000)
         reply = models.complete(ctx, request, payer, models.small, watch)
-    except Rambling:
-        return written[:longest].strip()
+    except LengthReached:
+        return written[:max_length].strip()
     if reply.stop != "end" or not reply.text.strip():
         raise Retry("The summary came back empty or cut off.")
     return reply.text.strip()

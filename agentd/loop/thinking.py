@@ -13,13 +13,12 @@ from agentd.llm.base import Overflow
 from agentd.llm.entries import Entry, Reply, Request, UserEntry
 from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
-from agentd.loop.epochs import Epochs, is_summary, keepable
+from agentd.loop.epochs import Epochs, tokens_to_keep
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.transcripts import Transcript
 
 MAX_REPAIRS = 4
-UNACCEPTABLE = "Something that the model could not take"
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +45,9 @@ class Thinker:
         self.chats = chats
 
     def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> ModelStep:
-        """A reply that goes on working joins the transcript here. An answer joins it when it is delivered."""
+        """A reply with tool calls is added to the transcript here. A final answer is added when it is delivered."""
         try:
-            transcript = self._advised(
+            transcript = self._with_advice(
                 ctx, scope, [advice, *(hooks.before_think(ctx, scope) for hooks in self.epochs.features.hooks)]
             )
             transcript, reply = self._reply(ctx, scope, transcript, first)
@@ -59,7 +58,7 @@ class Thinker:
             reply = reply.but(native=(), state=())
         return ModelStep(reply=reply, exposed=transcript.exposed)
 
-    def _advised(self, ctx: Context, scope: Scope, advice: list[str | None]) -> Transcript:
+    def _with_advice(self, ctx: Context, scope: Scope, advice: list[str | None]) -> Transcript:
         transcript = self.transcripts.load(scope.conversation)
         if not transcript.epoch or transcript.parked:
             raise UserError("The conversation has moved on, so this work cannot go on.")
@@ -70,9 +69,10 @@ class Thinker:
         if not any(advice) or last.text == note.text:
             return transcript
         self.transcripts.append(ctx.tx, transcript, note)
-        return self._stored(ctx, scope)
+        return self._reload(ctx, scope)
 
-    def _stored(self, ctx: Context, scope: Scope) -> Transcript:
+    def _reload(self, ctx: Context, scope: Scope) -> Transcript:
+        """Store the step's changes so far, and read the transcript with them."""
         ctx.flush()
         return self.transcripts.load(scope.conversation)
 
@@ -86,7 +86,7 @@ class Thinker:
         for _ in range(2 * MAX_REPAIRS):
             request, repair = _request(scope, transcript), partial(self._repair, ctx, scope, transcript)
             try:
-                reply = self.models.complete(ctx, request, scope.payer, model, self._show(ctx, scope), repair)
+                reply = self.models.complete(ctx, request, scope.payer, model, self._streamer(ctx, scope), repair)
             except Repaired:
                 pass
             except Overflow as overflow:
@@ -101,22 +101,22 @@ class Thinker:
                 if reply.stop == "refusal":
                     self._give_up(ctx, scope, transcript, f"The model declined to answer. {reply.text}".strip())
                 return transcript, reply
-            transcript = self._stored(ctx, scope)
+            transcript = self._reload(ctx, scope)
         raise UserError(f"{model} keeps refusing this conversation. /new starts afresh, and /model chooses another.")
 
     def _compacted_if_possible(
         self, ctx: Context, scope: Scope, old: Transcript, window: int, first: bool
     ) -> Transcript:
-        """There is still room, so a summary that fails holds nothing up. It is tried again after a pause."""
+        """The window is not full yet, so the turn goes on if the summary fails. It is tried again after a pause."""
         if self.transcripts.is_compaction_paused(scope.conversation):
             return old
         try:
-            self.epochs.compact(ctx, scope, old, window, keepable(old, window), between_turns=first)
+            self.epochs.compact(ctx, scope, old, window, tokens_to_keep(old, window), between_turns=first)
         except (Retry, UserError) as error:
             log.warning("Compaction failed, and the history is kept: %s", error)
             self.transcripts.pause_compaction(scope.conversation)
             return old
-        return self._stored(ctx, scope)
+        return self._reload(ctx, scope)
 
     def _shrink(
         self, ctx: Context, scope: Scope, old: Transcript, window: int, round: int, overflow: Overflow, first: bool
@@ -128,7 +128,7 @@ class Thinker:
             self.epochs.compact(ctx, scope, old, window // round, window // 5 if round == 1 else 0, between_turns=first)
             if round == 1:
                 return
-            old = self._stored(ctx, scope)
+            old = self._reload(ctx, scope)
         length = max(window // 2**round, 400)
         outputs = self.epochs.outputs
         self.epochs.rewrite(
@@ -136,7 +136,7 @@ class Thinker:
         )
 
     def _repair(self, ctx: Context, scope: Scope, old: Transcript, send: Send, refusal: RequestRefused) -> None:
-        """Find by trying what the model objects to. It returns only if that is the newest entries' text."""
+        """Find what the model refuses by trying smaller requests. Raises unless the cause is the newest text."""
         log.warning("Looking for the cause: %s", refusal)
         request = _request(scope, old)
         has_reasoning = any(isinstance(entry, Reply) and (entry.native or entry.state) for entry in old.entries)
@@ -152,15 +152,22 @@ class Thinker:
             if accepts(send, replace(request, entries=[_changed(change, entry) for entry in old.entries])):
                 self.epochs.rewrite(ctx.tx, scope, old, partial(_changed, change))
                 if _without_media in change and scope.role == "main":
-                    notice = f"I am going on without this chat's pictures and PDFs, because {refusal}"
-                    self.chats.say(ctx.tx, scope.chat, notice, scope.route)
+                    self._report_dropped_media(ctx, scope, refusal)
                 raise Repaired
-        if start := _newest_from(old):
+        start = _unseen_start(old)
+        if start:
             last = old.entries[start - 1]
             calls = [last] if isinstance(last, Reply) and last.calls else []  # results cannot go without their calls
             newest = [pruning.without_media(entry) for entry in (*calls, *old.entries[start:])]
             if accepts(send, replace(request, entries=[pruning.carried(entry) for entry in newest])):
                 raise HistoryRefused(str(refusal))
+
+    def _report_dropped_media(self, ctx: Context, scope: Scope, refusal: RequestRefused) -> None:
+        """Once in a turn, however many pictures it goes on to read."""
+        id = f"{ctx.run.id}-media"
+        if not any(message["id"] == id for message in self.chats.feed.messages(scope.chat)):
+            notice = f"I am going on without this chat's pictures and PDFs, because {refusal}"
+            self.chats.say(ctx.tx, scope.chat, notice, scope.route, id=id)
 
     def _drop_history(
         self, ctx: Context, scope: Scope, old: Transcript, round: int, refusal: HistoryRefused, first: bool
@@ -175,23 +182,25 @@ class Thinker:
                 return
             except UserError as error:
                 log.warning("The refused history could not be summarised: %s", error)
-        history = {id(entry) for entry in old.entries[: _newest_from(old)]}
+        history = {id(entry) for entry in old.entries[: _unseen_start(old)]}
         self.epochs.rewrite(ctx.tx, scope, old, lambda entry: self._set_aside(entry) if id(entry) in history else entry)
         if scope.role == "main":
             self.chats.say(ctx.tx, scope.chat, f"I moved the earlier messages to files, because {refusal}", scope.route)
 
     def _give_up(self, ctx: Context, scope: Scope, old: Transcript, reason: str) -> None:
         """Set the newest entries aside first, or every later turn would fail in the same way."""
-        # A new summary stands for the whole history, so it goes only if the rest has gone before to no avail.
-        is_repeat = any(UNACCEPTABLE in entry.text for entry in old.entries)
-        self.epochs.rewrite(ctx.tx, scope, old, self._set_aside, old.seen if is_repeat else _newest_from(old))
+        # A summary is all that is left of the history, so it is set aside only after an earlier attempt did not help.
+        is_repeat = any(entry.refused for entry in old.entries)
+        self.epochs.rewrite(ctx.tx, scope, old, self._set_aside, old.seen if is_repeat else _unseen_start(old))
         ctx.flush()
         raise UserError(reason)
 
     def _set_aside(self, entry: Entry) -> Entry:
-        return pruning.set_aside(entry, UNACCEPTABLE, self.epochs.outputs)
+        return pruning.set_aside(entry, "Something that the model could not take", self.epochs.outputs).but(
+            refused=True
+        )
 
-    def _show(self, ctx: Context, scope: Scope) -> Callable[[str | None], None] | None:
+    def _streamer(self, ctx: Context, scope: Scope) -> Callable[[str | None], None] | None:
         def show(text: str | None) -> None:
             type, data = ("reset", {}) if text is None else ("delta", {"text": text})
             self.chats.feed.flash(scope.chat, type, run=ctx.run.id, route=scope.route, **data)
@@ -203,13 +212,16 @@ class Thinker:
 def _request(scope: Scope, transcript: Transcript) -> Request:
     assert transcript.epoch
     system, tools = transcript.epoch.system, transcript.epoch.tools
-    # People pause for longer than five minutes, and sub-agents do not.
+    # People often pause for over five minutes, so a chat is worth the longer, dearer cache.
     return Request(system, transcript.entries, tools, cache="1h" if scope.role == "main" else "5m")
 
 
-def _newest_from(transcript: Transcript) -> int:
+def _unseen_start(transcript: Transcript) -> int:
     """Where the entries start that are neither seen by the model nor a summary."""
-    return transcript.seen or int(is_summary(transcript.entries[0]))
+    if transcript.seen:
+        return transcript.seen
+    first = transcript.entries[0]
+    return 1 if isinstance(first, UserEntry) and first.kind == "summary" else 0
 
 
 def _changed(changes: list[Callable[[Entry], Entry]], entry: Entry) -> Entry:

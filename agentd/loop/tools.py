@@ -44,7 +44,7 @@ class Output:
 
     @classmethod
     def parse(cls, stored: Any) -> "Output":
-        """From what a step returned for one."""
+        """From the JSON that a step stored."""
         return _OUTPUT.validate_python(stored)
 
 
@@ -56,7 +56,7 @@ class Tool(Generic[A]):
     """`run` may raise: the model sees the error. The `mode` says what a repeat after a crash does.
 
     read    runs again, and side by side with its neighbours
-    keyed   runs again, and changes things only through `use.ctx.tx` or under `use.id`
+    keyed   runs again, and changes things only through `context.ctx.tx` or under `context.id`
     effect  never runs again: the model learns that the outcome is unknown
     job     is a run of its own that opens its own steps, may wait, and outlives a superseded turn
     """
@@ -105,19 +105,19 @@ class Toolbox:
         return tool.offered(scope) if scope.tools is None else tool.name in scope.tools
 
 
-def _plain(schema: Any, naming: bool = False) -> Any:
+def _plain(schema: Any, has_names: bool = False) -> Any:
     """Without the titles and null alternatives that pydantic adds: they cost tokens on every call."""
     if isinstance(schema, list):
         return [_plain(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    if naming:
+    if has_names:
         return {name: _plain(field) for name, field in schema.items()}
     alternatives = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
     if len(alternatives) == 1:
         schema = alternatives[0] | {key: value for key, value in schema.items() if key != "anyOf"}
     return {
-        key: _plain(value, naming=key in ("properties", "$defs"))
+        key: _plain(value, has_names=key in ("properties", "$defs"))
         for key, value in schema.items()
         # llama.cpp refuses a whole request over one pattern that it cannot make a grammar of. `parse` checks them.
         if key not in ("title", "additionalProperties", "pattern", "maxLength") and (key != "default" or value)

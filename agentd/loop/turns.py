@@ -47,13 +47,13 @@ class Turns:
             self.epochs.admit(ctx.tx, scope, transcript, results, opening.entries)
         return scope if any(entry.wakes for entry in opening.entries) else None
 
-    def _say(self, ctx: Context, scope: Scope, thought: ModelStep) -> bool:
-        """Words before a tool call stay in the chat, except for what a goal's judge has yet to check."""
-        reply = thought.reply
+    def _say(self, ctx: Context, scope: Scope, step: ModelStep) -> bool:
+        """Send the words written before a tool call, unless they are a goal's claims that are yet to be checked."""
+        reply = step.reply
         if scope.goal and (scope.sender != "owner" or any(call.name == "update_goal" for call in reply.calls)):
             return False
         text = reply.text.strip()
-        self.chats.say(ctx.tx, scope.chat, text, scope.route, notice=False, outside=thought.exposed, interim=True)
+        self.chats.say(ctx.tx, scope.chat, text, scope.route, notice=False, outside=step.exposed, interim=True)
         return True
 
     def _close(self, ctx: Context, scope: Scope, outcome: Outcome) -> None:
@@ -89,7 +89,7 @@ class Turns:
         return text
 
     def stop(self, tx: Batch, conversation: str, mention: bool = True) -> bool:
-        """End the turn, its children and its commands. Says whether anything was running."""
+        """End the turn, its children and its commands. Returns whether anything was running."""
         running = self.chats.runs(conversation)
         tx.cancel(work_of(conversation))
         if turns := [run for run in running if run.kind == TURN.name]:

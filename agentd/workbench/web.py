@@ -107,7 +107,7 @@ def _texts(call: Call) -> Iterator[str]:
 def _is_foreign(core: Core, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
     """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
     if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
-        return entry.sender == "guest" or entry.notes.startswith("<notes>Quoted")
+        return entry.sender == "guest" or entry.kind == "quote"
     if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
         return False
     if call.name == "read":

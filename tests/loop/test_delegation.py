@@ -192,3 +192,13 @@ def test_a_kill_while_parent_or_child_thinks_gives_one_result(narrow):
         narrow.heard(chat, "reported")
         assert narrow.replies(chat).count("reported") == len(subagents(narrow, chat)) == 1
     assert not model.refused
+
+
+@pytest.mark.parametrize("last", ["Noted.", ""])
+def test_an_answer_written_before_a_last_note_is_kept(world, last):
+    w = world()
+    look = w.file("atlas", "Canberra").but(text="Let me look.")
+    task = child(w.model, look, call("remember", note="Likes maps").but(text="It is Canberra."), say(last))
+    w.model.script("capital", call("delegate", task=task), echo)
+    w.ask("capital")
+    assert w.last.results[-1].text == f"It is Canberra.\n\n{last}".strip()

@@ -3,9 +3,10 @@
 import json
 
 import pytest
+from PIL import Image
 
 from agentd.llm.models import CHANGED
-from agentd.loop.acting import PATIENCE
+from agentd.loop.acting import BLOCKING_TIMEOUT
 from tests.support.scripted.model import Answer, Call, call, error, in_turn, say
 from tests.support.world import is_summary
 
@@ -36,7 +37,7 @@ def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, message
     (turn,) = w.app.engine.runs(kind="turn", status="waiting")
     assert w.app.engine.query("ZSCORE", "due", turn.id)
     job = w.app.engine.runs(kind="job")[0]
-    w.app.engine.query("HSET", f"run:{job.id}", "created", job.created - PATIENCE)
+    w.app.engine.query("HSET", f"run:{job.id}", "created", job.created - BLOCKING_TIMEOUT)
     w.app.engine.query("ZADD", "due", 0, turn.id)
     w.rig.settle()
     assert "rounds" in w.last.text
@@ -153,3 +154,13 @@ def test_a_refusal_spares_the_summary_unless_it_comes_again(world):
     for is_kept in (True, True, False):
         assert "declined" in w.ask("something")
         assert ("The story so far." in w.last.text) == is_kept
+
+
+def test_left_out_pictures_are_reported_once_in_each_turn(world):
+    w = world()
+    w.model.when(lambda request: b'"base64"' in request.raw, error(400))
+    Image.new("RGB", (8, 8)).save(w.home.workspace / "photo.png")
+    for turn in (1, 2):
+        w.model.script(f"look {turn}", call("read", path="photo.png"), call("read", path="./photo.png"), "Blind.")
+        assert w.ask(f"look {turn}") == "Blind."
+        assert sum("without this chat's pictures" in text for text in w.said()) == turn

@@ -8,6 +8,7 @@ from typing import Any
 from agentd.durable import Batch, Engine, Run, new_id
 from agentd.llm.entries import UserEntry
 from agentd.loop.models import DELIVERY, JOB, TURN, Button, Chat, ChatMessage, TurnInput, work_of
+from agentd.loop.store.entries import upgraded
 from agentd.loop.store.feed import Feed
 from agentd.loop.temporary import is_temporary
 from agentd.storage.config import Settings
@@ -108,7 +109,7 @@ class Chats:
         tx.redis("SET", f"delivered:{route}:{id}", position or 0, "EX", DELIVERY_TTL)
 
     def was_delivered(self, route: str, id: str, before: float | None = None) -> bool:
-        """Whether a message with buttons has reached a chat, and stands above the given position there."""
+        """Whether a message with buttons has reached a chat, and came before the given position there."""
         position = self.engine.query("GET", f"delivered:{route}:{id}")
         return position is not None and (before is None or float(position) < before)
 
@@ -122,7 +123,7 @@ class Chats:
         outside: bool = False,
         buttons: Sequence[Button] = (),
     ) -> None:
-        """Send a notice now, never behind a busy turn. The model finds it in the transcript on its next turn."""
+        """Send a notice at once, even during a turn. The model finds it in the transcript on its next turn."""
         if conversation and is_temporary(conversation) and not self.runs(conversation):
             conversation, route = None, None  # its client has gone, and would never see a reminder there
         conversation = conversation or self.default()
@@ -137,9 +138,9 @@ class Chats:
         tx.redis("RPUSH", f"notices:{conversation}", tx.encode(entry))
         tx.redis("LTRIM", f"notices:{conversation}", -MAX_NOTICES, -1)
 
-    def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str:
-        """Start a turn on a message from the daemon, after any turn in progress. `facts` are fields of `UserEntry`."""
-        return self.start_turn(tx, conversation or self.default(), [UserEntry(text=text, wakes=True, **facts)], route)
+    def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **fields: Any) -> str:
+        """Start a turn on a message from the daemon, after any turn in progress. `fields` are those of `UserEntry`."""
+        return self.start_turn(tx, conversation or self.default(), [UserEntry(text=text, wakes=True, **fields)], route)
 
     def start_turn(
         self,
@@ -167,7 +168,8 @@ class Chats:
         entries = []
         for key, items in zip(lists, pipeline.execute(), strict=True):
             for item in items:
-                if (entry := UserEntry.model_validate_json(item)).at < before:
+                entry = upgraded(UserEntry.model_validate_json(item))
+                if entry.at < before:
                     tx.redis("LREM", key, 1, item)
                     entries.append(entry)
         return sorted(entries, key=lambda entry: entry.at)

@@ -17,7 +17,7 @@ from agentd.storage.home import Home
 
 Event = dict[str, Any]
 LIVE = "live"  # the channel on which every event of every conversation is published as it happens
-EVENTS_KEPT = 200
+MAX_EVENTS = 200
 
 
 class Feed:
@@ -33,7 +33,7 @@ class Feed:
         tx.redis("PUBLISH", LIVE, event)
 
     def flash(self, conversation: str, type: str, **data: Any) -> None:
-        """An event for those who are watching now. It is not stored."""
+        """Publish an event to current listeners, without storing it."""
         event = {"type": type, "conversation": conversation, "flash": True, "at": time.time(), **data}
         self.engine.query("PUBLISH", LIVE, self.engine.encode(event))
 
@@ -90,15 +90,15 @@ class Feed:
         last = position(next(_backwards(file), {"cursor": "0-0"})["cursor"])
         new = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
         with file.open("a+b") as out:
-            is_torn = out.tell() and os.pread(out.fileno(), 1, out.tell() - 1) != b"\n"
-            out.write(b"\n" if is_torn else b"")
+            if out.tell() and os.pread(out.fileno(), 1, out.tell() - 1) != b"\n":
+                out.write(b"\n")  # a crash cut the last line short
             out.writelines(json.dumps(event, ensure_ascii=False).encode() + b"\n" for event in new)
             out.flush()
             os.fsync(out.fileno())
-        if len(events) > EVENTS_KEPT:
-            self.engine.query("XDEL", f"feed:{conversation}", *(event["cursor"] for event in events[:-EVENTS_KEPT]))
+        if len(events) > MAX_EVENTS:
+            self.engine.query("XDEL", f"feed:{conversation}", *(event["cursor"] for event in events[:-MAX_EVENTS]))
         self.engine.query("SREM", "unarchived", conversation)
-        if events and self.cursor(conversation) != events[-1]["cursor"]:
+        if events and self.cursor(conversation) != events[-1]["cursor"]:  # more arrived meanwhile
             self.engine.query("SADD", "unarchived", conversation)
 
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
 from agentd.durable import Batch, Engine, new_id
 from agentd.llm.entries import Entry, Reply, ToolSpec, UserEntry
+from agentd.loop.store.entries import parse_entry
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
 
-ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
-CACHED_CONVERSATIONS = 64
+MAX_CACHED = 64
 COMPACTION_PAUSE = 120
 
 
@@ -55,8 +55,8 @@ class Transcript:
     def last_reply(self) -> Reply | None:
         return next((entry for entry in reversed(self.entries) if isinstance(entry, Reply)), None)
 
-    def told(self) -> dict[str, str]:
-        """The sections of the system prompt as the model last heard of them."""
+    def current_sections(self) -> dict[str, str]:
+        """The sections of the system prompt with every change that the model has been told of."""
         sections = dict(self.epoch.sections) if self.epoch else {}
         for entry in self.entries:
             if type(entry) is UserEntry and entry.sections:
@@ -76,32 +76,32 @@ class Transcripts:
         known = self._cache.get(conversation)
         if known and known.epoch:
             rows = self.engine.query("LRANGE", f"transcript:{conversation}:{known.epoch.id}", len(known.entries), -1)
-            # The row before the new ones always exists, unless the epoch has ended.
+            # The range starts at the last row already known, so it is empty only if the epoch has ended.
             if rows:
-                added = tuple(map(ENTRY.validate_json, rows[1:]))
+                added = tuple(map(parse_entry, rows[1:]))
                 return self._remember(Transcript(conversation, known.epoch, known.entries + added))
         if not (id := self.engine.query("GET", f"epoch:{conversation}")):
             return Transcript(conversation)
         if rows := self.engine.query("LRANGE", f"transcript:{conversation}:{id}", 0, -1):
             return self._remember(_parse(conversation, rows))
-        rows = read_text(self._parking(conversation)).split("\n")
+        rows = read_text(self._parked_file(conversation)).split("\n")
         return _parse(conversation, rows, parked=True) if id in rows[0] else Transcript(conversation)
 
     def park(self, tx: Batch, transcript: Transcript) -> None:
         """Move the context of an idle conversation out of Redis, until its next turn."""
         if transcript.epoch and not transcript.parked:
             rows = (row.model_dump_json() for row in (transcript.epoch, *transcript.entries))
-            write_atomically(self._parking(transcript.conversation), "\n".join(rows))
+            write_atomically(self._parked_file(transcript.conversation), "\n".join(rows))
             tx.redis("DEL", _key(transcript))
 
-    def _parking(self, conversation: str) -> Path:
+    def _parked_file(self, conversation: str) -> Path:
         return self.home.conversation(conversation) / "context.jsonl"
 
     def _remember(self, transcript: Transcript) -> Transcript:
         with self._lock:
             self._cache[transcript.conversation] = transcript
             self._cache.move_to_end(transcript.conversation)
-            if len(self._cache) > CACHED_CONVERSATIONS:
+            if len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
         return transcript
 
@@ -119,7 +119,7 @@ class Transcripts:
         return new
 
     def end(self, tx: Batch, transcript: Transcript) -> None:
-        """Move what a chat's epoch added to a file. A sub-agent's record is its run's steps."""
+        """End the epoch, and archive its entries in a file. A sub-agent's are not archived: its steps record them."""
         if not (epoch := transcript.epoch):
             return
         added = transcript.entries[epoch.carried :]
@@ -147,7 +147,7 @@ class Transcripts:
 
 
 def _parse(conversation: str, rows: Sequence[str], parked: bool = False) -> Transcript:
-    entries = tuple(map(ENTRY.validate_json, rows[1:]))
+    entries = tuple(map(parse_entry, rows[1:]))
     return Transcript(conversation, Epoch.model_validate_json(rows[0]), entries, parked)
 
 
