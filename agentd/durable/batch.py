@@ -47,6 +47,7 @@ class Batch:
             kind,
             self._depth,
             id=id,
+            version=kind.version,
             at=at,
             key=key,
             parent=cause if child else None,
@@ -108,6 +109,6 @@ class Batch:
 
 
 def _fields(kind: Kind, depth: int, **optional: str | float | None) -> str:
-    fields = {"kind": kind.name, "queue": kind.queue, "version": kind.version, "depth": depth + kind.deepens}
+    fields = {"kind": kind.name, "queue": kind.queue, "depth": depth + kind.deepens}
     given = {**fields, **optional, "quiet": kind.quiet or None}
     return json.dumps({name: str(value) for name, value in given.items() if value is not None})

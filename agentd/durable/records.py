@@ -40,10 +40,10 @@ class Kind(Generic[Input, Result]):
     result: TypeForm[Result] = Any
     _: KW_ONLY
     queue: Role = "worker"
-    version: int = 1  # raise it when the steps change, so that no upgrade misreads a run that is asleep
+    version: int = 1  # raise it when the steps change: a run with older checkpoints then fails, and is not misread
     upgrade: Callable[[Any], Any] = lambda stored: stored  # from the JSON of any earlier input to that of today's
     attempts: int = 10  # failures in a row that may pass, before the run fails
-    quiet: bool = False  # plumbing: no `run.completed` event
+    quiet: bool = False  # internal work: no `run.completed` event
     deepens: bool = False  # counts towards the depth of a chain of runs
 
     def input_of(self, run: "Run") -> Input:
@@ -86,7 +86,7 @@ class Run:
         return cls(
             id=fields["id"],
             kind=fields["kind"],
-            version=int(fields["version"]),
+            version=int(fields.get("version", 1)),
             status=STATUSES[STATUSES.index(fields["status"])],
             input=json.loads(fields["input"]),
             result=json.loads(fields.get("result", "null")),

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 
 from redis import RedisError
 
@@ -43,16 +44,16 @@ class Runner:
         ctx.execute = self.execute
         logged_as = current_run.set(id)
         try:
-            self._advance(ctx, int(events))
+            self._advance(ctx, int(events), has_checkpoints=bool(steps))
         except RedisError as error:
             log.warning("Redis failed, so the run resumes when its lease ends: %s", error)
         finally:
             del self.active[fence]
             current_run.reset(logged_as)
 
-    def _advance(self, ctx: Context, events: int) -> None:
+    def _advance(self, ctx: Context, events: int, has_checkpoints: bool) -> None:
         try:
-            handler = self._handler_for(ctx)
+            handler = self._handler_for(ctx, has_checkpoints)
             result = self.engine.encode(handler.run(ctx, handler.kind.input_of(ctx.run)))
         except Interrupted:
             pass
@@ -71,13 +72,22 @@ class Runner:
         else:
             self.engine.call("finish", ctx.run.id, ctx.fence, "completed", result)
 
-    def _handler_for(self, ctx: Context) -> Handler:
+    def _handler_for(self, ctx: Context, has_checkpoints: bool) -> Handler:
         handler = self.handlers.get(ctx.run.kind)
+        if handler and ctx.run.version < handler.kind.version and not has_checkpoints:
+            self._stamp(ctx, handler.kind.version)
         if not handler or handler.kind.version != ctx.run.version:
             raise UserError(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
         if ctx.crashes > MAX_CRASHES:
             raise UserError(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
         return handler
+
+    def _stamp(self, ctx: Context, version: int) -> None:
+        """A version describes checkpoints, so a run takes the current one before it stores its first."""
+        batch = Batch(self.engine.encode)
+        batch.redis("HSET", f"run:{ctx.run.id}", "version", version)
+        ctx.store(batch)
+        ctx.run = replace(ctx.run, version=version)
 
     def _retry(self, ctx: Context, retry: Retry, events: int) -> None:
         kind = self.handlers[ctx.run.kind].kind

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from redis import AuthenticationError, Redis, RedisError, ResponseError
+from redis import AuthenticationError, BusyLoadingError, Redis, RedisError, ResponseError
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from agentd.errors import UserError
-from agentd.service import losses
+from agentd.service import migrations
 from agentd.storage import disk
 from agentd.storage.config import Settings
-from agentd.storage.home import Home, check_format
+from agentd.storage.home import Home
 
 MAX_SOCKET_PATH_LENGTH = 100
-RESTORING = "restoring"  # stands in for the format until a restore is complete
 OLDEST_REDIS = (6, 0)
 
 
@@ -77,20 +76,21 @@ def reach(home: Home, settings: Settings, timeout: float | None = 5) -> Iterator
 
 
 def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
-    """Check that Redis answers and holds data of our format. `strictly` also checks its durability settings."""
+    """Check that Redis answers, and migrate older data. `strictly` also checks its durability settings."""
     with reach(home, settings) as redis:
         if strictly:
             check_durability(redis)
-        losses.stamp(home, redis)
-        if (stamp := str(redis.get("format"))) == RESTORING:
-            raise UserError("A restore has not finished. Run `agentd restore FILE --force` again.")
-        check_format(stamp, "Redis")
+        is_current = migrations.is_current(home, redis)
+    if not is_current:
+        with reach(home, settings, timeout=None) as redis:
+            migrations.update(home, redis)
 
 
 def check_durability(redis: Redis) -> None:
     """From INFO, since hosted servers often forbid CONFIG."""
-    redis.exists("format")  # refused while the data loads, when INFO would say that the log is off
     info: Any = redis.info()
+    if info.get("loading"):  # until that is over, INFO says that the log is off
+        raise BusyLoadingError("Redis is loading its data")
     if tuple(map(int, (version := str(info["redis_version"])).split(".")[:2])) < OLDEST_REDIS:
         raise UserError(f"Redis {version} is too old. Upgrade it to 6.0 or later.")
     if info.get("cluster_enabled"):

@@ -5,7 +5,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from agentd.service import private_redis, recovery
+from agentd.service import private_redis
+from agentd.service.repair import recovery
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 

@@ -5,7 +5,7 @@ from functools import partial
 from agentd.durable import Context, Handler, Kind, untyped
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
-from agentd.service import checksums, losses
+from agentd.service.repair import checksums, losses
 from agentd.storage import disk
 
 PROBE = Kind("probe", quiet=True, attempts=1)

@@ -26,8 +26,9 @@ from agentd.durable import Role
 from agentd.errors import UserError, explain
 from agentd.llm import local
 from agentd.safety import orphans
-from agentd.service import checksums, connection, logs, presence, private_redis, recovery, roles, systemd
+from agentd.service import connection, logs, presence, private_redis, roles, systemd
 from agentd.service.app import App
+from agentd.service.repair import checksums, recovery
 from agentd.storage import disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text

@@ -9,7 +9,8 @@ from urllib.parse import quote
 from agentd.errors import UserError
 from agentd.storage.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
+REPLACED = "replaced-"  # begins the name of a folder that keeps what a restore or a migration replaced
 PACKAGE = Path(__file__).parents[1]
 # A wheel carries the starter files inside the package; a checkout has them at its top level.
 STARTER = PACKAGE / "starter" if (PACKAGE / "starter").is_dir() else PACKAGE.parent
@@ -24,6 +25,10 @@ class Home:
     def find(cls) -> "Home":
         root, local = os.environ.get("AGENTD_HOME") or "~/.agentd", os.environ.get("AGENTD_LOCAL_DIR")
         return cls(Path(root).expanduser().resolve(), Path(local).expanduser().resolve() if local else None)
+
+    @property
+    def format(self) -> Path:
+        return self.root / "format"
 
     @property
     def config(self) -> Path:
@@ -83,7 +88,7 @@ class Home:
         return self.root / "conversations" / quote(name, safe="").replace(".", "%2E")
 
     def exists(self) -> bool:
-        return (self.root / "format").exists()
+        return self.format.exists()
 
     def has_token(self) -> bool:
         """An editor that empties a file may leave a line break or a byte order mark in it."""
@@ -93,7 +98,7 @@ class Home:
         """Make whatever is missing. Starter files are copied once, so a deleted one stays deleted."""
         is_new = not self.exists()
         if not is_new:
-            check_format((self.root / "format").read_text(), str(self.root))
+            check_format(self.format.read_text(errors="replace"), str(self.root))
         for folder in (self.root, self.local, self.outputs, self.outside, self.workspace):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.has_token():
@@ -101,14 +106,18 @@ class Home:
         if is_new:
             shutil.copytree(STARTER / "workspace", self.workspace, copy_function=_copy_if_missing, dirs_exist_ok=True)
             _copy_if_missing(STARTER / "MEMORY.md", self.workspace / "MEMORY.md")
-            write_atomically(self.root / "format", f"{FORMAT}\n")
+            write_atomically(self.format, f"{FORMAT}\n")
 
 
 def check_format(stamp: str, where: str) -> None:
-    if stamp.strip() != str(FORMAT):
+    """An older format passes, since it is migrated."""
+    stamp = stamp.strip("\ufeff \r\n")
+    if not stamp.isdecimal() or int(stamp) < 1:
         raise UserError(
-            f"{where} holds data of format {stamp.strip()}, but this agentd reads {FORMAT}. Upgrade agentd."
+            f"{where} has a damaged `format` ({stamp[:20]!r}). Set it to 1, and agentd brings it up to date."
         )
+    if int(stamp) > FORMAT:
+        raise UserError(f"{where} holds data of format {stamp}, but this agentd reads {FORMAT}. Upgrade agentd.")
 
 
 def _copy_if_missing(source: Path | str, target: Path | str) -> None:

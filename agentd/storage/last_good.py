@@ -23,11 +23,21 @@ class _Loaded(Generic[T]):
     fault: str = ""
 
 
+def forget(home: Home, name: str) -> None:
+    """Delete the last good version of a file that is being replaced."""
+    _copy_of(home, name).unlink(missing_ok=True)
+
+
+def _copy_of(home: Home, name: str) -> Path:
+    """Where no tool and no backup looks."""
+    return home.local / "last-good" / name
+
+
 class LastGood(Generic[T]):
     def __init__(self, home: Home, path: Path, parse: Callable[[str], T], keep_empty: bool = True) -> None:
         """`parse` raises a `UserError` for wrong text. `keep_empty` says that an empty file is safe to go back to."""
         self.path = path
-        self._copy = home.local / "last-good" / path.name  # where no tool and no backup looks
+        self._copy = _copy_of(home, path.name)
         self._parse = parse
         self._keep_empty = keep_empty
         self._cached: tuple[Stamp, _Loaded[T]] | None = None
@@ -56,6 +66,7 @@ class LastGood(Generic[T]):
     def save(self, text: str) -> None:
         """In UTF-8. Wrong text changes nothing."""
         self._parse(text)
+        self._drop()  # first, so that a removed secret is not left in the copy by a crash
         write_atomically(self.path.resolve(), text)
         self._keep(text)
 
@@ -87,6 +98,8 @@ class LastGood(Generic[T]):
             return _Loaded(None, explain(error))
         if self.stamp() == stamp:  # or another process may have kept a newer version already
             self._keep(text)
+            if self.stamp() != stamp:
+                self._drop()
         return _Loaded(value)
 
     def _keep(self, text: str) -> None:
@@ -99,6 +112,9 @@ class LastGood(Generic[T]):
             if text.strip() or self._keep_empty:
                 write_atomically(self._copy, text)
                 return
-        # An outdated copy could bring back what the owner has taken away.
+        self._drop()
+
+    def _drop(self) -> None:
+        """An outdated copy could bring back what the owner has taken away."""
         with suppress(OSError):
             self._copy.unlink()

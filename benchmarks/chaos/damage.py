@@ -2,7 +2,7 @@
 
 import re
 
-from agentd.service import aof
+from agentd.service.repair import aof
 
 # A write to the engine's record of a run, or to one of its indexes. The group is the length of the command's name.
 ENGINE_WRITE = re.compile(

@@ -20,7 +20,7 @@ from agentd.loop.models import DELIVERY
 from agentd.safety.access import Access
 from agentd.safety.history import History
 from agentd.service import build, offline
-from agentd.service.backup import records
+from agentd.service.backup import store
 from agentd.service.backup.restoring import restore
 from agentd.service.backup.saving import save
 from agentd.storage import config
@@ -229,11 +229,11 @@ def test_an_archive_that_is_damaged_newer_or_leads_outside_changes_nothing(home,
     cases += [altered(link, ("home/workspace/link/x", type)) for type in (tarfile.REGTYPE, tarfile.SYMTYPE)]
     cases += [altered(("home/outputs", tarfile.SYMTYPE)), altered(("home/x", tarfile.LNKTYPE))]
     cases += [altered(**{"redis.jsonl": b'{"key": 1}\n'})]
-    newer = altered(**{"manifest.json": b'{"format": 2}'})
+    newer = altered(**{"manifest.json": b'{"format": 3}'})
     before = sorted(home.root.rglob("*"))
     for case in (*cases, newer):
         (bad := tmp_path / "bad.tar.gz").write_bytes(case)
-        with pytest.raises(UserError, match="format 2.*Upgrade" if case is newer else "Nothing was changed"):
+        with pytest.raises(UserError, match="format 3.*Upgrade" if case is newer else "Nothing was changed"):
             restore(home, bad, force=True)
         assert (sorted(home.root.rglob("*")), list(outside.iterdir())) == (before, [])
 
@@ -267,7 +267,7 @@ def test_every_kind_of_value_survives_the_round_trip(redis, pairs, score):
     redis.rpush("d", *pairs, *pairs)
     redis.zadd("e", dict.fromkeys(pairs, score))
     redis.xadd("f", pairs)
-    before, (_, lines) = state(), records.snapshot(redis)
+    before, (_, lines) = state(), store.snapshot(redis)
     redis.flushall()
-    records.load(redis, map(records.Record.model_validate_json, lines))
+    store.load(redis, map(store.Record.model_validate_json, lines))
     assert state() == before

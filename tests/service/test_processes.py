@@ -143,6 +143,6 @@ def test_settings_as_people_save_them_and_variables_win(tmp_path, monkeypatch):
 
 
 def test_a_home_of_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "format").write_text("2\n")
+    (tmp_path / "format").write_text("3\n")
     with pytest.raises(UserError, match="Upgrade"):
         Home(tmp_path).create()

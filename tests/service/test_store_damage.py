@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from agentd.durable import Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
-from agentd.service import aof, build, checksums, connection, losses, offline, private_redis
+from agentd.service import build, connection, offline, private_redis
+from agentd.service.repair import aof, checksums, losses
 from agentd.storage.config import Settings
 from agentd.storage.home import PACKAGE, Home
 from tests.support.harness import until

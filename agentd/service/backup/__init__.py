@@ -2,9 +2,11 @@
 
 from pydantic import BaseModel
 
+from agentd.storage.home import REPLACED
+
 MANIFEST, RECORDS, FILES = "manifest.json", "redis.jsonl", "home"
-# Folders that a restore makes in the home. Like `local/`, they are no part of a backup.
-STAGING, REPLACED = ".restoring-", "replaced-"
+# Begins the name of the folder into which a restore unpacks.
+STAGING = ".restoring-"
 # They belong to one installation, and come back only from a backup that has its secrets.
 SECRET_FILES = ("secrets.json", "token")
 SETTINGS_FILES = ("config.toml", "mcp.json")

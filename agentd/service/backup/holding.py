@@ -17,15 +17,15 @@ NOTICE = (
 IN_CHAT = "A turn here is held, since it may already have acted. Write anything to go on, or /stop to drop it."
 
 
-def hold(app: App) -> list[Run]:
-    """After a restore."""
-    if held := park(app, _in_doubt):
+def hold_restored(app: App) -> list[Run]:
+    """Hold what may have acted since the backup was taken, and tell the owner."""
+    if held := hold(app, _in_doubt):
         with app.engine.batch() as tx:
             app.chats.notify(tx, None, NOTICE.format(count=len(held)))
     return held
 
 
-def park(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
+def hold(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
     """Hold the runs that `in_doubt` finds, and return all that are held."""
     engine, runner = app.engine, Runner(app.engine, "restore", lease=60)
     # A slot only starts its work and its successor. So the schedule goes on, and the work is what is held.
@@ -36,7 +36,7 @@ def park(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
         runner.execute(slot.id)
     for run in (run for run in in_doubt(engine) if run.kind != SLOT.name):
         with engine.batch() as tx:
-            _park(engine, tx, run)
+            _hold_run(tx, run)
     if held := engine.runs(engine.counts()["held"], status="held"):
         with engine.batch() as tx:
             for conversation in {str(run.conversation) for run in held if run.kind == TURN.name}:
@@ -45,21 +45,23 @@ def park(app: App, in_doubt: Callable[[Engine], list[Run]]) -> list[Run]:
     return held
 
 
+def live_runs(engine: Engine) -> list[Run]:
+    counts = engine.counts()
+    return [run for status in ("running", "queued", "waiting") for run in engine.runs(counts[status], status=status)]
+
+
 def _in_doubt(engine: Engine) -> list[Run]:
     """All live runs but those that are asleep until later. One that waits with an error is between two attempts."""
-    due, counts = set(engine.query("ZRANGEBYSCORE", "due", "-inf", engine.now())), engine.counts()
-    runs = (run for status in ("running", "queued", "waiting") for run in engine.runs(counts[status], status=status))
-    return [run for run in runs if run.status != "waiting" or run.error or run.id in due]
+    due = engine.due_by(engine.now())
+    return [run for run in live_runs(engine) if run.status != "waiting" or run.error or run.id in due]
 
 
-def _park(engine: Engine, tx: Batch, run: Run) -> None:
+def _hold_run(tx: Batch, run: Run) -> None:
     """Releasing a run puts it back in its line and its group."""
-    key, group = engine.query("HMGET", f"run:{run.id}", "key", "group")
     tx.hold(run.id)
     # A turn keeps its place, since a conversation cannot go on around it. The owner's next message supersedes it.
-    if key and run.kind != TURN.name:
-        tx.redis("LREM", f"line:{key}", 0, run.id)
-        tx.redis("HDEL", f"run:{run.id}", "lined")
-    # Or every later time would be skipped, as overlapping this one.
-    if group and run.kind in (REMINDER.name, FUNCTION.name):
-        tx.redis("SREM", f"group:{group}", run.id)
+    if run.kind != TURN.name:
+        tx.leave_line(run.id)
+    # Otherwise every later run of its schedule would be skipped for overlapping this one.
+    if run.kind in (REMINDER.name, FUNCTION.name):
+        tx.leave_group(run.id)

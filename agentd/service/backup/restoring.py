@@ -13,35 +13,35 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from filelock import FileLock, Timeout
 from redis import Redis
 
-from agentd.durable import Role, Run
+from agentd.durable import Engine, Run
+from agentd.durable.presence import Presence
 from agentd.errors import UserError
-from agentd.service import build, connection, offline
+from agentd.service import build, connection, migrations, offline
 from agentd.service.backup import (
     FILES,
     MANIFEST,
     RECORDS,
-    REPLACED,
     SECRET_FILES,
     SETTINGS_FILES,
     STAGING,
     Manifest,
     holding,
     is_data,
-    records,
+    store,
 )
-from agentd.service.backup.records import Record
-from agentd.storage import config
+from agentd.service.backup.store import Record
+from agentd.storage import config, last_good
 from agentd.storage.files import read_text, write_atomically
-from agentd.storage.home import FORMAT, Home, check_format
+from agentd.storage.home import REPLACED, Home, check_format
 
 RUNNING = "agentd is running on this home or its Redis. Stop it on every machine with `agentd stop` first."
 BESIDE = ".from-backup"
-LARGEST_MANIFEST = 100_000
+MAX_MANIFEST_BYTES = 100_000
 
 
 def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run], Path | None]:
@@ -70,11 +70,12 @@ def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run],
         with connection.reach(home, settings, timeout=None) as redis:
             replaced = _clear(home, redis, force)
             _move_in(home, staged / FILES, replaced, keep=not (force and manifest.secrets))
-            records.load(redis, _records(staged, manifest, home))
+            store.load(redis, _records(staged, manifest, home))
             home.create()
-            held = holding.hold(build.build(home, settings))
+            migrations.update_restored(home, redis)
+            held = holding.hold_restored(build.build(home, settings))
             os.sync()
-            redis.set("format", FORMAT)
+            store.finish_restore(redis)
     return manifest, held, replaced if replaced.exists() else None
 
 
@@ -108,10 +109,12 @@ def _unpack(file: gzip.GzipFile, staged: Path, home: Home) -> Manifest:
         pass
     if not (staged / RECORDS).is_file() or sum(1 for _ in _records(staged, manifest, home)) != manifest.keys:
         raise ValueError("records are missing")
-    check_format(read_text(staged / FILES / "format") or "none", "The backup")
-    for parked in (staged / FILES).glob("conversations/*/context.jsonl"):
-        rows = (records.relocate(row, manifest.home, str(home.root)) for row in read_text(parked).split("\n"))
-        write_atomically(parked, "\n".join(rows))
+    if not (stamp := read_text(staged / FILES / "format")):
+        raise ValueError("its format is missing")
+    check_format(stamp, "The backup")
+    for context in (staged / FILES).glob("conversations/*/context.jsonl"):
+        rows = (store.relocate(row, manifest.home, str(home.root)) for row in read_text(context).split("\n"))
+        write_atomically(context, "\n".join(rows))
     # Last, when every folder is a real one, so that nothing is written through a link.
     for path, target in links.items():
         if path.exists():
@@ -124,7 +127,7 @@ def _manifest(archive: tarfile.TarFile) -> Manifest:
     first = archive.next()
     if not (first and first.name == MANIFEST and first.isreg() and (content := archive.extractfile(first))):
         raise ValueError("it has no manifest")
-    fields: Any = json.loads(content.read(LARGEST_MANIFEST))
+    fields: Any = json.loads(content.read(MAX_MANIFEST_BYTES))
     check_format(str(fields["format"]), "The backup")  # first, since a newer manifest may have other fields
     return Manifest.model_validate(fields)
 
@@ -132,23 +135,21 @@ def _manifest(archive: tarfile.TarFile) -> Manifest:
 def _records(staged: Path, manifest: Manifest, home: Home) -> Iterator[Record]:
     with (staged / RECORDS).open(encoding="utf-8", newline="\n") as lines:
         for line in lines:
-            yield Record.model_validate_json(records.relocate(line, manifest.home, str(home.root)))
+            yield Record.model_validate_json(store.relocate(line, manifest.home, str(home.root)))
 
 
 def _clear(home: Home, redis: Redis, force: bool) -> Path:
-    """Empty Redis, and mark it so that no daemon starts on half a restore. Returns where its old records are."""
+    """Empty Redis. Returns the folder that keeps its old records."""
     connection.check_durability(redis)
-    if any(redis.zcount(f"alive:{role}", redis.time()[0], "+inf") for role in get_args(Role)):
+    if any(Presence(Engine(redis)).counts().values()):
         raise UserError(f"{RUNNING} After a crash, wait 12 seconds.")
     replaced = home.root / f"{REPLACED}{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    if lines := records.snapshot(redis)[1]:
+    _, lines = store.snapshot(redis)
+    if store.has_data(lines):
         if not force:
             raise UserError("Redis is not empty. Add --force to replace all that its database holds.")
         write_atomically(replaced / RECORDS, "".join(f"{line}\n" for line in lines))
-    with redis.pipeline() as together:
-        together.flushdb()
-        together.set("format", connection.RESTORING)
-        together.execute()
+    store.begin_restore(redis)
     return replaced
 
 
@@ -160,6 +161,7 @@ def _move_in(home: Home, files: Path, replaced: Path, keep: bool) -> None:
         if key.lower() == "redis_url":
             config.save(Home(files), {"redis_url": url})
     for name in present - kept:
+        last_good.forget(home, name)
         replaced.mkdir(0o700, exist_ok=True)
         (home.root / name).rename(replaced / name)
     for name in _data_in(Home(files)):

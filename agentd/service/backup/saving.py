@@ -18,13 +18,13 @@ from bisect import bisect
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from agentd.errors import UserError
 from agentd.loop.store.feed import position
 from agentd.safety import downloads
 from agentd.service import connection, offline
-from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, records, scrubbing
+from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, scrubbing, store
 from agentd.storage import config
 from agentd.storage.files import read_text
 from agentd.storage.home import FORMAT, Home
@@ -35,7 +35,7 @@ LOCKED = {"history/writer": ("history",), "memory.lock": ("distilled.json", "wor
 SPECIAL = (*SETTINGS_FILES, "history/claims", "history/writer")
 # At the top of the home: these files, and the copies that editors and people make of them.
 MAY_HOLD_SECRETS = re.compile(r"secrets|token|config|mcp.*json|\.(env|tmp)$")
-IN_MEMORY = 8_000_000
+MAX_BUFFER_BYTES = 8_000_000
 
 
 def save(home: Home, target: Path, secrets: bool) -> list[str]:
@@ -51,16 +51,13 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
     with offline.redis_running(home, settings):
         connection.check_redis(home, settings)
         with connection.reach(home, settings, timeout=None) as redis:
-            at, lines = records.snapshot(redis)
-            marks: Any = [
-                redis.zrange(key, 0, -1, withscores=True) for key in (downloads.COMMANDS, downloads.FUNCTIONS)
-            ]
+            at, lines = store.snapshot(redis)
     manifest = Manifest(format=FORMAT, at=at, home=str(home.root), secrets=secrets, keys=len(lines))
     with tempfile.TemporaryDirectory(prefix=".agentd-", dir=target.parent) as scratch:
         with (draft := Path(scratch, "draft")).open("wb") as file:
             draft.chmod(0o600)
             with tarfile.open("", "w:gz", file, compresslevel=3) as archive:
-                spans = sorted((float(start), end) for mark in marks for start, end in mark)
+                spans = store.spans(lines, (downloads.COMMANDS, downloads.FUNCTIONS))
                 packer = Packer(home, manifest, archive, scratch, spans)
                 packer.pack(lines)
             file.flush()
@@ -83,9 +80,9 @@ class Packer:
         self.notes: list[str] = []
 
     def pack(self, lines: list[str]) -> None:
-        self.cursors = records.feed_cursors(lines)
+        self.cursors = store.feed_cursors(lines)
         self._add(MANIFEST, io.BytesIO(self.manifest.model_dump_json(indent=2).encode()))
-        with tempfile.SpooledTemporaryFile(IN_MEMORY, dir=self.scratch) as content:
+        with tempfile.SpooledTemporaryFile(MAX_BUFFER_BYTES, dir=self.scratch) as content:
             for line in lines:
                 content.write(f"{line}\n".encode())
             self._add(RECORDS, content)
@@ -129,7 +126,7 @@ class Packer:
 
     def _walk(self, folder: int, entry: str, name: str) -> None:
         """By descriptors, so that a folder that is swapped for a link meanwhile leads nowhere."""
-        if name in self.done or entry == "__pycache__":
+        if name in self.done or entry == "__pycache__" or self.home.root / name == self.home.local:
             return
         with ExitStack() as stack:
             try:
@@ -156,7 +153,7 @@ class Packer:
         """Copied first, since an archive states a file's size before its content."""
         with (
             open(opened, "rb", closefd=False) as file,
-            tempfile.SpooledTemporaryFile(IN_MEMORY, dir=self.scratch) as copy,
+            tempfile.SpooledTemporaryFile(MAX_BUFFER_BYTES, dir=self.scratch) as copy,
         ):
             if name.startswith("conversations/") and name.endswith("/messages.jsonl"):
                 for line in filter(self._was_said, file):

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from agentd.service import aof
+from agentd.service.repair import aof
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 

@@ -16,16 +16,18 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentd.durable import Engine, Run, mending
-from agentd.service import aof, build, checksums, connection, losses, private_redis
+from agentd.service import build, connection, migrations, private_redis
 from agentd.service.app import App
 from agentd.service.backup import holding
+from agentd.service.repair import aof, checksums, manifest, store
 from agentd.storage.config import Settings
 from agentd.storage.files import write_atomically
-from agentd.storage.home import FORMAT, Home
+from agentd.storage.home import Home
 
 BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
 BAD_LOG = re.compile(f"reading the append only file|BUG REPORT|{BAD_SNAPSHOT.pattern}")
 MAX_REPAIRS = 3  # a snapshot without its checksum, then no snapshot, and one to spare
+MAX_WRITES = 10**9  # more than a missing file can have held
 SOCKET = "recovery.sock"
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class Damage(BaseModel):
 
     copy_path: Path
     lost: int = 0  # bytes
+    is_file_missing: bool = False
     until: float = 0  # the runs that were created from then on have whole records
 
 
@@ -43,12 +46,24 @@ def prepare(home: Home, settings: Settings) -> None:
     pending = home.local / "damage.json"
     for _ in range(MAX_REPAIRS):
         with checksums.lock(home):
+            _repair_manifest(home, pending)
             _repair_log(home, pending)
         if not pending.exists():
             return None
         if _recover(home, settings, Damage.model_validate_json(pending.read_bytes())):
             return pending.unlink()
     raise private_redis.refusal(home)
+
+
+def _repair_manifest(home: Home, pending: Path) -> None:
+    if fault := manifest.check(home.local):
+        damage = _load_or_begin(home, pending)
+        if fault.is_file_missing:
+            damage.is_file_missing, damage.until = True, time.time()
+        write_atomically(pending, damage.model_dump_json())
+        manifest.rebuild(home.local)
+        if fault.is_file_missing:  # a new file may get the name and the inode of the missing one
+            checksums.forget(home)
 
 
 def _repair_log(home: Home, pending: Path) -> None:
@@ -68,7 +83,7 @@ def _repair_log(home: Home, pending: Path) -> None:
             part.next_run = None
         until = part.next_run if part.lost or until is None else until
     if (lost := sum(part.lost for part in parts.values())) or not is_whole:
-        damage = Damage.model_validate_json(pending.read_bytes()) if pending.exists() else _keep_copy(home)
+        damage = _load_or_begin(home, pending)
         if lost:
             damage.lost, damage.until = damage.lost + lost, max(damage.until, until or time.time())
         write_atomically(pending, damage.model_dump_json())
@@ -81,7 +96,10 @@ def _repair_log(home: Home, pending: Path) -> None:
             os.truncate(file, part.torn_at)  # which needs no room on the disk
 
 
-def _keep_copy(home: Home) -> Damage:
+def _load_or_begin(home: Home, pending: Path) -> Damage:
+    """A repair begins with a copy of the log."""
+    if pending.exists():
+        return Damage.model_validate_json(pending.read_bytes())
     (folder := home.local / f"damaged-{time.time_ns()}").mkdir()
     for file in (*aof.files(home.local), *home.local.glob("appendonlydir/*.manifest")):
         shutil.copy(file, folder)
@@ -97,35 +115,44 @@ def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
             return False
         app = build.build(home, settings)
         stack.enter_context(app.engine.redis)
-        app.engine.redis.set("format", FORMAT, nx=True)
-        outcome = _mend(app, damage) if damage.lost else "It was put right, and nothing was lost."
+        migrations.update_repaired(home, app.engine.redis)
+        is_lost = damage.lost or damage.is_file_missing
+        outcome = _mend(app, damage) if is_lost else "It was put right, and nothing was lost."
         text = f"Redis's log was damaged, so check the disk. {outcome} The log as it was is in {damage.copy_path}."
         log.warning("%s", text)
-        losses.record(app.engine.redis, text)
+        store.record(app.engine.redis, text)
     return True
 
 
 def _mend(app: App, damage: Damage) -> str:
     """Returns what the owner is told of it."""
     text = f"{damage.lost:,} bytes could not be read, and all the rest was kept."
-    if dropped := mending.mend(app.engine, lost_writes=damage.lost):
+    if damage.is_file_missing:
+        text = "One of its files is missing, with all that it held. `agentd restore FILE --force` brings back a backup."
+    if dropped := mending.mend(app.engine, MAX_WRITES if damage.is_file_missing else damage.lost):
         text += f" Runs that were lost with those bytes: {dropped}."
-    if held := holding.park(app, partial(_in_doubt, damage.until)):
+    if held := holding.hold(app, partial(_in_doubt, damage.until)):
         text += f" Work that may already have been done is held ({len(held)} in all): see `agentd held`."
     return text
 
 
 def _in_doubt(until: float, engine: Engine) -> list[Run]:
     """The live runs that may have taken a step whose record is lost. Even one that is asleep would take it again."""
-    counts, due = engine.counts(), set(engine.query("ZRANGEBYSCORE", "due", "-inf", until))
+    due = engine.due_by(until)
 
     def is_early(run: Run) -> bool:
-        slot = run.input.get("due") if isinstance(run.input, dict) else None
-        return run.created < until or (isinstance(slot, int | float) and slot < until)
+        return run.created < until or _slot_time(run) < until
 
-    runs = (run for status in ("running", "queued", "waiting") for run in engine.runs(counts[status], status=status))
+    runs = holding.live_runs(engine)
     return [
         run
         for run in filter(is_early, runs)
         if run.status != "waiting" or run.id in due or mending.has_begun(engine, run)
     ]
+
+
+def _slot_time(run: Run) -> float:
+    """When a schedule's slot, or the run of any kind that it started, was due."""
+    stored = run.input
+    due = stored.get("due") if isinstance(stored, dict) else None
+    return due if isinstance(due, int | float) else float("inf")

@@ -1,22 +1,26 @@
 """Redis as plain values, which any version of Redis or Valkey takes back. Its own dumps load only into newer ones."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal
 
 from pydantic import BaseModel
 from redis import Redis
 
+from agentd.service.migrations import RESTORING
+from agentd.storage.home import FORMAT
+from agentd.storage.migrations import PROGRESS
+
 # One script, so that it sees one moment. It leaves out what only describes running processes.
 SNAPSHOT = """
 local READ = {string = {'GET'}, hash = {'HGETALL'}, set = {'SMEMBERS'}, list = {'LRANGE', 0, -1},
   zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XRANGE', '-', '+'}}
-local PASSING = {format = true, worker = true, sidecar = true, alive = true, attempt = true, listener = true}
+local TRANSIENT = {format = true, worker = true, sidecar = true, alive = true, attempt = true, listener = true}
 local time = redis.call('TIME')
 local lines = {string.format('%d.%06d', time[1], time[2])}
 for _, key in ipairs(redis.call('KEYS', '*')) do
-  if not PASSING[key:match('^[^:]*')] and key:sub(1, 6) ~= '_kombu' then
+  if not TRANSIENT[key:match('^[^:]*')] and key:sub(1, 6) ~= '_kombu' then
     local type = redis.call('TYPE', key).ok
     local value = READ[type] and redis.call(READ[type][1], key, unpack(READ[type], 2))
     if type == 'string' then value = {value} end
@@ -59,6 +63,33 @@ def snapshot(redis: Redis) -> tuple[float, list[str]]:
     """The time, and a line for each key."""
     reply: Any = redis.eval(SNAPSHOT, 0)
     return float(reply[0]), reply[1:]
+
+
+def has_data(lines: Iterable[str]) -> bool:
+    """Whether a snapshot holds more than every new store does."""
+    return any(json.loads(line)["key"] != PROGRESS for line in lines)
+
+
+def begin_restore(redis: Redis) -> None:
+    """Empty Redis, and mark it so that no daemon starts on half a restore."""
+    with redis.pipeline() as together:
+        together.flushdb()
+        together.set("format", RESTORING)
+        together.execute()
+
+
+def finish_restore(redis: Redis) -> None:
+    redis.set("format", FORMAT)
+
+
+def spans(lines: Iterable[str], keys: Collection[str]) -> list[tuple[float, float]]:
+    """From the lines of a snapshot, the sorted sets among `keys` that map a start time to an end time."""
+    found: list[tuple[float, float]] = []
+    for record in (json.loads(line) for line in lines if '"type":"zset"' in line):
+        if record["key"] in keys:
+            times = [float(item) for item in record["items"]]
+            found += zip(times[::2], times[1::2], strict=True)
+    return sorted(found)
 
 
 def feed_cursors(lines: Iterable[str]) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Finds and repairs damage to the private Redis's log, and tells the owner what was lost."""
