@@ -114,7 +114,7 @@ def check_format(stamp: str, where: str) -> None:
     stamp = stamp.strip("\ufeff \r\n")
     if not stamp.isdecimal() or int(stamp) < 1:
         raise UserError(
-            f"{where} has a damaged `format` ({stamp[:20]!r}). Set it to 1, and agentd brings it up to date."
+            f"{where} has a damaged `format` ({stamp[:20]!r}). Set it to 1, and start again."
         )
     if int(stamp) > FORMAT:
         raise UserError(f"{where} holds data of format {stamp}, but this agentd reads {FORMAT}. Upgrade agentd.")

@@ -6,7 +6,7 @@ import pytest
 
 from agentd.durable import Engine
 from agentd.safety.access import Permission
-from agentd.service.backup.records import snapshot
+from agentd.service.backup.store import snapshot
 from tests.support.inline import Inline
 from tests.support.scripted.model import call, say
 

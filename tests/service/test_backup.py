@@ -241,7 +241,7 @@ def test_an_archive_that_is_damaged_newer_or_leads_outside_changes_nothing(home,
 def test_no_daemon_starts_on_half_a_restore(home, tmp_path, monkeypatch):
     save(home, archive := tmp_path / "backup.tar.gz", secrets=False)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(records, "load", lambda *_: 1 / 0)
+        patch.setattr(store, "load", lambda *_: 1 / 0)
         restore(home, archive, force=True)
     with pytest.raises(UserError, match="restore has not finished"), opened(home):
         pass
