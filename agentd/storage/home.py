@@ -113,9 +113,7 @@ def check_format(stamp: str, where: str) -> None:
     """An older format passes, since it is migrated."""
     stamp = stamp.strip("\ufeff \r\n")
     if not stamp.isdecimal() or int(stamp) < 1:
-        raise UserError(
-            f"{where} has a damaged `format` ({stamp[:20]!r}). Set it to 1, and start again."
-        )
+        raise UserError(f"{where} has a damaged `format` ({stamp[:20]!r}). Set it to 1, and start again.")
     if int(stamp) > FORMAT:
         raise UserError(f"{where} holds data of format {stamp}, but this agentd reads {FORMAT}. Upgrade agentd.")
 
