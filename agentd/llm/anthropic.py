@@ -12,8 +12,8 @@ from agentd.llm.refusals import classify
 from agentd.storage import network
 
 Block = dict[str, Any]
-STOPS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}
-GROWING = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
+STOP_REASONS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}
+DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 WITHOUT_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-[0-5]|opus-4-[0-2])")
 
 
@@ -29,7 +29,7 @@ class Anthropic:
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         try:
-            # Ready bytes in and plain dicts out: the typed methods would convert the whole history on every call.
+            # Encoded bytes in and plain dicts out: the typed methods would convert the whole history on every call.
             events = await self.client.post(
                 "/v1/messages",
                 cast_to=object,
@@ -62,7 +62,7 @@ async def _read(model: str, events: AsyncStream[Any], on_text: Callable[[str], o
                 # The real figure comes last, so a reply that is stopped is metered by its length.
                 length += len(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
                 usage.output = max(usage.output, int(length / CHARACTERS_PER_TOKEN))
-                if field := GROWING.get(delta["type"]):
+                if field := DELTA_FIELDS.get(delta["type"]):
                     blocks[index][field] = blocks[index].get(field, "") + delta[field]
                     if field == "text":
                         on_text(delta["text"])
@@ -93,7 +93,9 @@ def _reply(model: str, blocks: dict[int, Block], inputs: dict[int, str], ending:
         if block["type"] == "tool_use":
             calls.append(Call(id=block["id"], name=block["name"], arguments=arguments))
     native = [block for block in blocks.values() if block["type"] != "text" or block["text"].strip()]
-    return Reply.model_validate({"text": text, "calls": calls, "native": native, "stop": STOPS.get(str(reason), "end")})
+    return Reply.model_validate(
+        {"text": text, "calls": calls, "native": native, "stop": STOP_REASONS.get(str(reason), "end")}
+    )
 
 
 def _count(usage: Usage, figures: Block) -> None:
@@ -106,8 +108,8 @@ def _count(usage: Usage, figures: Block) -> None:
 
 
 def _body(model: str, request: Request) -> bytes:
-    mark = {"cache_control": {"type": "ephemeral", "ttl": request.cache}} if request.cache else {}
-    fields: Block = {"model": model, "max_tokens": request.max_tokens, "stream": True, **mark}
+    cache_control = {"cache_control": {"type": "ephemeral", "ttl": request.cache}} if request.cache else {}
+    fields: Block = {"model": model, "max_tokens": request.max_tokens, "stream": True, **cache_control}
     if request.effort and not WITHOUT_EFFORT.match(model):
         fields["output_config"] = {"effort": request.effort}
     if request.tools:
@@ -116,7 +118,7 @@ def _body(model: str, request: Request) -> bytes:
             for tool in request.tools
         ]
     if any(request.system):
-        fields["system"] = [{"type": "text", "text": text, **mark} for text in request.system if text]
+        fields["system"] = [{"type": "text", "text": text, **cache_control} for text in request.system if text]
     return encode_body(fields, f"anthropic:{model}", request, _encode)
 
 
@@ -125,13 +127,13 @@ def _encode(message: WireMessage, model: str) -> list[Block]:
     if isinstance(entry, UserEntry):
         return [{"role": "user", "content": _content(entry.notes) + _content(entry.shown, *entry.media)}]
     uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.object} for call in entry.calls]
-    said = entry.native if entry.native and entry.model == model else _content(entry.text) + uses
+    content = entry.native if entry.native and entry.model == model else _content(entry.text) + uses
     results = [
         {"type": "tool_result", "tool_use_id": result.call, "content": _content(result.shown, *result.media)}
         | ({"is_error": True} if result.error else {})
         for result in message.results
     ]
-    return [{"role": "assistant", "content": said}] + ([{"role": "user", "content": results}] if results else [])
+    return [{"role": "assistant", "content": content}] + ([{"role": "user", "content": results}] if results else [])
 
 
 def _content(text: str, *media: Media) -> list[Block]:

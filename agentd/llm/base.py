@@ -9,6 +9,8 @@ from pydantic_core import from_json, to_json
 from agentd.errors import UserError
 from agentd.llm.entries import Reply, Request, WireMessage, paired
 
+MAX_ARGUMENT_DEPTH = 100
+
 
 @dataclass
 class Usage:
@@ -30,7 +32,7 @@ class Provider(Protocol):
 
 
 class Unavailable(Exception):
-    """May pass by itself."""
+    """A temporary failure, worth retrying."""
 
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
@@ -38,7 +40,7 @@ class Unavailable(Exception):
 
 
 class Blocked(Exception):
-    """Passes only when someone acts: a key, a quota, a cap. The text says how."""
+    """A failure that lasts until someone fixes a key, a quota or a cap. The message says how."""
 
 
 class Overflow(UserError):
@@ -47,9 +49,6 @@ class Overflow(UserError):
 
 class Rejected(UserError):
     """The provider will not take something in the request."""
-
-
-DEEPEST_ARGUMENTS = 100
 
 
 def encode_body(
@@ -61,24 +60,24 @@ def encode_body(
     """The JSON of a request, with each message encoded only the first time that it is sent."""
     parts = []
     for message in paired(request.entries):
-        # Kept on the last result, so that a stand-in for a missing one is never remembered.
-        wire = (message.results[-1] if message.results else message.entry).wire
-        if model not in wire:
+        # Cached on the last result, so that the placeholder for a missing result is never cached.
+        encodings = (message.results[-1] if message.results else message.entry).encodings
+        if model not in encodings:
             try:
-                wire[model] = to_json(encode(message, model))[1:-1]
+                encodings[model] = to_json(encode(message, model))[1:-1]
             except FileNotFoundError as error:
                 raise Rejected(f"The attached file {error.filename} is gone.") from None
-        parts.append(wire[model])
+        parts.append(encodings[model])
     return b"".join((to_json(fields)[:-1], b',"messages":[', b",".join(parts), b"]}"))
 
 
 def parse_arguments(text: str) -> dict[str, Any] | str:
-    """The text itself, unless it is an object that the transcript can store and read back."""
+    """The parsed object if the transcript can store it and read it back, and otherwise the text itself."""
     try:
         arguments = from_json(text or "{}", allow_inf_nan=False)
     except (ValueError, TypeError):
         return text
-    return arguments if isinstance(arguments, dict) and _depth(arguments) <= DEEPEST_ARGUMENTS else text
+    return arguments if isinstance(arguments, dict) and _depth(arguments) <= MAX_ARGUMENT_DEPTH else text
 
 
 def _depth(value: Any) -> int:

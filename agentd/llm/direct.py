@@ -97,7 +97,7 @@ class Direct:
 
     def _settings(self, request: Request) -> Any:
         settings: dict[str, Any] = {"max_retries": 0}  # the engine retries, without holding a thread
-        # Only a small limit is sent: servers refuse one that is above the model's own, which they do not tell.
+        # Only a small limit is sent: servers refuse one that is above the model's maximum, which they do not publish.
         if request.max_tokens <= MAX_SENT_LIMIT:
             settings["max_tokens"] = request.max_tokens
         if request.effort:

@@ -57,7 +57,7 @@ class BaseEntry(BaseModel, frozen=True):
         return f"<outside>\n{self.text.replace('</outside', '<∕outside')}\n</outside>"  # noqa: RUF001
 
     @cached_property
-    def wire(self) -> dict[str, bytes]:
+    def encodings(self) -> dict[str, bytes]:
         """Its encoding for each model. Entries never change, so a long history is encoded only once."""
         return {}
 
@@ -69,17 +69,17 @@ class BaseEntry(BaseModel, frozen=True):
 
 
 class UserEntry(BaseEntry, frozen=True):
-    """Anything in the user's seat: a person's message, a wake-up, a notice, a summary."""
+    """Anything sent in the user role: a person's message, a wake-up, a notice, a summary."""
 
     role: Literal["said"] = "said"
     kind: Literal["message", "summary", "quote"] = "message"  # a quote is someone else's text that a message forwards
     at: float = 0
     sender: Literal["owner", "guest", "system"] = "system"
-    wakes: bool = False  # it calls for an answer
+    wakes: bool = False  # it needs a reply
     goal: str | None = None  # whose background job it reports on
     notes: str = ""  # the time, and what changed since the system prompt was frozen
     sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
-    cleared: str | None = None  # what stands in for it once outside text is cleared
+    cleared: str | None = None  # the text that replaces it once outside text is cleared
 
 
 class Reply(BaseEntry, frozen=True):
@@ -88,7 +88,7 @@ class Reply(BaseEntry, frozen=True):
     calls: tuple[Call, ...] = ()
     stop: Literal["end", "pause", "length", "refusal"] = "end"
     model: str = ""
-    native: tuple[dict[str, Any], ...] = ()  # Claude's own blocks, valid only while the history before them stands
+    native: tuple[dict[str, Any], ...] = ()  # Claude's own blocks, valid only while the earlier history is unchanged
     state: tuple[dict[str, Any], ...] = ()  # other providers' reasoning and signatures, which outlast pruning
     tokens: int = 0  # the provider's count of the context, this reply included
     run: str = ""
@@ -104,7 +104,7 @@ class Result(BaseEntry, frozen=True):
     role: Literal["result"] = "result"
     call: str = ""
     error: bool = False
-    path: Path | None = None  # of the full text, if this is less
+    path: Path | None = None  # where the full text is, if this one was shortened
     final: Any = None  # set by a tool whose call is the answer and ends the work
 
 

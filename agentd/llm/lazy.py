@@ -1,7 +1,9 @@
 """Imports only the parts of an SDK that are used.
 
-An SDK's packages re-export thousands of generated types, which take over a second and 40 MB to load. We post ready
-bytes and need next to none. So a package's `from … import NAME` lines are read, and each is followed on first use.
+An SDK's packages re-export thousands of generated types, which take over a second and 40 MB to load. We post encoded
+bytes and need almost none. So a package's `from … import NAME` lines are parsed, and each runs on first use.
+
+This depends on the SDK's layout, so pyproject.toml allows only the minor version that the tests run against.
 """
 
 import ast
@@ -29,17 +31,17 @@ class Finder:
 class Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         lines = (line for line in ast.parse(self.get_data(self.path)).body if isinstance(line, ast.ImportFrom))
-        homes = {
+        sources = {
             alias.asname or alias.name: ("." * line.level + line.module, alias.name)
             for line in lines
             if line.module
             for alias in line.names
         }
 
-        def follow(name: str) -> Any:
-            if name in homes:
-                home, original = homes[name]
-                return getattr(import_module(home, self.name), original)
+        def load(name: str) -> Any:
+            if name in sources:
+                source, original = sources[name]
+                return getattr(import_module(source, self.name), original)
             if name.startswith("__") or PathFinder.find_spec(name, module.__path__):  # a submodule, not yet imported
                 raise AttributeError(name)
             # The package makes this name in some other way, so its code has to run after all.
@@ -47,7 +49,7 @@ class Loader(SourceFileLoader):
             SourceFileLoader.exec_module(self, module)
             return getattr(module, name)
 
-        vars(module)["__getattr__"] = follow
+        vars(module)["__getattr__"] = load
 
 
 def defer(sdk: str) -> None:

@@ -37,7 +37,7 @@ def wanted(settings: Settings) -> str | None:
 
 
 def state(home: Home) -> dict[str, str]:
-    """The `model`, and its `key` and `url` once it is served, or the `problem` in the way. Else it is loading."""
+    """Has `model`, with `key` and `url` once it is served or `problem` if it cannot be. With neither, it is loading."""
     return dict(json.loads(read_text(home.local / "model.json") or "{}"))
 
 
@@ -55,7 +55,7 @@ def address(home: Home, model: str) -> tuple[str, str]:
 def fetch(model: str) -> Path:
     """The GGUF file of `local:PATH`, `local:OWNER/REPO` or `local:OWNER/REPO:PART_OF_FILE_NAME`.
 
-    Of a model that is split over several files, it is the first, beside which llama.cpp finds the others.
+    For a model that is split over several files, this is the first. llama.cpp finds the others beside it.
     """
     name = model.removeprefix("local:")
     if (path := Path(name).expanduser()).is_file():
@@ -114,8 +114,8 @@ def serve(home: Home, settings: Settings, model: str) -> None:
         with running(home, settings, model) as process:
             process.wait()
             raise _failure(home, model, process.returncode)
-    except UserError as problem:
-        _report(home, model, problem=str(problem), failed="yes")
+    except UserError as error:
+        _report(home, model, problem=str(error), failed="yes")
         time.sleep(RESTART_DELAY)
         raise
 
@@ -123,7 +123,7 @@ def serve(home: Home, settings: Settings, model: str) -> None:
 @contextmanager
 def running(home: Home, settings: Settings, model: str) -> Iterator["subprocess.Popen[bytes]"]:
     """Download the model if need be, and serve it for the length of the block."""
-    # The reason for the last failure stays on show until a start succeeds, so that the owner is told only once.
+    # The reason for the last failure is kept until a start succeeds, so that the owner is told only once.
     earlier = state(home)
     is_retry = earlier.get("model") == model and "failed" in earlier
     if not (program := server(home, settings)):

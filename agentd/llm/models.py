@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
 
-from pydantic import BaseModel
-
 from agentd.durable import Context, Engine, Retry
 from agentd.llm import clients, lazy, local, ollama, prices, streaming
 from agentd.llm.base import Blocked, Provider, Rejected, Unavailable, Usage
@@ -15,22 +13,15 @@ from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
 from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
+from agentd.llm.store import ModelOutage, OutageStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
-CHANGED = "models.changed"  # the event that makes held work try again
+CHANGED = "models.changed"  # the event that makes waiting work try again
 TRIES_BEFORE_FALLBACK = 2
 LONG_WAIT = 30
 COOL_DOWN = 300
-HELD_RECHECK = 900
-
-
-class ModelOutage(BaseModel):
-    reason: str
-    held: bool
-    since: float
-    until: float
-    key: str  # a digest of the key that it happened with
+BLOCKED_RETRY_INTERVAL = 900
 
 
 class Models:
@@ -41,12 +32,15 @@ class Models:
         engine: Engine,
         secret: Callable[[str], str | None],
         on_hold: Callable[[Context, Payer, str, str], None],
+        chosen_model: Callable[[str], str],
     ) -> None:
         self.home = home
         self.settings = settings
         self.engine = engine
         self.secret = secret
         self.spending = Spending(engine, settings)
+        self.outage_store = OutageStore(engine)
+        self.chosen_model = chosen_model  # for a conversation, or empty
         # Called with the reason, and a name for the incident, whenever work has to wait for a model.
         self.on_hold = on_hold
 
@@ -56,10 +50,10 @@ class Models:
 
     def of(self, conversation: str | None) -> str:
         """The model that /model chose there, or else the default."""
-        return str(self.engine.query("HGET", f"chat:{conversation}", "model") or self.settings.model)
+        return (conversation and self.chosen_model(conversation)) or self.settings.model
 
     def window(self, model: str) -> int:
-        """The working window in tokens."""
+        """The context window to use, in tokens."""
         served = {"local": self.settings.local.context, "ollama": self.settings.ollama_context}
         own = served.get(model.partition(":")[0]) or prices.window(model)
         return min(self.settings.context_window, own or self.settings.context_window)
@@ -73,50 +67,53 @@ class Models:
         on_text: Callable[[str | None], object] | None = None,
         on_refusal: Callable[[Send, RequestRefused], None] | None = None,
     ) -> Reply:
-        """Call it inside a step. Trouble that may pass raises `Retry`. `on_text(None)` withdraws the text so far.
+        """Call it inside a step. A temporary failure raises `Retry`. `on_text(None)` withdraws the text so far.
 
-        `on_refusal` may try other requests on a model that refuses this one, and raise to keep the fallbacks out.
+        `on_refusal` may try other requests on a model that refuses this one, and raise to skip the fallback models.
         """
-        troubles = self.outages()
-        cooling = {name for name, trouble in troubles.items() if trouble.until > time.time()}
-        holds: list[tuple[str, float]] = []
-        outages: list[Unavailable] = []
+        outages = self.outages()
+        cooling_down = {name for name, outage in outages.items() if outage.until > time.time()}
+        blocks: list[tuple[str, float]] = []  # why a model is blocked, and since when
+        failures: list[Unavailable] = []
         rejected: Rejected | None = None
-        for name in sorted(self._chain(model or self.settings.model, payer), key=cooling.__contains__):
-            if name in cooling and troubles[name].held:
-                holds.append((troubles[name].reason, troubles[name].since))
+        for name in sorted(self._chain(model or self.settings.model, payer), key=lambda name: name in cooling_down):
+            if name in cooling_down and outages[name].held:
+                blocks.append((outages[name].reason, outages[name].since))
                 continue
             try:
                 reply = self._attempt(ctx, name, request, payer, on_text, on_refusal)
             except Rejected as rejection:
                 # The first model's failure decides what happens if no other answers.
-                rejected = rejected or (None if holds or outages else rejection)
+                if not (rejected or blocks or failures):
+                    rejected = rejection
             except Capped as capped:
-                holds.append((str(capped), 0))
+                blocks.append((str(capped), 0))
             except Blocked as blocked:
-                holds.append((str(blocked), self._note(name, blocked, HELD_RECHECK, troubles.get(name))))
-            except Unavailable as outage:
-                outages.append(outage)
+                outage = self._record_outage(name, blocked, BLOCKED_RETRY_INTERVAL, outages.get(name))
+                blocks.append((outage.reason, outage.since))
+            except Unavailable as failure:
+                failures.append(failure)
                 if on_text:
                     on_text(None)
-                if ctx.failures < TRIES_BEFORE_FALLBACK and (outage.retry_after or 0) < LONG_WAIT:
+                if ctx.failures < TRIES_BEFORE_FALLBACK and (failure.retry_after or 0) < LONG_WAIT:
                     break
-                self._note(name, outage, max(outage.retry_after or 0, COOL_DOWN), None)
+                self._record_outage(name, failure, max(failure.retry_after or 0, COOL_DOWN), None)
             else:
-                if name in troubles:
-                    self.engine.query("HDEL", "troubles", name)
+                if name in outages:
+                    with self.engine.batch() as tx:
+                        self.outage_store.clear(tx, name)
                 return reply
         if rejected:
             raise rejected
-        if outages:
-            after = outages[-1].retry_after
+        if failures:
+            after = failures[-1].retry_after
             is_long = ctx.failures >= 2 * TRIES_BEFORE_FALLBACK or (after or 0) >= LONG_WAIT
             if is_long and payer.attended:
-                self._tell(ctx, payer, f"{outages[0]} I am still trying.", ctx.run.id)
-            raise Retry(str(outages[0]), after, wake_on=CHANGED if is_long else None)
-        reason, since = holds[0]
+                self._tell(ctx, payer, f"{failures[0]} I am still trying.", ctx.run.id)
+            raise Retry(str(failures[0]), after, wake_on=CHANGED if is_long else None)
+        reason, since = blocks[0]
         self._tell(ctx, payer, f"{reason} The work is kept, and goes on by itself.", f"{since} {reason}")
-        raise Retry(reason, after=HELD_RECHECK, wake_on=CHANGED, patient=True)
+        raise Retry(reason, after=BLOCKED_RETRY_INTERVAL, wake_on=CHANGED, patient=True)
 
     def _attempt(
         self,
@@ -127,7 +124,7 @@ class Models:
         on_text: Callable[[str | None], object] | None,
         on_refusal: Callable[[Send, RequestRefused], None] | None,
     ) -> Reply:
-        """A refusal counts against the model, and so against other work, only if the request is not its cause."""
+        """A refusal becomes an outage, which affects other work too, only if this request did not cause it."""
 
         def send(request: Request, on_text: Callable[[str], object] | None) -> Reply:
             return self.call(model, request, payer, ctx, on_text)
@@ -145,9 +142,9 @@ class Models:
         raise cause
 
     def _chain(self, model: str, payer: Payer) -> dict[str, None]:
-        """The models to try, in order. Whatever answers the owner can stand in for the small one."""
-        stand_ins = [self.settings.model, self.of(payer.conversation)] if model == self.small else []
-        return dict.fromkeys([model, *stand_ins, *self.settings.fallback_models])
+        """The models to try, in order. The chat's own model is a fallback for the small one."""
+        substitutes = [self.settings.model, self.of(payer.conversation)] if model == self.small else []
+        return dict.fromkeys([model, *substitutes, *self.settings.fallback_models])
 
     def call(
         self,
@@ -170,10 +167,9 @@ class Models:
         return reply.but(model=model, tokens=usage.total, at=time.time(), run=ctx.run.id if ctx else "")
 
     def outages(self) -> dict[str, ModelOutage]:
-        """By model. Trouble with a key that has since been replaced is over."""
-        stored = self.engine.query("HGETALL", "troubles")
-        troubles = {model: ModelOutage.model_validate_json(trouble) for model, trouble in stored.items()}
-        return {model: trouble for model, trouble in troubles.items() if trouble.key == self._key_digest(model)}
+        """By model. An outage is over once the key that it happened with is replaced."""
+        stored = self.outage_store.all()
+        return {model: outage for model, outage in stored.items() if outage.key == self._key_digest(model)}
 
     def key(self, model: str) -> str:
         if not (key := key_for(model, self.settings, self.secret)):
@@ -190,21 +186,24 @@ class Models:
         return clients.connect(model, self.settings, self.key(model), url)
 
     def _key_digest(self, model: str) -> str:
-        if model.startswith("local:"):  # its trouble is also over when the server has another to report
+        if model.startswith("local:"):  # its outage also ends when the server reports a different error
             served = local.state(self.home)
             key = served.get("key") or served.get("problem")
         else:
             key = key_for(model, self.settings, self.secret)
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]
 
-    def _note(self, model: str, error: Exception, seconds: float, earlier: ModelOutage | None) -> float:
-        now, held = time.time(), isinstance(error, Blocked)
-        since = earlier.since if earlier and earlier.held else now
-        trouble = ModelOutage(
-            reason=str(error), held=held, since=since, until=now + seconds, key=self._key_digest(model)
+    def _record_outage(self, model: str, error: Exception, seconds: float, earlier: ModelOutage | None) -> ModelOutage:
+        now = time.time()
+        outage = ModelOutage(
+            reason=str(error),
+            held=isinstance(error, Blocked),
+            since=earlier.since if earlier and earlier.held else now,
+            until=now + seconds,
+            key=self._key_digest(model),
         )
-        self.engine.query("HSET", "troubles", model, self.engine.encode(trouble))
-        return since
+        self.outage_store.save(model, outage)
+        return outage
 
     def _tell(self, ctx: Context, payer: Payer, reason: str, incident: str) -> None:
         self.on_hold(ctx, payer, reason, hashlib.sha256(incident.encode()).hexdigest()[:16])

@@ -72,7 +72,7 @@ def classify(model: str, key_name: str, status: int, message: str, body: object,
 
 
 def explain_refusal(model: str, send: Send, request: Request, refusal: Exception) -> Exception:
-    """`RequestRefused` if the messages are the cause, and otherwise the model's own trouble."""
+    """`RequestRefused` if the messages are the cause, and otherwise the model's own error."""
     message = getattr(refusal, "__notes__", [refusal])[0]  # without the advice that `classify` put around it
     reason = str(refusal) if isinstance(refusal, Rejected) else f"{model} refused the request: {message}"
     if accepts(send, replace(request, entries=GREETING)):

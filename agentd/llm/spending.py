@@ -1,7 +1,7 @@
-"""The meter and the daily cap."""
+"""Records what model calls cost, and enforces the daily cap."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from datetime import date, datetime, timedelta
 
@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from agentd.durable import Batch, Engine
 from agentd.llm import prices
 from agentd.llm.base import Blocked, Usage
+from agentd.llm.store import CAPPED, DAYS_KEPT, TOTAL, SpendingStore
 from agentd.storage.config import Settings
 
 UNATTENDED_SHARE = 0.8
-DAYS_KEPT = 400
 DOLLAR_FIGURES = ("dollars", "estimated")
 DIMENSIONS = ("cause", "conversation", "goal", "function", "model")
 
@@ -40,6 +40,13 @@ class Spent:
     dollars: float = 0
     estimated: float = 0  # the part of `dollars` that was estimated for the unpriced tokens
 
+    @classmethod
+    def parse(cls, figures: Mapping[str, str]) -> "Spent":
+        spent = cls()
+        for figure, amount in figures.items():
+            spent.add(figure, amount)
+        return spent
+
     @property
     def tokens(self) -> int:
         return self.input + self.cache_read + self.cache_write + self.output
@@ -57,73 +64,61 @@ class Spent:
         setattr(self, figure, getattr(self, figure) + (float(amount) if figure in DOLLAR_FIGURES else int(amount)))
 
 
+FIGURES = list(asdict(Spent()))
+
+
 class Capped(Blocked):
     """The daily cap is reached."""
 
 
 class Spending:
-    """One hash a day, whose fields are `FIGURE DIMENSION NAME`, and one for each goal."""
-
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self.engine = engine
+        self.store = SpendingStore(engine)
         self.settings = settings
 
     def today(self) -> date:
         return datetime.now(self.settings.zone).date()
 
     def record(self, payer: Payer, model: str, usage: Usage) -> None:
-        """Stored at once and not with a checkpoint, since the provider also charges for a call that is thrown away."""
+        """Stored at once, not with the step's checkpoint: the provider charges even if the step is then discarded."""
         spent = Spent(1, usage.input, usage.cache_read, usage.cache_write, usage.output)
         if (price := prices.dollars(model, usage)) is None:
             spent.unpriced = usage.total
             price = spent.estimated = prices.estimate(usage, self.settings.budget.estimated_price)
-        spent.dollars = price
+        spent.dollars = float(price)
         names = {**payer.model_dump(), "model": model}
-        accounts = ["total all", *(f"{dimension} {names[dimension]}" for dimension in DIMENSIONS if names[dimension])]
+        accounts = [TOTAL, *(f"{dimension} {names[dimension]}" for dimension in DIMENSIONS if names[dimension])]
         if not payer.own_budget:
-            accounts.append("total capped")
-        with self.engine.batch() as tx:
-            _add(tx, f"spent:{self.today()}", accounts, spent)
-            if payer.goal:
-                _add(tx, f"spent:goal:{payer.goal}", ["total all"], spent)
+            accounts.append(CAPPED)
+        figures = {figure: amount for figure, amount in vars(spent).items() if amount}
+        self.store.add(self.today(), accounts, payer.goal, figures)
 
     def by(self, dimension: str, days: int = 1) -> dict[str, Spent]:
         """What was spent over the last days, by one of `DIMENSIONS`, or by `day`."""
         if dimension == "day":
-            return {str(day): self._total(f"spent:{day}") for day in self._dates(days)}
-        return self._read([f"spent:{day}" for day in self._dates(days)], dimension)
+            return {str(day): Spent.parse(self.store.day_total(day, FIGURES)) for day in self._dates(days)}
+        return self._breakdown(self._dates(days), dimension)
 
     def daily(self, dimension: str, days: int) -> dict[date, dict[str, Spent]]:
-        """The same, for each day apart."""
-        return {day: self._read([f"spent:{day}"], dimension) for day in self._dates(days)}
+        """Like `by`, for each day separately."""
+        return {day: self._breakdown([day], dimension) for day in self._dates(days)}
+
+    def on_goal(self, goal: str) -> Spent:
+        return Spent.parse(self.store.goal_total(goal, FIGURES))
 
     def _dates(self, days: int) -> list[date]:
         return [self.today() - timedelta(days=ago) for ago in reversed(range(min(days, DAYS_KEPT)))]
 
-    def on_goal(self, goal: str) -> Spent:
-        return self._total(f"spent:goal:{goal}")
-
-    def _total(self, key: str) -> Spent:
-        total = Spent()
-        figures = list(asdict(total))
-        amounts = self.engine.query("HMGET", key, *(f"{figure} total all" for figure in figures))
-        for figure, amount in zip(figures, amounts, strict=True):
-            total.add(figure, amount or "0")
-        return total
-
-    def _read(self, keys: Iterable[str], wanted: str) -> dict[str, Spent]:
+    def _breakdown(self, days: Iterable[date], dimension: str) -> dict[str, Spent]:
         totals: defaultdict[str, Spent] = defaultdict(Spent)
-        for key in keys:
-            for field, amount in self.engine.query("HGETALL", key).items():
-                figure, dimension, name = field.split(" ", 2)
-                if dimension == wanted:
-                    totals[name].add(figure, amount)
+        for day in days:
+            for name, figure, amount in self.store.breakdown(day, dimension):
+                totals[name].add(figure, amount)
         return dict(totals)
 
     def against_cap(self) -> tuple[float, float, float, float]:
         """Today's dollars and their cap, then today's unpriced tokens and their cap."""
-        fields = "dollars total capped", "dollars cap today", "unpriced total capped", "unpriced cap today"
-        dollars, dollar_cap, tokens, token_cap = self.engine.query("HMGET", f"spent:{self.today()}", *fields)
+        dollars, dollar_cap, tokens, token_cap = self.store.against_cap(self.today())
         budget = self.settings.budget
         return (
             float(dollars or 0),
@@ -134,7 +129,7 @@ class Spending:
 
     def set_cap(self, tx: Batch, figure: str, amount: float) -> None:
         """Change today's cap on `dollars` or on `unpriced` tokens."""
-        tx.redis("HSET", f"spent:{self.today()}", f"{figure} cap today", amount)
+        self.store.set_cap(tx, self.today(), figure, amount)
 
     def check(self, payer: Payer, model: str) -> None:
         if payer.own_budget or prices.is_free(model):
@@ -153,11 +148,3 @@ class Spending:
 
 def sum_spent(parts: Iterable[Spent]) -> Spent:
     return Spent(*map(sum, zip(*(vars(part).values() for part in parts), strict=True)))
-
-
-def _add(tx: Batch, key: str, accounts: Iterable[str], spent: Spent) -> None:
-    figures = [(figure, amount) for figure, amount in vars(spent).items() if amount]
-    for account in accounts:
-        for figure, amount in figures:
-            tx.redis("HINCRBYFLOAT" if figure in DOLLAR_FIGURES else "HINCRBY", key, f"{figure} {account}", amount)
-    tx.redis("EXPIRE", key, DAYS_KEPT * 86400)

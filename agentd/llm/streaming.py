@@ -12,7 +12,7 @@ from agentd.durable import Context
 from agentd.llm.base import Provider, Usage
 from agentd.llm.entries import Reply, Request
 
-GATHER_SECONDS = 0.03
+FLUSH_INTERVAL = 0.03
 _starting = threading.Lock()
 
 
@@ -44,10 +44,10 @@ def stream(
         reply = None
         while not reply:
             text = "" if call.done() else pieces.get()
-            if call.done() or wait([call], GATHER_SECONDS).done:
+            if call.done() or wait([call], FLUSH_INTERVAL).done:
                 reply = call.result()
             text += "".join(pieces.get() for _ in range(pieces.qsize()))
-            # The end of an answer comes with its delivery, but words before a call are shown only here.
+            # A final answer is delivered whole afterwards, but text before a tool call is shown only here.
             if on_text and text and (not reply or reply.calls):
                 on_text(text)
         return reply

@@ -13,7 +13,7 @@ class Access(BaseModel, frozen=True):
     chat: str  # the conversation that it works for, where the owner is asked
     route: str | None = None  # the chat's address on a channel such as Telegram
     sender: Literal["owner", "guest", "system"] = "system"
-    exposed: bool = False  # outside text stands in its context
+    exposed: bool = False  # its context contains outside text
     goal: str | None = None
     function: str | None = None
     folder: Path | None = None  # a real path: opened to it, and the root of its relative paths
@@ -28,7 +28,7 @@ class Permission(BaseModel, frozen=True):
     kind: Literal["host", "standing", "tool", "unsandboxed"]
     subject: str  # what a lasting grant would cover: the host, the file or the tool
     detail: str  # exactly what will happen: the address, the command or the diff
-    # Stored and shown, `detail` has its secrets removed. This is of the original, and is what an approval covers.
+    # Stored and shown, `detail` has its secrets removed. An approval covers this digest of the original.
     digest: str = Field(default_factory=lambda fields: hashlib.sha256(ascii(fields.get("detail")).encode()).hexdigest())
 
     def __eq__(self, other: object) -> bool:

@@ -48,7 +48,7 @@ class Address:
 
     @property
     def is_plainly_private(self) -> bool:
-        """Told without a look-up, since the name in one is data that leaves the machine."""
+        """Decided without a DNS look-up, since that would send the name off the machine."""
         with suppress(ValueError):
             return not is_public(self.host)
         return self.host.rpartition(".")[2] == "localhost"
@@ -64,8 +64,9 @@ def covers(granted: str, subject: str) -> bool:
 def is_public(address: str) -> bool:
     ip = ip_address(address)
     if isinstance(ip, IPv6Address):
-        if inner := ip.ipv4_mapped or ip.sixtofour or (ip in NAT64 and IPv4Address(ip.packed[-4:])):
-            return is_public(str(inner))
+        embedded = IPv4Address(ip.packed[-4:]) if ip in NAT64 else ip.ipv4_mapped or ip.sixtofour
+        if embedded:
+            return is_public(str(embedded))
         return ip in GLOBAL_UNICAST and ip.is_global
     return ip.is_global and not ip.is_multicast and ip not in PROTOCOL_USE
 
@@ -132,7 +133,7 @@ class Network:
                 raise UserError(f"Cannot find {address.host}: {error.strerror}.") from None
             ips = []  # on many networks only the proxy can look up public names
         try:
-            if not proxy or not all(is_public(ip) or _stands_for(address.host, ip) for ip in ips):
+            if not proxy or not all(is_public(ip) or _is_fake_ip(address.host, ip) for ip in ips):
                 return Link(self._connect_directly(address, ips, port))
             if plain_http and proxy.startswith("http:"):  # most refuse a tunnel to any port but 443
                 return Link(connections.connect_to_proxy(proxy), proxy)
@@ -142,7 +143,7 @@ class Network:
 
     def _connect_directly(self, address: Address, ips: list[str], port: int) -> socket.socket:
         listed = [ip for ip in ips if self.is_listed(address) or self.is_listed(Address(ip, port))]
-        fake = [ip for ip in ips if _stands_for(address.host, ip)]
+        fake = [ip for ip in ips if _is_fake_ip(address.host, ip)]
         if fake and not _dns_is_fake():
             fake = []
         if not (allowed := [ip for ip in ips if ip in listed or ip in fake or is_public(ip)]):
@@ -165,14 +166,14 @@ class Link:
         return network.proxy_headers(self.http_proxy) if self.http_proxy else {}
 
 
-def _stands_for(host: str, ip: str) -> bool:
+def _is_fake_ip(host: str, ip: str) -> bool:
     """Whether it may be a proxy's fake IP for a public name."""
     is_number = re.fullmatch(r"\d+|0x[0-9a-f]*", host.rpartition(".")[2])  # another way to write the address itself
     return not is_number and not network.is_local(host) and any(ip_address(ip) in fakes for fakes in FAKE_IPS)
 
 
 def _dns_is_fake() -> bool:
-    """Elsewhere those ranges are private ones, at which anyone can point a name."""
+    """Whether such a proxy is in use. Without one, those ranges are private, and anyone can point a name at them."""
     with suppress(OSError):
-        return any(_stands_for(PUBLIC_NAME, ip) for ip in connections.resolve(PUBLIC_NAME))
+        return any(_is_fake_ip(PUBLIC_NAME, ip) for ip in connections.resolve(PUBLIC_NAME))
     return False

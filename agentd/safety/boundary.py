@@ -16,10 +16,10 @@ from agentd.storage.home import PACKAGE, Home
 Right = Literal["write", "read", "none"]
 # The files of the workspace that decide how the agent behaves from one day to the next.
 PROTECTED_PATHS = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USER.md", "IDENTITY.md")
-PERSONAL = ("memory", "MEMORY.md", "USER.md")  # which a group without the owner's memory must not see
-MACHINE = ("proc", "sys", "dev", "run", "etc")
-MAX_FILE_BYTES = 50_000_000  # bytes, for a file that is read whole
-PROGRAM = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
+PERSONAL_PATHS = ("memory", "MEMORY.md", "USER.md")  # which a group without the owner's memory must not see
+SYSTEM_FOLDERS = ("proc", "sys", "dev", "run", "etc")
+MAX_FILE_BYTES = 50_000_000  # for a file that is read whole
+OWN_CODE = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Boundary:
         if opened and any((own := Path.home().resolve()).is_relative_to(folder) for folder in opened):
             rights = rights | _without_dotfiles(own) | {folder: "write" for folder in opened if own in folder.parents}
         # An opened folder may hold agentd's own code or home, which stay out of reach all the same.
-        rights |= dict.fromkeys(PROGRAM, "read")
+        rights |= dict.fromkeys(OWN_CODE, "read")
         rights |= dict.fromkeys(closed, "none")
         rights |= {home.workspace: "write", home.outputs: "read" if private else "none"}
-        rights |= {home.workspace / name: "none" for name in PERSONAL if not private}
+        rights |= {home.workspace / name: "none" for name in PERSONAL_PATHS if not private}
         return cls(cwd or home.workspace, home.workspace, rights, home.outputs)
 
     def right(self, real: Path) -> Right:
@@ -96,13 +96,13 @@ def is_protected(workspace: Path, real: Path) -> bool:
 
 
 def check_folder(real: Path) -> Path:
-    if real == Path("/") or (real.parts[1] in MACHINE and not real.is_relative_to("/run/media")):
+    if real == Path("/") or (real.parts[1] in SYSTEM_FOLDERS and not real.is_relative_to("/run/media")):
         raise UserError(f"{real} cannot be opened: it holds the machine's keys, sockets or processes.")
     return real
 
 
 def _without_dotfiles(own: Path) -> dict[Path, Right]:
-    """The owner's home folder. Its dotfiles hold keys, and a new one, or a file in `bin`, could run unwalled."""
+    """The owner's home folder. Its dotfiles hold keys, and a new one, or a file in `bin`, could run unsandboxed."""
     entries = [entry for entry in own.iterdir() if not entry.is_symlink()]
     rights: dict[Path, Right] = {entry: "write" for entry in entries if entry.is_dir() and entry.name != "bin"}
     return {own: "read", **rights, **{entry: "none" for entry in entries if entry.name.startswith(".")}}

@@ -12,8 +12,8 @@ from pathlib import Path
 from agentd.errors import UserError
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 
-# No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second would take the sandbox's first
-# process out of the group that is killed, at a moment when it does not yet die with its parent.
+# No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second session would move the
+# sandbox's first process out of the group that is killed, before it is set to die with its parent.
 ISOLATION = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
 # Only these parts of /etc: the rest holds passwords, keys and the environment of services.
@@ -36,16 +36,16 @@ def _has_size_option() -> bool:
 
 
 def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
-    # A mount point cannot be renamed, so nothing that is guarded can be carried off with a folder above it.
-    guarded = [path for path, right in boundary.rights.items() if right != "write"]
-    pinned = {above: "write" for path in guarded for above in path.parents if boundary.right(above) == "write"}
+    # A mount point cannot be renamed, so mounting its parents keeps a restricted path from being moved away.
+    restricted = [path for path, right in boundary.rights.items() if right != "write"]
+    pinned = {above: "write" for path in restricted for above in path.parents if boundary.right(above) == "write"}
     mounts, last = [], []
     for path, right in sorted((pinned | boundary.rights).items()):
         if right != "none":
             mounts += ["--bind-try" if right == "write" else "--ro-bind-try", str(path), str(path)]
         elif path.is_dir():
             mounts += ["--tmpfs", str(path)]
-            last += ["--remount-ro", str(path)]  # or what is saved there would vanish without a word
+            last += ["--remount-ro", str(path)]  # otherwise files saved there would be lost silently
         elif path.exists():
             mounts += ["--ro-bind", os.devnull, str(path)]
     return [*system(ram_disk_size), *mounts, *last, "--chdir", str(boundary.cwd)]
@@ -53,7 +53,7 @@ def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
 
 @contextmanager
 def protected_paths(workspace: Path) -> Iterator[list[Path]]:
-    """The places of standing behaviour, each of which exists while the block lasts, so that a mount can cover it."""
+    """Each of these paths exists while the block lasts, so that a read-only mount can cover it."""
     places = [workspace / name for name in PROTECTED_PATHS]
     with ExitStack() as stack:
         for place in places:
@@ -62,15 +62,15 @@ def protected_paths(workspace: Path) -> Iterator[list[Path]]:
             if not place.suffix and not place.exists():
                 place.mkdir(exist_ok=True)
             elif not place.is_dir():
-                stack.enter_context(_held(place))
+                stack.enter_context(_locked(place))
         yield places
 
 
 @contextmanager
-def _held(file: Path) -> Iterator[None]:
+def _locked(file: Path) -> Iterator[None]:
     """Replacing a file would lift the mount from it, so the lock tells `replace_in` to write in place.
 
-    A missing file gets an empty stand-in, dated 1970, which the last sandbox to need it removes.
+    A missing file gets an empty placeholder, dated 1970, which the last sandbox to need it removes.
     """
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     while True:
@@ -80,7 +80,7 @@ def _held(file: Path) -> Iterator[None]:
         with suppress(FileNotFoundError), ExitStack() as stack:
             descriptor = os.open(file, flags)
             stack.callback(os.close, descriptor)
-            _share(descriptor)
+            _lock_shared(descriptor)
             if os.fstat(descriptor).st_nlink:
                 stack.pop_all()
                 break
@@ -94,7 +94,7 @@ def _held(file: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _share(descriptor: int) -> None:
+def _lock_shared(descriptor: int) -> None:
     """Waits for a writer, but not for ever: a command can hold the lock too."""
     for _ in range(1000):
         with suppress(BlockingIOError):

@@ -103,11 +103,16 @@ def run(name: str, content: bytes, *arguments: str) -> tuple[int, bytes]:
     return 0, result
 
 
-def main(name: str, memory_mb: str, *arguments: str) -> int:
-    resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) * 2**20,) * 2)
+def limit_memory(megabytes: int) -> None:
+    """Cap this process, and make it the first that the kernel kills when the machine runs out."""
+    resource.setrlimit(resource.RLIMIT_DATA, (megabytes * 2**20,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def main(name: str, memory_mb: str, *arguments: str) -> int:
+    limit_memory(int(memory_mb))
     signal.alarm(TIMEOUT)
     code, output = run(name, sys.stdin.buffer.read(), *arguments)
     sys.stdout.buffer.write(output)

@@ -16,7 +16,7 @@ from agentd.storage.network import tls_context
 
 MAX_BYTES = 20_000_000  # before and after decompression
 MAX_REDIRECTS = 8
-SECONDS = 30
+TIMEOUT = 30
 REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
 
@@ -43,25 +43,23 @@ def address_of(url: str) -> Address:
 def download(
     ctx: Context, network: Network, url: str, may_follow: Callable[[str], bool], headers: Mapping[str, str] = {}
 ) -> Page:
-    with _deadline(ctx) as watched:
-        answer = _get(network, url, headers, watched)
+    with _deadline(ctx) as watch:
+        answer = _get(network, url, headers, watch)
         try:
             for _ in range(MAX_REDIRECTS):
                 if isinstance(answer, Page):
                     break
                 if not may_follow(answer):
                     raise UserError(f"{address_of(answer)} is not granted.")
-                answer = _get(network, answer, headers, watched)
-        except UserError as problem:
-            raise BadRedirect(f"After a redirect: {problem}") from None
+                answer = _get(network, answer, headers, watch)
+        except UserError as error:
+            raise BadRedirect(f"After a redirect: {error}") from None
     if not isinstance(answer, Page):
         raise UserError(f"It redirects more than {MAX_REDIRECTS} times.")
     return answer
 
 
-def _get(
-    network: Network, url: str, headers: Mapping[str, str], watched: Callable[[socket.socket], None]
-) -> Page | str:
+def _get(network: Network, url: str, headers: Mapping[str, str], watch: Callable[[socket.socket], None]) -> Page | str:
     """The page, or the address that it redirects to."""
     from http.client import HTTPConnection, HTTPException
 
@@ -74,7 +72,7 @@ def _get(
         connection.sock = link.socket
         if link.http_proxy:
             target = f"http://{Address(address.host, None)}:{address.port}".removesuffix(":80") + target
-        watched(connection.sock)
+        watch(connection.sock)
         connection.sock.settimeout(None)
         if parts.scheme == "https":
             connection.sock = tls_context().wrap_socket(connection.sock, server_hostname=address.host)
@@ -109,7 +107,7 @@ def _decoded(body: bytes, encoding: str | None, missing: int | None) -> bytes:
 
 @contextmanager
 def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
-    """A socket's own timeout starts again with each byte, so a timer hangs up on a server that drips them."""
+    """A socket's own timeout restarts with each byte, so a timer disconnects from a server that sends very slowly."""
     copies: list[socket.socket] = []
     ended = threading.Event()
 
@@ -119,20 +117,20 @@ def _deadline(ctx: Context) -> Iterator[Callable[[socket.socket], None]]:
             with suppress(OSError):
                 copy.shutdown(socket.SHUT_RDWR)
 
-    def watched(connection: socket.socket) -> None:
+    def watch(connection: socket.socket) -> None:
         copies.append(connection.dup())
         if ended.is_set():
             hang_up()
 
-    timer = threading.Timer(SECONDS, hang_up)
+    timer = threading.Timer(TIMEOUT, hang_up)
     timer.start()
     try:
         with ctx.interruptible(hang_up):
             try:
-                yield watched
+                yield watch
             finally:
                 if ended.is_set():
-                    raise UserError(f"It took longer than {SECONDS} s.") from None
+                    raise UserError(f"It took longer than {TIMEOUT} s.") from None
     finally:
         timer.cancel()
         for copy in copies:

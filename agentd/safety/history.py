@@ -1,4 +1,4 @@
-"""Every version of the files of standing behaviour, in a git repository that the sandbox cannot reach.
+"""Every version of the functions, skills and memory files, in a git repository that the sandbox cannot reach.
 
 The repository is bare, and git never looks at the workspace: we read the files and feed them to `git fast-import`.
 So no `.git`, attribute, ignore rule, hook or link in the workspace means anything to it.
@@ -52,7 +52,7 @@ class Revision:
 
 @dataclass(frozen=True)
 class Claim:
-    """A span of time in which changes are a run's doing."""
+    """A span of time in which changes are attributed to a run."""
 
     run: str
     message: str
@@ -100,7 +100,7 @@ class History:
         """Record what has changed, there or anywhere: as a run's if it claimed that moment, else as the owner's."""
         with self._locked() as lock:
             started = time.time() - CLOCK_TICK
-            ended = [] if path else [file for file in self.claims.iterdir() if not _is_held(file)]
+            ended = [] if path else [file for file in self.claims.iterdir() if not _is_locked(file)]
             changes = self._changes([self._name(path)] if path else PROTECTED_PATHS)
             claims = list(filter(None, map(_read_claim, self.claims.iterdir()))) if changes else []
             claims.sort(key=lambda claim: (not claim.name, -claim.start))
@@ -300,7 +300,7 @@ def _data(content: bytes) -> bytes:
     return b"data %d\n%s\n" % (len(content), content)
 
 
-def _is_held(file: Path) -> bool:
+def _is_locked(file: Path) -> bool:
     with file.open() as opened:
         try:
             fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,6 +1,6 @@
 """Runs inside the sandbox just before a command that has the network: `python launch.py FD COMMAND…`.
 
-It sends a listening socket of the sandbox's network through FD, for the proxy to serve. It is on every start's path,
+It sends a listening socket of the sandbox's network through FD, for the proxy to serve. It adds to every such start,
 so it imports little.
 """
 
@@ -18,7 +18,7 @@ def listen(descriptor: int, command: list[str]) -> None:
     listener.listen(256)
     channel.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, listener.fileno().to_bytes(4, sys.byteorder))])
     channel.close()
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, which the command would inherit
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(ignored, signal.SIG_DFL)
     os.execvp(command[0], command)
 

@@ -1,4 +1,4 @@
-"""bubblewrap dies with its parent only once it has set itself up. One whose parent died sooner is found by its name."""
+"""Kills sandboxes whose parent died before bubblewrap had set up `--die-with-parent`. They are found by name."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from agentd.storage.home import Home
 
 
 def name(home: Home, parent: int | str) -> str:
-    """A process id means something only within its namespace."""
+    """The process name of a sandbox. It includes the PID namespace, since an id is unique only within one."""
     return f"bwrap for {home.local} in {Path('/proc/self/ns/pid').stat().st_ino} from {parent}"
 
 

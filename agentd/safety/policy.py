@@ -9,42 +9,48 @@ from agentd.durable import Batch, Context, Engine
 from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers
-from agentd.safety.approvals import ApprovalRequest, Approvals
+from agentd.safety.approvals import Approvals
 from agentd.safety.boundary import Boundary, check_folder, is_protected
-from agentd.safety.downloads import Downloads
-from agentd.safety.grants import Grant, Grants
+from agentd.safety.models import ApprovalRequest, Grant
+from agentd.safety.store import DownloadStore, GrantStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
 
 class Policy:
     def __init__(
-        self, home: Home, settings: Settings, engine: Engine, post: Callable[[Batch, ApprovalRequest], None]
+        self,
+        home: Home,
+        settings: Settings,
+        engine: Engine,
+        post: Callable[[Batch, ApprovalRequest], None],
+        is_private: Callable[[str], bool],
     ) -> None:
         self.home = home
         self.settings = settings
         self.engine = engine
-        self.grants = Grants(engine)
+        self.is_private = is_private  # whether a chat may see the owner's memory
+        self.grants = GrantStore(engine)
         self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, post)
         self.network = Network(settings.allow_private)
-        self.downloads = Downloads(engine)
+        self.downloads = DownloadStore(engine)
 
-    def unmet(self, access: Access, needs: Sequence[Permission]) -> list[Permission]:
-        """The needs that the owner must approve first. Call it inside a step."""
+    def unmet(self, access: Access, permissions: Sequence[Permission]) -> list[Permission]:
+        """The permissions that the owner must approve first. Call it inside a step."""
         if access.sender == "guest":
             raise UserError("Only the owner can have tools used.")
-        guarded = [need for need in needs if access.exposed or need.kind == "unsandboxed"]
+        guarded = [permission for permission in permissions if access.exposed or permission.kind == "unsandboxed"]
         grants = self.grants.all() if guarded else []
         return [
-            need
-            for need in guarded
-            if not any(grant.meets(access, need) for grant in grants)
-            and not (need.kind == "host" and any(covers(host, need.subject) for host in access.hosts))
+            permission
+            for permission in guarded
+            if not any(grant.meets(access, permission) for grant in grants)
+            and not (permission.kind == "host" and any(covers(host, permission.subject) for host in access.hosts))
         ]
 
-    def ask(self, ctx: Context, access: Access, needs: Sequence[Permission]) -> None:
+    def ask(self, ctx: Context, access: Access, permissions: Sequence[Permission]) -> None:
         """Return once the owner has approved, or raise `Refused`. Call it outside any step."""
-        self.approvals.ask(ctx, access, needs)
+        self.approvals.ask(ctx, access, permissions)
 
     def allow(self, tx: Batch, text: str) -> tuple[Grant, str]:
         """Grant for good the folder, the host or `direct command:PROGRAM` that the owner typed, and say so."""
@@ -82,9 +88,8 @@ class Policy:
         return [*(folder.expanduser().resolve() for folder in self.settings.folders), *allowed]
 
     def boundary(self, access: Access) -> Boundary:
-        # Of the chat, since all that works for it reports there: sub-agents, tasks, checks and judges.
-        private = self.engine.query("HGET", f"chat:{access.chat}", "private") != "0"
-        return Boundary.around(self.home, self.folders(), access.folder, private)
+        # The chat's privacy also applies to its sub-agents, tasks, checks and judges, since they all report there.
+        return Boundary.around(self.home, self.folders(), access.folder, self.is_private(access.chat))
 
     def is_outside(self, path: Path) -> bool:
         """Whether reading this file, given by its real path, exposes the reader."""

@@ -15,8 +15,8 @@ from agentd.safety.addresses import Address, Link, Network
 MAX_CONNECTIONS = 128
 MAX_REFUSED = 20
 MAX_HEAD_LENGTH = 65_536
-HEAD_SECONDS = 30
-BEAT_SECONDS = 5
+HEAD_TIMEOUT = 30
+HEARTBEAT_INTERVAL = 5
 REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
 DROPPED = (b"expect", b"upgrade")
 
@@ -30,7 +30,7 @@ class Proxy:
         self.first_used: float | None = None
         self.refused: list[str] = []
         self.denials: list[str] = []  # why other connections failed, which few clients print
-        self._channel, self.far_end = socket.socketpair()
+        self._channel, self.sandbox_end = socket.socketpair()
         self._open: set[socket.socket] = set()
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._closed = False
@@ -46,21 +46,21 @@ class Proxy:
             _hang_up(connection, socket.SHUT_RDWR)
         self._thread.join()
         self._channel.close()
-        self.far_end.close()
+        self.sandbox_end.close()
 
     def _accept(self) -> None:
         if not (descriptors := socket.recv_fds(self._channel, 1, 1)[1]):
             return
         with socket.socket(fileno=descriptors[0]) as listener:
             listener.setblocking(False)
-            watched, beat = select.poll(), time.monotonic()
+            watched, last_heartbeat = select.poll(), time.monotonic()
             watched.register(listener, select.POLLIN)
             watched.register(self._channel, select.POLLIN)
             while not self._closed:
-                if self.first_used and time.monotonic() - beat > BEAT_SECONDS / 2:
-                    beat = time.monotonic()
+                if self.first_used and time.monotonic() - last_heartbeat > HEARTBEAT_INTERVAL / 2:
+                    last_heartbeat = time.monotonic()
                     self.in_use(self.first_used)
-                if watched.poll(BEAT_SECONDS * 500) and self._slots.acquire(timeout=0.1):
+                if watched.poll(HEARTBEAT_INTERVAL / 2 * 1000) and self._slots.acquire(timeout=0.1):
                     try:
                         threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
                     except OSError:
@@ -72,9 +72,9 @@ class Proxy:
             with client, suppress(OSError):
                 try:
                     self._forward(client)
-                except UserError as problem:
-                    _add(self.denials, str(problem))
-                    body = f"agentd: {problem}\n".encode()
+                except UserError as error:
+                    _add(self.denials, str(error))
+                    body = f"agentd: {error}\n".encode()
                     head = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(body)
                     client.sendall(head + body)
         finally:
@@ -117,7 +117,7 @@ class Proxy:
 
 def _read_head(client: socket.socket) -> tuple[bytes, bytes]:
     """The request's head, and what has come after it."""
-    client.settimeout(HEAD_SECONDS)
+    client.settimeout(HEAD_TIMEOUT)
     received = b""
     while not (end := re.search(rb"\r?\n\r?\n", received)):
         if len(received) > MAX_HEAD_LENGTH:
@@ -151,7 +151,7 @@ def _rewritten(head: bytes, address: Address, link: Link) -> bytes:
 
 
 def _send_one_request(client: socket.socket, server: socket.socket, head: bytes, early: bytes) -> None:
-    """And not a byte more: the owner's proxy would take a second request to any host, granted or not."""
+    """Forward exactly one request: the owner's proxy would send a second one to any host, granted or not."""
     import h11
 
     reader, writer = h11.Connection(h11.SERVER, 2 * MAX_HEAD_LENGTH), h11.Connection(h11.CLIENT)

@@ -1,14 +1,16 @@
 """Runs a program that has no sandbox, and ends all that it started once it ends or its parent does.
 
-    python reaper.py command|mcp PARENT_PID PROGRAM…
+    python reaper.py command PARENT_PID MAX_FILE_BYTES PROGRAM…
+    python reaper.py mcp PARENT_PID PROGRAM…
 
 A signal on the parent's death reaches one process, but shells, `npx` and `uvx` start whole trees. So this script takes
-the signal, adopts every orphan below it, and ends them all. It is on every start's path, so it imports little.
+the signal, adopts every orphan below it, and ends them all. It runs before every program, so it imports little.
 """
 
 # ruff: noqa: PTH123, PTH208
 import ctypes
 import os
+import resource
 import signal
 import sys
 import threading
@@ -17,13 +19,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-MAX_MESSAGE_BYTES = 32_000_000  # bytes, from an MCP server
+MAX_MESSAGE_BYTES = 32_000_000  # from an MCP server
 GRACE_SECONDS = 1
 SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def run_command(command: list[str]) -> int:
+def run_command(arguments: list[str]) -> int:
+    max_file_size, *command = arguments
+    with suppress(ValueError):  # a lower limit is already in force
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(max_file_size),) * 2)
     # In a session of its own, so that its `kill 0` spares this process.
     code = _wait(_spawn(command, stdout=1, setsid=True))
     _kill_children(grace=0)
@@ -31,10 +36,10 @@ def run_command(command: list[str]) -> int:
 
 
 def run_mcp_server(command: list[str]) -> int:
-    outlet, inlet = os.pipe()
-    server = _spawn(command, stdout=inlet, setsid=False)
-    os.close(inlet)
-    relay = threading.Thread(target=_relay, args=[os.fdopen(outlet, "rb")], daemon=True)
+    read_end, write_end = os.pipe()
+    server = _spawn(command, stdout=write_end, setsid=False)
+    os.close(write_end)
+    relay = threading.Thread(target=_relay, args=[os.fdopen(read_end, "rb")], daemon=True)
     relay.start()
     code = _wait(server)
     os.killpg(os.getpid(), signal.SIGTERM)
@@ -79,7 +84,7 @@ def _kill_children(grace: float) -> None:
 
 
 def _relay(output: BufferedReader) -> None:
-    """Pass on messages alone, so that neither chatter nor an endless line reaches the worker."""
+    """Pass on only JSON messages, so that neither log lines nor an endless line reaches the worker."""
     with suppress(BrokenPipeError):
         while line := output.readline(MAX_MESSAGE_BYTES):
             if len(line) == MAX_MESSAGE_BYTES:

@@ -18,7 +18,7 @@ from agentd.safety import bwrap_args, launch, orphans, reaper
 from agentd.safety.access import Access, Permission
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
-from agentd.safety.proxy import BEAT_SECONDS, Proxy
+from agentd.safety.proxy import HEARTBEAT_INTERVAL, Proxy
 from agentd.safety.watchdog import Watch, Watchdog
 from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
@@ -26,9 +26,11 @@ from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 PYTHON = os.path.realpath(vars(sys)["_base_executable"])
 LAUNCH = [PYTHON, "-IS", os.path.realpath(launch.__file__)]
 REAPER = [PYTHON, "-IS", reaper.__file__, "command"]
-# Run inside the sandbox, where the kernel counts the command's processes and not all of the user's. The score makes it
-# kill the command and not the daemon when memory runs out.
-SET_LIMITS = '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; } 2> /dev/null; shift; exec "$@"'
+# Run inside the sandbox, where the kernel counts the command's processes and not all of the user's. The OOM score
+# makes the kernel kill the command and not the daemon when memory runs out.
+SET_LIMITS = (
+    '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; ulimit -f "$2"; } 2> /dev/null; shift 2; exec "$@"'
+)
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
@@ -48,8 +50,8 @@ def fault(name: str = "bwrap") -> str | None:
 
 class Process(subprocess.Popen[bytes]):
     proxy: Proxy | None = None
-    is_walled = True
-    is_unwatched = False  # it has the network, and no proxy sees what it does there
+    is_sandboxed = True
+    bypasses_proxy = False  # it has the network, and no proxy sees what it does there
     watch: Watch
 
     @property
@@ -59,18 +61,18 @@ class Process(subprocess.Popen[bytes]):
 
     @property
     def used_network(self) -> bool:
-        return self.is_unwatched or bool(self.proxy and self.proxy.first_used)
+        return self.bypasses_proxy or bool(self.proxy and self.proxy.first_used)
 
     @property
     def refused(self) -> list[str]:
-        """The hosts that it could not reach for want of a grant."""
+        """The hosts that it could not reach without a grant."""
         return list(self.proxy.refused) if self.proxy else []
 
     def kill(self) -> None:
         """End it and all that it started."""
         if self.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL if self.is_walled else signal.SIGTERM)
+                os.killpg(self.pid, signal.SIGKILL if self.is_sandboxed else signal.SIGTERM)
 
 
 class Sandbox:
@@ -93,14 +95,16 @@ class Sandbox:
         return found
 
     def permissions(self, access: Access, subject: str, detail: str) -> list[Permission]:
-        """What running code takes where there are no walls to enforce the policy."""
+        """What running code requires when no sandbox enforces the policy."""
         is_unguarded = self.fault() or (self.is_off and access.exposed)
         return [Permission(kind="unsandboxed", subject=subject, detail=detail)] if is_unguarded else []
 
     def seek_approval(self, ctx: Context, access: Access, subject: str, detail: str) -> None:
-        """Return once `needs` is met, or raise `Refused`. Call it outside any step."""
-        if needs := ctx.step("needs", lambda: self.policy.unmet(access, self.permissions(access, subject, detail))):
-            self.policy.ask(ctx, access, [Permission.model_validate(need) for need in needs])
+        """Return once `permissions` are granted, or raise `Refused`. Call it outside any step."""
+        if permissions := ctx.step(
+            "needs", lambda: self.policy.unmet(access, self.permissions(access, subject, detail))
+        ):
+            self.policy.ask(ctx, access, [Permission.model_validate(permission) for permission in permissions])
 
     def is_direct(self, holder: str | None) -> bool:
         return bool(holder) and holder in self.policy.grants.subjects("direct")
@@ -122,43 +126,47 @@ class Sandbox:
         """Run a command, and end its whole process tree when the block ends.
 
         `mounts` are further folders, each with whether it is writable, or None to hide it. `holder` is the
-        `function:NAME` or `command:PROGRAM` that runs. `approved` says that `needs` is met. `streams` go to `Popen`.
+        `function:NAME` or `command:PROGRAM` that runs. `approved` says that the owner agreed.
+        `streams` go to `Popen`.
         """
-        if (problem := self.fault()) and not approved:
-            raise UserError(problem)
-        boundary, is_walled = self.policy.boundary(access), not (problem or self.is_off)
-        is_unwatched = network and (not is_walled or self.is_direct(holder))
+        if (error := self.fault()) and not approved:
+            raise UserError(error)
+        boundary, is_sandboxed = self.policy.boundary(access), not (error or self.is_off)
+        bypasses_proxy = network and (not is_sandboxed or self.is_direct(holder))
         environment, proxy, started = self._environment(), None, time.time()
         streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
         with ExitStack() as stack:
-            if network and not is_unwatched:
+            if network and not bypasses_proxy:
                 proxy = stack.enter_context(self._proxy(access))
-                command = [*LAUNCH, str(proxy.far_end.fileno()), *command]
-                streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.far_end.fileno()]
+                command = [*LAUNCH, str(proxy.sandbox_end.fileno()), *command]
+                streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.sandbox_end.fileno()]
                 environment |= self._proxy_variables()
             if network and (bundle := ca_bundle(self.policy.home.local)):
                 environment |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO", "PIP_CERT"), str(bundle))
                 mounts = {**(mounts or {}), bundle: False}
-            if is_unwatched:
+            if bypasses_proxy:
                 environment |= proxy_variables()
-            if is_walled:
+            if is_sandboxed:
                 # With the network, it can take in outside text at any moment.
-                is_guarded = protect or access.exposed or network
-                guarded = stack.enter_context(bwrap_args.protected_paths(boundary.workspace)) if is_guarded else []
-                boundary = self._narrowed(boundary, guarded, mounts or {})
+                is_protected = protect or access.exposed or network
+                protected = stack.enter_context(bwrap_args.protected_paths(boundary.workspace)) if is_protected else []
+                boundary = self._narrowed(boundary, protected, mounts or {})
+            folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
+            max_file_size = self.watchdog.max_file_size(folders)
+            if is_sandboxed:
                 options = bwrap_args.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
-                command = ["bash", "-c", SET_LIMITS, "bash", str(self.watchdog.limits.processes), *command]
-                command = [self._name, *options, *(["--share-net"] if is_unwatched else []), "--", *command]
+                limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
+                command = ["bash", "-c", SET_LIMITS, "bash", *limits, *command]
+                command = [self._name, *options, *(["--share-net"] if bypasses_proxy else []), "--", *command]
                 streams["executable"] = "bwrap"
             else:
-                command = [*REAPER, str(os.getpid()), *command]
+                command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
-            process.proxy, process.is_walled, process.is_unwatched = proxy, is_walled, is_unwatched
-            writable = [path for path, right in boundary.rights.items() if right == "write"]
+            process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
             try:
                 with process, ExitStack() as ending:
                     ending.callback(process.kill)
-                    watching = self.watchdog.watch(process.pid, process.kill, [self.policy.home.local, *writable])
+                    watching = self.watchdog.watch(process.pid, process.kill, folders)
                     process.watch = ending.enter_context(watching)
                     ending.callback(self._report, access, process.watch)
                     yield process
@@ -170,9 +178,9 @@ class Sandbox:
         if watch.filled_disk:
             self.on_disk_filled(access, watch.reason)
 
-    def _narrowed(self, boundary: Boundary, guarded: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
+    def _narrowed(self, boundary: Boundary, protected: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
         meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}
-        read_only = {path: False for path in guarded if boundary.right(path) != "none"}
+        read_only = {path: False for path in protected if boundary.right(path) != "none"}
         mounts = {self.policy.home.outside: None, **mounts, **read_only}
         return replace(boundary, rights=boundary.rights | {path: meaning[given] for path, given in mounts.items()})
 
@@ -191,8 +199,8 @@ class Sandbox:
             return not self.policy.unmet(access, [Permission(kind="host", subject=host, detail="")])
 
         def in_use(since: float) -> None:
-            """Marked ahead, so that a crash leaves no download unmarked."""
-            self.policy.downloads.mark(access, since, time.time() + BEAT_SECONDS)
+            """The mark reaches into the future, so that a crash leaves no download unmarked."""
+            self.policy.downloads.mark(access, since, time.time() + HEARTBEAT_INTERVAL)
 
         return Proxy(self.policy.network, is_granted, in_use)
 

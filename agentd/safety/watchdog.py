@@ -21,7 +21,7 @@ PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 RAM_DISKS = ("/", "/tmp", "/dev/shm")  # of a sandbox
 DEFAULT_RESERVE = 1000 * MB
 MAX_RESERVE_USE = 16 * MB  # by one command, so that cleaning up still works when space is short
-FASTEST_WRITER = 4000 * MB  # a second
+FASTEST_WRITER = 4000 * MB  # bytes a second
 MIN_INTERVAL, MAX_INTERVAL = 0.01, 0.25
 
 
@@ -31,7 +31,7 @@ class Watch:
 
     pid: int
     kill: Callable[[], None]
-    free: dict[Path, int]  # at the last look, with one folder for each file system that it can write to
+    free: dict[Path, int]  # at the last check, with one folder for each file system that it can write to
     written: int = 0
     reserve_used: int = 0
     reason: str = ""
@@ -88,6 +88,22 @@ class Watchdog:
             with self._lock:
                 self._watches.discard(watch)
 
+    def max_file_size(self, folders: Iterable[Path]) -> int:
+        """A limit for the kernel to enforce, because `fallocate` takes space too quickly for the thread to notice.
+
+        It reaches halfway into the reserve, so that an ordinary writer is stopped by the thread, with an explanation.
+        One limit covers all disks, so the one with the most room sets it.
+        """
+        sizes = [MB]
+        for folder in folders:
+            with suppress(OSError):
+                total, _, free = shutil.disk_usage(folder)
+                sizes.append(free - min(free, self._reserve(total)) // 2)
+        return max(sizes)
+
+    def _reserve(self, disk_size: int) -> int:
+        return (self.limits.disk_reserve_mb or 0) * MB or min(DEFAULT_RESERVE, disk_size // 5)
+
     def _run(self) -> None:
         measured_at = time.monotonic()
         while True:
@@ -101,17 +117,17 @@ class Watchdog:
                 table, measured_at = ProcessTable.read(), time.monotonic()
                 for watch, (lost, _) in disks.items():
                     self._enforce(watch, table, lost)
-            # Look again before the fastest writer could reach the reserve.
+            # Check again before the fastest writer could reach the reserve.
             headroom = min(headroom for _, headroom in disks.values())
             self._added.wait(min(max(headroom / FASTEST_WRITER, MIN_INTERVAL), MAX_INTERVAL))
 
     def _check_disks(self, watch: Watch) -> tuple[int, int]:
-        """How many bytes of a reserve went since the last look, and how many can go before one is reached."""
+        """The bytes of reserve used since the last check, and the bytes left before a reserve is reached."""
         lost, headroom = 0, FASTEST_WRITER
         for folder, before in watch.free.items():
             with suppress(OSError):
                 total, _, free = shutil.disk_usage(folder)
-                reserve = (self.limits.disk_reserve_mb or 0) * MB or min(DEFAULT_RESERVE, total // 5)
+                reserve = self._reserve(total)
                 lost += max(min(before, reserve) - free, 0)
                 headroom, watch.free[folder] = min(headroom, free - reserve), free
         return lost, headroom
@@ -119,7 +135,7 @@ class Watchdog:
     def _enforce(self, watch: Watch, table: ProcessTable, reserve_lost: int) -> None:
         if not (pids := table.tree(watch.pid)):
             return
-        # A command answers only for as much as it wrote, so another program's writing does not end it.
+        # A command is charged at most what it wrote, so that another program's writes do not get it killed.
         written = sum(map(_bytes_written, pids))
         watch.reserve_used += min(reserve_lost, max(written - watch.written, 0))
         watch.written, free = written, min(watch.free.values(), default=0)

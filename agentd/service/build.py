@@ -29,8 +29,8 @@ from agentd.mcp.feature import feature as mcp_feature
 from agentd.mcp.tools import hub
 from agentd.memory.feature import feature as memory_feature
 from agentd.memory.tools import distiller, library
-from agentd.permissions.commands import feature as permissions_feature
-from agentd.permissions.commands import post
+from agentd.permissions.feature import feature as permissions_feature
+from agentd.permissions.prompts import post_request
 from agentd.reminders.feature import feature as reminders_feature
 from agentd.reminders.tools import reminders_of
 from agentd.safety.policy import Policy
@@ -47,6 +47,7 @@ from agentd.storage.files import read_text
 from agentd.storage.home import Home
 from agentd.workbench import disk_notice
 from agentd.workbench.feature import feature as workbench_feature
+from agentd.workbench.runner import CommandRunner
 
 
 def secrets_of(home: Home, settings: Settings) -> Secrets:
@@ -64,12 +65,13 @@ def secrets_of(home: Home, settings: Settings) -> Secrets:
 def build(home: Home, settings: Settings) -> App:
     """Touches neither Redis nor the network."""
     core = _core(home, settings, connection.client(home, settings))
+    runner = CommandRunner(core.policy, core.sandbox, core.secrets, core.features)
     goals = core.part(GoalService)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
         conversations.feature(core),
         outages.feature(core),
-        workbench_feature(core),
+        workbench_feature(core, runner),
         permissions_feature(core),
         channels_feature(core),
         skills_feature(core),
@@ -100,8 +102,8 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
     engine = Engine(redis, secrets.redact, features.handlers)
     feed = Feed(home, engine)
     chats = Chats(settings, engine, feed)
-    policy = Policy(home, settings, engine, partial(post, chats))
-    models = Models(home, settings, engine, secrets.get, partial(outages.tell, chats, features))
+    policy = Policy(home, settings, engine, partial(post_request, chats), chats.is_private)
+    models = Models(home, settings, engine, secrets.get, partial(outages.tell, chats, features), chats.model_of)
     outputs = Outputs(home, secrets.redact)
     transcripts = Transcripts(home, engine)
     epochs = Epochs(transcripts, outputs, models, features)

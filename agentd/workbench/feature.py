@@ -1,16 +1,23 @@
-"""The tools for files, commands and the web, and the history of the standing files."""
+"""The tools for files, commands and the web, and the history of functions, skills and memory."""
 
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature
 from agentd.safety.history import History
 from agentd.workbench import files, search, send, shell, web
 from agentd.workbench.history import RESCAN_SECONDS, SHARED_RESCAN_SECONDS, HistoryRecorder
+from agentd.workbench.runner import CommandRunner
 
 
-def feature(core: Core) -> Feature:
+def feature(core: Core, runner: CommandRunner) -> Feature:
     recorder = HistoryRecorder(History(core.home), SHARED_RESCAN_SECONDS if core.settings.redis_url else RESCAN_SECONDS)
     return Feature(
-        tools=[*files.tools(core), *search.tools(core), *shell.tools(core), *web.tools(core), *send.tools(core)],
+        tools=[
+            *files.FileTools(core.policy, core.outputs, core.features).tools(),
+            *search.SearchTools(core.policy, core.secrets).tools(),
+            *shell.ShellTools(runner, core.policy, core.sandbox, core.secrets).tools(),
+            *web.WebTools(core.policy, core.secrets, core.outputs, core.transcripts).tools(),
+            *send.ChatTools(core.policy, core.outputs, core.chats).tools(),
+        ],
         hooks=recorder,
         daemons=[Daemon("gateway", recorder.watch)],
         problems=lambda: [recorder.trouble],

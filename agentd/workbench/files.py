@@ -4,7 +4,7 @@ import difflib
 import os
 import time
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,16 +12,17 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError
-from agentd.loop.core import Core
+from agentd.loop.feature import Features
+from agentd.loop.outputs import MEDIA_SUFFIXES, Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
 from agentd.safety.boundary import Boundary
+from agentd.safety.policy import Policy
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
 
-PAGE = 24_000  # characters
-SHOWN_WHOLE = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".pdf"}
+PAGE_LENGTH = 24_000  # characters
 
 
 class Read(Arguments):
@@ -48,83 +49,88 @@ class Edit(Arguments):
     all: bool = False
 
 
-def tools(core: Core) -> list[Tool[Any]]:
-    return [
-        Tool("read", Read, partial(read, core), "read"),
-        Tool("write", Write, partial(save, core), "effect", partial(needs, core)),
-        Tool("edit", Edit, partial(save, core), "effect", partial(needs, core)),
-    ]
+@dataclass(frozen=True)
+class FileTools:
+    policy: Policy
+    outputs: Outputs
+    features: Features
 
+    def tools(self) -> list[Tool[Any]]:
+        return [
+            Tool("read", Read, self.read, "read"),
+            Tool("write", Write, self.save, "effect", self.permissions),
+            Tool("edit", Edit, self.save, "effect", self.permissions),
+        ]
 
-def read(core: Core, context: ToolContext, arguments: Read) -> Output:
-    boundary = core.policy.boundary(context.scope)
-    real = boundary.resolve(arguments.path)
-    outside = core.policy.is_outside(real)
-    with boundary.open(real) as descriptor:
-        if real.is_dir():
-            names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
-            return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
-        if real.suffix.lower() in SHOWN_WHOLE:
-            media = core.outputs.media(boundary.read(real), outside)
-            return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
-        size = os.fstat(descriptor).st_size
-        head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
-        if head.is_binary:
-            return Output(f"{arguments.path} is a binary file of {size:,} bytes, or UTF-16 or UTF-32 text.")
-        os.lseek(descriptor, len(head.bom), os.SEEK_SET)
-        with open(descriptor, encoding=head.codec, errors="replace", closefd=False) as file:
-            # A line longer than a page counts as several, so that all of it can be reached.
-            page = _page(iter(lambda: file.readline(PAGE), ""), arguments) or "(empty file)"
-        if "\ufffd" in page:
-            page += f"\n[Read as {head.encoding}. Each \ufffd stands for bytes that do not fit that encoding]"
-        elif head.encoding != "utf-8":
-            page += f"\n[Read as {head.encoding}]"
-        return Output(page, outside=outside)
+    def read(self, context: ToolContext, arguments: Read) -> Output:
+        boundary = self.policy.boundary(context.scope)
+        real = boundary.resolve(arguments.path)
+        outside = self.policy.is_outside(real)
+        with boundary.open(real) as descriptor:
+            if real.is_dir():
+                names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
+                return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
+            if real.suffix.lower() in MEDIA_SUFFIXES:
+                media = self.outputs.media(boundary.read(real), outside)
+                return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
+            size = os.fstat(descriptor).st_size
+            head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
+            if head.is_binary:
+                return Output(f"{arguments.path} is a binary file of {size:,} bytes, or UTF-16 or UTF-32 text.")
+            os.lseek(descriptor, len(head.bom), os.SEEK_SET)
+            with open(descriptor, encoding=head.codec, errors="replace", closefd=False) as file:
+                # A line longer than a page counts as several, so that all of it can be reached.
+                page = _page(iter(lambda: file.readline(PAGE_LENGTH), ""), arguments) or "(empty file)"
+            if "\ufffd" in page:
+                page += f"\n[Read as {head.encoding}. Each \ufffd stands for bytes that do not fit that encoding]"
+            elif head.encoding != "utf-8":
+                page += f"\n[Read as {head.encoding}]"
+            return Output(page, outside=outside)
+
+    def save(self, context: ToolContext, arguments: Write | Edit) -> str:
+        boundary = self.policy.boundary(context.scope)
+        real = boundary.resolve(arguments.path, write=True)
+        with self.features.changing(context.ctx, real):
+            with edit_lock(self.policy.home):
+                # The path or the file may have changed since the policy looked.
+                if any(
+                    permission not in context.approved
+                    for permission in self.policy.unmet(context.scope, self.permissions(context.scope, arguments))
+                ):
+                    raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
+                content, started = _changed(boundary, real, arguments), time.time()
+                stays_outside = isinstance(arguments, Edit) and self.policy.is_outside(real)
+                boundary.write(real, content)
+                if stays_outside:
+                    self.policy.downloads.mark(context.scope, started, time.time())
+            remarks = [hooks.after_save(context, real) for hooks in self.features.hooks]
+        return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
+
+    def permissions(self, scope: Scope, arguments: Write | Edit) -> list[Permission]:
+        boundary = self.policy.boundary(scope)
+        real = boundary.resolve(arguments.path, write=True)
+        if not boundary.is_protected(real):
+            return []
+        name = str(real.relative_to(boundary.workspace))
+        versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
+        # Split at newlines alone, so that the question shows every other character that can end a line.
+        before, after = (
+            decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions
+        )
+        diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
+        return [Permission(kind="standing", subject=name, detail=diff)]
 
 
 def _page(lines: Iterable[str], arguments: Read) -> str:
     first, page, length = max(arguments.offset, 1), list[str](), 0
     for line in islice(lines, first - 1, None):
         length += len(line)
-        if page and (length > PAGE or len(page) == arguments.limit):
+        if page and (length > PAGE_LENGTH or len(page) == arguments.limit):
             return f"{''.join(page)}\n[There is more: read on with offset={first + len(page)}]"
         page.append(line)
     if not page and first > 1:
         raise UserError(f"{arguments.path} has fewer than {first} lines.")
     return "".join(page)
-
-
-def save(core: Core, context: ToolContext, arguments: Write | Edit) -> str:
-    boundary = core.policy.boundary(context.scope)
-    real = boundary.resolve(arguments.path, write=True)
-    with core.features.changing(context.ctx, real):
-        with edit_lock(core.home):
-            # The path or the file may have changed since the policy looked.
-            if any(
-                need not in context.approved
-                for need in core.policy.unmet(context.scope, needs(core, context.scope, arguments))
-            ):
-                raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
-            content, started = _changed(boundary, real, arguments), time.time()
-            stays_outside = isinstance(arguments, Edit) and core.policy.is_outside(real)
-            boundary.write(real, content)
-            if stays_outside:
-                core.policy.downloads.mark(context.scope, started, time.time())
-        remarks = [hooks.after_save(context, real) for hooks in core.features.hooks]
-    return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
-
-
-def needs(core: Core, scope: Scope, arguments: Write | Edit) -> list[Permission]:
-    boundary = core.policy.boundary(scope)
-    real = boundary.resolve(arguments.path, write=True)
-    if not boundary.is_protected(real):
-        return []
-    name = str(real.relative_to(boundary.workspace))
-    versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
-    # Split at newlines alone, so that the question shows every other character that can end a line.
-    before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
-    diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
-    return [Permission(kind="standing", subject=name, detail=diff)]
 
 
 def _changed(boundary: Boundary, real: Path, arguments: Write | Edit) -> bytes:

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError, explain
-from agentd.loop.core import Core
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.boundary import Boundary
+from agentd.safety.policy import Policy
+from agentd.safety.secrets import Secrets
 from agentd.storage.text import decode
 
-MOST = 200
-SECONDS = 30
+MAX_MATCHES = 200
+GREP_TIMEOUT = 30
 SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
 
@@ -41,47 +42,73 @@ class Find(Arguments):
     path: str = "."
 
 
-def tools(core: Core) -> list[Tool[Any]]:
-    return [Tool("grep", Grep, partial(grep, core), "read"), Tool("find", Find, partial(find, core), "read")]
+@dataclass(frozen=True)
+class SearchTools:
+    policy: Policy
+    secrets: Secrets
 
+    def tools(self) -> list[Tool[Any]]:
+        return [Tool("grep", Grep, self.grep, "read"), Tool("find", Find, self.find, "read")]
 
-def grep(core: Core, context: ToolContext, arguments: Grep) -> Output:
-    boundary = core.policy.boundary(context.scope)
-    root = boundary.resolve(arguments.path)
-    options = [f"--exclude-dir={name}" for name in SKIPPED]
-    options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
-    search = _Search(context, boundary, root)
-    with boundary.open(root) as descriptor:
-        # Files with a line that is not UTF-8 are searched one by one, after decoding.
-        others = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
-        with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
-            matches = list(islice((match for match in found if match[0] not in others), MOST + 1))
-    notes = []
-    for path in sorted(others):
-        if len(matches) > MOST or search.timed_out:
-            break
-        try:
-            lines_found, encoding = search.run_decoded(path, arguments.pattern)
-        except (UserError, OSError) as error:
-            notes.append((path, f"was not searched. {explain(error)}"))
-            continue
-        matches += [(path, line) for line in lines_found]
-        notes += [(path, f"was read as {encoding}")] if lines_found else []
-    lines = [f"{_shown(path, boundary)}:{core.secrets.redact(line)[:400]}" for path, line in matches]
-    remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MOST]]
-    remarks += [f"[Stopped after {SECONDS} s]"] if search.timed_out else []
-    outside = any(core.policy.is_outside(path) for path, _ in matches + notes)
-    return Output("\n".join([_listing(lines), *remarks]), outside=outside)
+    def grep(self, context: ToolContext, arguments: Grep) -> Output:
+        boundary = self.policy.boundary(context.scope)
+        root = boundary.resolve(arguments.path)
+        options = [f"--exclude-dir={name}" for name in SKIPPED]
+        options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
+        search = _Search(context, boundary, root)
+        with boundary.open(root) as descriptor:
+            # Files with a line that is not UTF-8 are searched one by one, after decoding.
+            not_utf8 = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
+            with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
+                matches = list(islice((match for match in found if match[0] not in not_utf8), MAX_MATCHES + 1))
+        notes = []
+        for path in sorted(not_utf8):
+            if len(matches) > MAX_MATCHES or search.timed_out:
+                break
+            try:
+                lines_found, encoding = search.run_decoded(path, arguments.pattern)
+            except (UserError, OSError) as error:
+                notes.append((path, f"was not searched. {explain(error)}"))
+                continue
+            matches += [(path, line) for line in lines_found]
+            notes += [(path, f"was read as {encoding}")] if lines_found else []
+        lines = [f"{_shown(path, boundary)}:{self.secrets.redact(line)[:400]}" for path, line in matches]
+        remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MAX_MATCHES]]
+        remarks += [f"[Stopped after {GREP_TIMEOUT} s]"] if search.timed_out else []
+        outside = any(self.policy.is_outside(path) for path, _ in matches + notes)
+        return Output("\n".join([_listing(lines), *remarks]), outside=outside)
+
+    def find(self, context: ToolContext, arguments: Find) -> str:
+        boundary = self.policy.boundary(context.scope)
+        root = boundary.resolve(arguments.path)
+        # fnmatch's `*` crosses folders, so `**/` adds only the case of no folder at all.
+        patterns = {arguments.pattern, arguments.pattern.replace("**/", "")}
+
+        def matches() -> Iterator[str]:
+            for folder, folders, files in os.walk(root):
+                context.ctx.check()
+                inside = (
+                    name for name in folders if name not in SKIPPED and boundary.right(Path(folder, name)) != "none"
+                )
+                folders[:] = sorted(inside)
+                above = folder[len(str(root)) :].lstrip("/")
+                for name in (*sorted(files), *folders):
+                    relative = f"{above}/{name}" if above else name
+                    if any(fnmatch(name, pattern) or fnmatch(relative, pattern) for pattern in patterns):
+                        yield _shown(Path(folder, name), boundary)
+
+        with boundary.open(root):
+            return _listing(list(islice(matches(), MAX_MATCHES + 1)))
 
 
 class _Search:
-    """Runs `grep` under one deadline. A process of its own can be ended, whatever the pattern."""
+    """Runs `grep` under one deadline. Unlike `re`, a process can be killed if the pattern is slow."""
 
     def __init__(self, context: ToolContext, boundary: Boundary, root: Path) -> None:
         self.context = context
         self.boundary = boundary
         self.root = root
-        self.deadline = time.monotonic() + SECONDS
+        self.deadline = time.monotonic() + GREP_TIMEOUT
 
     @property
     def timed_out(self) -> bool:
@@ -110,9 +137,9 @@ class _Search:
             finally:
                 timer.cancel()
                 process.kill()
-            complaint = process.communicate()[1].decode(errors="replace").strip()
-        if complaint and not has_found:
-            raise UserError(complaint)
+            error = process.communicate()[1].decode(errors="replace").strip()
+        if error and not has_found:
+            raise UserError(error)
 
     def run_decoded(self, path: Path, pattern: str) -> tuple[list[str], str]:
         """The matching lines of one file, and its encoding."""
@@ -124,28 +151,7 @@ class _Search:
             copy.write(decoded.text.replace("\r\n", "\n").encode())
             copy.flush()
             with closing(self.run(copy.fileno(), ["-naP", "-e", pattern])) as found:
-                return [line for _, line in islice(found, MOST + 1)], decoded.encoding
-
-
-def find(core: Core, context: ToolContext, arguments: Find) -> str:
-    boundary = core.policy.boundary(context.scope)
-    root = boundary.resolve(arguments.path)
-    # fnmatch's `*` crosses folders, so `**/` adds only the case of no folder at all.
-    patterns = {arguments.pattern, arguments.pattern.replace("**/", "")}
-
-    def matches() -> Iterator[str]:
-        for folder, folders, files in os.walk(root):
-            context.ctx.check()
-            inside = (name for name in folders if name not in SKIPPED and boundary.right(Path(folder, name)) != "none")
-            folders[:] = sorted(inside)
-            above = folder[len(str(root)) :].lstrip("/")
-            for name in (*sorted(files), *folders):
-                relative = f"{above}/{name}" if above else name
-                if any(fnmatch(name, pattern) or fnmatch(relative, pattern) for pattern in patterns):
-                    yield _shown(Path(folder, name), boundary)
-
-    with boundary.open(root):
-        return _listing(list(islice(matches(), MOST + 1)))
+                return [line for _, line in islice(found, MAX_MATCHES + 1)], decoded.encoding
 
 
 def _shown(path: Path, boundary: Boundary) -> str:
@@ -154,5 +160,5 @@ def _shown(path: Path, boundary: Boundary) -> str:
 
 
 def _listing(lines: list[str]) -> str:
-    more = [f"[Only the first {MOST} are shown: narrow the search]"] if len(lines) > MOST else []
-    return "\n".join(lines[:MOST] + more) or "No matches."
+    more = [f"[Only the first {MAX_MATCHES} are shown: narrow the search]"] if len(lines) > MAX_MATCHES else []
+    return "\n".join(lines[:MAX_MATCHES] + more) or "No matches."

@@ -1,17 +1,19 @@
 """send_file and ask."""
 
 import hashlib
-from functools import partial
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints
 
 from agentd.errors import UserError
-from agentd.loop.core import Core
 from agentd.loop.models import Button
+from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Scope, in_chat
+from agentd.loop.store.chats import Chats
 from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.access import Permission
+from agentd.safety.policy import Policy
 from agentd.storage.files import write_atomically
 
 
@@ -31,36 +33,42 @@ class Ask(Arguments):
     )
 
 
-def tools(core: Core) -> list[Tool[Any]]:
-    return [
-        Tool("send_file", SendFile, partial(send_file, core), "keyed", needs, in_chat),
-        Tool("ask", Ask, partial(ask, core), "keyed", offered=in_chat),
-    ]
+@dataclass(frozen=True)
+class ChatTools:
+    policy: Policy
+    outputs: Outputs
+    chats: Chats
+
+    def tools(self) -> list[Tool[Any]]:
+        return [
+            Tool("send_file", SendFile, self.send_file, "keyed", permissions, in_chat),
+            Tool("ask", Ask, self.ask, "keyed", offered=in_chat),
+        ]
+
+    def send_file(self, context: ToolContext, arguments: SendFile) -> str:
+        boundary = self.policy.boundary(context.scope)
+        real = boundary.resolve(arguments.path)
+        if not (content := boundary.read(real)):
+            raise UserError(f"{arguments.path} is empty.")
+        # A copy where tools cannot write, since delivery may come much later.
+        copy = self.outputs.folder(self.policy.is_outside(real)) / hashlib.sha256(content).hexdigest()[:16] / real.name
+        copy.parent.mkdir(exist_ok=True)
+        write_atomically(copy, content)
+        scope = context.scope
+        self.chats.say(context.ctx.tx, scope.chat, arguments.caption, scope.route, outside=scope.exposed, files=[copy])
+        return f"Sending {real.name}."
+
+    def ask(self, context: ToolContext, arguments: Ask) -> str:
+        # A tap speaks as the owner, so it says exactly what its label shows, and is never a command.
+        if any(choice.startswith("/") or not choice.isprintable() for choice in arguments.choices):
+            raise UserError("A choice must be one line that does not start with a slash.")
+        buttons, scope = [Button(label=choice, command=choice) for choice in arguments.choices], context.scope
+        self.chats.say(
+            context.ctx.tx, scope.chat, arguments.question, scope.route, outside=scope.exposed, buttons=buttons
+        )
+        return "Asked. End your turn without repeating the question."
 
 
-def needs(scope: Scope, arguments: SendFile) -> list[Permission]:
+def permissions(scope: Scope, arguments: SendFile) -> list[Permission]:
     detail = f"Send {arguments.path} to everyone in this group"
     return [] if scope.private else [Permission(kind="tool", subject="send_file", detail=detail)]
-
-
-def send_file(core: Core, context: ToolContext, arguments: SendFile) -> str:
-    boundary = core.policy.boundary(context.scope)
-    real = boundary.resolve(arguments.path)
-    if not (content := boundary.read(real)):
-        raise UserError(f"{arguments.path} is empty.")
-    # A copy where tools cannot write, since delivery may come much later.
-    copy = core.outputs.folder(core.policy.is_outside(real)) / hashlib.sha256(content).hexdigest()[:16] / real.name
-    copy.parent.mkdir(exist_ok=True)
-    write_atomically(copy, content)
-    scope = context.scope
-    core.chats.say(context.ctx.tx, scope.chat, arguments.caption, scope.route, outside=scope.exposed, files=[copy])
-    return f"Sending {real.name}."
-
-
-def ask(core: Core, context: ToolContext, arguments: Ask) -> str:
-    # A tap speaks as the owner, so it says exactly what its label shows, and is never a command.
-    if any(choice.startswith("/") or not choice.isprintable() for choice in arguments.choices):
-        raise UserError("A choice must be one line that does not start with a slash.")
-    buttons, scope = [Button(label=choice, command=choice) for choice in arguments.choices], context.scope
-    core.chats.say(context.ctx.tx, scope.chat, arguments.question, scope.route, outside=scope.exposed, buttons=buttons)
-    return "Asked. End your turn without repeating the question."

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from string import punctuation
@@ -16,19 +17,22 @@ from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.llm.entries import Call, Entry, Reply, UserEntry
-from agentd.loop.core import Core
+from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Scope
+from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety import converters
 from agentd.safety.access import Permission
 from agentd.safety.addresses import Network
 from agentd.safety.convert import convert
+from agentd.safety.converters import SEARCH_RESULTS
 from agentd.safety.fetching import BadRedirect, Page, address_of, download
+from agentd.safety.policy import Policy
+from agentd.safety.secrets import Secrets
 from agentd.storage import network
 from agentd.storage.files import write_atomically
 
-PAGE = 20_000  # characters
-RESULTS = 8
+PAGE_LENGTH = 20_000  # characters
 SEARCH_MEMORY_MB = 1500  # its HTTP clients start a thread for each core, and every stack counts
 SEARCH_URL = "https://duckduckgo.com"  # stands for all the engines that need no key
 # What these return was written elsewhere. Any other tool can be made to repeat what the model composed.
@@ -48,21 +52,140 @@ class WebSearch(Arguments):
     query: str = Field(min_length=1, max_length=400)
 
 
-def tools(core: Core) -> list[Tool[Any]]:
-    return [
-        Tool("web_fetch", WebFetch, partial(fetch, core), "read", partial(needs, core)),
-        Tool("web_search", WebSearch, partial(search, core), "read"),
-    ]
+@dataclass(frozen=True)
+class WebTools:
+    policy: Policy
+    secrets: Secrets
+    outputs: Outputs
+    transcripts: Transcripts
+
+    def tools(self) -> list[Tool[Any]]:
+        return [
+            Tool("web_fetch", WebFetch, self.fetch, "read", self.permissions),
+            Tool("web_search", WebSearch, self.search, "read"),
+        ]
+
+    def permissions(self, scope: Scope, arguments: WebFetch) -> list[Permission]:
+        url = _complete(arguments.url)
+        self.policy.network.check(address_of(url))
+        is_cached = arguments.offset and self._cache_path(scope, url).exists()
+        return [] if not scope.exposed or is_cached or self._was_given(scope, url) else [_host_permission(url)]
+
+    def _was_given(self, scope: Scope, url: str) -> bool:
+        """Whether the address stood in text that the model did not write, and so carries nothing that it chose."""
+        bare = url.partition("://")[2].removesuffix("/")
+        # Only the escapes that sending adds anyway: a free choice of them could spell anything.
+        plain = unquote(bare) if quote(unquote(bare), safe=punctuation) == bare else bare
+        spellings = "|".join(map(re.escape, {bare, plain}))
+        pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
+        for conversation in {scope.conversation, scope.chat}:
+            transcript = self.transcripts.load(conversation)
+            if any(map(pattern.search, transcript.told().values())):
+                return True
+            composed, exposed_at, latest = False, None, 0.0
+            calls: dict[str, Call] = {}
+            for entry in transcript.entries:
+                latest = latest if entry.exposed else getattr(entry, "at", 0) or latest
+                if exposed_at is None and entry.exposes:
+                    exposed_at = latest
+                if isinstance(entry, Reply):
+                    calls |= {call.id: call for call in entry.calls}
+                    composed = composed or any(pattern.search(text) for call in entry.calls for text in _texts(call))
+                elif pattern.search(entry.text):
+                    if entry.origin == "owner":
+                        return True
+                    if not composed and (exposed_at is None or self._is_foreign(scope, entry, calls, exposed_at)):
+                        return True
+        return False
+
+    def _is_foreign(self, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
+        """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
+        if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
+            return entry.sender == "guest" or entry.kind == "quote"
+        if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
+            return False
+        if call.name == "read":
+            with suppress(UserError, OSError):
+                return self.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
+        return call.name in FROM_ELSEWHERE
+
+    def _cache_path(self, scope: Scope, url: str) -> Path:
+        """Where a long page is cached, so that reading on needs no second request."""
+        return (
+            self.policy.home.outside
+            / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
+        )
+
+    def fetch(self, context: ToolContext, arguments: WebFetch) -> Output:
+        url, start = _complete(arguments.url), arguments.offset
+        cached, failed = self._cache_path(context.scope, url), False
+        if start and cached.exists():
+            text = cached.read_bytes().decode()
+        else:
+            try:
+                page = download(context.ctx, self.policy.network, url, partial(self._may_follow, context, url))
+            except BadRedirect as error:
+                return Output(str(error), error=True, outside=True)
+            failed = page.status >= 400
+            if failed and not page.body:
+                raise UserError(f"The server answered with status {page.status}.")
+            if page.type.startswith("image/") and "svg" not in page.type:
+                media = self.outputs.media(page.body, outside=True)
+                return Output(f"A picture ({media.type})", outside=True, media=(media,))
+            text = f"[Status {page.status}]\n{_text(context, page)[:2000]}" if failed else _text(context, page)
+            text = self.secrets.redact(text).encode(errors="replace").decode()
+            if len(text) > PAGE_LENGTH:
+                write_atomically(cached, text)
+        if start and start >= len(text):
+            raise UserError(f"The page has only {len(text):,} characters.")
+        end = start + PAGE_LENGTH
+        more = (
+            f"\n[There is more, {len(text):,} characters in all: read on with offset={end}]" if end < len(text) else ""
+        )
+        return Output(text[start:end] + more, error=failed, outside=True)
+
+    def _may_follow(self, context: ToolContext, first: str, following: str) -> bool:
+        """An open redirect on a granted host must not carry a composed address to any other."""
+        sites = {str(address_of(url)).removeprefix("www.") for url in (first, following)}
+        if len(sites) == 1 or context.approved or not self.policy.unmet(context.scope, [_host_permission(following)]):
+            return True
+        return self._was_given(context.scope, first)
+
+    def search(self, context: ToolContext, arguments: WebSearch) -> Output:
+        settings, query = self.policy.settings.search, arguments.query
+        if settings.searxng_url:
+            url = f"{settings.searxng_url.rstrip('/')}/search?{urlencode({'q': query, 'format': 'json'})}"
+            answer = _query_service(
+                context, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`."
+            )
+            if not (found := answer.get("results")) and answer.get("unresponsive_engines"):
+                raise UserError("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
+            fields = "title", "url", "content"
+        elif key := self.secrets.get("BRAVE_API_KEY"):
+            parameters = urlencode({"q": query, "count": SEARCH_RESULTS, "text_decorations": "false"})
+            url, headers = (
+                f"{settings.brave_url.rstrip('/')}/res/v1/web/search?{parameters}",
+                {"X-Subscription-Token": key},
+            )
+            answer = _query_service(context, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.")
+            found = (answer.get("web") or {}).get("results")
+            fields = "title", "url", "description"
+        else:
+            proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
+            env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(self.policy.home.local)}
+            given = {name: str(value) for name, value in env.items() if value}
+            found = json.loads(
+                convert(converters.search, query.encode(), ctx=context.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
+            )
+            fields = "title", "href", "body"
+        results = [
+            "\n".join(str(result.get(field) or "")[:1000] for field in fields)
+            for result in (found or [])[:SEARCH_RESULTS]
+        ]
+        return Output("\n\n".join(results), outside=True) if results else Output("No results.")
 
 
-def needs(core: Core, scope: Scope, arguments: WebFetch) -> list[Permission]:
-    url = _complete(arguments.url)
-    core.policy.network.check(address_of(url))
-    is_kept = arguments.offset and _kept(core, scope, url).exists()
-    return [] if not scope.exposed or is_kept or _was_given(core, scope, url) else [_need(url)]
-
-
-def _need(url: str) -> Permission:
+def _host_permission(url: str) -> Permission:
     return Permission(kind="host", subject=str(address_of(url)), detail=url)
 
 
@@ -72,87 +195,8 @@ def _complete(url: str) -> str:
     return url if re.match(r"[\w+.-]+://", url) else f"https://{url}"
 
 
-def _was_given(core: Core, scope: Scope, url: str) -> bool:
-    """Whether the address stood in text that the model did not write, and so carries nothing that it chose."""
-    bare = url.partition("://")[2].removesuffix("/")
-    # Only the escapes that sending adds anyway: a free choice of them could spell anything.
-    plain = unquote(bare) if quote(unquote(bare), safe=punctuation) == bare else bare
-    spellings = "|".join(map(re.escape, {bare, plain}))
-    pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
-    for conversation in {scope.conversation, scope.chat}:
-        transcript = core.transcripts.load(conversation)
-        if any(map(pattern.search, transcript.told().values())):
-            return True
-        composed, exposed_at, latest = False, None, 0.0
-        calls: dict[str, Call] = {}
-        for entry in transcript.entries:
-            latest = latest if entry.exposed else getattr(entry, "at", 0) or latest
-            if exposed_at is None and entry.exposes:
-                exposed_at = latest
-            if isinstance(entry, Reply):
-                calls |= {call.id: call for call in entry.calls}
-                composed = composed or any(pattern.search(text) for call in entry.calls for text in _texts(call))
-            elif pattern.search(entry.text):
-                if entry.origin == "owner":
-                    return True
-                if not composed and (exposed_at is None or _is_foreign(core, scope, entry, calls, exposed_at)):
-                    return True
-    return False
-
-
 def _texts(call: Call) -> Iterator[str]:
     return (value if isinstance(value, str) else json.dumps(value) for value in call.object.values())
-
-
-def _is_foreign(core: Core, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
-    """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
-    if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
-        return entry.sender == "guest" or entry.kind == "quote"
-    if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
-        return False
-    if call.name == "read":
-        with suppress(UserError, OSError):
-            return core.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
-    return call.name in FROM_ELSEWHERE
-
-
-def _kept(core: Core, scope: Scope, url: str) -> Path:
-    """Where a long page waits, so that reading on needs no second request."""
-    return core.home.outside / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
-
-
-def fetch(core: Core, context: ToolContext, arguments: WebFetch) -> Output:
-    url, start = _complete(arguments.url), arguments.offset
-    kept, failed = _kept(core, context.scope, url), False
-    if start and kept.exists():
-        text = kept.read_bytes().decode()
-    else:
-        try:
-            page = download(context.ctx, core.policy.network, url, partial(_may_follow, core, context, url))
-        except BadRedirect as problem:
-            return Output(str(problem), error=True, outside=True)
-        if (failed := page.status >= 400) and not page.body:
-            raise UserError(f"The server answered with status {page.status}.")
-        if page.type.startswith("image/") and "svg" not in page.type:
-            media = core.outputs.media(page.body, outside=True)
-            return Output(f"A picture ({media.type})", outside=True, media=(media,))
-        text = f"[Status {page.status}]\n{_text(context, page)[:2000]}" if failed else _text(context, page)
-        text = core.secrets.redact(text).encode(errors="replace").decode()
-        if len(text) > PAGE:
-            write_atomically(kept, text)
-    if start and start >= len(text):
-        raise UserError(f"The page has only {len(text):,} characters.")
-    end = start + PAGE
-    more = f"\n[There is more, {len(text):,} characters in all: read on with offset={end}]" if end < len(text) else ""
-    return Output(text[start:end] + more, error=failed, outside=True)
-
-
-def _may_follow(core: Core, context: ToolContext, first: str, following: str) -> bool:
-    """An open redirect on a granted host must not carry a composed address to any other."""
-    sites = {str(address_of(url)).removeprefix("www.") for url in (first, following)}
-    if len(sites) == 1 or context.approved or not core.policy.unmet(context.scope, [_need(following)]):
-        return True
-    return _was_given(core, context.scope, first)
 
 
 def _text(context: ToolContext, page: Page) -> str:
@@ -169,34 +213,7 @@ def _text(context: ToolContext, page: Page) -> str:
     return page.body.decode(charset or "utf-8", errors="replace").removeprefix("\ufeff")
 
 
-def search(core: Core, context: ToolContext, arguments: WebSearch) -> Output:
-    settings, query = core.settings.search, arguments.query
-    if settings.searxng_url:
-        url = f"{settings.searxng_url.rstrip('/')}/search?{urlencode({'q': query, 'format': 'json'})}"
-        answer = _ask(context, "SearXNG", url, {}, "Its settings must list `json` under `search.formats`.")
-        if not (found := answer.get("results")) and answer.get("unresponsive_engines"):
-            raise UserError("The search failed: SearXNG's engines are blocked or did not answer. Try again later.")
-        fields = "title", "url", "content"
-    elif key := core.secrets.get("BRAVE_API_KEY"):
-        parameters = urlencode({"q": query, "count": RESULTS, "text_decorations": "false"})
-        url, headers = f"{settings.brave_url.rstrip('/')}/res/v1/web/search?{parameters}", {"X-Subscription-Token": key}
-        found = (_ask(context, "Brave", url, headers, "Check BRAVE_API_KEY and its quota.").get("web") or {}).get(
-            "results"
-        )
-        fields = "title", "url", "description"
-    else:
-        proxy = (network.proxy_for(SEARCH_URL) or "").replace("socks5:", "socks5h:", 1)  # the proxy looks names up
-        env = {"DDGS_PROXY": proxy, "SSL_CERT_FILE": network.ca_bundle(core.home.local)}
-        given = {name: str(value) for name, value in env.items() if value}
-        found = json.loads(
-            convert(converters.search, query.encode(), ctx=context.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
-        )
-        fields = "title", "href", "body"
-    results = ["\n".join(str(result.get(field) or "")[:1000] for field in fields) for result in (found or [])[:RESULTS]]
-    return Output("\n\n".join(results), outside=True) if results else Output("No results.")
-
-
-def _ask(context: ToolContext, service: str, url: str, headers: dict[str, str], hint: str) -> dict[str, Any]:
+def _query_service(context: ToolContext, service: str, url: str, headers: dict[str, str], hint: str) -> dict[str, Any]:
     """The owner chose this address, so it may be a private one."""
     address = address_of(url)
     page = download(

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from agentd.safety.access import Access, Permission
-from agentd.safety.approvals import ApprovalRequest, visible
+from agentd.safety.models import ApprovalRequest
+from agentd.safety.quoting import visible
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, say
 from tests.support.trusting import begin, expose, question, questions_in

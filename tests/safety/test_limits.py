@@ -57,6 +57,15 @@ def test_a_command_that_fills_the_disk_is_stopped_and_the_owner_is_still_heard(t
         daemon.process.wait()
 
 
+@pytest.mark.parametrize("sandbox", ["on", "off"])
+def test_one_allocation_cannot_take_the_reserve(inline, monkeypatch, sandbox):
+    agent = inline(sandbox=sandbox)
+    usage = shutil.disk_usage(agent.app.home.root)._replace(total=100 * MB, free=40 * MB)  # 20 MB are the reserve
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert "would have filled the disk" in agent.use(bash("fallocate -l 39M big")).text
+    assert agent.use(bash("fallocate -l 15M fits && stat -c %s big fits")).text.split() == ["0", str(15 * MB)]
+
+
 def test_a_function_that_fills_the_disk_fails_and_is_not_retried(short_of_space):
     bench = Bench(short_of_space)
     name = bench.define(f"os.system({FILL!r})")

@@ -1,4 +1,4 @@
-"""The walls around commands, and what takes their place where there are none."""
+"""The sandbox around commands, and what happens on a machine without one."""
 
 import os
 import ssl
@@ -184,7 +184,7 @@ def test_fetch_hangs_up_on_a_server_that_drips(make, site, monkeypatch):
             time.sleep(0.01)
 
     site.pages["/drip"] = drip
-    monkeypatch.setattr(fetching, "SECONDS", 0.2)
+    monkeypatch.setattr(fetching, "TIMEOUT", 0.2)
     assert "longer than" in use(make(allow_private=[site.host]), call("web_fetch", url=f"{site.url}/drip"))
 
 

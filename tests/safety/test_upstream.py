@@ -152,7 +152,7 @@ def test_a_command_sends_the_owners_proxy_only_the_request_that_was_judged(web, 
         Proxy(Network([]), lambda host: host.startswith(NAME), lambda since: None) as proxy,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        socket.send_fds(proxy.far_end, [b"x"], [listener.fileno()])
+        socket.send_fds(proxy.sandbox_end, [b"x"], [listener.fileno()])
         with socket.create_connection(listener.getsockname(), 10) as client:
             client.sendall(f"{first}GET http://other.example/ HTTP/1.1\r\n\r\n".encode())
             assert client.makefile("rb").read().endswith(b"plain page")
