@@ -13,9 +13,9 @@ from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
 from agentd.errors import UserError, explain
 from agentd.mcp import transports
-from agentd.mcp.answers import Answer, Failure, Offer
-from agentd.mcp.entries import Launch, Server
-from agentd.mcp.servers import Servers
+from agentd.mcp.models import Launch, Server
+from agentd.mcp.results import ServerError, ToolInfo, ToolResult
+from agentd.mcp.store import Servers
 
 T = TypeVar("T")
 IDLE_SECONDS = 3600
@@ -30,28 +30,28 @@ class Connections:
         self.newest: dict[str, Connection] = {}
         self.living: set[asyncio.Task[None]] = set()
 
-    async def call(self, server: Server, tool: str, arguments: dict[str, Any]) -> Answer:
-        async def call(client: Client) -> Answer:
+    async def call(self, server: Server, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        async def call(client: Client) -> ToolResult:
             result = await client.call_tool(tool, arguments)
-            return Answer.parse(result.model_dump(mode="json", exclude={"meta"}))
+            return ToolResult.parse(result.model_dump(mode="json", exclude={"meta"}))
 
         doubt = "" if server.reads_only(tool) else " The call's outcome is unknown. Check before you repeat it."
         return await self._request(server, call, doubt)
 
-    async def tools(self, server: Server) -> list[Offer]:
+    async def tools(self, server: Server) -> list[ToolInfo]:
         """Asked for each time, so a list that changes is never out of date."""
 
-        async def walk(client: Client) -> list[Offer]:
-            found: dict[str, Offer] = {}
+        async def walk(client: Client) -> list[ToolInfo]:
+            found: dict[str, ToolInfo] = {}
             cursor = None
             for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
                 page = await client.list_tools(cursor=cursor)
                 for tool in page.tools:
-                    found[tool.name] = Offer(server.name, tool.name, tool.description or "", tool.input_schema)
+                    found[tool.name] = ToolInfo(server.name, tool.name, tool.description or "", tool.input_schema)
                 if not (cursor := page.next_cursor) or len(found) > MAX_TOOLS:
                     break
             if cursor or len(found) > MAX_TOOLS:
-                raise Failure(f"The MCP server {server.name} lists over {MAX_TOOLS} tools or {MAX_PAGES} pages.")
+                raise ServerError(f"The MCP server {server.name} lists over {MAX_TOOLS} tools or {MAX_PAGES} pages.")
             return list(found.values())
 
         return await self._request(server, walk)
@@ -64,20 +64,22 @@ class Connections:
             try:
                 async with asyncio.timeout(server.timeout):
                     return await work(client)
-            except Failure:
+            except ServerError:
                 raise
             except Exception as error:
                 cause = _root(error)
                 if isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
                     # Any other code may come after the work was done, as from a proxy that lost patience.
                     doubt = "" if cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else doubt
-                    raise Failure(f"The MCP server {server.name} answered with an error: “{cause}”{doubt}") from None
+                    raise ServerError(
+                        f"The MCP server {server.name} answered with an error: “{cause}”{doubt}"
+                    ) from None
                 connection.retire()
         if is_first and isinstance(cause, transports.SessionLost):
             return await self._request(server, work, doubt, is_first=False)
         if transports.was_not_taken(cause):
             doubt = ""
-        raise Failure(f"The MCP server {server.name} failed: {connection.why(cause, server)}{doubt}")
+        raise ServerError(f"The MCP server {server.name} failed: {connection.why(cause, server)}{doubt}")
 
     def _connection(self, server: Server) -> "Connection":
         launch, old = self.servers.launch(server), self.newest.get(server.name)
@@ -118,7 +120,7 @@ class Connection:
         try:
             await self._started.wait()
             if not self._client:
-                raise Failure(self._failure)
+                raise ServerError(self._failure)
             yield self._client
         finally:
             self._users -= 1

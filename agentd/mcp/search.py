@@ -5,12 +5,12 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 
-from agentd.mcp.answers import Offer
+from agentd.mcp.results import ToolInfo
 
 MAX_WORDS = 50
 
 
-def rank(offers: Sequence[Offer], query: str) -> list[Offer]:
+def rank(offers: Sequence[ToolInfo], query: str) -> list[ToolInfo]:
     """Those that share a word with the query, the best first. A tool that is asked for by name leads."""
     if not (words := _words(query)[:MAX_WORDS]):
         return []

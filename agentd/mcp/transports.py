@@ -11,7 +11,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from agentd.mcp.entries import Launch
+from agentd.mcp.models import Launch
 from agentd.safety import reaper
 from agentd.safety.reaper import MAX_MESSAGE_BYTES
 from agentd.storage import network

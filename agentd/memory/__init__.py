@@ -1,1 +1,1 @@
-"""What the agent knows, as plain files: daily logs, MEMORY.md, skills, and the search over them."""
+"""What the agent knows, as plain files: daily logs, MEMORY.md, and the search over them and past conversations."""

@@ -62,28 +62,28 @@ class Index:
         self._writer = ThreadPoolExecutor(1)
 
     def read(
-        self, query: Callable[[sqlite3.Connection], T], patience: float | None = None, thorough: bool = False
+        self, query: Callable[[sqlite3.Connection], T], timeout: float | None = None, thorough: bool = False
     ) -> tuple[T, bool]:
-        """The query's result, and whether the index was up to date within `patience`. If not, indexing goes on.
+        """The query's result, and whether the index was up to date within `timeout`. If not, indexing goes on.
 
         Only a `thorough` read notices an edit by hand to the file of a quiet conversation.
         """
         try:
-            return self._read(query, patience, thorough)
+            return self._read(query, timeout, thorough)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                 raise UserError(f"Cannot use the search index {self.path}: {error}.") from None
         with self._lock():
             self.path.unlink(missing_ok=True)
-        return self._read(query, patience, thorough)
+        return self._read(query, timeout, thorough)
 
-    def _read(self, query: Callable[[sqlite3.Connection], T], patience: float | None, thorough: bool) -> tuple[T, bool]:
+    def _read(self, query: Callable[[sqlite3.Connection], T], timeout: float | None, thorough: bool) -> tuple[T, bool]:
         with self._connect() as db:
             is_current = self._scanned(db) is not None and not self._changed(db, thorough)
             if not is_current:
                 update = self._writer.submit(self._update, thorough)
                 try:
-                    update.result(patience)
+                    update.result(timeout)
                     is_current = True
                 except TimeoutError:
                     update.cancel()  # if it has not begun, another is at work

@@ -11,14 +11,16 @@ from zoneinfo import ZoneInfo
 from filelock import FileLock
 
 from agentd.errors import UserError
-from agentd.memory.notes import Note, appended, one_line, parse
+from agentd.memory.notes import Note, appended, day_of, one_line, parse
 from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.storage.home import Home
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import NOT_TEXT, Decoded, decode, is_garbled
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
-DEEPEST = 5  # folders
+MAX_DEPTH = 5  # of folders
+MAX_NAMED = 5  # unreadable files that `status` names
+MAX_CHECKED = 30  # files whose encoding `status` checks
 
 
 def stamp(status: os.stat_result) -> str:
@@ -51,6 +53,13 @@ class Logs:
     def unreadable(self) -> list[str]:
         return [file for file, stamp in self._walk() if not stamp]
 
+    def problems(self) -> list[str]:
+        """Files that cannot be read, and those among the newest that are not UTF-8."""
+        why = "it is a symlink, unreadable, nested too deep or over 50 MB"
+        unreadable = [f"{file} is left out of the memory: {why}." for file in self.unreadable()[:MAX_NAMED]]
+        newest = sorted(self.files(), key=lambda file: (file == MEMORY, day_of(file)))[-MAX_CHECKED:]
+        return unreadable + list(filter(None, map(self.encoding_problem, newest)))
+
     def _walk(self, folder: str = "") -> Iterator[tuple[str, str]]:
         with suppress(FileNotFoundError), os.scandir(self.home.workspace / folder) as entries:
             for entry in entries:
@@ -58,7 +67,7 @@ class Logs:
                 if entry.name.startswith(".") or not name.isprintable() or not (folder or name in (MEMORY, FOLDER)):
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    can_enter = name.count("/") < DEEPEST and os.access(entry, os.R_OK | os.X_OK)
+                    can_enter = name.count("/") < MAX_DEPTH and os.access(entry, os.R_OK | os.X_OK)
                     yield from self._walk(f"{name}/") if can_enter else [(name, "")]
                 elif name.lower().endswith(".md") or entry.is_symlink():
                     yield name, _stamp_if_readable(entry)

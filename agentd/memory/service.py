@@ -1,122 +1,83 @@
-"""What the tools, the commands and the web pages ask of the memory, and do to it."""
+"""The memory in a running daemon: the files, and the taking and distilling of notes."""
 
-import sqlite3
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections.abc import Sequence
+from itertools import takewhile
 
+from agentd.durable import Context, Engine
 from agentd.errors import UserError
-from agentd.memory import index, ranking, words
-from agentd.memory.backlog import Backlog
-from agentd.memory.logs import MEMORY, Logs
-from agentd.memory.messages import Active, Messages
-from agentd.memory.notes import Note, one_line, parse, without
-from agentd.safety.history import History, Revision
+from agentd.llm.models import Models
+from agentd.loop.chats import Chats
+from agentd.loop.feed import Feed
+from agentd.memory import distiller
+from agentd.memory.models import DISTILLATION, Distilled
+from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
-MAX_RESULTS = 200
-CONTEXT = 5  # notes on each side
+MAX_COUNTED_FAILURES = 7
+POLL_INTERVAL = 0.05
 
 
-@dataclass(frozen=True)
-class Found:
-    notes: list[Note]
-    complete: bool  # false while a large history is still being indexed
-
-    def results(self) -> list[dict[str, Any]]:
-        return [
-            {"text": note.text, "source": note.source, "at": note.at, "role": note.role, "outside": note.outside}
-            for note in self.notes
-        ]
-
-
-class MemoryService:
-    """It works with no daemon.
-
-    Where there is one, `archive` brings the conversations' files up to date, and `active` spares a look at them all.
-    """
-
+class MemoryService(MemoryStore):
     def __init__(
-        self, home: Home, settings: Settings, archive: Callable[[], object] = lambda: None, active: Active | None = None
+        self, home: Home, settings: Settings, engine: Engine, models: Models, feed: Feed, chats: Chats
     ) -> None:
-        self.home = home
-        self.settings = settings
-        self.archive = archive
-        self.logs = Logs(home, settings.zone)
-        self.backlog = Backlog(self.logs)
-        self.messages = Messages(home, settings.zone)
-        self.index = index.Index(self.logs, self.messages, active)
-        self.history = History(home)
+        super().__init__(home, settings, feed.archive, chats.active_since)
+        self.engine = engine
+        self.distiller = distiller.Distiller(self, models, chats)
 
-    def show(self) -> dict[str, Any]:
-        """MEMORY.md, and the notes that wait to be distilled."""
-        text = self.logs.read(MEMORY)
-        waiting = Found(list(self.backlog.waiting()), True).results()
-        return {"text": text, "budget": self.settings.memory.budget, "waiting": waiting}
+    def remember(self, ctx: Context, notes: Sequence[str]) -> str:
+        with self.history.claim(ctx.run.id, "Take a note"):
+            self.logs.remember(notes, ctx.run.created)
+        return "Noted."
 
-    def versions(self, limit: int = 20) -> list[Revision]:
-        return self.history.log(MEMORY, limit)
-
-    def rollback(self, revision: str | None = None) -> str:
-        """Put back a version of MEMORY.md, by default the one before. Returns its id."""
+    def heartbeat(self) -> None:
+        """Start a distillation if one is due, and delete expired logs. Any number of gateways may call this."""
         with self.logs.lock():
-            return self.history.restore(MEMORY, revision)
+            self.backlog.advance({})
+        settings = self.settings.heartbeat
+        if not self.engine.members(distiller.GROUP) and not self._is_backing_off() and self.backlog.is_due(settings):
+            with self.engine.batch(once=f"heartbeat {self.engine.now() // settings.every}") as tx:
+                distiller.start(tx)
+        if self.settings.memory.keep_logs:
+            self.backlog.expire(self.settings.memory.keep_logs)
 
-    def search(self, query: str, limit: int = 10, only: str | None = None, patience: float | None = None) -> Found:
-        """The best matches first, from everywhere or from `only` one conversation."""
-        self.archive()
-        file = only and self.messages.file(only)
-        return Found(*self.index.read(lambda db: ranking.search(db, query, limit, file), patience))
+    def _is_backing_off(self) -> bool:
+        """Each failure in a row doubles the pause, so a model that keeps failing costs little."""
+        runs = self.engine.runs(kind=DISTILLATION.name, limit=MAX_COUNTED_FAILURES)
+        failures = len(list(takewhile(lambda run: run.status == "failed", runs)))
+        if failures < 2:
+            return False
+        pause = self.settings.heartbeat.every * 2.0 ** (failures - 1)
+        return self.engine.now() - runs[0].created < pause
 
-    def around(self, source: str, only: str | None = None, patience: float | None = None) -> Found:
-        """The note or message at a result's source, with those before and after it."""
-        file, _, line = source.strip().rpartition(":")
+    def distill(self) -> Distilled:
+        """Distil every waiting note, and return when that is done."""
+        with self.engine.batch() as tx:
+            id: str | None = distiller.start(tx)
+        total = Distilled()
+        while id and (run := self.engine.get(id)):
+            if run.status == "completed":
+                batch = DISTILLATION.result_of(run)
+                total.notes += batch.notes
+                total.left += batch.left
+                id = batch.next
+            elif run.finished:
+                raise UserError(f"The distillation ended as {run.status}, and the notes still wait. {run.error or ''}")
+            else:
+                self._raise_if_blocked()
+                time.sleep(POLL_INTERVAL)
+        return total
 
-        def read(db: sqlite3.Connection) -> list[Note]:
-            first, last = index.span(db, file)
-            at = "SELECT max(id) FROM notes WHERE id BETWEEN ? AND ? AND line <= ?"
-            # No note's place is past its line, so the rest of a long conversation need not be read.
-            id = db.execute(at, [first, min(last, first + int(line)), int(line)]).fetchone()[0] or first
-            return list(index.load(db, "notes.id BETWEEN ? AND ?", max(id - CONTEXT, first), id + CONTEXT).values())
+    def _raise_if_blocked(self) -> None:
+        """A run that waits without having failed needs an API key or tomorrow's budget, which may take hours."""
+        for run in self.engine.members(distiller.GROUP):
+            if run.status == "waiting" and run.error and not run.failures:
+                raise UserError(f"{run.error} The distillation is kept, and goes on by itself.")
 
-        is_open = not only or file == self.messages.file(only)
-        if is_open and source.isprintable() and line.isdecimal() and len(line) < 10:
-            self.archive()
-            if (found := Found(*self.index.read(read, patience))).notes:
-                return found
-        raise UserError(f"There is nothing at {source!r}. Give a source as a search shows it, such as MEMORY.md:3.")
-
-    def holding(self, text: str) -> list[Note]:
-        """Every note and message that holds this text, in any case and with any accents."""
-        if not (wanted := words.fold(one_line(text))):
-            raise UserError("Give the text to forget.")
-
-        def read(db: sqlite3.Connection) -> list[Note]:
-            db.create_function("holds", 1, lambda text: wanted in words.fold(" ".join(text.split())))
-            return list(index.load(db, "role != '' AND holds(text)").values())
-
-        self.archive()
-        notes = [note for file in sorted(self.logs.files()) for note in self.logs.notes(file)]
-        return [note for note in notes if wanted in words.fold(note.text)] + self.index.read(read, thorough=True)[0]
-
-    def forget(self, notes: list[Note]) -> list[str]:
-        """Remove what `holding` found from the memory files and the index. Returns where copies remain."""
-        messages = [note for note in notes if note.role]
-        texts = {(note.file, note.text) for note in notes if not note.role}
-        with self.logs.lock():
-            for file in (files := sorted({file for file, _ in texts})):
-                # Looked up again, since lines may have moved while the owner was asked.
-                text = self.logs.read(file)
-                self.logs.write(file, without(text, (note for note in parse(file, text) if (file, note.text) in texts)))
-            self.messages.forget(messages)
-        self.index.scrub()
-        places = [f"earlier versions of the memory files, in {self.history.folder}"] if files else []
-        places += [f"the conversation in {self.home.root / file}" for file in sorted({note.file for note in messages})]
-        return [
-            *places,
-            "the context of any chat that has seen it, until /new, and its transcript after that",
-            "the records of recent runs, until they expire",
-            "any other file that it was copied to, such as USER.md",
-            "any backups, chat apps and model providers that it reached",
+    def problems(self) -> list[str]:
+        failed = [run for run in self.engine.runs(kind=DISTILLATION.name, limit=1) if run.status == "failed"]
+        return self.logs.problems() + [
+            f"The last distillation failed: {run.error} Try `agentd memory distill`." for run in failed
         ]

@@ -1,21 +1,14 @@
 """Skills: Markdown with front matter, as `NAME/SKILL.md` or `NAME.md`, in the workspace and in the package."""
 
-import os
 import re
-import stat
-import threading
-import time
 import unicodedata
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agentd.errors import UserError, explain
-from agentd.safety.boundary import Boundary
-from agentd.storage.home import PACKAGE, Home
+from agentd.errors import UserError
+from agentd.storage.home import PACKAGE
 from agentd.storage.text import NOT_TEXT, decode
 
 BUNDLED = PACKAGE.resolve() / "skills/bundled"
@@ -154,103 +147,3 @@ def line_for(skill: Skill, width: int) -> str:
 def _folded(text: str) -> str:
     letters = (letter for letter in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(letter))
     return " ".join(re.findall(r"[^\W_]+", "".join(letters)))
-
-
-Stamp = tuple[str, int, int, int]  # a file's path, inode, size and time of change
-
-
-class Skills:
-    def __init__(self, home: Home) -> None:
-        self.folder = home.workspace / "skills"
-        self._boundary = Boundary.around(home)
-        self._lock = threading.Lock()
-        self._parsed: dict[Stamp, tuple[Path, Skill | str]] = {}
-        self._catalog = Catalog({}, {})
-        self._stamps: list[Stamp] | None = None
-
-    def catalog(self) -> Catalog:
-        """As the files are now. It costs one `stat` a skill, and reads only those that have changed."""
-        with self._lock:
-            at_rest = time.time_ns() - 20_000_000  # a newer file could change again under the same stamp
-            stamps = [*_stamps(str(BUNDLED)), *_stamps(str(self.folder))]
-            if stamps != self._stamps:
-                parsed = {stamp: self._parsed.get(stamp) or self._load(stamp) for stamp in stamps}
-                self._parsed = {stamp: found for stamp, found in parsed.items() if stamp[-1] < at_rest}
-                self._stamps = stamps if len(parsed) == len(self._parsed) else None
-                self._catalog = _gathered(list(parsed.values()))
-            return self._catalog
-
-    def body(self, skill: Skill) -> str:
-        return split(self._boundary.read(skill.path))[1]
-
-    def review(self, saved: Path) -> str | None:
-        """What the author of a file that was just saved should know."""
-        if self.folder not in saved.parents:
-            return None
-        entry, catalog = self.folder / saved.relative_to(self.folder).parts[0], self.catalog()
-        if problem := catalog.broken.get(entry):
-            return f"The skill {entry.name} does not load. {problem}"
-        if not (skill := next((skill for skill in catalog.skills.values() if skill.entry == entry), None)):
-            return "This is not a skill: those are skills/NAME/SKILL.md or skills/NAME.md."
-        return " ".join([f"The skill {skill.name} is ready.", *skill.advice]) if skill.path == saved else None
-
-    def _load(self, stamp: Stamp) -> tuple[Path, Skill | str]:
-        path = Path(stamp[0])
-        entry = path if path.parent == self.folder else entry_of(path)
-        try:
-            # What a link leads to could be private, or could be changed with no approval and no history.
-            if path.resolve() != path:
-                raise UserError("It is a link, and links are not followed. Copy it in with `agentd skills add`.")
-            if path.is_dir():
-                raise UserError("It has no SKILL.md.")
-            if entry != entry_of(path):
-                raise UserError("It needs a folder of its own: skills/NAME/SKILL.md.")
-            return entry, parse(path, self._boundary.read(path), stamp[-1] / 1e9)
-        except (UserError, OSError) as error:
-            return entry, explain(error)
-
-
-def _gathered(found: list[tuple[Path, Skill | str]]) -> Catalog:
-    catalog = Catalog({}, {})
-    for entry, skill in found:
-        if isinstance(skill, str):
-            catalog.broken[entry] = skill
-        elif (other := catalog.skills.get(key := slug(skill.name))) and not other.bundled:
-            # The one whose file bears the name keeps it, so a copy never displaces the original.
-            kept, lost = sorted((other, skill), key=lambda rival: slug(rival.entry.stem) != key)
-            catalog.skills[key] = kept
-            catalog.broken[lost.entry] = f"Its name, {lost.name}, is taken by {kept.entry.name}. Change its `name:`."
-        else:
-            catalog.skills[key] = skill
-    return catalog
-
-
-def _stamps(folder: str) -> Iterator[Stamp]:
-    """Of each skill's file, or of the folder that lacks one. Strings, since `Path` would triple the time."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return
-    try:
-        for name in sorted(os.listdir(descriptor)):  # noqa: PTH208
-            if name[0] not in "._" and name.lower() != "readme.md":
-                try:
-                    status = os.lstat(inner := f"{name}/SKILL.md", dir_fd=descriptor)
-                except OSError:
-                    if not (found := _other_file(folder, name)):
-                        continue
-                    inner, status = found
-                yield f"{folder}/{inner}", status.st_ino, status.st_size, status.st_ctime_ns
-    finally:
-        os.close(descriptor)
-
-
-def _other_file(folder: str, name: str) -> tuple[str, os.stat_result] | None:
-    with suppress(OSError):
-        status = os.lstat(f"{folder}/{name}")
-        if stat.S_ISDIR(status.st_mode):
-            for file in Path(folder, name).glob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"):
-                return f"{name}/{file.name}", file.lstat()
-        if not stat.S_ISREG(status.st_mode) or name.lower().endswith(".md"):
-            return name, status
-    return None

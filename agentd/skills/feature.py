@@ -6,30 +6,24 @@ from agentd.loop.core import Core
 from agentd.loop.feature import Feature, TurnHooks
 from agentd.loop.scope import Scope
 from agentd.loop.tools import ToolContext
-from agentd.skills.catalog import Skills
-from agentd.skills.tools import skills_of, tools
+from agentd.skills.service import SkillService
+from agentd.skills.tools import tools
 
 INTRO = "Before a job that one of these fits, read it with `skill`. Its [mark] changes when it is edited."
-MAX_NAMED = 20
 
 
 class ReviewOnSave(TurnHooks):
-    def __init__(self, skills: Skills) -> None:
+    def __init__(self, skills: SkillService) -> None:
         self.skills = skills
 
     def after_save(self, context: ToolContext, path: Path) -> str | None:
         return self.skills.review(path)
 
 
-def feature(core: Core) -> Feature:
-    skills = core.part(skills_of)
-
+def feature(core: Core, skills: SkillService) -> Feature:
     def section(scope: Scope) -> str:
         return f"{INTRO}\n{skills.catalog().listing}" if core.features.tools.find(scope, "skill") else ""
 
-    def problems() -> list[str]:
-        found = [f"The skill {entry.name} does not load. {why}" for entry, why in skills.catalog().broken.items()]
-        more = f"{len(found) - MAX_NAMED} more skills do not load: see `agentd skills list`."
-        return found if len(found) <= MAX_NAMED else [*found[:MAX_NAMED], more]
-
-    return Feature(tools=tools(core), sections={"Skills": section}, hooks=ReviewOnSave(skills), problems=problems)
+    return Feature(
+        tools=tools(skills), sections={"Skills": section}, hooks=ReviewOnSave(skills), problems=skills.problems
+    )

@@ -1,11 +1,11 @@
-"""skill."""
+"""The `skill` tool."""
 
 from functools import partial
 from typing import Any
 
-from agentd.loop.core import Core
 from agentd.loop.tools import Arguments, Tool, ToolContext
-from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, Skills, line_for
+from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, line_for
+from agentd.skills.service import SkillService
 
 MAX_FOUND = 15
 
@@ -17,15 +17,11 @@ class ReadSkill(Arguments):
     query: str = ""
 
 
-def skills_of(core: Core) -> Skills:
-    return Skills(core.home)
+def tools(skills: SkillService) -> list[Tool[Any]]:
+    return [Tool("skill", ReadSkill, partial(skill, skills), "read")]
 
 
-def tools(core: Core) -> list[Tool[Any]]:
-    return [Tool("skill", ReadSkill, partial(skill, core.part(skills_of)), "read")]
-
-
-def skill(skills: Skills, context: ToolContext, arguments: ReadSkill) -> str:
+def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> str:
     catalog = skills.catalog()
     if arguments.name:
         wanted = catalog.find(arguments.name)

@@ -11,7 +11,7 @@ from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.memory.notes import Note
-    from agentd.memory.service import Found, MemoryService
+    from agentd.memory.store import Found, MemoryStore
 
 Words = Annotated[list[str], typer.Argument(metavar="TEXT")]
 ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
@@ -37,9 +37,9 @@ def show(
 ) -> None:
     """Show MEMORY.md and the notes that wait to be distilled."""
     if source:
-        _print(_library().around(source), as_json)
+        _print(_memory().around(source), as_json)
         return
-    shown = _library().show()
+    shown = _memory().show()
     if as_json:
         dump(shown)
         return
@@ -56,16 +56,17 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Search the logs, MEMORY.md and all conversations."""
-    _print(_library().search(" ".join(query), limit), as_json, " ".join(query))
+    _print(_memory().search(" ".join(query), limit), as_json, " ".join(query))
 
 
 def distill() -> None:
     """Distil the waiting notes into MEMORY.md now."""
-    from agentd.memory.distilling import describe_left
+    from agentd.memory.distiller import describe_left
     from agentd.service.build import connect
 
-    done = connect(Home.find()).distiller.now()
-    say(f"Distilled {done.notes:,} note{'s' * (done.notes != 1)}." if done.notes else "No notes are waiting.")
+    done = connect(Home.find()).memory.distill()
+    count = "1 note" if done.notes == 1 else f"{done.notes:,} notes"
+    say(f"Distilled {count}." if done.notes else "No notes are waiting.")
     if done.left:
         say(describe_left(done.left))
 
@@ -76,12 +77,12 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List the versions of MEMORY.md."""
-    library = _library()
+    memory = _memory()
     if version:
-        diff = library.history.diff(version, "MEMORY.md")
+        diff = memory.history.diff(version, "MEMORY.md")
         dump({"id": version, "diff": diff}) if as_json else say(diff or "It did not change MEMORY.md.")
     else:
-        rows = [asdict(each) | ({} if as_json else {"at": moment(each.at)}) for each in library.versions(limit)]
+        rows = [asdict(each) | ({} if as_json else {"at": moment(each.at)}) for each in memory.versions(limit)]
         table(rows, as_json)
 
 
@@ -89,13 +90,13 @@ def rollback(
     version: Annotated[str | None, typer.Argument(help="From `history`; the one before if unset.")] = None,
 ) -> None:
     """Put back an earlier version of MEMORY.md."""
-    say(f"MEMORY.md is back at version {_library().rollback(version)}.")
+    say(f"MEMORY.md is back at version {_memory().rollback(version)}.")
 
 
 def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False) -> None:
     """Remove what holds this text from the memory and from recall."""
-    library = _library()
-    if not (matches := library.holding(" ".join(text))):
+    memory = _memory()
+    if not (matches := memory.containing(" ".join(text))):
         say("Nothing holds that text.")
         return
     _print_notes(matches, " ".join(text))
@@ -109,10 +110,10 @@ def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="D
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             note("")
             raise UserError("Nothing was removed. Answer yes, or add --yes.")
-    places = library.forget(matches)
+    places = memory.forget(matches)
     say("Removed from the memory files and the search index. Copies remain in:")
     say("\n".join(f"- {place}" for place in places))
-    if library.holding(" ".join(text)):
+    if memory.containing(" ".join(text)):
         raise UserError("More that holds this text was written meanwhile. Run the command again.")
 
 
@@ -127,9 +128,9 @@ def _print_notes(notes: "list[Note]", query: str | None) -> None:
     say("\n".join(lines) or "Nothing matches.")
 
 
-def _library() -> "MemoryService":
-    """The files are enough, so no daemon need run. One that does has the newest messages."""
-    from agentd.memory.service import MemoryService
+def _memory() -> "MemoryStore":
+    """It works without a daemon. If one is running, its newest messages are included."""
+    from agentd.memory.store import MemoryStore
     from agentd.storage import config
 
     home = Home.find()
@@ -144,4 +145,4 @@ def _library() -> "MemoryService":
         with suppress(NotRunning):
             connect(home).feed.archive()
 
-    return MemoryService(home, settings, archive)
+    return MemoryStore(home, settings, archive)

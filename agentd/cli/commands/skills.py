@@ -28,12 +28,12 @@ def list_skills(
 ) -> None:
     """List the skills, broken ones too."""
     if not context.invoked_subcommand:
-        table(_shelf().rows(search), as_json, ("name", "source", "description"), empty="No skill matches.")
+        table(_skills().rows(search), as_json, ("name", "source", "description"), empty="No skill matches.")
 
 
 def show(name: Name, as_json: AsJson = False) -> None:
     """Show a skill's instructions."""
-    fields = _shelf().show(name)
+    fields = _skills().show(name)
     if as_json:
         dump(fields)
         return
@@ -48,13 +48,13 @@ def add(
     replace: Annotated[bool, typer.Option("--replace", help="Replace a skill of the same name.")] = False,
 ) -> None:
     """Copy skills into the workspace. The agent follows them as it would you, so read them first."""
-    for skill in _shelf().add(source, only or (), replace):
+    for skill in _skills().add(source, only or (), replace):
         say(f"Added {skill.name}.")
 
 
 def remove(name: Name) -> None:
     """Delete a skill."""
-    entry = _shelf().remove(name)
+    entry = _skills().remove(name)
     say(f"Removed {entry.name}. `agentd skills rollback {entry.name}` brings it back.")
 
 
@@ -62,8 +62,7 @@ def history(
     name: Name, limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 20, as_json: AsJson = False
 ) -> None:
     """List a skill's versions, and the run that made each."""
-    shelf = _shelf()
-    rows = [asdict(revision) for revision in shelf.history.log(shelf.locate(name), limit)]
+    rows = [asdict(revision) for revision in _skills().versions(name, limit)]
     table(rows if as_json else [row | {"at": moment(row["at"])} for row in rows], as_json)
 
 
@@ -71,11 +70,10 @@ def rollback(
     name: Name, version: Annotated[str | None, typer.Argument(help="From `history`; the one before if unset.")] = None
 ) -> None:
     """Put back an earlier version of a skill, or one that was removed."""
-    shelf = _shelf()
-    say(f"{name} is back at version {shelf.history.restore(shelf.locate(name), version)}.")
+    say(f"{name} is back at version {_skills().rollback(name, version)}.")
 
 
-def _shelf() -> "SkillService":
+def _skills() -> "SkillService":
     from agentd.skills.service import SkillService
 
     home = Home.find()

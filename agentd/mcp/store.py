@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 from agentd.errors import UserError
-from agentd.mcp.entries import Launch, Server, plain
+from agentd.mcp.models import Launch, Server, plain
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
@@ -37,8 +37,8 @@ class Servers:
     def listing(self) -> Listing:
         try:
             return replace(self.file.load(), fault=self.file.fault())
-        except UserError as problem:
-            return Listing(fault=str(problem))
+        except UserError as error:
+            return Listing(fault=str(error))
 
     def active(self) -> dict[str, Server]:
         return {name: server for name, server in self.listing().good.items() if server.enabled and not server.disabled}
@@ -58,8 +58,8 @@ class Servers:
     def launch(self, server: Server) -> Launch:
         try:
             return server.launch(self.secrets.granted(f"mcp:{server.name}"), self.folder / server.name)
-        except UserError as problem:
-            raise UserError(self._wrong(server.name, str(problem))) from None
+        except UserError as error:
+            raise UserError(self._wrong(server.name, str(error))) from None
 
     def _wrong(self, name: str, why: str) -> str:
         return f"The MCP server {name} in {self.path} cannot be used. {why}"
@@ -78,8 +78,8 @@ class Servers:
     def problem(self, name: str) -> str:
         try:
             self.launch(self.find(name))
-        except UserError as problem:
-            return str(problem)
+        except UserError as error:
+            return str(error)
         with suppress(FileNotFoundError):
             if self._failure(name).stat().st_mtime >= self.path.stat().st_mtime:
                 return f"{read_text(self._failure(name))} Try `agentd mcp test {name}`."
@@ -158,8 +158,8 @@ def _listing(path: Path, text: str) -> Listing:
     for name, entry in entries.items():
         try:
             listing.good[name] = Server.parse(name, entry)
-        except UserError as problem:
-            listing.bad[name] = str(problem)
+        except UserError as error:
+            listing.bad[name] = str(error)
     return listing
 
 

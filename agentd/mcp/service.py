@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.mcp.answers import Answer, Offer
-from agentd.mcp.entries import Server
-from agentd.mcp.servers import Servers
+from agentd.mcp.models import Server
+from agentd.mcp.results import ToolInfo, ToolResult
+from agentd.mcp.store import Servers
 
 if TYPE_CHECKING:
     from agentd.mcp.connection import Connections
@@ -18,27 +18,27 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Hub:
+class McpService:
     def __init__(self, servers: Servers) -> None:
         self.servers = servers
         self._lock = threading.Lock()
         self._running: tuple[asyncio.AbstractEventLoop, Connections] | None = None
 
-    def call(self, server: Server, tool: str, arguments: dict[str, Any], ctx: Context | None = None) -> Answer:
+    def call(self, server: Server, tool: str, arguments: dict[str, Any], ctx: Context | None = None) -> ToolResult:
         return self._run(lambda connections: connections.call(server, tool, arguments), ctx)
 
     def tools(
-        self, servers: Sequence[Server], patience: float | None = None, ctx: Context | None = None
-    ) -> tuple[list[Offer], list[str]]:
+        self, servers: Sequence[Server], timeout: float | None = None, ctx: Context | None = None
+    ) -> tuple[list[ToolInfo], list[str]]:
         """The tools of those that answer, and why the others did not. A slow one goes on starting."""
-        offers: list[Offer] = []
+        offers: list[ToolInfo] = []
         failures: list[str] = []
 
         async def ask(connections: "Connections", server: Server) -> None:
             try:
-                offers.extend(await asyncio.wait_for(connections.tools(server), patience))
-            except UserError as problem:
-                failures.append(str(problem))
+                offers.extend(await asyncio.wait_for(connections.tools(server), timeout))
+            except UserError as error:
+                failures.append(str(error))
             except TimeoutError:
                 failures.append(f"The MCP server {server.name} has not answered yet. It may still be starting.")
 

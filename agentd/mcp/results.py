@@ -7,12 +7,12 @@ from typing import Any
 from agentd.errors import UserError
 
 
-class Failure(UserError):
+class ServerError(UserError):
     """A server gave no result. The text may quote it."""
 
 
 @dataclass(frozen=True)
-class Offer:
+class ToolInfo:
     server: str
     tool: str
     description: str
@@ -20,14 +20,14 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolResult:
     text: str
     structured: Any
     error: bool
     media: list[str]  # pictures and PDFs, in base64
 
     @classmethod
-    def parse(cls, result: dict[str, Any]) -> "Answer":
+    def parse(cls, result: dict[str, Any]) -> "ToolResult":
         lines, media = [], []
         for block in result["content"]:
             part = block.get("resource", block)

@@ -1,0 +1,122 @@
+"""The memory as files: show, search, roll back and forget. None of this needs a running daemon."""
+
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentd.errors import UserError
+from agentd.memory import index, ranking, words
+from agentd.memory.backlog import Backlog
+from agentd.memory.logs import MEMORY, Logs
+from agentd.memory.messages import Active, Messages
+from agentd.memory.notes import Note, one_line, parse, without
+from agentd.safety.history import History, Revision
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
+
+MAX_RESULTS = 200
+CONTEXT = 5  # notes shown on each side of a source
+
+
+@dataclass(frozen=True)
+class Found:
+    notes: list[Note]
+    complete: bool  # false while a large history is still being indexed
+
+    def results(self) -> list[dict[str, Any]]:
+        return [
+            {"text": note.text, "source": note.source, "at": note.at, "role": note.role, "outside": note.outside}
+            for note in self.notes
+        ]
+
+
+class MemoryStore:
+    """`archive` writes a daemon's newest messages to their files. `active` tells which of those may have changed."""
+
+    def __init__(
+        self, home: Home, settings: Settings, archive: Callable[[], object] = lambda: None, active: Active | None = None
+    ) -> None:
+        self.home = home
+        self.settings = settings
+        self.archive = archive
+        self.logs = Logs(home, settings.zone)
+        self.backlog = Backlog(self.logs)
+        self.messages = Messages(home, settings.zone)
+        self.index = index.Index(self.logs, self.messages, active)
+        self.history = History(home)
+
+    def show(self) -> dict[str, Any]:
+        """MEMORY.md, and the notes that wait to be distilled."""
+        text = self.logs.read(MEMORY)
+        waiting = Found(list(self.backlog.waiting()), True).results()
+        return {"text": text, "budget": self.settings.memory.budget, "waiting": waiting}
+
+    def versions(self, limit: int = 20) -> list[Revision]:
+        return self.history.log(MEMORY, limit)
+
+    def rollback(self, revision: str | None = None) -> str:
+        """Put back a version of MEMORY.md, by default the one before. Returns its id."""
+        with self.logs.lock():
+            return self.history.restore(MEMORY, revision)
+
+    def search(self, query: str, limit: int = 10, only: str | None = None, timeout: float | None = None) -> Found:
+        """The best matches first, from everywhere or from `only` one conversation."""
+        self.archive()
+        file = only and self.messages.file(only)
+        return Found(*self.index.read(lambda db: ranking.search(db, query, limit, file), timeout))
+
+    def around(self, source: str, only: str | None = None, timeout: float | None = None) -> Found:
+        """The note or message at a result's source, with those before and after it."""
+        file, _, line = source.strip().rpartition(":")
+
+        def read(db: sqlite3.Connection) -> list[Note]:
+            first, last = index.span(db, file)
+            at = "SELECT max(id) FROM notes WHERE id BETWEEN ? AND ? AND line <= ?"
+            # A note's position in its file is at most its line number, which bounds the ids to search.
+            id = db.execute(at, [first, min(last, first + int(line)), int(line)]).fetchone()[0] or first
+            return list(index.load(db, "notes.id BETWEEN ? AND ?", max(id - CONTEXT, first), id + CONTEXT).values())
+
+        is_allowed = not only or file == self.messages.file(only)
+        if is_allowed and source.isprintable() and line.isdecimal() and len(line) < 10:
+            self.archive()
+            found = Found(*self.index.read(read, timeout))
+            if found.notes:
+                return found
+        raise UserError(f"There is nothing at {source!r}. Give a source as a search shows it, such as MEMORY.md:3.")
+
+    def containing(self, text: str) -> list[Note]:
+        """Every note and message that holds this text, in any case and with any accents."""
+        wanted = words.fold(one_line(text))
+        if not wanted:
+            raise UserError("Give the text to forget.")
+
+        def read(db: sqlite3.Connection) -> list[Note]:
+            db.create_function("holds", 1, lambda text: wanted in words.fold(" ".join(text.split())))
+            return list(index.load(db, "role != '' AND holds(text)").values())
+
+        self.archive()
+        notes = [note for file in sorted(self.logs.files()) for note in self.logs.notes(file)]
+        return [note for note in notes if wanted in words.fold(note.text)] + self.index.read(read, thorough=True)[0]
+
+    def forget(self, notes: list[Note]) -> list[str]:
+        """Remove what `containing` found from the memory files and the index. Returns where copies remain."""
+        messages = [note for note in notes if note.role]
+        texts = {(note.file, note.text) for note in notes if not note.role}
+        files = sorted({file for file, _ in texts})
+        with self.logs.lock():
+            for file in files:
+                # Looked up again, since lines may have moved while the owner was asked.
+                text = self.logs.read(file)
+                self.logs.write(file, without(text, (note for note in parse(file, text) if (file, note.text) in texts)))
+            self.messages.forget(messages)
+        self.index.scrub()
+        places = [f"earlier versions of the memory files, in {self.history.folder}"] if files else []
+        places += [f"the conversation in {self.home.root / file}" for file in sorted({note.file for note in messages})]
+        return [
+            *places,
+            "the context of any chat that has seen it, until /new, and its transcript after that",
+            "the records of recent runs, until they expire",
+            "any other file that it was copied to, such as USER.md",
+            "any backups, chat apps and model providers that it reached",
+        ]

@@ -1,0 +1,94 @@
+"""Finds skills in a folder or a git repository, and copies them."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentd.errors import UserError
+from agentd.skills.catalog import LARGEST, Skill, parse, slug
+
+MAX_BYTES, MAX_FILES, CLONE_TIMEOUT = 100_000_000, 5000, 300
+GIT_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+# The address of a folder or file as GitHub and GitLab show it.
+WEB_URL = re.compile(r"(https?://[^/]+/[^/]+/.+?)(?:/-)?/(?:tree|blob)/([^/]+)/?(.*)")
+SKIPPED = {".git", "__pycache__", "node_modules", ".venv"}
+
+
+@contextmanager
+def fetch(source: str) -> Iterator[tuple[Path, Path]]:
+    """Yields the root folder, which symlinks may not lead out of, and the place in it to look for skills."""
+    if not GIT_URL.match(source):
+        path = Path(source).expanduser().resolve()
+        if not path.exists():
+            raise UserError(f"{source} is neither a file, a folder nor a git address.")
+        yield path if path.is_dir() else path.parent, path
+        return
+    page = WEB_URL.fullmatch(source)
+    url, branch, inner = page.groups() if page else (source, "", "")
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder).resolve() / (slug(Path(url).name.removesuffix(".git")) or "skill")
+        clone = ["git", "clone", "--quiet", "--depth=1", *([f"--branch={branch}"] if branch else []), "--", url, root]
+        try:
+            subprocess.run(clone, capture_output=True, errors="replace", timeout=CLONE_TIMEOUT, check=True)
+        except subprocess.TimeoutExpired:
+            raise UserError(f"The clone took over {CLONE_TIMEOUT} s. Clone it yourself, and add the folder.") from None
+        except subprocess.CalledProcessError as error:
+            raise UserError(f"git could not clone it: {' '.join(error.stderr.split())}") from None
+        yield root, _inside(root, root / inner)
+
+
+def _inside(root: Path, path: Path) -> Path:
+    real = Path(os.path.realpath(path))
+    if not real.is_relative_to(root) or not real.exists() or ".git" in real.relative_to(root).parts:
+        raise UserError(f"{os.path.relpath(path, root)} is missing, or is a link that leads out of {root.name}.")
+    return real
+
+
+def _skill_files(start: Path) -> Iterator[Path]:
+    for folder, inner, names in os.walk(start):
+        found = [Path(folder, name) for name in names if name.lower() == "skill.md"]
+        inner[:] = [] if found else sorted(set(inner) - SKIPPED)
+        yield from found[:1]
+
+
+def find_skills(root: Path, start: Path, only: Sequence[str]) -> dict[str, Skill]:
+    loose = (file for file in sorted(start.glob("*.md")) if file.name.lower() != "readme.md")
+    files = [start] if start.is_file() else list(_skill_files(start)) or list(loose)
+    wanted, chosen = set(map(slug, only)), dict[str, Skill]()
+    for file in files:
+        try:
+            with _inside(root, file).open("rb") as opened:
+                skill = parse(file, opened.read(LARGEST + 1))
+        except UserError as error:
+            if wanted and not wanted & {slug(file.stem), slug(file.parent.name)}:
+                continue
+            others = " Pick the others with --only." if len(files) > 1 else ""
+            raise UserError(f"Cannot add {file.relative_to(root.parent)}. {error}{others}") from None
+        if not wanted or slug(skill.name) in wanted:
+            chosen.setdefault(slug(skill.name), skill)
+    if missing := sorted(wanted - chosen.keys()):
+        raise UserError(f"{start.name} has no skill named {', '.join(missing)}.")
+    if not chosen:
+        raise UserError(f"{start.name} holds no skill: there is no SKILL.md in it.")
+    return chosen
+
+
+def copy(root: Path, source: Path, target: Path) -> None:
+    waiting, count, size = [(source, target)], 0, 0
+    while waiting:
+        source, target = waiting.pop()
+        real = _inside(root, source)
+        count, size = count + 1, size + real.stat().st_size
+        if count > MAX_FILES or size > MAX_BYTES:
+            raise UserError(f"A skill may hold at most {MAX_FILES:,} files and {MAX_BYTES // 10**6} MB.")
+        if real.is_dir():
+            target.mkdir()
+            waiting += [(inner, target / inner.name) for inner in real.iterdir() if inner.name not in SKIPPED]
+        else:
+            shutil.copyfile(real, target)
+            target.chmod(0o755 if os.access(real, os.X_OK) else 0o644)
