@@ -1,4 +1,4 @@
-"""One life of one server, from its start to its end. All of this runs on the hub's event loop."""
+"""Connections to servers: started on demand and ended when idle. All of this runs on the service's event loop."""
 
 import asyncio
 import time
@@ -18,25 +18,25 @@ from agentd.mcp.results import ServerError, ToolInfo, ToolResult
 from agentd.mcp.store import Servers
 
 T = TypeVar("T")
-IDLE_SECONDS = 3600
-LOOK_EVERY = 1  # seconds between looks at whether it is still wanted
+IDLE_TIMEOUT = 3600
+CHECK_INTERVAL = 1  # seconds between checks of whether a connection is idle or its entry has changed
 MAX_TOOLS, MAX_PAGES = 5000, 1000
-LAST_WORDS = 600  # bytes
+MAX_ERROR_LENGTH = 600
 
 
 class Connections:
     def __init__(self, servers: Servers) -> None:
         self.servers = servers
         self.newest: dict[str, Connection] = {}
-        self.living: set[asyncio.Task[None]] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
 
     async def call(self, server: Server, tool: str, arguments: dict[str, Any]) -> ToolResult:
         async def call(client: Client) -> ToolResult:
             result = await client.call_tool(tool, arguments)
             return ToolResult.parse(result.model_dump(mode="json", exclude={"meta"}))
 
-        doubt = "" if server.reads_only(tool) else " The call's outcome is unknown. Check before you repeat it."
-        return await self._request(server, call, doubt)
+        warning = "" if server.reads_only(tool) else " The call's outcome is unknown. Check before you repeat it."
+        return await self._request(server, call, warning)
 
     async def tools(self, server: Server) -> list[ToolInfo]:
         """Asked for each time, so a list that changes is never out of date."""
@@ -57,7 +57,7 @@ class Connections:
         return await self._request(server, walk)
 
     async def _request(
-        self, server: Server, work: Callable[[Client], Awaitable[T]], doubt: str = "", is_first: bool = True
+        self, server: Server, work: Callable[[Client], Awaitable[T]], warning: str = "", is_first: bool = True
     ) -> T:
         connection = self._connection(server)
         async with connection.use() as client:
@@ -67,33 +67,33 @@ class Connections:
             except ServerError:
                 raise
             except Exception as error:
-                cause = _root(error)
+                cause = _root_cause(error)
                 if isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError):
-                    # Any other code may come after the work was done, as from a proxy that lost patience.
-                    doubt = "" if cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else doubt
+                    # Any other code may come after the work was done, as from a proxy that timed out.
+                    warning = "" if cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND) else warning
                     raise ServerError(
-                        f"The MCP server {server.name} answered with an error: “{cause}”{doubt}"
+                        f"The MCP server {server.name} answered with an error: “{cause}”{warning}"
                     ) from None
                 connection.retire()
         if is_first and isinstance(cause, transports.SessionLost):
-            return await self._request(server, work, doubt, is_first=False)
-        if transports.was_not_taken(cause):
-            doubt = ""
-        raise ServerError(f"The MCP server {server.name} failed: {connection.why(cause, server)}{doubt}")
+            return await self._request(server, work, warning, is_first=False)
+        if transports.was_not_received(cause):
+            warning = ""
+        raise ServerError(f"The MCP server {server.name} failed: {connection.describe(cause, server)}{warning}")
 
     def _connection(self, server: Server) -> "Connection":
         launch, old = self.servers.launch(server), self.newest.get(server.name)
         if old and not old.retired and old.launch == launch:
             return old
         new = self.newest[server.name] = Connection(self.servers, server, launch, old)
-        self.living.add(new.life)
-        new.life.add_done_callback(self.living.discard)
+        self.tasks.add(new.task)
+        new.task.add_done_callback(self.tasks.discard)
         return new
 
     async def close(self) -> None:
         for connection in self.newest.values():
             connection.retire()
-        await asyncio.gather(*self.living)
+        await asyncio.gather(*self.tasks)
 
 
 class Connection:
@@ -110,9 +110,9 @@ class Connection:
         self._failure = ""
         if old:
             old.retire()
-        # Two copies at once may fight over a port or a file, so wait for the old one if it is on its way out.
-        before = old.life if old and not old._users else None
-        self.life: asyncio.Task[None] = asyncio.create_task(self._live(server, before))
+        # Two copies at once may fight over a port or a file, so wait for the old one if it is about to end.
+        before = old.task if old and not old._users else None
+        self.task: asyncio.Task[None] = asyncio.create_task(self._run(server, before))
 
     @asynccontextmanager
     async def use(self) -> AsyncIterator[Client]:
@@ -133,46 +133,46 @@ class Connection:
         if not self._users:
             self._unneeded.set()
 
-    async def _live(self, server: Server, before: "asyncio.Task[None] | None") -> None:
+    async def _run(self, server: Server, before: "asyncio.Task[None] | None") -> None:
         if before:
             await before
-        transport = transports.http(self.launch) if self.launch.url else transports.stdio(self.launch, self._hear)
+        transport = transports.http(self.launch) if self.launch.url else transports.stdio(self.launch, self._on_stderr)
         identity = Implementation(name="agentd", version=metadata.version("agentd"))
         try:
-            # A result that breaks its own schema is still the only news of a call that was made.
+            # The call has happened even if its result breaks the tool's schema, so the result is passed on.
             client = Client(transport, client_info=identity, cache=None, validate_tool_results=False)
             async with asyncio.timeout(server.timeout) as starting, client:
                 starting.reschedule(None)
                 self._client = client
-                self.servers.note_start(server.name, None)
+                self.servers.record_start(server.name, None)
                 self._started.set()
-                await self._stay(server.name)
+                await self._keep_open(server.name)
         except Exception as error:
             if not self._client:
-                self._failure = f"The MCP server {server.name} did not start: {self.why(_root(error), server)}"
-                self.servers.note_start(server.name, self._failure)
+                self._failure = f"The MCP server {server.name} did not start: {self.describe(_root_cause(error), server)}"
+                self.servers.record_start(server.name, self._failure)
         finally:
             self.retired = True
             self._started.set()
 
-    async def _stay(self, name: str) -> None:
+    async def _keep_open(self, name: str) -> None:
         while not self._unneeded.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._unneeded.wait(), LOOK_EVERY)
+                await asyncio.wait_for(self._unneeded.wait(), CHECK_INTERVAL)
             try:
                 is_wanted = self.servers.launch(self.servers.find(name)) == self.launch
             except UserError:
                 is_wanted = False
-            if not is_wanted or (not self._users and time.monotonic() - self._used > IDLE_SECONDS):
+            if not is_wanted or (not self._users and time.monotonic() - self._used > IDLE_TIMEOUT):
                 self.retire()
 
-    def _hear(self, stderr: bytes) -> None:
-        # More is kept than is shown, so that no secret is cut in two before it is hidden.
-        self._stderr = (self._stderr + stderr)[-20 * LAST_WORDS :]
+    def _on_stderr(self, stderr: bytes) -> None:
+        # More is kept than is shown, so that no secret is cut in two before it is redacted.
+        self._stderr = (self._stderr + stderr)[-20 * MAX_ERROR_LENGTH :]
         if not stderr:
             self.retire()
 
-    def why(self, cause: BaseException, server: Server) -> str:
+    def describe(self, cause: BaseException, server: Server) -> str:
         if isinstance(cause, TimeoutError):
             reason = f"no answer came within {server.timeout:g} s"
         elif isinstance(cause, ConnectionClosedError):
@@ -180,13 +180,13 @@ class Connection:
         else:
             reason = str(cause) if isinstance(cause, transports.Refused | MCPError) else explain(cause)
         redact = self.servers.secrets.redact
-        words = " ".join(redact(self._stderr.decode(errors="replace")).split())[-LAST_WORDS:]
-        reason = " ".join(redact(reason).split())[:LAST_WORDS].rstrip(".")
-        return f"{reason}. Its last words: “{words}”" if words else f"{reason}."
+        stderr = " ".join(redact(self._stderr.decode(errors="replace")).split())[-MAX_ERROR_LENGTH:]
+        reason = " ".join(redact(reason).split())[:MAX_ERROR_LENGTH].rstrip(".")
+        return f"{reason}. Its last output: “{stderr}”" if stderr else f"{reason}."
 
 
-def _root(error: BaseException) -> BaseException:
-    """From under the SDK's task groups, and its wrapping of network errors."""
+def _root_cause(error: BaseException) -> BaseException:
+    """The error inside the SDK's exception groups and its wrapper for network errors."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error

@@ -21,7 +21,7 @@ Tools = bool | list[str]  # all, none, or names that may hold `*`
 
 
 class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
-    name: str = Field(pattern=re.compile(r"^\w[\w .@-]{0,63}\Z"))  # pydantic's own engine would take 6 MB for it
+    name: str = Field(pattern=re.compile(r"^\w[\w .@-]{0,63}\Z"))  # compiled: pydantic's regex would take 6 MB
     description: str = ""
     type: str = ""
     command: str = ""
@@ -38,10 +38,10 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
 
     @classmethod
     def parse(cls, name: str, entry: Any) -> "Server":
-        """Keys that only other clients know are ignored, unless they look like a slip for one of ours."""
+        """Keys that only other clients know are ignored, unless they look like a typo of one of ours."""
         if not isinstance(entry, dict):
             raise UserError('It must be an object such as {"command": …} or {"url": …}.')
-        fields = {SPELLINGS.get(plain(key), plain(key)): value for key, value in entry.items() if value is not None}
+        fields = {SPELLINGS.get(normalize_key(key), normalize_key(key)): value for key, value in entry.items() if value is not None}
         for key in fields.keys() - cls.model_fields.keys():
             if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
                 raise UserError(f"`{key}` is unknown. Did you mean `{similar[0]}`?")
@@ -58,7 +58,7 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
     def _check(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("It needs either a `command` or a `url`")
-        if plain(self.type) not in (("", "stdio") if self.command else ("", "http", "streamablehttp")):
+        if normalize_key(self.type) not in (("", "stdio") if self.command else ("", "http", "streamablehttp")):
             raise ValueError(f"`type` is {self.type!r}, but a `command` takes stdio and a `url` streamable HTTP")
         if self.timeout > 3600:
             raise ValueError("`timeout` is in seconds, and at most 3600")
@@ -113,7 +113,7 @@ class Launch(BaseModel, frozen=True):
     headers: dict[str, str] = {}
 
 
-def plain(key: str) -> str:
+def normalize_key(key: str) -> str:
     """`readOnly`, `read_only` and `READ-ONLY` are one key."""
     return re.sub(r"[-_\s]", "", key).lower()
 

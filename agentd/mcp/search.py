@@ -27,8 +27,7 @@ def rank(offers: Sequence[ToolInfo], query: str) -> list[ToolInfo]:
 
 
 def _words(text: str) -> list[str]:
-    """Split at underscores and at the humps of camel case too, and keep `GitHub` whole as well."""
+    """`get_GitHub` gives `get`, `GitHub`, `Git` and `Hub`."""
     words = re.findall(r"[^\W_]+", text)
-    return words + [
-        part for word in words if len(parts := re.split(r"(?<=[a-z])(?=[A-Z])", word)) > 1 for part in parts
-    ]
+    splits = [re.split(r"(?<=[a-z])(?=[A-Z])", word) for word in words]
+    return words + [part for parts in splits if len(parts) > 1 for part in parts]

@@ -1,4 +1,4 @@
-"""The servers as ordinary threads use them. The SDK and its event loop start with the first request."""
+"""Calls the servers from ordinary threads. The SDK and its event loop start with the first request."""
 
 import asyncio
 import threading
@@ -58,7 +58,7 @@ class McpService:
                 from agentd.mcp.connection import Connections
 
                 self._running = asyncio.new_event_loop(), Connections(self.servers)
-                # It never ends: the kernel takes a thread's end for the death of the parent of what it started.
+                # This thread must never end: the kernel would signal the servers it started as if their parent died.
                 threading.Thread(target=self._running[0].run_forever, daemon=True, name="mcp").start()
         loop, connections = self._running
         if ctx:

@@ -44,7 +44,7 @@ def tools(mcp: McpService, outputs: Outputs) -> list[Tool[Any]]:
     return [
         Tool("mcp_search", Search, partial(search, mcp), "read", offered=offered),
         # A job, so that a slow call goes on in the background when the owner writes again.
-        Tool("mcp_call", Call, partial(call, mcp, outputs), "job", permissions=partial(needs, mcp), offered=offered),
+        Tool("mcp_call", Call, partial(call, mcp, outputs), "job", permissions=partial(permissions, mcp), offered=offered),
     ]
 
 
@@ -66,7 +66,7 @@ def search(mcp: McpService, context: ToolContext, arguments: Search) -> Output:
     return Output("\n\n".join(parts + failures), error=bool(failures and not offers), outside=True)
 
 
-def needs(mcp: McpService, scope: Scope, arguments: Call) -> list[Permission]:
+def permissions(mcp: McpService, scope: Scope, arguments: Call) -> list[Permission]:
     if (server := mcp.servers.find(arguments.server)).reads_only(arguments.tool):
         return []
     name = f"{server.name}/{arguments.tool}"

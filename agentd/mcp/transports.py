@@ -25,8 +25,8 @@ class SessionLost(Refused):
     pass
 
 
-def was_not_taken(error: BaseException) -> bool:
-    """A GET that cannot connect is the SDK trying to resume a call that the server had begun."""
+def was_not_received(error: BaseException) -> bool:
+    """Whether the server surely did not act. A failed GET is an attempt to resume a call that it had already begun."""
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         return error.request.method == "POST"
     return isinstance(error, Refused)
@@ -41,22 +41,22 @@ async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIter
         command=sys.executable, args=arguments, env=network.variables() | launch.env, cwd=launch.cwd
     )
     loop = asyncio.get_running_loop()
-    outlet, inlet = os.pipe()
+    read_end, write_end = os.pipe()
 
     def read() -> None:
-        if not (chunk := os.read(outlet, 65536)):
-            loop.remove_reader(outlet)
+        if not (chunk := os.read(read_end, 65536)):
+            loop.remove_reader(read_end)
         on_stderr(chunk)
 
-    loop.add_reader(outlet, read)
+    loop.add_reader(read_end, read)
     try:
-        with os.fdopen(inlet, "w") as stderr:
+        with os.fdopen(write_end, "w") as stderr:
             async with stdio_client(parameters, stderr) as streams:
                 stderr.close()
                 yield streams
     finally:
-        loop.remove_reader(outlet)
-        os.close(outlet)
+        loop.remove_reader(read_end)
+        os.close(read_end)
 
 
 @asynccontextmanager
@@ -98,7 +98,8 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self.stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES:
                 raise httpx2.ReadError(f"It sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB")
             yield chunk
 

@@ -1,7 +1,7 @@
 """The notes that wait to be distilled, and the cursor that tells them from the rest.
 
-The owner may edit any log, so the cursor is not a position. It holds a digest of each distilled note, and the stamp
-of each log that had nothing left, which then need not be read.
+The owner may edit any log, so the cursor is not a position. It holds a digest of each distilled note. For a fully
+distilled log it also holds the file's stamp (size and time), so that the log is not read again until it changes.
 """
 
 import json
@@ -15,20 +15,20 @@ from agentd.storage.files import read_text, write_atomically
 
 SECTION_LENGTH = 6000
 MAX_SHOWN_LENGTH = 2100
-NEWEST_WATCHED = 3
+NEWEST_WATCHED = 3  # logs that are checked for changes on every turn
 
 
 class Backlog:
     def __init__(self, logs: Logs) -> None:
         self.logs = logs
         self.cursor = logs.home.root / "distilled.json"
-        self._section: tuple[dict[str, str], str] | None = None  # with the stamps of the paths that it rests on
+        self._section: tuple[dict[str, str], str] | None = None  # cached, with the stamps of its files
 
     def _load(self) -> dict[str, list[str]]:
         """For each log, its stamp if all of it is distilled, and the digests."""
         try:
             return dict(json.loads(read_text(self.cursor) or "{}"))
-        except (ValueError, TypeError):  # every turn reads it, and distilling again loses nothing
+        except (ValueError, TypeError):  # a damaged cursor must not fail turns, and distilling again is harmless
             return {}
 
     def _daily(self) -> dict[str, str]:
@@ -105,7 +105,8 @@ class Backlog:
             line = f"- {note}"
             if len(line) > MAX_SHOWN_LENGTH:
                 line = f"{line[:MAX_SHOWN_LENGTH]}… (the rest is at {note.source})"
-            if (room := room - len(line) - 1) < 0:
+            room -= len(line) + 1
+            if room < 0:
                 lines.append(f"More notes, from {note.at[:10]} or before, are left out here. `recall` finds them.")
                 break
             lines.append(line)

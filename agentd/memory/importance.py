@@ -8,7 +8,7 @@ from agentd.memory.notes import DATED, Note
 from agentd.memory.words import COMMON, WORD, fold
 
 OWNER = r"(?:my|owner|user)(?:['\u2019]s)?"
-# The owner's name and time zone, which no ranking can evict.
+# The owner's name and time zone, which leave last whatever the model says.
 IDENTITY = re.compile(
     rf"(?:^\W*|\b{OWNER} )(?:(?:full|first|preferred) )?name\b|\b(?:owner|user)(?: is (?:called|named)\b|\W*:)"
     r"|\b(?:call me|goes by|be called)\b|^(?:i am|i['\u2019]m|(?:the )?(?:owner|user) is) (?-i:[A-Z])"
@@ -41,7 +41,7 @@ def least_first(
             bool(VITAL.search(entry.text)),
             entry.text not in old,  # the model has just found it worth adding
             not DATED.search(entry.text),  # the owner wrote it
-            sum(1 / uses[word] for word in words[entry]) / len(entry.text),  # how much it alone says, for its length
+            sum(1 / uses[word] for word in words[entry]) / len(entry.text),  # rare words per character
         )
 
     return sorted(entries, key=importance)

@@ -19,10 +19,10 @@ from agentd.memory.notes import DATED, Note, day_of, digest
 
 T = TypeVar("T")
 VERSION = 2  # raise it when the schema or `words.indexed` changes
-SPAN = 2**32  # a note's id is its file's times this, plus its place in the file, so neighbours have adjacent ids
-LINES_AT_ONCE = 5000
-COMMIT_SECONDS = 0.5
-FORGOTTEN = "forgotten"
+SPAN = 2**32  # a note's id is `file id * SPAN + position in the file`, so neighbours have adjacent ids
+LINES_PER_BATCH = 5000
+COMMIT_INTERVAL = 0.5
+FORGOTTEN = "forgotten"  # the row of `files` that tracks forgotten.json
 LAG_SECONDS = 600  # how long after a message its file may still change
 SCHEMA = f"""
     PRAGMA journal_mode = WAL;
@@ -66,7 +66,7 @@ class Index:
     ) -> tuple[T, bool]:
         """The query's result, and whether the index was up to date within `timeout`. If not, indexing goes on.
 
-        Only a `thorough` read notices an edit by hand to the file of a quiet conversation.
+        Only a `thorough` read checks the files of conversations that have had no recent message.
         """
         try:
             return self._read(query, timeout, thorough)
@@ -86,7 +86,7 @@ class Index:
                     update.result(timeout)
                     is_current = True
                 except TimeoutError:
-                    update.cancel()  # if it has not begun, another is at work
+                    update.cancel()  # drops it only if it is still queued behind another update
             db.execute("BEGIN")
             return query(db), is_current
 
@@ -121,18 +121,18 @@ class Index:
         return stamp_of(self.logs.home.root / FOLDER)
 
     def _scanned(self, db: sqlite3.Connection) -> float | None:
-        """When the last whole update began, unless a conversation has come or gone since."""
+        """When the last complete update began, or None if a conversation has been added or deleted since."""
         at, folder = db.execute("SELECT at, folder FROM scan").fetchone()
         return at if folder == self._folder() else None
 
     def _changed(self, db: sqlite3.Connection, thorough: bool) -> dict[str, str]:
         """The new stamp of each file that has changed, empty if it is gone. The memory files come first."""
         if thorough or not self.active or (since := self._scanned(db)) is None:
-            known, talked = dict(db.execute(STAMPS)), None
+            known, recent = dict(db.execute(STAMPS)), None
         else:
-            talked = [self.messages.file(name) for name in self.active(since - LAG_SECONDS)]
-            known = dict(db.execute(f"{STAMPS} WHERE {NO_CONVERSATION} OR {LISTED}", [json.dumps(talked)]))
-        present = self.logs.files() | self.messages.files(talked)
+            recent = [self.messages.file(name) for name in self.active(since - LAG_SECONDS)]
+            known = dict(db.execute(f"{STAMPS} WHERE {NO_CONVERSATION} OR {LISTED}", [json.dumps(recent)]))
+        present = self.logs.files() | self.messages.files(recent)
         if stamp := stamp_of(self.messages.hidden):
             present[FORGOTTEN] = stamp
         changed = sorted((file for file, stamp in present.items() if known.get(file) != stamp), key=_order)
@@ -155,19 +155,19 @@ class Index:
                 else:
                     self._replace_notes(db, file, first, last)
                 db.execute("UPDATE files SET stamp = ? WHERE name = ?", [stamp, file])
-                if time.monotonic() - committed > COMMIT_SECONDS:
+                if time.monotonic() - committed > COMMIT_INTERVAL:
                     db.commit()
                     committed = time.monotonic()
             db.execute("UPDATE scan SET at = ?, folder = ?", scan)
             db.commit()
 
     def _replace_notes(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:
-        """From the first difference on, so that a new note costs one row."""
+        """Only the rows from the first difference on are rewritten, so an appended note costs one row."""
         notes = [_dated(note) for note in self.logs.notes(file) if not (note.is_heading and file == MEMORY)]
         old = db.execute("SELECT line, text, at FROM notes WHERE id BETWEEN ? AND ? ORDER BY id", [first, last])
         pairs = zip(notes, old.fetchall(), strict=False)
         same = [(note.line, note.text, note.at) == row for note, row in pairs]
-        kept = [*same, False].index(False)
+        kept = same.index(False) if False in same else len(same)
         _delete(db, first + kept, last)
         _insert(db, list(enumerate(notes, first))[kept:])
 
@@ -177,19 +177,19 @@ class Index:
         stored = db.execute("SELECT lines, offset, last_line FROM progress WHERE file = ?", [id]).fetchone()
         count, offset, last_line = stored or (0, 0, None)
         found = [line for _, line in self.messages.read(file, offset, 1)]
-        if found and _mark(found[0]) == last_line:
+        if found and _line_digest(found[0]) == last_line:
             offset += len(found[0])
         else:
             _delete(db, first, last)
             db.execute("DELETE FROM progress WHERE file = ?", [id])
             count = offset = 0
-        while lines := list(self.messages.read(file, offset, LINES_AT_ONCE)):
+        while lines := list(self.messages.read(file, offset, LINES_PER_BATCH)):
             notes = (self.messages.parse(file, number, line) for number, (_, line) in enumerate(lines, count + 1))
-            _insert(db, [(first + note.line, note) for note in notes if note and not _is_among(forgotten, note)])
+            _insert(db, [(first + note.line, note) for note in notes if note and not _is_forgotten(forgotten, note)])
             count, (start, line) = count + len(lines), lines[-1]
-            db.execute("REPLACE INTO progress VALUES (?, ?, ?, ?)", [id, count, start, _mark(line)])
+            db.execute("REPLACE INTO progress VALUES (?, ?, ?, ?)", [id, count, start, _line_digest(line)])
             offset = start + len(line)
-            if len(lines) == LINES_AT_ONCE:
+            if len(lines) == LINES_PER_BATCH:
                 db.commit()
 
     def _hide(self, db: sqlite3.Connection) -> None:
@@ -197,7 +197,7 @@ class Index:
         for source in forgotten:
             file, _, line = source.rpartition(":")
             for id, note in load(db, "notes.id = ?", span(db, file)[0] + int(line)).items():
-                if _is_among(forgotten, note):
+                if _is_forgotten(forgotten, note):
                     _delete(db, id, id)
 
 
@@ -209,17 +209,17 @@ def _order(file: str) -> tuple[bool, str]:
     return file.startswith(f"{FOLDER}/"), file
 
 
-def _mark(line: bytes) -> str:
+def _line_digest(line: bytes) -> str:
     return digest(line.decode(errors="replace"))
 
 
-def _is_among(forgotten: dict[str, str], note: Note) -> bool:
+def _is_forgotten(forgotten: dict[str, str], note: Note) -> bool:
     return note.source in forgotten and forgotten[note.source] == digest(note.text)
 
 
 def _dated(note: Note) -> Note:
     """Outside the daily logs, an entry ends with its date."""
-    found = not note.at and DATED.search(note.text)
+    found = None if note.at else DATED.search(note.text)
     return replace(note, at=day_of(found[1])) if found else note
 
 

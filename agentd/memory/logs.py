@@ -36,7 +36,7 @@ def stamp_of(path: str | os.PathLike[str]) -> str:
 
 
 class Logs:
-    """Files go by their paths from the workspace."""
+    """Files are named by their paths relative to the workspace."""
 
     def __init__(self, home: Home, zone: ZoneInfo) -> None:
         self.home = home
@@ -73,7 +73,7 @@ class Logs:
                     yield name, _stamp_if_readable(entry)
 
     def read(self, file: str) -> str:
-        """Nothing, for a file that is not text. `encoding_problem` names it."""
+        """A file that is not text reads as empty, and `problems` reports it."""
         text = decode(self._bytes(file)).text
         return "" if is_garbled(text) else re.sub(r"\r(?!\n)", "\n", text)
 
@@ -153,5 +153,5 @@ def _stamp_if_readable(entry: os.DirEntry[str]) -> str:
         status = entry.stat(follow_symlinks=False)
     except FileNotFoundError:
         return ""
-    is_open = status.st_mode & 0o444 == 0o444 or os.access(entry, os.R_OK)
-    return stamp(status) if is_open and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES else ""
+    is_readable = status.st_mode & 0o444 == 0o444 or os.access(entry, os.R_OK)
+    return stamp(status) if is_readable and stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES else ""

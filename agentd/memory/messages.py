@@ -18,7 +18,7 @@ Active = Callable[[float], Iterable[str]]  # the names of the conversations that
 
 
 class Messages:
-    """A conversation goes by its folder's path from the home."""
+    """A conversation's `file` is the path of its folder, relative to the home."""
 
     def __init__(self, home: Home, zone: ZoneInfo) -> None:
         self.home = home
@@ -29,7 +29,7 @@ class Messages:
         return f"{FOLDER}/{self.home.conversation(conversation).name}"
 
     def files(self, among: Iterable[str] | None = None) -> dict[str, str]:
-        """The stamp of each that exists, of all or `among` these."""
+        """The stamps of all conversations' files, or of those `among` these that exist."""
         root, files = self.home.root, among or []
         if among is None:
             with suppress(FileNotFoundError):
@@ -37,7 +37,7 @@ class Messages:
         return {file: stamp for file in files if (stamp := stamp_of(f"{root}/{file}/messages.jsonl"))}
 
     def read(self, file: str, offset: int, count: int) -> Iterator[tuple[int, bytes]]:
-        """Up to `count` whole lines from an offset, each with its own."""
+        """Up to `count` whole lines from an offset, each with the offset at which it starts."""
         with suppress(FileNotFoundError), (self.home.root / file / "messages.jsonl").open("rb") as lines:
             lines.seek(offset)
             for _, line in zip(range(count), lines, strict=False):
@@ -54,7 +54,7 @@ class Messages:
             )
         except (ValueError, KeyError, TypeError):
             return None
-        # A request for approval quotes what the owner has not accepted.
+        # Approval requests are not indexed: they quote text that the owner has not accepted.
         if message.get("buttons") or not text.strip():
             return None
         role = message.get("role", "")

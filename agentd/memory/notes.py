@@ -38,7 +38,7 @@ class Note:
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, (self.source, self.at, self.role, "outside text" * self.outside)))
+        return ", ".join(filter(None, (self.source, self.at, self.role, "outside text" if self.outside else "")))
 
     def __str__(self) -> str:
         return f"{self.at} {self.text}"
@@ -86,7 +86,7 @@ def parse(file: str, text: str) -> list[Note]:
 
 
 def appended(text: str, *lines: str) -> str:
-    """With the line endings that the text has."""
+    """The text with these lines added, in the line endings that it already uses."""
     newline = "\r\n" if "\r\n" in text else "\n"
     if text and not text.endswith("\n"):
         text += newline

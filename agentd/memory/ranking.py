@@ -17,10 +17,10 @@ CANDIDATES = 40
 # These bound the time of a search, however large the index is.
 MAX_RANKED = 4000
 MAX_COUNTED = 10_000
-# How much of a word's weight reaches the note so many places later.
+# The share of a matched word's weight that a note gets, by how many places it comes after the match.
 REACH = {0: 1.0, 1: 0.6, -1: 0.4, 2: 0.5, -2: 0.3}
 ANSWER_REACH = 1.0  # from a question to the next note, which seldom repeats its words
-DAY_REACH = 0.3
+DAY_REACH = 0.3  # to the other notes of the same day
 ASKS_WHEN = re.compile(r"\s*(when|how long|(what|which) (year|month|day|date))\b")
 TELLS_WHEN = frozenset(
     """yesterday today tonight tomorrow ago last next since recently week weeks weekend month months year years
@@ -45,9 +45,9 @@ def search(db: sqlite3.Connection, query: str, limit: int, file: str | None = No
     asked, asks_when = {term.word for term in counts}, bool(ASKS_WHEN.match(query.lower()))
 
     def rank(id: int) -> tuple[float, str, int]:
-        return scores[id] * _promise(notes[id], asked, asks_when), notes[id].at, id
+        return scores[id] * _prior(notes[id], asked, asks_when), notes[id].at, id
 
-    # Whoever gives a single word wants the notes that hold it, not their neighbours.
+    # For a one-word query, only notes that contain the word are shown, not their neighbours.
     shown = hits if len(words.WORD.findall(query)) == 1 else notes
     return [notes[id] for id in sorted(shown, key=rank, reverse=True)[:limit]]
 
@@ -58,7 +58,7 @@ def _count(db: sqlite3.Connection, term: Term, ids: Ids) -> int:
 
 
 def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, limit: int) -> set[int]:
-    """The best notes that hold any of the rarer words and, if some are too common for that, the most of the others."""
+    """The best notes with any rare word. Words too common to rank alone are searched for together."""
     terms = sorted(counts, key=counts.__getitem__)
     affordable = sum(rows <= MAX_RANKED for rows in accumulate(counts[term] for term in terms))
     hits = _best(db, "OR", terms[: affordable or 1], ids, limit)
@@ -81,19 +81,19 @@ def _best(db: sqlite3.Connection, operator: str, terms: Iterable[Term], ids: Ids
 def _relevance(notes: Mapping[int, Note], weights: Mapping[Term, float]) -> dict[int, float]:
     """A note earns the weight of each word that it holds, and a share of each that stands near it."""
     scores = dict.fromkeys(notes, 0.0)
-    for term, holders in _holders(notes, weights).items():
+    for term, matching in _matches(notes, weights).items():
         shares: dict[int, float] = {}
-        for id in holders:
+        for id in matching:
             for places, share in REACH.items():
                 is_answer = places == 1 and "?" in notes[id].text
                 shares[id + places] = max(shares.get(id + places, 0), ANSWER_REACH if is_answer else share)
-        days = {notes[id].at[:10] for id in holders}
+        days = {notes[id].at[:10] for id in matching}
         for id, note in notes.items():
             scores[id] += weights[term] * (shares.get(id, 0) + DAY_REACH * (note.at[:10] in days))
     return scores
 
 
-def _holders(notes: Mapping[int, Note], terms: Iterable[Term]) -> dict[Term, set[int]]:
+def _matches(notes: Mapping[int, Note], terms: Iterable[Term]) -> dict[Term, set[int]]:
     """Which of these notes hold each term. A scratch index answers with the same stemming as the real one."""
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute(f"CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='{words.TOKENIZER}')")
@@ -102,11 +102,17 @@ def _holders(notes: Mapping[int, Note], terms: Iterable[Term]) -> dict[Term, set
         return {term: {id for (id,) in db.execute("SELECT rowid FROM words(?)", [term.match])} for term in terms}
 
 
-def _promise(note: Note, asked: set[str], asks_when: bool) -> float:
+def _prior(note: Note, asked: set[str], asks_when: bool) -> float:
     """How likely a note of this form is to be an answer."""
     said = words.WORD.findall(words.fold(note.text[:1000]))
     is_subject = len(said) > 3 and said[0] in asked  # a note starts with whom or what it is about
     is_event = not TELLS_WHEN.isdisjoint(said)
     is_question = note.text.endswith("?")
-    focus: float = min(1, 500 / len(note.text)) ** 0.2  # a long text holds many words by chance
-    return focus * (1 + 0.5 * is_subject) * (1 + (0.4 if asks_when else 0.1) * is_event) * (1 - 0.1 * is_question)
+    prior: float = min(1, 500 / len(note.text)) ** 0.2  # a long text holds many words by chance
+    if is_subject:
+        prior *= 1.5
+    if is_event:
+        prior *= 1.4 if asks_when else 1.1
+    if is_question:
+        prior *= 0.9
+    return prior

@@ -10,7 +10,7 @@ from agentd.memory.logs import ARCHIVE, MEMORY
 from agentd.memory.notes import BULLET, DATED, Note, appended, one_line, parse, without
 
 POINTER = f"Older entries are in {ARCHIVE}, where `recall` finds them."
-SMALL_LOSS = 300  # characters
+SMALL_LOSS = 300  # characters that a revision may always remove
 
 
 class Replacement(BaseModel, extra="forbid"):
@@ -69,7 +69,7 @@ def is_drastic(before: str, after: str, budget: int) -> bool:
 
 
 def fit(revised: Revised, seen: str, budget: int, advice: Changes | None = None) -> Revised:
-    """Within the budget. The least important entries leave, and only as many as must."""
+    """Shorten the text to the budget by removing the least important entries."""
     if len(revised.text) <= budget:
         return revised
     text = revised.text if POINTER in revised.text else appended(revised.text, "", POINTER)
@@ -111,20 +111,20 @@ def _key(entry: str) -> str:
 
 
 def _quoted(known: Sequence[Note], quote: str) -> Note | None:
-    """The entry that is this quote, or the only one that holds it."""
+    """The entry that equals the quote, or else the only one that contains it."""
     if not (key := _key(quote)):
         return None
-    holding = [entry for entry in known if key in _key(entry.text)]
-    return next((entry for entry in holding if _key(entry.text) == key), holding[0] if len(holding) == 1 else None)
+    containing = [entry for entry in known if key in _key(entry.text)]
+    return next((entry for entry in containing if _key(entry.text) == key), containing[0] if len(containing) == 1 else None)
 
 
 def _is_small_part(quote: str, entry: Note) -> bool:
-    """Then only that part is replaced, as the rest may hold other facts."""
+    """If the model quotes a small part of an entry, only that part is replaced: the rest may hold other facts."""
     return _undated(_bare(quote)) in entry.text and len(_key(quote)) < len(_key(entry.text)) / 2
 
 
 def _ending(text: str) -> str:
-    return "\r" * ("\r\n" in text)
+    return "\r" if "\r\n" in text else ""
 
 
 def _spliced(text: str, entry: Note, new: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Text as the index sees it, and any text as a query."""
+"""Normalises text for the index, and turns any text into search terms."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ COMMON = frozenset(
     their them then there these they this those to too up us ve very was we were what when where which while who whom
     whose why will with would you your kind type likely""".split()  # noqa: SIM905
 )
-# What the stemmer cannot see: a question asks "did … buy", and the note says "bought".
+# Forms that the stemmer misses: a question asks "did … buy", and the note says "bought".
 IRREGULAR = """begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
     child children kid, choose chose chosen, come came, draw drew drawn, drink drank drunk, drive drove driven,
     eat ate eaten, fall fell fallen, feel felt, find found, fly flew flown, forget forgot forgotten, get got gotten,
@@ -74,7 +74,7 @@ def terms(query: str) -> list[Term]:
             found += [Term(character, f'"{character}"', 0.3) for character in word]
         else:
             found.append(Term(word, "(" + " OR ".join(f'"{form}"' for form in FORMS.get(word, [word])) + ")"))
-            # Its start also finds a short form, a derived word, or the word that was mistyped.
+            # A prefix also matches abbreviations, derived words and typos.
             if len(word) >= PREFIX and word.isalpha():
                 found.append(Term(word[:PREFIX], f'"{word[:PREFIX]}"*', 0.7))
     return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MAX_TERMS]
@@ -92,8 +92,10 @@ def excerpt(text: str, query: str, length: int) -> str:
         return text
     wanted = [term.word[:6] for term in terms(query)]
 
-    def held(start: int) -> int:
+    def matches(start: int) -> int:
         return sum(map(fold(text[start : start + length]).__contains__, wanted))
 
-    start = max(range(0, len(text) - length // 2, length // 2), key=held)
-    return "…" * bool(start) + text[start : start + length] + "…" * (start + length < len(text))
+    start = max(range(0, len(text) - length // 2, length // 2), key=matches)
+    before = "…" if start else ""
+    after = "…" if start + length < len(text) else ""
+    return before + text[start : start + length] + after

@@ -12,8 +12,8 @@ from agentd.storage.home import PACKAGE
 from agentd.storage.text import NOT_TEXT, decode
 
 BUNDLED = PACKAGE.resolve() / "skills/bundled"
-LARGEST, MAX_HEADER_LENGTH, MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 1_000_000, 10_000, 64, 1024
-LISTING = 8000  # characters in the prompt
+MAX_FILE_BYTES, MAX_HEADER_LENGTH, MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 1_000_000, 10_000, 64, 1024
+MAX_LISTING_LENGTH = 8000  # characters in the prompt
 HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 # A value that is meant as plain text, though a colon, a `#` or a leading "[tag]" would make it something else in YAML.
 PLAIN = re.compile(
@@ -29,8 +29,8 @@ class Skill:
     description: str
     path: Path  # of its Markdown file
     changed: float
-    mark: str  # of its content
-    advice: tuple[str, ...]  # where it departs from the Agent Skills format, and works all the same
+    mark: str  # a short checksum of its content
+    advice: tuple[str, ...]  # harmless departures from the Agent Skills format
 
     @property
     def entry(self) -> Path:
@@ -64,8 +64,8 @@ def split(content: bytes) -> tuple[str, str]:
 def parse(path: Path, content: bytes, changed: float = 0) -> Skill:
     import yaml
 
-    if len(content) > LARGEST:
-        raise UserError(f"It is larger than {LARGEST // 10**6} MB. Move the details to other files in its folder.")
+    if len(content) > MAX_FILE_BYTES:
+        raise UserError(f"It is larger than {MAX_FILE_BYTES // 10**6} MB. Move the details to other files in its folder.")
     header, body = split(content)
     if len(header) > MAX_HEADER_LENGTH:
         raise UserError(f"Its front matter is longer than {MAX_HEADER_LENGTH:,} characters.")
@@ -112,7 +112,7 @@ class Catalog:
         return next((entry for entry in self.broken if name.lower() in (entry.name.lower(), entry.stem.lower())), None)
 
     def search(self, query: str) -> list[Skill]:
-        """Best first: rare words count for more, and so does a match in the name. No words match everything."""
+        """Best first: rare words count for more, and so does a match in the name. An empty query matches all."""
         scores = dict.fromkeys(sorted(self.skills), 0.0)
         words = set(_folded(query).split()[:50])
         for word in words:
@@ -133,15 +133,16 @@ class Catalog:
         skills = sorted(self.skills.values(), key=lambda skill: (not skill.bundled, -skill.changed, skill.name))
         for width in (MAX_DESCRIPTION_LENGTH, 250, 120):
             lines = [line_for(skill, MAX_DESCRIPTION_LENGTH if skill.bundled else width) for skill in skills]
-            if (size := sum(len(line) + 1 for line in lines)) <= LISTING:
+            if (size := sum(len(line) + 1 for line in lines)) <= MAX_LISTING_LENGTH:
                 return "\n".join(sorted(lines))
-        while size > LISTING:
+        while size > MAX_LISTING_LENGTH:
             size -= len(lines.pop()) + 1
         return "\n".join([*sorted(lines), f"{len(skills) - len(lines)} more are not listed: search for them."])
 
 
 def line_for(skill: Skill, width: int) -> str:
-    return f"- {skill.name}: {skill.description[:width]}{'…' * (len(skill.description) > width)} [{skill.mark}]"
+    ellipsis = "…" if len(skill.description) > width else ""
+    return f"- {skill.name}: {skill.description[:width]}{ellipsis} [{skill.mark}]"
 
 
 def _folded(text: str) -> str:

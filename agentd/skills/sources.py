@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.skills.catalog import LARGEST, Skill, parse, slug
+from agentd.skills.catalog import MAX_FILE_BYTES, Skill, parse, slug
 
 MAX_BYTES, MAX_FILES, CLONE_TIMEOUT = 100_000_000, 5000, 300
 GIT_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
@@ -63,7 +63,7 @@ def find_skills(root: Path, start: Path, only: Sequence[str]) -> dict[str, Skill
     for file in files:
         try:
             with _inside(root, file).open("rb") as opened:
-                skill = parse(file, opened.read(LARGEST + 1))
+                skill = parse(file, opened.read(MAX_FILE_BYTES + 1))
         except UserError as error:
             if wanted and not wanted & {slug(file.stem), slug(file.parent.name)}:
                 continue

@@ -205,7 +205,12 @@ def test_a_server_gets_only_its_own_secrets_and_ends_when_they_are_taken(daemon)
     secrets.grant("TOKEN", "mcp:vault")
     environment = json.loads(quoted(daemon.use(mcp_call("vault", "environment"))))
     assert (environment.pop("TOKEN"), environment.pop("HEADER")) == ("[secret TOKEN]", "Bearer [secret TOKEN]")
-    assert set(environment) <= {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
+    network = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"]
+    network += [name.upper() for name in network]
+    network += ["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"]
+    basics = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER", "LC_CTYPE"}
+    passed_on = {name: value for name, value in environment.items() if name not in basics}
+    assert passed_on == {name: daemon.env[name] for name in network if daemon.env.get(name)}
     processes = family(daemon, "vault")
     secrets.revoke("TOKEN", "mcp:vault")
     all_end(processes)

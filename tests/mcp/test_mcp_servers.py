@@ -102,6 +102,25 @@ def test_a_file_from_another_client_works_and_survives_an_edit(servers):
     assert json.loads(servers.path.read_text()) == document
 
 
+def test_a_wrong_entry_keeps_its_last_good_version_until_it_is_fixed_or_removed(home, servers):
+    configure(home, a={"command": "true", "timeout": "1m", "readOnly": ["echo"]}, b={"command": "true"})
+    good = servers.find("a")
+    for other in ("false", "env"):  # a second edit must not lose it
+        configure(home, a={"command": "true", "arg": []}, b={"command": other})
+        for each in (servers, Servers(home, Secrets(home))):
+            assert each.find("a") == good and each.find("b").command == other
+            assert all(part in each.file.fault() for part in ("server a in", "Did you mean `args`", "last good"))
+    assert [(row["name"], row["state"]) for row in servers.rows()] == [("a", "problem"), ("b", "ok")]
+    assert execute(["mcp", "grant", "a", "nightly"]) == 1 and "nightly" not in servers.path.read_text()
+
+    configure(home, a={"command": "false"})
+    assert servers.find("a").command == "false" and not servers.file.fault()
+    configure(home)
+    assert not servers.active()
+    configure(home, a={"command": "true", "arg": []})
+    assert not servers.active() and "cannot be used" in servers.file.fault()
+
+
 def test_a_broken_file_is_never_overwritten(servers):
     servers.path.write_text("{half")
     with pytest.raises(UserError, match="not valid JSON"):
@@ -119,7 +138,7 @@ def test_a_server_that_died_while_idle_starts_again_and_an_idle_one_ends(home, s
     first[0].kill()
     until(lambda: not first[1].is_running())
     second = family()
-    monkeypatch.setattr("agentd.mcp.connection.IDLE_SECONDS", 0)
+    monkeypatch.setattr("agentd.mcp.connection.IDLE_TIMEOUT", 0)
     until(lambda: all(map(is_gone, first + second)))
 
 

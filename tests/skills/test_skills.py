@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from agentd.cli.app import execute
 from agentd.errors import UserError
-from agentd.skills.catalog import BUNDLED, LISTING, Skills, parse
+from agentd.skills.catalog import BUNDLED, MAX_LISTING_LENGTH, Skills, parse
 from agentd.storage.home import Home
 from tests.support.scripted.model import call
 
@@ -134,7 +134,7 @@ def test_with_500_skills_the_listing_is_bounded_and_each_can_be_found(skills):
     time.sleep(0.03)
     put(skills.folder / "zz.md", text("zz", "Résumés, 履歴書"))
     catalog = skills.catalog()
-    assert len(catalog.listing) < LISTING + 100
+    assert len(catalog.listing) < MAX_LISTING_LENGTH + 100
     assert "- zz: " in catalog.listing
     assert "- writing-skills: " in catalog.listing
     *listed, rest = catalog.listing.splitlines()

@@ -56,7 +56,7 @@ def add(
         raise UserError("A URL takes --header; a command takes arguments and --env.")
     if missing := [one for one in secret or () if not servers.secrets.get(one)]:
         raise UserError(f"There is no secret named {missing[0]}. `agentd secrets set {missing[0]}` stores it.")
-    command, *arguments = map(_anchored, target)
+    command, *arguments = map(_absolute, target)
     entry = {"url": target[0]} if is_remote else {"command": command, "args": arguments}
     more = {"env": _pairs(env, "="), "headers": _pairs(header, ":"), "readOnly": read_only, "timeout": timeout}
     servers.add(name, {key: value for key, value in {**entry, **more, "description": description}.items() if value})
@@ -73,7 +73,7 @@ def remove(name: Name) -> None:
     from agentd.service.connection import NotRunning
 
     _servers().remove(name)
-    with suppress(NotRunning):  # what stays covers no other server of this name
+    with suppress(NotRunning):  # a leftover grant has this server's fingerprint, so it fits no other
         app = connect(Home.find())
         with app.engine.batch() as tx:
             for grant in app.policy.grants.all():
@@ -91,8 +91,8 @@ def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None,
     names = [name] if name else list(servers.active())
     with closing(Hub(servers)) as hub:
         offers, failures = hub.tools([servers.find(one) for one in names])
-    if not name:
-        failures += filter(None, [listing.fault, *map(servers.problem, listing.bad)])
+    if mistake := listing.bad.get(name) if name else servers.file.fault():
+        failures.append(mistake)
     rows = [{**asdict(offer), "read_only": listing.good[offer.server].reads_only(offer.tool)} for offer in offers]
     if rows or as_json or not failures:
         table(rows, as_json, ("server", "tool", "read_only", "description"), empty="No tools.")
@@ -112,13 +112,13 @@ def revoke(name: Name, function: Function) -> None:
     say(f"The function {function} may no longer call {name}.")
 
 
-def _anchored(word: str) -> str:
+def _absolute(word: str) -> str:
     """A relative path made absolute, since the server will not start in this folder."""
     return str(Path(word).absolute()) if ("/" in word or "." in word) and os.path.exists(word) else word  # noqa: PTH110
 
 
-def _pairs(typed: Sequence[str] | None, separator: str) -> dict[str, str]:
-    parts = [one.partition(separator) for one in typed or ()]
+def _pairs(given: Sequence[str] | None, separator: str) -> dict[str, str]:
+    parts = [one.partition(separator) for one in given or ()]
     if not all(name.strip() and found for name, found, _ in parts):
         raise UserError("Write --env as NAME=VALUE, and --header as 'NAME: VALUE'.")
     return {name.strip(): value.strip() for name, _, value in parts}
