@@ -5,8 +5,8 @@ import statistics
 import subprocess
 from contextlib import closing
 
-from agentd.mcp.hub import Hub
-from agentd.mcp.servers import Servers
+from agentd.mcp.service import McpService
+from agentd.mcp.store import Servers
 from agentd.safety.models import Grant
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from benchmarks.turns import tool_steps
@@ -46,7 +46,7 @@ def main():
         local = {"command": str(PROGRAM)}
         configure(daemon.home, local=local, remote={"url": url}, many=scripted())
         servers = Servers(daemon.home, daemon.app.secrets)
-        with closing(Hub(servers)) as hub:
+        with closing(McpService(servers)) as hub:
             for name in ("local", "remote"):
                 times = timed(lambda name=name: hub.call(servers.find(name), "echo", {"message": "hi"}), CALLS + 1)
                 report_ms(f"The client alone, server included: {name}", times[1:])

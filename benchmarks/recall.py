@@ -19,7 +19,7 @@ from itertools import accumulate
 from pathlib import Path
 from urllib.parse import quote
 
-from agentd.memory.service import MemoryService
+from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from benchmarks.measure import p95, report, report_ms, running_daemon, timed
@@ -62,7 +62,7 @@ def shares_found(file):
     with tempfile.TemporaryDirectory() as folder:
         home = Home(Path(folder).resolve())
         home.create()
-        ids, library = write_logs(home, data["notes"]), MemoryService(home, Settings())
+        ids, library = write_logs(home, data["notes"]), MemoryStore(home, Settings())
         for question in data["questions"]:
             found = {ids[note.source] for note in library.search(question["question"]).notes}
             yield statistics.mean(id in found for id in question["evidence"])
@@ -96,7 +96,7 @@ def material(folder):
 def speed(folder, messages):
     text, queries = material(folder)
     with running_daemon(AGENTD_HEARTBEAT__EVERY="1w") as daemon:
-        home, library = daemon.home, MemoryService(daemon.home, Settings(timezone="UTC"))
+        home, library = daemon.home, MemoryStore(daemon.home, Settings(timezone="UTC"))
 
         def searches(what, target=None):
             paths = iter(f"/api/memory/search?q={quote(query)}" for query in queries)
@@ -106,7 +106,7 @@ def speed(folder, messages):
 
         write_notes(home, text, 100_000)
         report("Indexing 100,000 notes", timed(library.index.update)[0], "s")
-        report_ms("Starting on the same workspace", timed(MemoryService(home, library.settings).index.update))
+        report_ms("Starting on the same workspace", timed(MemoryStore(home, library.settings).index.update))
         searches("100,000 notes", 50)
         library.backlog.section()
         report_ms("The prompt's section, on each turn", timed(library.backlog.section, 200), at_most=1)

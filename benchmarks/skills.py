@@ -3,7 +3,7 @@
 import time
 
 from agentd.safety.history import History
-from agentd.skills.catalog import Skills
+from agentd.skills.store import SkillStore
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from benchmarks.turns import tool_steps
 from tests.support.harness import unique
@@ -20,7 +20,7 @@ def stock(folder, count):
 
 def measure_catalog(home, count, at_most=None):
     stock(home.workspace / "skills", count)
-    skills, history = Skills(home), History(home)
+    skills, history = SkillStore(home), History(home)
     report_ms(f"{count} skills: first read", timed(skills.catalog))
     report_ms(f"{count} skills: the prompt's section", timed(lambda: skills.catalog().listing, 100), at_most)
     report(f"{count} skills: its size", len(skills.catalog().listing), "chars")

@@ -80,6 +80,7 @@ class Run:
     finished: float | None
     attempts: int
     recoveries: int
+    failures: int = 0  # since its last checkpoint
 
     @classmethod
     def parse(cls, fields: Mapping[str, str]) -> "Run":
@@ -100,6 +101,7 @@ class Run:
             finished=float(fields["finished"]) if "finished" in fields else None,
             attempts=int(fields.get("attempts", 0)),
             recoveries=int(fields.get("recoveries", 0)),
+            failures=int(fields.get("failures", 0)),
         )
 
 

@@ -149,7 +149,9 @@ class Connection:
                 await self._keep_open(server.name)
         except Exception as error:
             if not self._client:
-                self._failure = f"The MCP server {server.name} did not start: {self.describe(_root_cause(error), server)}"
+                self._failure = (
+                    f"The MCP server {server.name} did not start: {self.describe(_root_cause(error), server)}"
+                )
                 self.servers.record_start(server.name, self._failure)
         finally:
             self.retired = True

@@ -41,7 +41,11 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         """Keys that only other clients know are ignored, unless they look like a typo of one of ours."""
         if not isinstance(entry, dict):
             raise UserError('It must be an object such as {"command": …} or {"url": …}.')
-        fields = {SPELLINGS.get(normalize_key(key), normalize_key(key)): value for key, value in entry.items() if value is not None}
+        fields = {
+            SPELLINGS.get(normalize_key(key), normalize_key(key)): value
+            for key, value in entry.items()
+            if value is not None
+        }
         for key in fields.keys() - cls.model_fields.keys():
             if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
                 raise UserError(f"`{key}` is unknown. Did you mean `{similar[0]}`?")

@@ -1,11 +1,8 @@
 """The configured servers: how to reach each, what is wrong with it, and the owner's edits to `mcp.json`."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +10,10 @@ from filelock import FileLock
 
 from agentd.errors import UserError
 from agentd.mcp.file import Listing, ServersFile, parse, spelling
-from agentd.mcp.models import Launch, Server, plain
+from agentd.mcp.models import Launch, Server
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
-from agentd.storage.last_good import LastGood
 
 
 class Servers:
@@ -145,5 +141,3 @@ class Servers:
             document, entries = parse(self.path, self.file.text())
             yield entries
             self.file.save(json.dumps(document, indent=2, ensure_ascii=False) + "\n")
-
-

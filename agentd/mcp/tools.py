@@ -44,7 +44,9 @@ def tools(mcp: McpService, outputs: Outputs) -> list[Tool[Any]]:
     return [
         Tool("mcp_search", Search, partial(search, mcp), "read", offered=offered),
         # A job, so that a slow call goes on in the background when the owner writes again.
-        Tool("mcp_call", Call, partial(call, mcp, outputs), "job", permissions=partial(permissions, mcp), offered=offered),
+        Tool(
+            "mcp_call", Call, partial(call, mcp, outputs), "job", permissions=partial(permissions, mcp), offered=offered
+        ),
     ]
 
 

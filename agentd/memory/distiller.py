@@ -11,7 +11,7 @@ from agentd.errors import UserError
 from agentd.llm.entries import Reply, Request, ToolSpec, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.spending import Payer
-from agentd.loop.chats import Chats
+from agentd.loop.store.chats import Chats
 from agentd.memory import revising
 from agentd.memory.logs import ARCHIVE, MEMORY
 from agentd.memory.models import DISTILLATION, Distilled, Proposal

@@ -115,7 +115,9 @@ def _quoted(known: Sequence[Note], quote: str) -> Note | None:
     if not (key := _key(quote)):
         return None
     containing = [entry for entry in known if key in _key(entry.text)]
-    return next((entry for entry in containing if _key(entry.text) == key), containing[0] if len(containing) == 1 else None)
+    return next(
+        (entry for entry in containing if _key(entry.text) == key), containing[0] if len(containing) == 1 else None
+    )
 
 
 def _is_small_part(quote: str, entry: Note) -> bool:

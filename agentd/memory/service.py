@@ -7,8 +7,8 @@ from itertools import takewhile
 from agentd.durable import Context, Engine
 from agentd.errors import UserError
 from agentd.llm.models import Models
-from agentd.loop.chats import Chats
-from agentd.loop.feed import Feed
+from agentd.loop.store.chats import Chats
+from agentd.loop.store.feed import Feed
 from agentd.memory import distiller
 from agentd.memory.models import DISTILLATION, Distilled
 from agentd.memory.store import MemoryStore

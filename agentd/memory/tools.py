@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError
-from agentd.loop.feed import Feed
+from agentd.loop.store.feed import Feed
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.memory import words
 from agentd.memory.notes import Note, one_line

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from agentd.channels.access import ChannelAccess
 from agentd.goals.service import GoalService
 from agentd.loop.core import Core
-from agentd.mcp.hub import Hub
-from agentd.memory.distilling import Distiller
+from agentd.mcp.service import McpService
 from agentd.memory.service import MemoryService
 from agentd.reminders.service import ReminderService
 from agentd.sidecar.service import Functions
+from agentd.skills.service import SkillService
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,9 +18,9 @@ class App(Core):
 
     token: str
     channels: ChannelAccess
-    distiller: Distiller
     functions: Functions
     goals: GoalService
-    mcp: Hub
+    mcp: McpService
     memory: MemoryService
     reminders: ReminderService
+    skills: SkillService

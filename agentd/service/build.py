@@ -26,9 +26,10 @@ from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import Thinker
 from agentd.loop.turns import Turns
 from agentd.mcp.feature import feature as mcp_feature
-from agentd.mcp.tools import hub
+from agentd.mcp.service import McpService
+from agentd.mcp.store import Servers
 from agentd.memory.feature import feature as memory_feature
-from agentd.memory.tools import distiller, library
+from agentd.memory.service import MemoryService
 from agentd.permissions.feature import feature as permissions_feature
 from agentd.permissions.prompts import post_request
 from agentd.reminders.feature import feature as reminders_feature
@@ -41,6 +42,7 @@ from agentd.service.app import App
 from agentd.sidecar.feature import feature as functions_feature
 from agentd.sidecar.tools import functions_of
 from agentd.skills.feature import feature as skills_feature
+from agentd.skills.service import SkillService
 from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
@@ -67,6 +69,9 @@ def build(home: Home, settings: Settings) -> App:
     core = _core(home, settings, connection.client(home, settings))
     runner = CommandRunner(core.policy, core.sandbox, core.secrets, core.features)
     goals = core.part(GoalService)
+    mcp = McpService(Servers(home, core.secrets))
+    memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
+    skills = SkillService(home)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
         conversations.feature(core),
@@ -74,25 +79,25 @@ def build(home: Home, settings: Settings) -> App:
         workbench_feature(core, runner),
         permissions_feature(core),
         channels_feature(core),
-        skills_feature(core),
-        mcp_feature(core),
+        skills_feature(core, skills),
+        mcp_feature(core, mcp),
         reminders_feature(core),
         functions_feature(core),
-        memory_feature(core),
+        memory_feature(core, memory),
         goals_feature(core, goals),
         clock_correction.feature(core),
-        owner_files.feature(core),
+        owner_files.feature(core, mcp.servers.file),
         operating.feature(core),
     )
     return App(
         **vars(core),
         token=(core.secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24),  # without one, nobody gets in
         channels=core.part(ChannelAccess),
-        distiller=core.part(distiller),
         functions=core.part(functions_of),
         goals=goals,
-        mcp=core.part(hub),
-        memory=core.part(library),
+        mcp=mcp,
+        memory=memory,
+        skills=skills,
         reminders=core.part(reminders_of),
     )
 

@@ -20,7 +20,6 @@ from agentd.loop.core import Core
 from agentd.service import build, connection, offline, owner_files
 from agentd.service.app import App
 from agentd.service.operating import PROBE
-from agentd.skills.tools import skills_of
 from agentd.storage import config, disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
@@ -52,7 +51,8 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         check_format(read_text(home.root / "format"), str(home.root))
         settings = config.load(home)
         build.secrets_of(home, settings).stored()
-        faults = owner_files.faults(app := build.build(home, settings))
+        app = build.build(home, settings)
+        faults = owner_files.faults(owner_files.files(app, app.mcp.servers.file))
         yield from _each(check, faults, str(home.config) if home.config.exists() else "The defaults")
         if not (settings.http.token or "").strip() and not home.has_token():
             yield Finding("token", "failed", f"{home.token} holds no token. Restart agentd, which writes a new one.")
@@ -103,7 +103,7 @@ def _daemon(app: App, call_model: bool) -> Iterator[Finding]:
         queue, inside = _probe(app, call_model)
     else:
         queue = [Finding("queue", "failed", "agentd is not running. Start it with `agentd` or `agentd run`.")]
-    broken = app.part(skills_of).catalog().broken
+    broken = app.skills.catalog().broken
     skills = [f"The skill {entry.name} does not load. {why}" for entry, why in broken.items()]
     functions = [f"{problem} `agentd functions` has more." for problem in app.functions.problems()]
     found = [
@@ -115,7 +115,13 @@ def _daemon(app: App, call_model: bool) -> Iterator[Finding]:
     ]
     yield from found
     # What this shell finds of keys and the sandbox does not count once the daemon has spoken for itself.
-    told = " ".join([*(finding.text for finding in found), *_own_faults(app), *owner_files.faults(app)])
+    told = " ".join(
+        [
+            *(finding.text for finding in found),
+            *_own_faults(app),
+            *owner_files.faults(owner_files.files(app, app.mcp.servers.file)),
+        ]
+    )
     for problem in (problem for problem in app.features.problems() if problem not in told):
         yield Finding("other", "warning", problem)
 

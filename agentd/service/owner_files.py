@@ -6,7 +6,6 @@ from typing import Any
 
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
-from agentd.mcp.tools import hub
 from agentd.storage import config
 from agentd.storage.last_good import LastGood
 
@@ -14,16 +13,16 @@ CHECK_INTERVAL = 5
 log = logging.getLogger(__name__)
 
 
-def files(core: Core) -> list[LastGood[Any]]:
-    return [config.file(core.home), core.secrets.file, core.secrets.grants_file, core.part(hub).servers.file]
+def files(core: Core, mcp_file: LastGood[Any]) -> list[LastGood[Any]]:
+    return [config.file(core.home), core.secrets.file, core.secrets.grants_file, mcp_file]
 
 
-def faults(core: Core) -> list[str]:
-    return [fault for file in core.part(files) if (fault := file.fault())]
+def faults(watched: list[LastGood[Any]]) -> list[str]:
+    return [fault for file in watched if (fault := file.fault())]
 
 
-def announce(core: Core) -> None:
-    for file in core.part(files):
+def announce(core: Core, watched: list[LastGood[Any]]) -> None:
+    for file in watched:
         if fault := file.fault():
             with core.engine.batch(once=f"wrong file {file.path.name} {file.stamp()}") as tx:
                 core.chats.notify(tx, None, fault)
@@ -31,8 +30,10 @@ def announce(core: Core) -> None:
                 log.warning("%s", fault)
 
 
-def feature(core: Core) -> Feature:
+def feature(core: Core, mcp_file: LastGood[Any]) -> Feature:
     core.secrets.stored()  # with no good version nothing could be redacted, so that stops the start
+    watched = files(core, mcp_file)
     return Feature(
-        periodic_tasks=[PeriodicTask(CHECK_INTERVAL, partial(announce, core))], problems=partial(faults, core)
+        periodic_tasks=[PeriodicTask(CHECK_INTERVAL, partial(announce, core, watched))],
+        problems=partial(faults, watched),
     )

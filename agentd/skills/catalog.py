@@ -65,7 +65,9 @@ def parse(path: Path, content: bytes, changed: float = 0) -> Skill:
     import yaml
 
     if len(content) > MAX_FILE_BYTES:
-        raise UserError(f"It is larger than {MAX_FILE_BYTES // 10**6} MB. Move the details to other files in its folder.")
+        raise UserError(
+            f"It is larger than {MAX_FILE_BYTES // 10**6} MB. Move the details to other files in its folder."
+        )
     header, body = split(content)
     if len(header) > MAX_HEADER_LENGTH:
         raise UserError(f"Its front matter is longer than {MAX_HEADER_LENGTH:,} characters.")

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +39,7 @@ class SkillService(SkillStore):
         """Copy in each skill at a path or a git address. A mistake in any of them adds none."""
         folder = self._folder()
         folder.mkdir(exist_ok=True)
-        # The catalog and the history both ignore a folder named `.*.tmp`.
-        with sources.fetch(source) as (root, start), tempfile.TemporaryDirectory(".tmp", ".", folder) as scratch:
-            drafts = Path(scratch)
+        with sources.fetch(source) as (root, start), _scratch(folder) as drafts:
             found = sources.find_skills(root, start, only)
             present = {key: self._present(key) for key in found}
             if not replace and (taken := [key for key in found if present[key]]):
@@ -108,6 +105,17 @@ class SkillService(SkillStore):
 def _row(skill: Skill) -> dict[str, Any]:
     source = "bundled" if skill.bundled else "workspace"
     return {"name": skill.name, "source": source, "description": skill.description, "path": str(skill.path)}
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    """A temporary folder, with a name that the catalog and the history both ignore."""
+    folder = parent / f".{os.urandom(6).hex()}.tmp"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 def _delete(entry: Path) -> None:

@@ -11,7 +11,7 @@ from agentd.durable import new_id
 from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from agentd.loop.models import TURN
-from agentd.memory.service import MemoryService
+from agentd.memory.store import MemoryStore
 from agentd.sidecar.models import FUNCTION
 from benchmarks.recall import material, write_messages, write_notes
 from tests.support.functions import source_of
@@ -53,8 +53,8 @@ def fill(daemon, size, settings):
     for number in range(size.functions):
         (home.workspace / f"functions/f{number}.py").write_text(function_source(f"f{number}", 0))
     write_notes(home, text, size.notes)
-    _distil(MemoryService(home, settings))
-    _write_history(MemoryService(home, settings), size.versions)
+    _distil(MemoryStore(home, settings))
+    _write_history(MemoryStore(home, settings), size.versions)
     daemon.start()
     app, names = daemon.app, [f"chat-{number}" for number in range(size.conversations)]
     _write_conversations(app, {LONG: size.messages // 2} | dict.fromkeys(names, size.messages // 2 // len(names)))

@@ -58,13 +58,12 @@ def bench(own_daemon):
 def test_the_sdk_is_not_imported_until_a_server_is_used(fresh):
     program = """
 import sys
-from agentd import config
+from agentd.storage import config
 from agentd.storage.home import Home
 from agentd.loop.scope import Scope
-from agentd.service import supervisor, wiring
-from agentd.mcp.tools import hub
+from agentd.service import build, supervisor
 home = Home.find()
-app = wiring.build(home, config.load(home))
+app = build.build(home, config.load(home))
 for text in ("", '{"mcpServers": {"one": {"command": "true"}}}'):
     (home.root / "mcp.json").write_text(text)
     print(len([spec for spec in app.features.tools.specs(Scope(chat="c", conversation="c")) if "mcp" in spec.name]))

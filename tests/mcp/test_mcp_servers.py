@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from agentd.cli.app import execute
 from agentd.errors import UserError
-from agentd.mcp.answers import Offer
-from agentd.mcp.hub import Hub
+from agentd.mcp.results import ToolInfo
 from agentd.mcp.search import rank
-from agentd.mcp.servers import Servers
+from agentd.mcp.service import McpService
+from agentd.mcp.store import Servers
 from agentd.safety.secrets import Secrets
 from agentd.storage.home import Home
 from tests.support.harness import is_gone, until
@@ -40,7 +40,7 @@ def servers(home):
 
 @pytest.fixture
 def hub(servers):
-    with closing(Hub(servers)) as hub:
+    with closing(McpService(servers)) as hub:
         yield hub
 
 
@@ -221,6 +221,6 @@ def test_a_remote_server_that_dies_in_a_call_leaves_its_outcome_unknown(home, se
 @settings(max_examples=40)
 @given(st.text(), st.from_regex(r"[a-zA-Z][a-zA-Z0-9_.-]{0,20}", fullmatch=True))
 def test_any_query_is_safe_and_a_tools_own_name_finds_it_first(noise, name):
-    offers = [Offer("one", f"{name}_too", f"{name} {name} {noise}", {}), Offer("one", name, noise, {})]
+    offers = [ToolInfo("one", f"{name}_too", f"{name} {name} {noise}", {}), ToolInfo("one", name, noise, {})]
     assert all(offer in offers for offer in rank(offers, noise))
     assert rank(offers, name)[0].tool == name

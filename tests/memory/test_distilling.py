@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.memory import distilling, revising
+from agentd.memory import distiller, revising
 from agentd.memory.revising import Changes
 from tests.support.rig import Crash
 from tests.support.scripted.model import Answer, Call, call, calls, error, in_turn, say
@@ -30,7 +30,7 @@ def notes_in(request):
 class Mind:
     def __init__(self, world, **options):
         self.world = world(**options)
-        self.library, self.distiller = self.world.app.memory, self.world.app.distiller
+        self.library = self.world.app.memory
         self.file = self.world.home.workspace / "MEMORY.md"
         self.file.write_text(OLD)
         self.answer(lambda request: update(add=notes_in(request)))
@@ -44,11 +44,11 @@ class Mind:
 
     def distil(self):
         with self.world.app.engine.batch() as tx:
-            id = distilling.start(tx)
+            id = distiller.start(tx)
         return self.world.rig.ended(id)
 
     def beat(self):
-        self.distiller.beat()
+        self.library.heartbeat()
         self.world.rig.settle()
 
     @property
@@ -83,13 +83,13 @@ def test_the_heartbeat_calls_a_model_only_for_enough_notes_or_old_ones(world):
         mind = Mind(world)
         mind.world.model.requests.clear()
         mind.log(*texts, hours_ago=hours_ago)
-        mind.distiller.beat()
+        mind.library.heartbeat()
         mind.beat()
         assert len(mind.asked) == len(mind.world.app.engine.runs(kind="distillation")) == expected
 
 
 def test_each_note_of_a_large_backlog_is_distilled_once_however_the_logs_are_edited(mind, monkeypatch):
-    monkeypatch.setattr(distilling, "LARGEST_BATCH", 1500)
+    monkeypatch.setattr(distiller, "MAX_BATCH_LENGTH", 1500)
     chatter = [f"chatter {n}" for n in range(150)]
     for day in range(30):
         mind.log(*chatter[day * 5 : day * 5 + 5], *[f"lasting {day}"] * (day % 10 == 0), hours_ago=24 * (31 - day))
@@ -123,7 +123,7 @@ def test_a_bad_answer_changes_nothing_and_leaves_the_cursor(mind, answer):
     mind.answer(answer)
     assert mind.distil().status == "failed"
     assert (mind.file.read_text(), mind.waiting) == (OLD, ["Lives in Bergen"])
-    assert mind.distiller.problems()
+    assert mind.library.problems()
 
 
 def test_a_damaged_cursor_stops_no_turn_and_is_made_anew(mind):
@@ -170,7 +170,7 @@ def test_what_the_owner_edits_or_forgets_meanwhile_stays_that_way(mind):
         return update(add=["New (2026-05-08)"], remove=["Lasting fact number 2"])
 
     def forget(request):
-        mind.library.forget(mind.library.holding("secret"))
+        mind.library.forget(mind.library.containing("secret"))
         return update(add=notes_in(request))
 
     mind.answer(edit)

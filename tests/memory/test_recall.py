@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from agentd.errors import UserError
 from agentd.memory import words
 from agentd.memory.notes import parse
-from agentd.memory.service import MemoryService
+from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from tests.support.harness import until
@@ -27,7 +27,7 @@ LOG = "memory/2026-05-08.md"
 def library_in(folder, zone="UTC"):
     home = Home(folder)
     home.create()
-    return MemoryService(home, Settings(timezone=zone))
+    return MemoryStore(home, Settings(timezone=zone))
 
 
 @pytest.fixture
@@ -211,7 +211,7 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
     library.index.update()
     indexed = []
     monkeypatch.setattr(words, "indexed", lambda text: indexed.append(text) or text)
-    restarted = MemoryService(library.home, library.settings)
+    restarted = MemoryStore(library.home, library.settings)
     restarted.index.update()
     assert not indexed
     save(library, LOG, "- old note\n- new note\n")
@@ -221,7 +221,7 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
 
 
 def test_a_search_looks_only_at_active_conversations_unless_one_has_come_or_gone(library):
-    library = MemoryService(library.home, library.settings, active=lambda since: ["busy"])
+    library = MemoryStore(library.home, library.settings, active=lambda since: ["busy"])
     quiet = talk(library, "quiet", "old walrus")
     talk(library, "busy", "hello")
     assert found(library, "walrus") == ["old walrus"]
@@ -254,9 +254,9 @@ def test_a_slow_index_does_not_hold_up_a_search_and_catches_up(library, monkeypa
     save(library, LOG, "- one walrus\n")
     gate, read = threading.Event(), library.logs.notes
     monkeypatch.setattr(library.logs, "notes", lambda file: gate.wait() and read(file))
-    assert not library.search("walrus", patience=0.01).complete
+    assert not library.search("walrus", timeout=0.01).complete
     gate.set()
-    assert until(lambda: found(library, "walrus", patience=0)) == ["one walrus"]
+    assert until(lambda: found(library, "walrus", timeout=0)) == ["one walrus"]
 
 
 def test_a_source_opens_with_its_surroundings(library):
@@ -274,7 +274,7 @@ def test_forgetting_leaves_no_trace_in_the_files_or_the_index_even_when_it_is_re
     )
     save(library, "MEMORY.md", "- pin: zebraquux (2026-05-08)\n")
     talk(library, "main", "my pin is zebraquux", "hello")
-    matches = library.holding("ZEBRAQUUX")
+    matches = library.containing("ZEBRAQUUX")
     assert len(matches) == 3
     assert any("conversations/main" in place for place in library.forget(matches))
     assert log.read_bytes() == b"- 10:00 caf\xe9 stays\r\n- 10:02 so does this\r\n"

@@ -20,7 +20,7 @@ from agentd.channels.telegram import adapter as telegram
 from agentd.cli.commands import service
 from agentd.errors import UserError
 from agentd.mcp import transports
-from agentd.mcp.entries import Launch
+from agentd.mcp.models import Launch
 from agentd.safety import converters
 from agentd.safety.addresses import Address, Network, Private
 from agentd.safety.proxy import Proxy

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from agentd.cli.app import execute
 from agentd.errors import UserError
-from agentd.skills.catalog import BUNDLED, MAX_LISTING_LENGTH, Skills, parse
+from agentd.skills.catalog import BUNDLED, MAX_LISTING_LENGTH, parse
+from agentd.skills.store import SkillStore
 from agentd.storage.home import Home
 from tests.support.scripted.model import call
 
@@ -36,7 +37,7 @@ def names(folder):
 def skills(tmp_path, monkeypatch):
     (home := Home(tmp_path.resolve() / "home")).create()
     monkeypatch.setenv("AGENTD_HOME", str(home.root))
-    return Skills(home)
+    return SkillStore(home)
 
 
 @pytest.fixture

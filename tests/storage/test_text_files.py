@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.errors import UserError
-from agentd.mcp.servers import Servers
+from agentd.mcp.store import Servers
 from agentd.safety.secrets import Secrets
 from agentd.service import build, doctor, owner_files
-from agentd.skills.tools import skills_of
 from agentd.storage import config
 from agentd.storage.home import Home
 from agentd.storage.text import decode
@@ -63,7 +62,7 @@ def test_memory_skills_and_settings_are_read_and_appended_to_in_their_encoding(w
         (home.root / name).write_bytes(text.encode(encoding))
     world.ask("hello")
     assert all(word in world.last.system for word in ("the café", "Met Zoë", "Menü"))
-    assert world.app.part(skills_of).catalog().find("order").description == "Order a crêpe"
+    assert world.app.skills.catalog().find("order").description == "Order a crêpe"
     assert config.load(home).default_chat == "café"
     assert ("read as windows-1252" in problems(world.app)) == (encoding == "cp1252")
     logs.append(log, ["- 00:01 Señor"])
@@ -118,7 +117,7 @@ def test_wrong_secrets_stop_no_message_and_are_named_everywhere_and_once_in_chat
     assert world.ask("it is hunter2-value")
     assert "[secret KEY]" in world.last.text
     for _ in range(2):
-        owner_files.announce(world.app)
+        owner_files.announce(world.app, [world.app.secrets.file])
     assert sum("secrets.json" in text for text in world.said()) == caplog.text.count("secrets.json") == 1
     assert "last good version" in problems(world.app)
     finding = next(doctor.examine(world.home, call_model=False))

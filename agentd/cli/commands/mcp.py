@@ -12,7 +12,7 @@ from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.mcp.servers import Servers
+    from agentd.mcp.store import Servers
 
 Name = Annotated[str, typer.Argument(metavar="SERVER")]
 Function = Annotated[str, typer.Argument(metavar="FUNCTION")]
@@ -84,12 +84,12 @@ def remove(name: Name) -> None:
 
 def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None, as_json: AsJson = False) -> None:
     """Start a server, or all of them, and list the tools."""
-    from agentd.mcp.hub import Hub
+    from agentd.mcp.service import McpService
 
     servers = _servers()
     listing = servers.listing()
     names = [name] if name else list(servers.active())
-    with closing(Hub(servers)) as hub:
+    with closing(McpService(servers)) as hub:
         offers, failures = hub.tools([servers.find(one) for one in names])
     if mistake := listing.bad.get(name) if name else servers.file.fault():
         failures.append(mistake)
@@ -125,7 +125,7 @@ def _pairs(given: Sequence[str] | None, separator: str) -> dict[str, str]:
 
 
 def _servers() -> "Servers":
-    from agentd.mcp.servers import Servers
+    from agentd.mcp.store import Servers
     from agentd.safety.secrets import Secrets
 
     home = Home.find()

@@ -3,7 +3,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.memory.service import MAX_RESULTS
+from agentd.memory.store import MAX_RESULTS
 from agentd.service.app import App
 from agentd.web.requests import number
 
@@ -18,11 +18,11 @@ def routes(app: App) -> list[Route]:
 
     def search(request: Request) -> Response:
         limit = number(request, "limit", 10, MAX_RESULTS)
-        found = app.memory.search(parameter(request, "q"), limit, patience=PATIENCE)
+        found = app.memory.search(parameter(request, "q"), limit, timeout=PATIENCE)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     def context(request: Request) -> Response:
-        found = app.memory.around(parameter(request, "source"), patience=PATIENCE)
+        found = app.memory.around(parameter(request, "source"), timeout=PATIENCE)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     return [Route("/api/memory/search", search), Route("/api/memory/context", context)]

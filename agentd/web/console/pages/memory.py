@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from agentd.memory.words import excerpt
-from agentd.skills.service import SkillService
 from agentd.web.console.documents import Documents
 from agentd.web.console.site import Done, Site
 
@@ -14,16 +13,14 @@ IDENTITY = {"USER.md": "Who you are", "SOUL.md": "How it behaves", "IDENTITY.md"
 
 
 def add(site: Site) -> None:
-    documents, shelf = Documents(site.app), SkillService(site.app.home)
+    documents, shelf = Documents(site.app), site.app.skills
     library, workspace = documents.library, site.app.home.workspace
     site.templates.filters["excerpt"] = excerpt
 
     @site.page("/memory", "memory.html", "Memory")
     def memory(q: str = "", source: str = "", days: str = "") -> dict[str, Any]:
         if q.strip() or source:
-            found = (
-                library.around(source, patience=PATIENCE) if source else library.search(q, RESULTS, patience=PATIENCE)
-            )
+            found = library.around(source, timeout=PATIENCE) if source else library.search(q, RESULTS, timeout=PATIENCE)
             return {"q": q, "source": source, "found": found}
         logs = sorted((file for file in library.logs.files() if file.startswith("memory/")), reverse=True)
         shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
@@ -43,7 +40,7 @@ def add(site: Site) -> None:
     def file(path: str, version: str = "", edit: str = "") -> dict[str, Any]:
         document, versions = documents.open(path), documents.history.log(path)
         version = version or (versions[0].id if versions else "")
-        catalog = shelf.skills.catalog()
+        catalog = shelf.catalog()
         skill = next((skill for skill in catalog.skills.values() if skill.path == workspace / path), None)
         return {
             "section": "Skills" if path.startswith("skills/") else "Memory",
@@ -59,7 +56,7 @@ def add(site: Site) -> None:
     @site.action("/file/save")
     def save(path: str, text: str, stamp: str) -> Done:
         documents.save(path, text, stamp)
-        return Done(shelf.skills.review(workspace / path) or "Saved.", site.url("/file", path=path))
+        return Done(shelf.review(workspace / path) or "Saved.", site.url("/file", path=path))
 
     @site.action("/file/rollback")
     def rollback(path: str, version: str) -> Done:
