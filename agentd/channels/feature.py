@@ -1,6 +1,5 @@
 """Chat platforms. An adapter is imported only in the gateway, and only if its channel is on."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -11,10 +10,10 @@ from agentd.channels.links import Link, Links
 from agentd.channels.listener import Listener
 from agentd.channels.previews import TIDYING, Previews
 from agentd.durable import Handler, untyped
+from agentd.durable.presence import process_name
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, Daemon, Feature
 from agentd.loop.models import DELIVERY
-from agentd.service import presence
 
 
 def feature(app: Core) -> Feature:
@@ -53,4 +52,4 @@ def connect(app: Core, name: str, adapter: str, owners: Iterable[str], unused: S
 
 
 async def _serve(listener: Listener) -> None:
-    await listener.serve(f"{presence.machine()}:{os.getpid()}")
+    await listener.serve(process_name())

@@ -1,6 +1,5 @@
 """Finds the command that was asked for, runs it, and turns its failure into one line."""
 
-import pkgutil
 from importlib import import_module
 from typing import Annotated
 
@@ -11,6 +10,34 @@ from agentd.cli.output import note
 from agentd.errors import UserError, explain
 
 INTERRUPTED = 130
+# The modules of `commands/`. They are named rather than imported, so that a command loads only its own.
+COMMANDS = (
+    "ask",
+    "backup",
+    "chat",
+    "console",
+    "doctor",
+    "eval",
+    "functions",
+    "goal",
+    "grants",
+    "held",
+    "logs",
+    "mcp",
+    "memory",
+    "pair",
+    "restore",
+    "run",
+    "runs",
+    "schedules",
+    "secrets",
+    "service",
+    "setup",
+    "skills",
+    "status",
+    "stop",
+    "usage",
+)
 
 
 def execute(arguments: list[str]) -> int:
@@ -53,8 +80,7 @@ def _build(wanted: str) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     cli.callback(invoke_without_command=True)(_root)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [wanted] if wanted in names else names:
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
         import_module(f"{commands.__name__}.{name}").register(cli)
     return cli
 

@@ -7,7 +7,8 @@ from agentd.errors import UserError
 from agentd.llm import local
 from agentd.llm.clients import key_for
 from agentd.safety.secrets import Secrets
-from agentd.service import build, connection, doctor, offline
+from agentd.service import build, checks, connection, offline
+from agentd.service.models import Finding
 from agentd.storage import config
 from agentd.storage.home import Home
 
@@ -23,9 +24,9 @@ def check_model(home: Home) -> None:
             connection.check_redis(home, settings)
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
-            finding = doctor.check_model(build.build(home, settings))
+            finding = checks.check_model(build.build(home, settings))
     except UserError as problem:
-        finding = doctor.Finding("model", "failed", str(problem))
+        finding = Finding("model", "failed", str(problem))
     note(
         f"{finding.text}."
         if finding.state == "ok"

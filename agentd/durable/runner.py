@@ -30,12 +30,12 @@ class Runner:
         self.owner = owner
         self.lease = lease
         self.active: dict[str, Context] = {}  # by fence
-        self.nudges = 0
+        self.received = 0
         self._stopping = False
 
     def execute(self, id: str) -> None:
         """Take the run as far as it can go. Does nothing if it is not ready or someone else has it."""
-        self.nudges += 1
+        self.received += 1
         fence = new_id()
         if self._stopping or not (claim := self.engine.call("claim", id, fence, self.owner, self.lease)):
             return

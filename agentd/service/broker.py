@@ -4,33 +4,17 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
-# Celery would import these in each role after the fork, where the memory is no longer shared.
-import billiard.pool  # noqa: F401
-import celery.app.amqp
-import celery.app.control
-import celery.app.events
-import celery.app.trace
-import celery.backends.base
-import celery.concurrency.thread
-import celery.events.dispatcher
-import celery.events.receiver
-import celery.loaders.app
-import celery.worker.autoscale
-import celery.worker.components
-import celery.worker.consumer.delayed_delivery
-import celery.worker.strategy
-import kombu.transport.redis  # noqa: F401
 from celery import Celery
-from celery.worker import WorkController
+from celery.worker import WorkController, consumer
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
 TASK = "agentd.advance"
 
 
-class Consumer(celery.worker.consumer.Consumer):  # type: ignore[misc]
+class Consumer(consumer.Consumer):  # type: ignore[misc]
     def ensure_connected(self, conn: Any) -> Any:
-        """Celery's own pauses grow to half a minute, which work would wait after every long outage."""
+        """Reconnect every 0.25 s. Celery's own backoff grows to half a minute, and would delay work after an outage."""
         self.first_connection_attempt = False
         return conn.ensure_connection(interval_start=0.25, interval_step=0)
 
@@ -53,7 +37,7 @@ def celery_for(redis_url: str) -> Any:
     return app
 
 
-def nudge(app: Any, run: str, queue: str) -> None:
+def send(app: Any, run: str, queue: str) -> None:
     try:
         app.send_task(TASK, [run], queue=queue, ignore_result=True)
     except OperationalError as error:

@@ -1,33 +1,34 @@
 """What follows when the clock is set back. The engine has already moved its own timers, and starts this run."""
 
 import logging
-from typing import get_args
+from dataclasses import replace
 
-from agentd.durable import Batch, Context, Handler, Kind, Role, untyped
+from agentd.durable import Batch, Context, Handler
+from agentd.durable.presence import Presence
 from agentd.durable.schedules import Schedules
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
+from agentd.service import periodic
+from agentd.service.models import CLOCK_CORRECTION
 
-CORRECTION = Kind("clock", queue="gateway", quiet=True)
-MAX_ALIVE_SECONDS = 60  # far more than any heartbeat promises
 log = logging.getLogger(__name__)
 
 
 def feature(core: Core) -> Feature:
-    def correct(ctx: Context) -> None:
-        log.warning("The clock went back by %.0f s, so timers and schedules are set anew", ctx.input)
-        ctx.step("correct", lambda: _correct(core, ctx.tx))
+    scheduler = periodic.Scheduler(lambda: core.features.periodic_tasks)
 
-    return Feature(runs=[Handler(CORRECTION, untyped(correct))])
+    def correct(ctx: Context, seconds: float) -> None:
+        log.warning("The clock went back by %.0f s, so timers and schedules are set anew", seconds)
+        ctx.step("correct", lambda: _correct(core, ctx.tx))
+        scheduler.realign()
+
+    return replace(periodic.feature(core, scheduler), runs=[Handler(CLOCK_CORRECTION, correct)])
 
 
 def _correct(core: Core, tx: Batch) -> None:
     engine, now = core.engine, core.engine.now()
     Schedules(engine).realign(tx)
-    # Or a process that died would count as alive, and keep its channels.
-    for role in get_args(Role):
-        for owner in engine.query("ZRANGEBYSCORE", f"alive:{role}", now + MAX_ALIVE_SECONDS, "+inf"):
-            tx.redis("ZADD", f"alive:{role}", "XX", now, owner)
+    Presence(engine).realign(tx)
     for index in ("chats", "unparked"):
         for conversation in engine.query("ZRANGEBYSCORE", index, now, "+inf"):
             tx.redis("ZADD", index, "XX", now, conversation)

@@ -12,14 +12,18 @@ from datetime import datetime
 from itertools import pairwise
 from logging.handlers import WatchedFileHandler
 
+from redis import RedisError
+
 from agentd.durable.runner import current_run
+from agentd.errors import UserError, explain
 from agentd.storage.home import Home
 
-ROTATE_AT = 10_000_000
+ROTATE_AT = 10_000_000  # bytes
 FILES_KEPT = 3
+log = logging.getLogger(__name__)
 
 
-class Lines(logging.Formatter):
+class Formatter(logging.Formatter):
     def __init__(self, role: str, redact: Callable[[str], str], as_json: bool) -> None:
         super().__init__()
         self.role = role
@@ -35,15 +39,20 @@ class Lines(logging.Formatter):
 
 def configure(home: Home, role: str, redact: Callable[[str], str]) -> None:
     handlers: list[logging.Handler] = [WatchedFileHandler(home.log, encoding="utf-8")]
-    # A file that stands in for standard error would grow for ever.
+    # Nothing would rotate a file that standard error is redirected to.
     if not stat.S_ISREG(os.fstat(sys.stderr.fileno()).st_mode):
         handlers.append(logging.StreamHandler())
     for handler in handlers:
-        handler.setFormatter(Lines(role, redact, as_json=isinstance(handler, WatchedFileHandler)))
+        handler.setFormatter(Formatter(role, redact, as_json=isinstance(handler, WatchedFileHandler)))
     logging.basicConfig(level=logging.WARNING, handlers=handlers, force=True)
     logging.getLogger("agentd").setLevel(logging.INFO)
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # a full disk must not turn each log line into a traceback
+
+
+def report(error: Exception) -> None:
+    """Log an error of background work. Only an unexpected one gets a traceback."""
+    log.warning("%s", explain(error), exc_info=not isinstance(error, UserError | RedisError | OSError))
 
 
 def rotate(home: Home) -> None:

@@ -10,26 +10,26 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NoReturn, get_args
-
-from redis import RedisError
+from typing import Any, NoReturn
 
 from agentd.durable import Role
 from agentd.durable.clock import keep_time
+from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.durable.runner import Runner
-from agentd.errors import UserError, explain
+from agentd.errors import UserError
 from agentd.llm.models import preload
 from agentd.safety import orphans
-from agentd.service import broker, build, connection, logs, presence, systemd
+from agentd.service import broker, build, connection, liveness, logs, systemd
 from agentd.service.app import App
+from agentd.service.listener import listen, url_of
 from agentd.storage import config, disk
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
-from agentd.web import serving
-from agentd.web.server import application
+
+HttpServer = Callable[[App, socket.socket], Awaitable[None]]  # `web/` sits above this package, so the CLI passes it in
 
 GRACE_SECONDS = 2.5
 GATEWAY_THREADS = 64
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(home: Home, manager: systemd.Manager) -> App:
-    """Check what no restart would mend. A service waits for what may pass: a full disk, or an outside Redis."""
+    """Check the settings and build the app. Under systemd, wait out a full disk or an unreachable Redis."""
     with systemd.no_restart():
         settings = config.load(home)
         while manager.address and (full := disk.fault(home)):
@@ -47,14 +47,15 @@ def prepare(home: Home, manager: systemd.Manager) -> App:
             try:
                 connection.check_redis(home, settings, strictly=True)
                 break
-            except connection.Unreachable as problem:
+            except connection.Unreachable as error:
                 if not manager.address:
                     raise
-                manager.wait(str(problem))
+                manager.wait(str(error))
         return build.build(home, settings)
 
 
-def run_alone(home: Home, role: str) -> NoReturn:
+def run_alone(home: Home, role: str, serve_http: HttpServer) -> NoReturn:
+    """Run one role with no supervisor, as on one of several machines."""
     manager = systemd.Manager()
     app = prepare(home, manager)
     with systemd.no_restart():
@@ -62,22 +63,28 @@ def run_alone(home: Home, role: str) -> NoReturn:
             raise UserError(
                 f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine."
             )
-    roles: dict[str, Role] = {name: name for name in get_args(Role)}
-    run(app, roles[role], serving.listen(app.settings) if role == "gateway" else None, manager.alive)
+    listener = listen(app.settings) if role == "gateway" else None
+    run(app, ROLES[ROLES.index(role)], listener, serve_http, manager.alive)
 
 
-def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[[], object] = object) -> NoReturn:
-    """Work until SIGTERM, then hand back every run."""
-    gc.set_threshold(700)  # Python's own, which the command line raises
+def run(
+    app: App,
+    role: Role,
+    listener: socket.socket | None,
+    serve_http: HttpServer,
+    on_beat: Callable[[], object] = lambda: None,
+) -> NoReturn:
+    """Work until SIGTERM, then hand back every run. Only the gateway has a `listener`."""
+    gc.set_threshold(700)  # back to Python's default, which the command line raised
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     home, settings = app.home, app.settings
     logs.configure(home, role, app.secrets.redact)
-    runner = Runner(app.engine, f"{presence.machine()}:{os.getpid()}", settings.runs.lease)
+    runner, presence = Runner(app.engine, process_name(), settings.runs.lease), Presence(app.engine)
     orphans.end(home)
-    presence.release_dead(app.engine, role, alone=not settings.redis_url)
-    app.engine.query("ZADD", f"alive:{role}", app.engine.now() - 1, runner.owner)
+    presence.release_dead(role, alone=not settings.redis_url)
+    presence.join(role, runner.owner)
     if role == "worker":  # after the fork, since only this process needs the SDK
         preload(settings)
 
@@ -86,30 +93,30 @@ def run(app: App, role: Role, listener: socket.socket | None, on_beat: Callable[
     ready = threading.Event()
     services: list[Callable[[], Any]] = [
         runner.keep_leases,
-        partial(presence.beat, runner, role, threads, ready, on_beat),
+        partial(liveness.beat, runner, role, threads, ready, on_beat),
+        *(daemon.run for daemon in app.features.daemons if daemon.role == role),
     ]
-    services += [partial(_rotate_logs, home), *(daemon.run for daemon in app.features.daemons if daemon.role == role)]
     if listener:
-        services += [_clock(app, runner, celery), partial(_chores, app)]
+        services.append(_clock(app, runner, celery))
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
         services = [service for service in services if service not in coroutines]
-        main = partial(_serve, app, listener, coroutines, ready)
+        main = partial(_serve, app, listener, serve_http, coroutines, ready)
     else:
         main = partial(broker.consume, celery, role, threads, runner.execute, ready.set)
     for service in services:
         threading.Thread(target=_keep_running, args=[service], daemon=True).start()
-    failed = _vital(main, stopping)
+    failed = _start_main(main, stopping)
 
     stopping.wait()
     try:
         runner.stop(GRACE_SECONDS)
-        app.engine.query("ZREM", f"alive:{role}", runner.owner)
+        presence.leave(role, runner.owner)
     finally:
         # Threads may be deep in commands or streams, and whatever they hold is already handed back.
         os._exit(failed.is_set())
 
 
-def _vital(work: Callable[[], object], stopping: threading.Event) -> threading.Event:
+def _start_main(work: Callable[[], object], stopping: threading.Event) -> threading.Event:
     """Run it in a thread, and stop the process if it ever ends."""
     failed = threading.Event()
 
@@ -125,17 +132,13 @@ def _vital(work: Callable[[], object], stopping: threading.Event) -> threading.E
     return failed
 
 
-def _report(error: Exception) -> None:
-    log.warning("%s", explain(error), exc_info=not isinstance(error, UserError | RedisError | OSError))
-
-
 def _keep_running(service: Callable[[], object]) -> None:
     while True:
         try:
             service()
             return
         except Exception as error:
-            _report(error)
+            logs.report(error)
             time.sleep(1)
 
 
@@ -145,51 +148,38 @@ async def _keep_awaiting(service: Callable[[], Any]) -> None:
             await service()
             return
         except Exception as error:
-            _report(error)
+            logs.report(error)
             await asyncio.sleep(1)
 
 
 def _clock(app: App, runner: Runner, celery: Any) -> Callable[[], None]:
-    """The threads outlive a restart of the clock, which must not wait for the uploads that they run."""
-    here = ThreadPoolExecutor(GATEWAY_THREADS)
+    """The pool is made outside the clock, so that restarting the clock does not wait for an upload in flight."""
+    pool = ThreadPoolExecutor(GATEWAY_THREADS)
 
-    def nudge(run: str, queue: str) -> None:
+    def dispatch(run: str, queue: str) -> None:
         # The outbox needs this process's connections to the channels, so its runs never leave it.
         if queue == "gateway":
-            here.submit(runner.execute, run)
+            pool.submit(runner.execute, run)
         else:
-            broker.nudge(celery, run, queue)
+            broker.send(celery, run, queue)
 
-    return partial(keep_time, app.engine, nudge)
-
-
-def _rotate_logs(home: Home) -> None:
-    while True:
-        logs.rotate(home)
-        time.sleep(60)
+    return partial(keep_time, app.engine, dispatch)
 
 
-def _chores(app: App) -> None:
-    due = [0.0] * len(app.features.periodic_tasks)
-    while True:
-        for index, task in enumerate(app.features.periodic_tasks):
-            if due[index] <= time.monotonic():
-                due[index] = time.monotonic() + task.seconds
-                try:
-                    task.run()
-                except Exception as error:
-                    _report(error)
-        time.sleep(max(min(due) - time.monotonic(), 0))
-
-
-def _serve(app: App, listener: socket.socket, coroutines: list[Callable[[], Any]], ready: threading.Event) -> None:
-    server, url = serving.Server(application(app)), serving.url_of(listener)
+def _serve(
+    app: App,
+    listener: socket.socket,
+    serve_http: HttpServer,
+    coroutines: list[Callable[[], Any]],
+    ready: threading.Event,
+) -> None:
+    server, url = serve_http(app, listener), url_of(listener)
 
     async def serve() -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         _keep_running(partial(write_atomically, app.home.address, json.dumps({"url": url, "token": app.token})))
         log.info("Listening on %s", url)
         ready.set()
-        await asyncio.gather(server.serve([listener]), *map(_keep_awaiting, coroutines))
+        await asyncio.gather(server, *map(_keep_awaiting, coroutines))
 
     asyncio.run(serve())

@@ -26,22 +26,22 @@ class Manager:
         self.is_ready = True
 
     def wait(self, reason: str) -> None:
-        """For a second, with the reason in `systemctl status`."""
+        """Wait a second, with the reason in `systemctl status`."""
         self._send(f"STATUS={' '.join(reason.split())}\nEXTEND_TIMEOUT_USEC=60000000")
         time.sleep(1)
 
     def _send(self, message: str) -> None:
         if self.address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-                manager.settimeout(1)
+                manager.setblocking(False)  # a manager that does not read must not hold up the caller
                 manager.sendto(message.encode(), "\0" + self.address[1:] if self.address[0] == "@" else self.address)
 
 
 @contextmanager
 def no_restart() -> Iterator[None]:
-    """A problem in this block ends the process with the status that tells systemd to leave it stopped."""
+    """A `UserError` in this block ends the process with the status that tells systemd to leave it stopped."""
     try:
         yield
-    except UserError as problem:
-        print(problem, file=sys.stderr)
+    except UserError as error:
+        print(error, file=sys.stderr)
         sys.exit(WRONG_SETTING)

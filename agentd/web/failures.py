@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse
 from agentd.errors import UserError, explain
 from agentd.loop.intake import TooLong
 from agentd.service.app import App
-from agentd.web.status import redis_fault
+from agentd.service.status import redis_fault
 
 EXPECTED = HTTPException, UserError, RedisError, OSError, ClientDisconnect
 

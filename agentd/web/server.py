@@ -1,7 +1,7 @@
-"""The HTTP application: every module of `routes`, behind one check and one way of reporting errors."""
+"""The HTTP application: the list of routes, behind one check and one way of reporting errors."""
 
-import pkgutil
-from importlib import import_module
+import socket
+from collections.abc import Awaitable
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -10,18 +10,22 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount
 
 from agentd.service.app import App
-from agentd.web import routes
 from agentd.web.auth import OwnerOnly
 from agentd.web.failures import EXPECTED, failure, refusal
+from agentd.web.routes import console, conversations, goals, health, hooks, memory, metrics, openai, status
+from agentd.web.serving import Server
 
-MODULES = [import_module(f"{routes.__name__}.{module.name}") for module in pkgutil.iter_modules(routes.__path__)]
+PUBLIC = (console, health, hooks)  # these check their callers themselves
+PRIVATE = (conversations, goals, memory, metrics, openai, status)  # these need the token
+
+
+def serve(app: App, listener: socket.socket) -> Awaitable[None]:
+    return Server(application(app)).serve([listener])
 
 
 def application(app: App) -> Starlette:
-    public: list[BaseRoute] = []
-    private: list[BaseRoute] = []
-    for module in MODULES:
-        (public if getattr(module, "PUBLIC", False) else private).extend(module.routes(app))
+    public: list[BaseRoute] = [route for module in PUBLIC for route in module.routes(app)]
+    private: list[BaseRoute] = [route for module in PRIVATE for route in module.routes(app)]
 
     async def report(request: Request, error: Exception) -> Response:
         return refusal(request.scope["path"], *failure(app, error))

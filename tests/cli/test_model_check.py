@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentd.service.doctor import check_model
+from agentd.service.checks import check_model
 from tests.support.scripted.model import call, error
 
 

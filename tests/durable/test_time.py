@@ -13,7 +13,7 @@ from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules, Timetable
 from agentd.service import roles
 from agentd.service.backup import records, saving
-from agentd.web.status import roles as roles_alive
+from agentd.service.status import roles as roles_alive
 from tests.support.harness import until
 from tests.support.rig import WORK, Rig
 

@@ -196,7 +196,7 @@ def test_the_doctor_passes_a_sound_daemon_and_names_the_fix_for_each_fault(servi
     until(lambda: any("broken.py" in problem for problem in service.http("GET", "/api/status")[1]["problems"]))
     service.model.key = "another"
     service.app.engine.redis.config_set("appendfsync", "everysec")
-    monkeypatch.setattr("agentd.service.doctor.QUEUE_SECONDS", 2.5)
+    monkeypatch.setattr("agentd.service.doctor.QUEUE_TIMEOUT", 2.5)
     (sidecar := service.child("sidecar")).send_signal(signal.SIGSTOP)
     try:
         found = {finding.check: finding.text for finding in examine(service.home, True) if finding.state != "ok"}

@@ -15,6 +15,7 @@ from agentd.loop import temporary
 from agentd.loop.intake import receive
 from agentd.loop.maintenance import Maintenance
 from agentd.service import build, doctor
+from agentd.service.listener import listen
 from agentd.storage.config import Settings
 from agentd.web import limits, serving
 from agentd.web.routes.openai import Completion
@@ -63,7 +64,7 @@ def still_open(connections):
 @pytest.fixture
 def gateway(world):
     app, stop = world().app, threading.Event()
-    listener = serving.listen(Settings(http={"port": 0}))
+    listener = listen(Settings(http={"port": 0}))
 
     async def serve():
         serving_task = asyncio.create_task(serving.Server(application(app)).serve([listener]))

@@ -1,8 +1,14 @@
 import gc
+import socket
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
 
 import typer
 
 from agentd.storage.home import Home
+
+if TYPE_CHECKING:
+    from agentd.service.app import App
 
 ROLES = {
     "gateway": "Run only HTTP, the channels and the clock, against AGENTD_REDIS_URL.",
@@ -22,10 +28,16 @@ def run() -> None:
     gc.disable()  # imports make little garbage, and the holes that collecting leaves would be copied by every fork
     from agentd.service import supervisor
 
-    supervisor.run(Home.find())
+    supervisor.run(Home.find(), _serve_http)
 
 
 def run_role(context: typer.Context) -> None:
     from agentd.service.roles import run_alone
 
-    run_alone(Home.find(), str(context.info_name))
+    run_alone(Home.find(), str(context.info_name), _serve_http)
+
+
+def _serve_http(app: "App", listener: socket.socket) -> Awaitable[None]:
+    from agentd.web.server import serve  # here, so that only the gateway loads the web libraries
+
+    return serve(app, listener)

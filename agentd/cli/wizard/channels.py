@@ -14,7 +14,6 @@ from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
-ORDER = 60
 PAIRING = "Once agentd runs, write to the bot. It answers with a code for `agentd pair`."
 
 

@@ -3,8 +3,6 @@
 from agentd.cli.output import note
 from agentd.storage.home import Home
 
-ORDER = 20
-
 
 def run(home: Home, interactive: bool) -> None:
     is_new = not home.exists()

@@ -11,8 +11,6 @@ from agentd.storage import config
 from agentd.storage.home import Home
 from agentd.storage.providers import provider_of
 
-ORDER = 40
-
 
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)

@@ -9,8 +9,6 @@ from agentd.llm import local
 from agentd.storage import config
 from agentd.storage.home import Home
 
-ORDER = 45
-
 
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)

@@ -4,8 +4,6 @@ from agentd.cli.packages import install
 from agentd.storage import config
 from agentd.storage.home import Home
 
-ORDER = 10
-
 
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)

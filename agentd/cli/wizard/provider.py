@@ -15,7 +15,6 @@ from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import PROVIDERS, url_variable
 
-ORDER = 35
 OLLAMA_PORT = 11434
 
 

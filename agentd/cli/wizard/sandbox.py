@@ -13,7 +13,6 @@ from agentd.storage import config
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
-ORDER = 30
 RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 PROFILE_PATH = "/etc/apparmor.d/agentd-bwrap"
 PROFILE = """\

@@ -1,4 +1,4 @@
-"""The console as one application: the door, the guard behind it, and the pages."""
+"""The console as one application: signing in, the session check, and the pages."""
 
 import asyncio
 from pathlib import Path
@@ -15,11 +15,12 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentd.service.app import App
-from agentd.web.auth import SESSION_SECONDS, Sessions, is_same_origin
+from agentd.web.auth import is_same_origin
 from agentd.web.console.pages import chat, functions, goals, memory, runs, spending
 from agentd.web.console.site import Site
 from agentd.web.failures import EXPECTED, failure
 from agentd.web.requests import read_json
+from agentd.web.store import SESSION_TTL, Sessions
 
 OWN = "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'"
 HEADERS = {
@@ -33,11 +34,11 @@ HEADERS = {
 SIGNED_OUT = "This browser is not signed in. Run `agentd console` for a new link."
 
 
-class Entry(BaseModel):
+class SignIn(BaseModel):
     ticket: str
 
 
-class Guard:
+class SignedInOnly:
     def __init__(self, app: ASGIApp, sessions: Sessions) -> None:
         self.app = app
         self.sessions = sessions
@@ -56,12 +57,12 @@ def application(app: App) -> ASGIApp:
     for module in (chat, runs, goals, functions, memory, spending):
         module.add(site)
 
-    def door(_: Request) -> Response:
+    def signed_out(_: Request) -> Response:
         raise HTTPException(401, SIGNED_OUT)
 
     async def enter(request: Request) -> Response:
         _require_same_origin(request)
-        ticket = (await read_json(request, Entry, 1000)).ticket
+        ticket = (await read_json(request, SignIn, 1000)).ticket
         if not (session := await asyncio.to_thread(sessions.open, ticket, request.headers.get("host", ""))):
             raise HTTPException(401, "That link has been used or has expired.")
         response = JSONResponse({"go": site.url("/")})
@@ -69,7 +70,7 @@ def application(app: App) -> ASGIApp:
         response.set_cookie(
             sessions.cookie,
             session,
-            SESSION_SECONDS,
+            SESSION_TTL,
             path=sessions.base,
             secure=is_secure,
             httponly=True,
@@ -89,16 +90,16 @@ def application(app: App) -> ASGIApp:
             return JSONResponse({"error": text}, status)
         if request.scope.get("signed_in"):
             return site.respond("error.html", status, text=text, section="")
-        # A stranger's page, so it must not show the path.
-        return site.respond("door.html", status, text=text if status not in (401, 404) else "")
+        # The visitor is not signed in, so the page must not show the console's secret path.
+        return site.respond("sign_in.html", status, text=text if status not in (401, 404) else "")
 
     inside = [*site.routes, Route("/leave", leave, methods=["POST"])]
     routes = [
-        Route("/", door),
-        Route("/console", door),
+        Route("/", signed_out),
+        Route("/console", signed_out),
         Route("/console/enter", enter, methods=["POST"]),
         Mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-        Mount(sessions.base, routes=inside, middleware=[Middleware(Guard, sessions=sessions)]),
+        Mount(sessions.base, routes=inside, middleware=[Middleware(SignedInOnly, sessions=sessions)]),
     ]
     return _with_headers(Starlette(routes=routes, exception_handlers=dict.fromkeys(EXPECTED, report)))
 

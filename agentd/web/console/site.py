@@ -16,10 +16,10 @@ from starlette.routing import Route
 
 from agentd.errors import UserError
 from agentd.service.app import App
-from agentd.web.auth import Sessions
+from agentd.service.status import faults
 from agentd.web.console import filters
 from agentd.web.requests import read_json
-from agentd.web.status import faults
+from agentd.web.store import Sessions
 
 Fields = RootModel[dict[str, str]]
 Query = TypeVar("Query", bound=Callable[..., dict[str, Any]])
@@ -52,7 +52,7 @@ class Site:
 
     def url(self, path: str, /, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
-        return f"{self.sessions.base}{path}{'?' * bool(given)}{given}"
+        return self.sessions.base + (f"{path}?{given}" if given else path)
 
     def page(self, path: str, template: str, section: str) -> Callable[[Query], Query]:
         def add(query: Query) -> Query:

@@ -1,1 +1,1 @@
-"""Each module here offers `routes(app)`. They need the token, unless it sets `PUBLIC = True` and does its own check."""
+"""Each module here offers `routes(app)`, and is listed in `web/server.py`."""

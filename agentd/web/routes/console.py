@@ -9,9 +9,8 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agentd.service.app import App
-from agentd.web.auth import OwnerOnly, Sessions
-
-PUBLIC = True
+from agentd.web.auth import OwnerOnly
+from agentd.web.store import Sessions
 
 
 class Console:

@@ -6,16 +6,15 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.service.app import App
-from agentd.web.status import faults
+from agentd.service.status import faults
 
-PUBLIC = True
-PATIENCE = 2
+TIMEOUT = 2
 
 
 def routes(app: App) -> list[Route]:
     async def health(_: Request) -> Response:
         try:
-            healthy = not await asyncio.wait_for(asyncio.to_thread(faults, app), PATIENCE)
+            healthy = not await asyncio.wait_for(asyncio.to_thread(faults, app), TIMEOUT)
         except (TimeoutError, RedisError):
             healthy = False
         return JSONResponse({"healthy": healthy}, 200 if healthy else 503)

@@ -16,7 +16,6 @@ from agentd.sidecar.service import webhook_secret_name
 from agentd.web.auth import has_token
 from agentd.web.requests import read_body
 
-PUBLIC = True
 SIGNATURES = ("x-hub-signature-256", "x-signature-256")
 DELIVERY_IDS = ("idempotency-key", "x-delivery-id", "x-github-delivery", "webhook-id")
 

@@ -2,7 +2,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from agentd.service.app import App
-from agentd.web.status import status
+from agentd.service.status import status
 
 
 def routes(app: App) -> list[Route]:

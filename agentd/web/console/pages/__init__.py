@@ -1,1 +1,1 @@
-"""Each module here offers `add(site)`."""
+"""Each module here offers `add(site)`, and is listed in `console/application.py`."""

@@ -4,9 +4,9 @@ import json
 import os
 from functools import cache
 from importlib import metadata
-from typing import Any, get_args
+from typing import Any
 
-from agentd.durable import Role
+from agentd.durable.presence import Presence
 from agentd.service.app import App
 from agentd.storage import disk
 from agentd.storage.files import read_text
@@ -14,8 +14,7 @@ from agentd.storage.files import read_text
 
 def roles(app: App) -> dict[str, bool]:
     """Whether some process of each role has lately shown that it can work."""
-    now = app.engine.now()
-    return {role: app.engine.query("ZCOUNT", f"alive:{role}", now, "+inf") > 0 for role in get_args(Role)}
+    return {role: count > 0 for role, count in Presence(app.engine).counts().items()}
 
 
 def faults(app: App) -> list[str]:
