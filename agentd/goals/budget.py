@@ -11,15 +11,15 @@ from agentd.storage.config import parse_duration
 
 NUMBER = r"(\d{1,12}(?:\.\d+)?)"
 SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
-FORMS = "Give dollars ($15), tokens (2M, 500k) or time (8h, 30m)."
+HINT = "Give dollars ($15), tokens (2M, 500k) or time (8h, 30m)."
 
 
 class Budget(BaseModel, frozen=True):
     dollars: float | None = None
     tokens: int | None = None
     seconds: float | None = None
-    unpriced: int | None = None  # tokens, so that a budget in dollars also ends on a model with no price
-    stated: bool = False  # by the owner
+    unpriced: int | None = None  # a limit in tokens for models with no price, where dollars cannot be counted
+    stated: bool = False  # the owner gave it, rather than the settings
 
     @classmethod
     def parse(cls, text: str, unpriced: int) -> "Budget":
@@ -27,9 +27,9 @@ class Budget(BaseModel, frozen=True):
         parts = re.split(r"\s*[,;]\s*|\s+(?:and|or)\s+", re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.strip().rstrip(".")))
         amounts = dict(map(_amount, parts))
         if len(amounts) < len(parts) or not all(amounts.values()):
-            raise UserError(f"Give each kind of amount once, and more than zero. {FORMS}")
-        backstop = unpriced if "dollars" in amounts and "tokens" not in amounts else None
-        return cls.model_validate({**amounts, "unpriced": backstop, "stated": True})
+            raise UserError(f"Give each kind of amount once, and more than zero. {HINT}")
+        fallback = unpriced if "dollars" in amounts and "tokens" not in amounts else None
+        return cls.model_validate({**amounts, "unpriced": fallback, "stated": True})
 
     @property
     def is_own(self) -> bool:
@@ -41,15 +41,20 @@ class Budget(BaseModel, frozen=True):
 
     def left(self, spent: Spent, seconds: float) -> str:
         return " and ".join(
-            f"{shown(kind, max(limit - used, 0))} of {shown(kind, limit)}"
+            f"{format_amount(kind, max(limit - used, 0))} of {format_amount(kind, limit)}"
             for kind, used, limit in self._meters(spent, seconds)
         )
 
     def __str__(self) -> str:
-        limits = " or ".join(shown(kind, limit) for kind, _, limit in self._meters(Spent(), 0))
-        return f"{limits} (on a model with no price, {shown('tokens', self.unpriced)})" if self.unpriced else limits
+        limits = " or ".join(format_amount(kind, limit) for kind, _, limit in self._meters(Spent(), 0))
+        return (
+            f"{limits} (on a model with no price, {format_amount('tokens', self.unpriced)})"
+            if self.unpriced
+            else limits
+        )
 
     def _meters(self, spent: Spent, seconds: float) -> list[tuple[str, float, float]]:
+        """The unit, the amount used and the limit, for each limit that is set."""
         unpriced = spent.unpriced if spent.dollars else spent.tokens
         meters = (
             ("dollars", spent.dollars, self.dollars),
@@ -69,13 +74,15 @@ def _amount(text: str) -> tuple[str, float]:
     if not re.fullmatch(r"[\d.]*", text):
         with suppress(ValueError):
             return "seconds", parse_duration(text)
-    raise UserError(FORMS)
+    raise UserError(HINT)
 
 
-def shown(kind: str, amount: float) -> str:
+def format_amount(kind: str, amount: float) -> str:
     if kind == "dollars":
         return f"${amount:.2g}" if 0 < amount < 0.1 else f"${amount:,.2f}".removesuffix(".00")
     if kind == "tokens":
         return f"{amount / 1e6:.3g}M tokens" if 1e6 <= amount < 1e9 else f"{amount:,.0f} tokens"
-    unit, size = ("h", 3600) if amount >= 3600 else ("min", 60) if amount >= 60 else ("s", 1)
-    return f"{round(amount / size, 1):g} {unit}"
+    for unit, size in (("h", 3600), ("min", 60)):
+        if amount >= size:
+            return f"{round(amount / size, 1):g} {unit}"
+    return f"{round(amount, 1):g} s"

@@ -2,31 +2,32 @@
 
 from functools import partial
 
-from agentd.durable import Handler, untyped
-from agentd.goals import judging, review, steering, tools
+from agentd.durable import Handler
+from agentd.goals.commands import commands
+from agentd.goals.judging import judge, verdict_tool
+from agentd.goals.models import JUDGE, LISTEN, REVIEW, STEER, WAIT
+from agentd.goals.review import Reviewer, RunCommand
 from agentd.goals.service import GoalService
-from agentd.goals.store import STEER
+from agentd.goals.steering import Steering, listen
+from agentd.goals.tools import GoalTools
 from agentd.goals.turns import GoalTurns
 from agentd.loop.core import Core
-from agentd.loop.feature import Command, CommandContext, Feature
+from agentd.loop.feature import Feature
 
 
-def feature(core: Core, goals: GoalService) -> Feature:
-    def command(typed: CommandContext) -> str:
-        return goals.command(typed.tx, typed.conversation, typed.route, typed.argument)
-
-    turns = GoalTurns(core)
+def feature(core: Core, goals: GoalService, run_command: RunCommand) -> Feature:
+    steering = Steering(goals, core.feed, core.policy)
+    reviewer = Reviewer(goals, core.home, core.sandbox, run_command)
+    turns = GoalTurns(goals, steering)
     return Feature(
-        tools=[*tools.tools(core), judging.verdict_tool(core)],
-        commands=[
-            Command("goal", "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear", command)
-        ],
+        tools=[*GoalTools(goals).all(), verdict_tool(goals.store)],
+        commands=commands(goals),
         runs=[
-            Handler(STEER, untyped(partial(steering.steer, core))),
-            Handler(steering.WAIT, untyped(partial(steering.wait, core)), turns.on_abort),
-            Handler(steering.LISTEN, untyped(steering.listen)),
-            Handler(steering.REVIEW, untyped(partial(review.review, core)), turns.on_abort),
-            Handler(judging.JUDGE, untyped(partial(judging.judge, core))),
+            Handler(STEER, steering.steer),
+            Handler(WAIT, steering.wait, steering.on_abort),
+            Handler(LISTEN, listen),
+            Handler(REVIEW, reviewer.review, steering.on_abort),
+            Handler(JUDGE, partial(judge, core.agent)),
         ],
         sections={"Goal": turns.section},
         hooks=turns,

@@ -1,51 +1,52 @@
 """The judge: a fresh context with tools that only read, which ends by calling `verdict`."""
 
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
-from agentd.durable import Context, Kind
+from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.goals import wording
-from agentd.goals.decisions import Findings, Verdict, key, merged
-from agentd.goals.models import Goal, Requirement
+from agentd.goals.decisions import merged
+from agentd.goals.models import JUDGE, Findings, Goal, JudgeInput, Requirement, Verdict
 from agentd.goals.store import GoalStore
-from agentd.loop.core import Core
+from agentd.goals.wording import checklist
+from agentd.loop.agent import Agent
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.prompts import prompt
 
-JUDGE = Kind("goal-judge", attempts=4, quiet=True)
 JUDGE_TOOLS = ("read", "grep", "find", "verdict")
-JUDGE_TRIES = 2
+MAX_JUDGE_RUNS = 2
 MAX_REQUIREMENTS = 100
 
 
-def ask_judge(core: Core, ctx: Context, goal: Goal, scope: Scope, found: Findings) -> None:
+def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Findings) -> None:
+    """Add to `found` the verdict, or why there is none."""
     brief = prompt(
         "goal-review",
         objective=goal.objective,
-        folder=goal.dir or core.home.workspace,
+        folder=goal.dir or workspace,
         checks=found.checks or "The owner gave no checks.",
-        requirements=wording.listed(goal.requirements, evidence=False) or "None yet.",
+        requirements=checklist(goal.requirements, evidence=False) or "None yet.",
         summary=goal.summary or "(nothing)",
     )
-    input = {"scope": scope.but(exposed=scope.exposed or found.exposed), "brief": brief}
-    for _ in range(JUDGE_TRIES):
+    input = JudgeInput(scope=scope.but(exposed=scope.exposed or found.exposed), brief=brief)
+    for _ in range(MAX_JUDGE_RUNS):
         run = ctx.join(ctx.spawn(JUDGE, input, child=True, conversation=goal.conversation, subject=goal.id))
         if not run or run.status != "completed":
-            found.trouble = (run and run.error) or "It was stopped."
+            found.judge_error = (run and run.error) or "It was stopped."
             continue
-        outcome = Outcome.model_validate(run.result)
+        outcome = JUDGE.result_of(run)
         found.exposed |= outcome.exposed
         if outcome.final:
-            found.verdict, found.trouble = Verdict.model_validate(outcome.final), ""
+            found.verdict, found.judge_error = Verdict.model_validate(outcome.final), ""
             return
-        found.trouble = "It gave no verdict."
+        found.judge_error = "It gave no verdict."
 
 
-def judge(core: Core, ctx: Context) -> Outcome:
-    return core.agent.task(ctx, Scope.model_validate(ctx.input["scope"]), ctx.input["brief"])
+def judge(agent: Agent, ctx: Context, input: JudgeInput) -> Outcome:
+    return agent.task(ctx, input.scope, input.brief)
 
 
 class GiveVerdict(Arguments):
@@ -56,17 +57,19 @@ class GiveVerdict(Arguments):
     requirements: list[Requirement] = []  # noqa: RUF012
 
 
-def verdict_tool(core: Core) -> Tool[GiveVerdict]:
-    return Tool("verdict", GiveVerdict, partial(_verdict, core), "read", offered=lambda scope: False)
+def verdict_tool(store: GoalStore) -> Tool[GiveVerdict]:
+    return Tool("verdict", GiveVerdict, partial(_verdict, store), "read", offered=lambda scope: False)
 
 
-def _verdict(core: Core, context: ToolContext, given: GiveVerdict) -> Output:
-    goal = core.part(GoalStore).get(context.scope.chat)
+def _verdict(store: GoalStore, context: ToolContext, given: GiveVerdict) -> Output:
+    goal = store.get(context.scope.chat)
     known = goal.requirements if goal else ()
-    if len(everything := merged(known, given.requirements)) > MAX_REQUIREMENTS:
+    everything = merged(known, given.requirements)
+    if len(everything) > MAX_REQUIREMENTS:
         raise UserError(f"List at most {MAX_REQUIREMENTS} requirements, and keep the wording of the earlier ones.")
-    shown = {key(each) for each in given.requirements if each.shown and each.evidence.strip()}
-    if given.status == "met" and (unshown := [each.text for each in everything if key(each) not in shown]):
+    shown = {each.key for each in given.requirements if each.shown and each.evidence.strip()}
+    unshown = [each.text for each in everything if each.key not in shown]
+    if given.status == "met" and unshown:
         raise UserError(f"`met` needs each of these listed, in these words, as shown with evidence: {unshown}")
     verdict = Verdict(status=given.status, reason=clip(given.reason, 4000), requirements=tuple(given.requirements))
     return Output("Recorded.", final=verdict.model_dump())

@@ -1,7 +1,6 @@
 """Whether a goal's protected files are as they were when it was set."""
 
 import hashlib
-import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -14,70 +13,87 @@ from typing import NamedTuple
 from agentd.durable import Batch
 from agentd.errors import UserError
 from agentd.goals.models import Goal
-from agentd.loop.core import Core
+from agentd.goals.store import GoalStore
 from agentd.safety.access import Access
 from agentd.safety.boundary import Boundary
+from agentd.safety.policy import Policy
+from agentd.storage.home import Home
 
 Pattern = tuple[str, ...]
 MAX_FILES, MAX_BYTES = 20_000, 1_000_000_000  # that are protected
-MAX_ENTRIES, DEEPEST = 200_000, 60  # in a folder that is looked through
-READ_WHOLE = 1_000_000  # bytes: a larger file is not copied, and progress in it is told from its time
+MAX_ENTRIES, MAX_DEPTH = 200_000, 60  # in a folder that is searched
+MAX_SMALL_FILE_BYTES = 1_000_000  # a larger file is not copied, and only its size and time show progress
 VENDORED = (".git", "node_modules", ".venv")
 BYTECODE = "__pycache__"
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
     name: str  # relative to the goal's folder
     real: Path | None  # None unless it is a file
     link: str = ""  # each symlink on the way to it
 
 
-class Protected:
-    def __init__(self, core: Core, goal: Goal) -> None:
-        self.core = core
-        self.goal = goal
-        self.boundary = boundary_of(core, goal)
-        self._entries = 0
+class Protection:
+    def __init__(self, home: Home, policy: Policy, store: GoalStore) -> None:
+        self.home = home
+        self.policy = policy
+        self.store = store
 
-    def record(self, tx: Batch) -> int:
+    def boundary(self, goal: Goal) -> Boundary:
+        return self.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
+
+    def originals(self, goal: Goal) -> Path:
+        """The folder with copies of the protected files."""
+        return self.home.outputs / f"protected-{goal.baseline}"
+
+    def record(self, tx: Batch, goal: Goal) -> int:
         """Remember the protected files, with copies to restore them from. Returns how many there are."""
-        files = self._protected()
-        if len(files) > MAX_FILES or sum(file.real.stat().st_size for file in files if file.real) > MAX_BYTES:
+        scan = _Scan(self.boundary(goal), goal.protect)
+        if len(scan.files) > MAX_FILES or sum(file.real.stat().st_size for file in scan.files if file.real) > MAX_BYTES:
             raise UserError(f"`protect:` matches more than {MAX_FILES:,} files or 1 GB. Narrow it.")
-        tx.redis("SET", f"goal-baseline:{self.goal.baseline}", json.dumps(self._digests(files)))
-        for name, real, _ in files:
-            if real and real.stat().st_size <= READ_WHOLE and not self.core.policy.is_outside(real):
-                (copy := originals(self.core, self.goal) / name).parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(self.boundary.read(real))
-        return len(files)
+        self.store.save_baseline(tx, goal, scan.digests())
+        for name, real, _ in scan.files:
+            if real and real.stat().st_size <= MAX_SMALL_FILE_BYTES and not self.policy.is_outside(real):
+                copy = self.originals(goal) / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(scan.boundary.read(real))
+        return len(scan.files)
 
-    def violations(self) -> list[tuple[str, str]]:
+    def violations(self, goal: Goal) -> list[tuple[str, str]]:
         """Each protected file that was `added`, `changed` or `deleted`."""
-        if not self.goal.protect:
+        if not goal.protect:
             return []
-        before = json.loads(self.core.engine.query("GET", f"goal-baseline:{self.goal.baseline}"))
-        now = self._digests(self._protected())
+        before, now = self.store.baseline(goal), _Scan(self.boundary(goal), goal.protect).digests()
         return [
             ("added" if name not in before else "changed" if name in now else "deleted", name)
             for name in sorted(before | now)
             if before.get(name) != now.get(name)
         ]
 
-    def _protected(self) -> list[Found]:
-        self._entries = 0
-        found = self._walk("", [self.boundary.cwd], [_parts(pattern) for pattern in self.goal.protect])
-        return list(islice(found, MAX_FILES + 1))
+    def forget(self, tx: Batch, goal: Goal) -> None:
+        self.store.delete_baseline(tx, goal)
+        shutil.rmtree(self.originals(goal), ignore_errors=True)
 
-    def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern], via: str = "") -> Iterator[Found]:
+
+class _Scan:
+    """The files that match the patterns now. It stops at one more than `MAX_FILES`."""
+
+    def __init__(self, boundary: Boundary, patterns: Sequence[str]) -> None:
+        self.boundary = boundary
+        self._entries = 0
+        matches = self._walk("", [boundary.cwd], [_parts(pattern) for pattern in patterns])
+        self.files = list(islice(matches, MAX_FILES + 1))
+
+    def _walk(self, prefix: str, trail: Sequence[Path], patterns: Sequence[Pattern], via: str = "") -> Iterator[Match]:
         """What matches below the last folder of `trail`. A symlink counts, and so does what it leads to."""
         try:
             names = self._list(trail[-1], patterns)
         except OSError:
-            yield Found(prefix or ".", None, "unreadable")
+            yield Match(prefix or ".", None, "unreadable")
             return
         self._entries += len(names)
-        if self._entries > MAX_ENTRIES or len(trail) > DEEPEST:
-            raise UserError(f"`protect:` has over {MAX_ENTRIES:,} entries or {DEEPEST} levels to search. Narrow it.")
+        if self._entries > MAX_ENTRIES or len(trail) > MAX_DEPTH:
+            raise UserError(f"`protect:` has over {MAX_ENTRIES:,} entries or {MAX_DEPTH} levels to search. Narrow it.")
         for name in names:
             rest = _below(patterns, name)
             if not rest or (name in VENDORED and () not in rest and (name,) not in (each[:1] for each in patterns)):
@@ -88,7 +104,7 @@ class Protected:
             is_open = not (link or real in self.boundary.rights) or self.boundary.right(real) != "none"
             is_folder = is_open and real.is_dir()
             if () in rest and (link or not is_folder):
-                yield Found(prefix + name, real if is_open and real.is_file() else None, via + link)
+                yield Match(prefix + name, real if is_open and real.is_file() else None, via + link)
             if is_folder and real not in trail:
                 yield from self._walk(f"{prefix}{name}/", [*trail, real], rest, via + link)
 
@@ -102,8 +118,8 @@ class Protected:
                     os.unlink(BYTECODE, dir_fd=descriptor)
             return sorted(os.listdir(descriptor))  # noqa: PTH208
 
-    def _digests(self, files: Sequence[Found]) -> dict[str, str]:
-        return {_printable(name): link + (self._digest(real) if real else "") for name, real, link in files}
+    def digests(self) -> dict[str, str]:
+        return {_printable(name): link + (self._digest(real) if real else "") for name, real, link in self.files}
 
     def _digest(self, real: Path) -> str:
         try:
@@ -114,19 +130,6 @@ class Protected:
             return "unreadable"
 
 
-def boundary_of(core: Core, goal: Goal) -> Boundary:
-    return core.policy.boundary(Access(chat=goal.conversation, folder=goal.dir))
-
-
-def originals(core: Core, goal: Goal) -> Path:
-    return core.home.outputs / f"protected-{goal.baseline}"
-
-
-def forget(core: Core, tx: Batch, goal: Goal) -> None:
-    tx.redis("DEL", f"goal-baseline:{goal.baseline}")
-    shutil.rmtree(originals(core, goal), ignore_errors=True)
-
-
 def _parts(pattern: str) -> Pattern:
     """A wildcard with no folder before it matches at any depth."""
     parts = PurePosixPath(pattern).parts
@@ -134,7 +137,7 @@ def _parts(pattern: str) -> Pattern:
 
 
 def _below(patterns: Sequence[Pattern], name: str) -> list[Pattern]:
-    """What is left of the patterns below an entry. An empty one has matched, and matches all below."""
+    """What remains of each pattern inside the entry `name`. An empty pattern matches it and all that it holds."""
     rest: list[Pattern] = []
     for pattern in patterns:
         if not pattern:

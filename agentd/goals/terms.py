@@ -7,66 +7,76 @@ from typing import Any
 
 from agentd.errors import UserError
 from agentd.goals.budget import Budget
-from agentd.loop.core import Core
 from agentd.safety.addresses import Address
+from agentd.safety.policy import Policy
+from agentd.storage.config import Settings
+from agentd.storage.home import Home
 
 KEYS = ("dir", "check", "protect", "network", "budget")
 QUOTES = "\"'“”"
 # `budget: $5`, also after a bullet or in bold.
 LABELLED = re.compile(r"(?:[-*•]\s+)?([*_]{0,2})([A-Za-z]+)(?:\1\s*[:\uff1a]|\s*[:\uff1a]\1)\s*(.*)")
-STRAY = re.compile(rf"(?i)(?<![\w`-])({'|'.join(KEYS)}):\s|^(budget)\s*=")
-MEANT = {"folder": "dir", "directory": "dir", "project": None}
-LONGEST = 20_000  # characters
+MISPLACED_KEY = re.compile(rf"(?i)(?<![\w`-])({'|'.join(KEYS)}):\s|^(budget)\s*=")
+# Exceptions to fuzzy matching: two synonyms, and an ordinary word that merely looks like `protect`.
+SUGGESTIONS = {"folder": "dir", "directory": "dir", "project": None}
+MAX_GOAL_LENGTH = 20_000
 
 
-def parse(core: Core, text: str) -> dict[str, Any]:
-    """The fields of a goal that the text gives."""
-    if len(text) > LONGEST:
-        raise UserError(f"A goal can be at most {LONGEST:,} characters long. Put the details in a file, and name it.")
-    objective: list[str] = []
-    fields: dict[str, Any] = {}
-    for line in text.removeprefix("\ufeff").splitlines():
-        labelled = LABELLED.fullmatch(line.strip())
-        key = labelled[2].lower() if labelled else ""
-        try:
-            if labelled and key in KEYS:
-                _add(core, fields, key, labelled[3])
-            else:
-                _refuse_near_miss(key, line)
-                objective.append(line.rstrip())
-        except UserError as problem:
-            raise UserError(f"The line `{line.strip()}` is wrong. {problem}") from None
-    if stated := "\n".join(objective).strip():
-        fields["objective"] = stated
-    return fields
+class TermsParser:
+    def __init__(self, home: Home, settings: Settings, policy: Policy) -> None:
+        self.home = home
+        self.settings = settings
+        self.policy = policy
+
+    def parse(self, text: str) -> dict[str, Any]:
+        """The fields of a goal that the text gives."""
+        if len(text) > MAX_GOAL_LENGTH:
+            raise UserError(
+                f"A goal can be at most {MAX_GOAL_LENGTH:,} characters long. Put the details in a file, and name it."
+            )
+        objective: list[str] = []
+        fields: dict[str, Any] = {}
+        for line in text.removeprefix("\ufeff").splitlines():
+            labelled = LABELLED.fullmatch(line.strip())
+            key = labelled[2].lower() if labelled else ""
+            try:
+                if labelled and key in KEYS:
+                    self._add(fields, key, labelled[3])
+                else:
+                    _refuse_near_miss(key, line)
+                    objective.append(line.rstrip())
+            except UserError as error:
+                raise UserError(f"The line `{line.strip()}` is wrong. {error}") from None
+        if stated := "\n".join(objective).strip():
+            fields["objective"] = stated
+        return fields
+
+    def _add(self, fields: dict[str, Any], key: str, value: str) -> None:
+        value = re.sub(r"^`([^`]*)`$", r"\1", value)
+        if not value:
+            raise UserError("Nothing follows the colon.")
+        if key in ("check", "protect"):
+            listed = fields.setdefault("checks" if key == "check" else "protect", [])
+            if value.lower() != "none":
+                listed += [value] if key == "check" else _patterns(value)
+        elif key in fields:
+            raise UserError(f"`{key}:` can be given only once.")
+        elif key == "dir":
+            path = value.strip(QUOTES).replace("\0", "")
+            fields[key] = self.policy.folder(path if path.startswith("~") else str(self.home.workspace / path))
+        elif key == "network":
+            fields[key] = _hosts(value.lower())
+        else:
+            fields[key] = Budget.parse(value, self.settings.budget.goal_tokens)
 
 
 def _refuse_near_miss(key: str, line: str) -> None:
     """A check or a budget that became part of the objective would never be enforced."""
-    if meant := MEANT.get(key, next(iter(difflib.get_close_matches(key, KEYS, 1, 0.8)), None)):
+    if meant := SUGGESTIONS.get(key, next(iter(difflib.get_close_matches(key, KEYS, 1, 0.8)), None)):
         raise UserError(f"Did you mean `{meant}:`? If it is part of the objective, drop the colon.")
-    if stray := STRAY.search(line):
-        meant = (stray[1] or stray[2]).lower()
+    if misplaced := MISPLACED_KEY.search(line):
+        meant = (misplaced[1] or misplaced[2]).lower()
         raise UserError(f"Start a line of its own with `{meant}:`. If it is part of the objective, drop the colon.")
-
-
-def _add(core: Core, fields: dict[str, Any], key: str, value: str) -> None:
-    value = re.sub(r"^`([^`]*)`$", r"\1", value)
-    if not value:
-        raise UserError("Nothing follows the colon.")
-    if key in ("check", "protect"):
-        listed = fields.setdefault("checks" if key == "check" else "protect", [])
-        if value.lower() != "none":
-            listed += [value] if key == "check" else _patterns(value)
-    elif key in fields:
-        raise UserError(f"`{key}:` can be given only once.")
-    elif key == "dir":
-        path = value.strip(QUOTES).replace("\0", "")
-        fields[key] = core.policy.folder(path if path.startswith("~") else str(core.home.workspace / path))
-    elif key == "network":
-        fields[key] = _hosts(value.lower())
-    else:
-        fields[key] = Budget.parse(value, core.settings.budget.goal_tokens)
 
 
 def _patterns(text: str) -> list[str]:
@@ -85,5 +95,5 @@ def _hosts(text: str) -> list[str]:
         return []
     hosts = re.findall(r"[^\s,]+", text)
     if not all(re.search(r"[.:]", host) for host in hosts):
-        raise UserError("Give yes, no, or hosts such as pypi.org, files.pythonhosted.org.")
+        raise UserError("Give yes, no, or hosts such as example.com, api.example.org.")
     return [str(Address.parse(host)) for host in hosts]

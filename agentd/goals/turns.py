@@ -4,14 +4,12 @@ import time
 from typing import Any
 
 from agentd.durable import Batch, Context, Run
-from agentd.goals import wording
-from agentd.goals.decisions import DEADLINE
+from agentd.goals.decisions import WAIT_TIMEOUT
 from agentd.goals.models import RUNNING, WORKING, Claim, Goal
-from agentd.goals.steering import aborted, go_on, scope_of
-from agentd.goals.store import GoalStore
+from agentd.goals.service import GoalService
+from agentd.goals.steering import Steering, scope_of
 from agentd.llm.entries import UserEntry
 from agentd.llm.spending import Payer
-from agentd.loop.core import Core
 from agentd.loop.feature import TurnHooks
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Halt, Opening, Scope
@@ -25,20 +23,23 @@ CHECKING = "I will check the goal's evidence now, and report."
 
 
 class GoalTurns(TurnHooks):
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.goals = core.part(GoalStore)
+    def __init__(self, goals: GoalService, steering: Steering) -> None:
+        self.store = goals.store
+        self.wording = goals.wording
+        self.chats = goals.chats
+        self.steering = steering
 
     def section(self, scope: Scope) -> str:
-        if scope.role != "main" or not (goal := self.goals.get(scope.chat)):
+        goal = self.store.get(scope.chat) if scope.role == "main" else None
+        if not goal:
             return ""
         if goal.status in ("paused", "blocked", "budget_limited"):
             return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
-        # An objective written under outside text goes only where the exposure goes with it.
-        return wording.briefing(self.core, goal, whole=False) if scope.goal or not goal.exposed else ""
+        # An objective written after untrusted text was read is shown only to the goal's turns, which are marked so.
+        return self.wording.briefing(goal, whole=False) if scope.goal or not goal.exposed else ""
 
     def on_open(self, ctx: Context, opening: Opening) -> None:
-        goal = self.goals.get(opening.scope.chat)
+        goal = self.store.get(opening.scope.chat)
         if not goal or goal.status not in RUNNING:
             return
         if opening.compacting:
@@ -48,44 +49,48 @@ class GoalTurns(TurnHooks):
         is_owners = opening.scope.sender == "owner"
         waking = [entry for entry in opening.entries if entry.wakes]
         # A guest or a schedule gets an answer, and so does the owner when the budget is gone, but outside the goal.
-        if self.goals.is_spent(goal) if is_owners else any(entry.goal != goal.id for entry in waking):
+        is_unrelated = any(entry.goal != goal.id for entry in waking)
+        is_outside_goal = self.store.is_spent(goal) if is_owners else is_unrelated
+        if is_outside_goal:
             if is_next or is_owners:
-                go_on(self.core, ctx.tx, goal)
+                self.steering.start_turn(ctx.tx, goal)
             return
         if not (waking or is_next):
             return
         opening.scope = scope_of(goal, opening.scope)
-        afresh = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
-        self.goals.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **afresh)
+        reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
+        self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
             opening.entries.insert(0, UserEntry(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
         else:
-            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{wording.briefing(self.core, goal)}"
+            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{self.wording.briefing(goal)}"
             opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))
 
     def before_think(self, ctx: Context, scope: Scope) -> str | None:
         if not scope.goal:
             return None
-        goal, is_turn = self._of(scope.chat, scope.goal), scope.role == "main"
+        goal, is_turn = self._find(scope.chat, scope.goal), scope.role == "main"
         is_current = goal and (goal.turn == ctx.run.id if is_turn else goal.status in RUNNING)
         if not goal or not (is_current or (is_turn and scope.sender == "owner")):
             raise Halt("The goal was changed or stopped.")
         if goal.status == "usage_limited":
-            self.goals.post(ctx.tx, goal, "lift")  # stored with this step, so only once the call has gone through
-        if not self.goals.is_spent(goal):
+            self.store.post(ctx.tx, goal, "lift")  # stored with this step, so only once the call has gone through
+        if not self.store.is_spent(goal):
             return None
-        calls = self.goals.spent(goal).calls
+        # Past its budget, the goal's turn gets one more model call, to wrap up.
+        calls = self.store.spent(goal).calls
         if not is_turn or goal.wrap_up not in (None, calls) or not is_current:
             raise Halt("The goal's budget is used up.")
-        self.goals.post(ctx.tx, goal, "note", wrap_up=calls)
+        self.store.post(ctx.tx, goal, "note", wrap_up=calls)
         return WRAP_UP
 
     def on_close(self, ctx: Context, ending: Ending) -> None:
         scope, outcome = ending.scope, ending.outcome
         if not scope.goal:
             return
-        ending.deliver = by_owner = scope.sender == "owner"
-        goal = self._of(scope.chat, scope.goal)
+        by_owner = scope.sender == "owner"
+        ending.deliver = by_owner
+        goal = self._find(scope.chat, scope.goal)
         if outcome.final:
             ending.outcome = outcome.model_copy(update={"text": CHECKING})
         if not goal or goal.turn != ctx.run.id:
@@ -93,26 +98,28 @@ class GoalTurns(TurnHooks):
         words = (outcome.reply and outcome.text.strip()) or (goal.claim.reason if goal.claim else "")
         fields: dict[str, Any] = {"summary": clip(words, 20_000), "exposed": goal.exposed or outcome.exposed}
         if "ask" in outcome.used and not goal.claim:
-            fields["claim"] = Claim(status="waiting", reason="It asked a question.", until=time.time() + DEADLINE)
+            fields["claim"] = Claim(status="waiting", reason="It asked a question.", until=time.time() + WAIT_TIMEOUT)
         if goal.wrap_up is not None:
-            self.goals.post(ctx.tx, goal, "exhaust", goal.move, **fields)
+            self.store.post(ctx.tx, goal, "exhaust", goal.move, **fields)
         else:
             findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
-            self.goals.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
+            self.store.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
 
     def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
-        if (goal := self._of(payer.conversation or "", payer.goal)) and goal.status in WORKING:
-            with self.core.engine.batch() as tx:
-                self.goals.post(tx, goal, "hold", reason=reason)
+        goal = self._find(payer.conversation or "", payer.goal)
+        if goal and goal.status in WORKING:
+            with self.store.engine.batch() as tx:
+                self.store.post(tx, goal, "hold", reason=reason)
 
     def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
-        aborted(self.core, run, reason, tx)
+        self.steering.on_abort(run, reason, tx)
 
     def on_stop(self, conversation: str, tx: Batch) -> None:
-        if (goal := self.goals.get(conversation)) and goal.status in RUNNING:
-            self.goals.post(tx, goal, "pause")
-            self.core.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
+        goal = self.store.get(conversation)
+        if goal and goal.status in RUNNING:
+            self.store.post(tx, goal, "pause")
+            self.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
 
-    def _of(self, conversation: str, id: str | None) -> Goal | None:
-        goal = self.goals.get(conversation) if id else None
+    def _find(self, conversation: str, id: str | None) -> Goal | None:
+        goal = self.store.get(conversation) if id else None
         return goal if goal and goal.id == id else None

@@ -1,13 +1,13 @@
-"""Timetables, and the reminders and tasks that run on them."""
+"""The tools and the run of reminders and scheduled tasks."""
 
-from agentd.durable import Handler, untyped
-from agentd.durable.schedules import SLOT_HANDLER
+from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
-from agentd.reminders.service import REMINDER
-from agentd.reminders.tools import reminders_of, tools
+from agentd.reminders.models import REMINDER
+from agentd.reminders.runs import ReminderRuns
+from agentd.reminders.service import ReminderService
+from agentd.reminders.tools import tools
 
 
-def feature(core: Core) -> Feature:
-    runs = [SLOT_HANDLER, Handler(REMINDER, untyped(core.part(reminders_of).run))]
-    return Feature(tools=tools(core), runs=runs)
+def feature(core: Core, reminders: ReminderService) -> Feature:
+    return Feature(tools=tools(reminders), runs=[Handler(REMINDER, ReminderRuns(core.chats).remind)])

@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import Field
 
-from agentd.loop.core import Core
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
-from agentd.reminders.service import Reminder, ReminderService, ScheduleRequest, spelt
+from agentd.reminders.models import Reminder, ScheduleRequest, format_time
+from agentd.reminders.service import ReminderService
 from agentd.safety.access import Permission
 
 MAX_LISTED = 50
@@ -37,12 +37,7 @@ class EndSilently(Arguments):
     """End this scheduled task and send the owner nothing."""
 
 
-def reminders_of(core: Core) -> ReminderService:
-    return ReminderService(core.chats)
-
-
-def tools(core: Core) -> list[Tool[Any]]:
-    reminders = core.part(reminders_of)
+def tools(reminders: ReminderService) -> list[Tool[Any]]:
     return [
         Tool("schedule", Schedule, partial(schedule, reminders), "keyed", partial(_to_set, reminders), in_chat),
         Tool("schedules", Schedules, partial(schedules, reminders), "keyed", partial(_to_cancel, reminders), in_chat),
@@ -58,7 +53,8 @@ def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedu
 
 def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:
     if arguments.cancel:
-        reminders.cancel(context.ctx.tx, reminder := reminders.find(arguments.cancel, context.scope))
+        reminder = reminders.find(arguments.cancel, context.scope)
+        reminders.cancel(context.ctx.tx, reminder)
         return f"Cancelled {reminder.id}."
     found = [each for each in reminders.all(context.scope) if arguments.containing.lower() in each.text.lower()]
     lines = list(map(_line, found[:MAX_LISTED]))
@@ -73,41 +69,37 @@ def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
 
 def _line(reminder: Reminder) -> str:
     repeat = f"cron `{reminder.timetable.cron}`" if reminder.timetable.cron else "once"
-    when = f"{spelt(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
-    return f"{reminder.id}: {when}, in {reminder.chat}, {_verb(reminder)}: {clip(reminder.text, 500)}"
-
-
-def _verb(reminder: Reminder) -> str:
-    return "task" if reminder.is_task else "say"
+    when = f"{format_time(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
+    return f"{reminder.id}: {when}, in {reminder.chat}, {reminder.kind}: {clip(reminder.text, 500)}"
 
 
 def _planned(
     reminders: ReminderService, scope: Scope, arguments: Schedule, id: str
 ) -> tuple[Reminder | None, Reminder]:
-    wish = ScheduleRequest(**arguments.model_dump(exclude={"id"}))
+    request = ScheduleRequest(**arguments.model_dump(exclude={"id"}))
     if not arguments.id:
-        return None, reminders.draft(id, scope, wish)
+        return None, reminders.draft(id, scope, request)
     old = reminders.find(arguments.id, scope)
-    return old, reminders.revised(old, wish, scope.exposed)
+    return old, reminders.revised(old, request, scope.exposed)
 
 
-def _is_guarded(reminder: Reminder) -> bool:
-    """An exposed conversation may touch only the plain reminders that an exposed conversation wrote."""
+def _needs_approval(reminder: Reminder) -> bool:
+    """After reading untrusted text, a model may freely change only plain reminders that were also written so."""
     return reminder.is_task or not reminder.exposed
 
 
 def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> list[Permission]:
     old, new = _planned(reminders, scope, arguments, "")
-    if not (new.is_task or (old and _is_guarded(old))):
+    if not (new.is_task or (old and _needs_approval(old))):
         return []
     lead = f"Change {_line(old)}\nto" if old else "Schedule"
-    return [_need(f"{lead} {new.when(reminders.engine.now())}, {_verb(new)}: {new.text}")]
+    return [_permission(f"{lead} {new.when(reminders.engine.now())}, {new.kind}: {new.text}")]
 
 
 def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
     old = reminders.find(arguments.cancel, scope) if arguments.cancel else None
-    return [_need(f"Cancel {_line(old)}")] if old and _is_guarded(old) else []
+    return [_permission(f"Cancel {_line(old)}")] if old and _needs_approval(old) else []
 
 
-def _need(detail: str) -> Permission:
+def _permission(detail: str) -> Permission:
     return Permission(kind="standing", subject="schedules", detail=detail)

@@ -10,13 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.errors import UserError
-from agentd.goals import decisions as rulings
-from agentd.goals import steering
+from agentd.goals import decisions, steering
 from agentd.goals.budget import Budget
-from agentd.goals.decisions import Findings, rule
-from agentd.goals.models import RUNNING, TRANSITIONS, Change, Goal, apply
-from agentd.goals.protection import Protected
-from agentd.goals.store import GoalStore
+from agentd.goals.decisions import decide
+from agentd.goals.models import RUNNING, TRANSITIONS, Change, Findings, Goal, apply
 from agentd.llm.spending import Spent
 from agentd.loop.tools import Arguments, Tool
 from tests.support.harness import unique, until
@@ -25,6 +22,7 @@ from tests.support.scripted.model import call, calls, error, in_turn
 from tests.support.world import is_summary
 
 GOAL = Goal(id="one", conversation="main", objective="Tidy", budget=Budget(dollars=1))
+AHEAD = 3 * 86400
 
 
 @pytest.fixture
@@ -60,11 +58,31 @@ def test_a_verdict_that_arrives_after_the_owners_word_does_not_count(owners):
     assert reduce(apply, changes, GOAL).status != "complete"
 
 
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ((0, 100, AHEAD + 200, AHEAD + 300, 400, 500), 500),  # it jumps ahead, and is then corrected
+        ((AHEAD, AHEAD + 100, AHEAD + 200, 200, 300), 300),  # it was ahead from the start
+    ],
+)
+def test_active_time_survives_a_correction_of_the_clock(times, expected):
+    goal = apply(None, Change(name="set", goal="one", at=times[0], fields=dict(GOAL)))
+    for at in times[1:]:
+        goal = apply(goal, Change(name="note", goal="one", at=at))
+    assert goal.active_seconds(times[-1]) == expected
+
+
+def test_a_time_budget_that_a_wrong_clock_used_up_is_back_after_the_correction():
+    stopped = apply(GOAL, Change(name="exhaust", goal="one", at=AHEAD + 100))
+    assert stopped.active_seconds(100) == 100
+    assert apply(stopped, Change(name="resume", goal="one", at=100)).active_seconds(150) == 150
+
+
 def test_changing_timings_and_going_back_and_forth_are_not_progress():
     goal, names = GOAL, []
     for turn in range(5):
         found = Findings(acted=True, files="ab"[turn % 2], failed=True, checks=f"1 failed in 0.{turn}s")
-        name, fields = rule(goal, found)
+        name, fields = decide(goal, found)
         goal = apply(goal, Change(name=name, goal="one", at=turn, fields=fields))
         names.append(name)
     assert names == ["continue"] * 4 + ["block"]
@@ -103,11 +121,11 @@ def test_lines_are_read_in_any_case_and_a_wrong_one_is_named(start, tmp_path):
         assert f"`{line}`" in world.send(f"/goal Tidy\n{line}")
     assert "no objective" in world.send("/goal check: true")
     assert world.goal() is None
-    lines = f"DIR: {tmp_path}", "", "Project: shed", "Check : `a`", "**check:** b", "Network: PyPI.org, https://x.io/"
+    lines = f"DIR: {tmp_path}", "", "Project: shed", "Check : `a`", "**check:** b", "Network: Example.org, https://x.io/"
     world.send("\r\n".join(["/goal Resume the clean-up", *lines]))
     goal = world.goal()
     assert (goal["objective"], goal["dir"]) == ("Resume the clean-up\n\nProject: shed", str(tmp_path))
-    assert (goal["checks"], goal["network"]) == (["a", "b"], ["pypi.org", "x.io"])
+    assert (goal["checks"], goal["network"]) == (["a", "b"], ["example.org", "x.io"])
 
 
 def test_a_word_that_is_meant_as_a_command_starts_no_goal_and_replaces_none(start):
@@ -149,16 +167,16 @@ def test_protected_files_cannot_be_changed_by_symlinks_or_additions(start):
         (repo / "data/cases").write_text("many")
         (repo / "tests/data").symlink_to("../data")
         world.send(f"/goal Tidy\ndir: {repo}\nprotect: tests/**\nprotect: **/conftest.py", name)
-        files = Protected(world.app, world.app.part(GoalStore).get(name))
+        protection, goal = world.app.goals.protection, world.app.goals.store.get(name)
         (repo / "tests/__pycache__").mkdir()
         (repo / "tests/__pycache__/test_shop.pyc").touch()
         (repo / "shop.py").write_text("free = True")
-        assert (files.violations(), (repo / "tests/__pycache__").exists()) == ([], False)
+        assert (protection.violations(goal), (repo / "tests/__pycache__").exists()) == ([], False)
         tamper(repo)
-        assert caught in files.violations()
+        assert caught in protection.violations(goal)
     swap_for_link(repo)
     with pytest.raises(UserError, match="symlink"):
-        Protected(world.app, files.goal)
+        protection.violations(goal)
 
 
 def test_a_check_that_rewrites_protected_files_fails(start):
@@ -198,7 +216,7 @@ class Nap(Arguments):
 
 
 def test_a_job_that_never_ends_gets_three_check_ins_and_then_the_goal_is_judged(start, monkeypatch):
-    monkeypatch.setattr(rulings, "CHECK_INS", (0.01, 0.02, 0.04))
+    monkeypatch.setattr(decisions, "CHECK_INS", (0.01, 0.02, 0.04))
     world = start(in_turn(call("nap", background=True), "Still at it."))
     world.app.features.tools.add(Tool("nap", Nap, lambda use, _: use.ctx.sleep_until(time.time() + 86400), "job"))
     world.send("/goal Tidy")

@@ -1,0 +1,39 @@
+"""/goal."""
+
+import difflib
+import re
+from functools import partial
+
+from agentd.errors import UserError
+from agentd.goals.service import NO_GOAL, GoalService
+from agentd.loop.feature import Command, CommandContext
+
+HELP = "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear"
+USAGE = "Send /goal alone, or with pause, resume, edit, budget, clear, or a sentence that says what you want done."
+# Taken for an objective, such a word would spend money and replace a goal that is blocked.
+NOT_OBJECTIVES = (
+    *("pause", "resume", "clear", "stop", "status", "edit", "budget", "continue", "go on", "retry", "start"),
+    *("cancel", "abort", "delete", "remove", "reset", "off", "end", "done", "help", "list", "set", "?"),
+)
+
+
+def commands(goals: GoalService) -> list[Command]:
+    return [Command("goal", HELP, partial(goal, goals))]
+
+
+def goal(goals: GoalService, context: CommandContext) -> str:
+    """Only the bare word is an action: `/goal resume writing the book` sets an objective."""
+    act = partial(goals.act, context.tx, context.conversation, context.route)
+    word = context.argument.lower().rstrip(".!")
+    if word in ("", "status", "show"):
+        current = goals.store.get(context.conversation)
+        return goals.wording.report(current) if current else NO_GOAL
+    if word in ("pause", "resume", "clear", "stop"):
+        return act("pause" if word == "stop" else word, "")
+    if match := re.fullmatch(r"(edit|budget)(?:\s*:|\s|$)(.*)", context.argument, re.IGNORECASE | re.DOTALL):
+        if not goals.store.get(context.conversation):
+            raise UserError(f'This conversation has no goal. To set one, start with a word other than "{match[1]}".')
+        return act(match[1].lower(), match[2].strip())
+    if difflib.get_close_matches(word, NOT_OBJECTIVES, 1, 0.8):
+        raise UserError(USAGE)
+    return act("set", context.argument)

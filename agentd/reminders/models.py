@@ -1,0 +1,89 @@
+"""Reminders and scheduled tasks, as they are requested, stored and shown."""
+
+from datetime import datetime
+from typing import Literal, Self, TypedDict
+
+from pydantic import BaseModel
+
+from agentd.durable import Kind
+from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
+
+PREFIX = "reminder:"  # before its id, in the name of its schedule and of the group of its runs
+
+
+class ScheduleRequest(BaseModel, frozen=True):
+    """What someone asks for. In a change, whatever is left out stays as it is."""
+
+    at: str | None = None
+    cron: str | None = None
+    zone: str | None = None
+    say: str | None = None
+    task: str | None = None
+
+
+class ReminderRow(TypedDict):
+    """A reminder as `agentd schedules` prints it."""
+
+    id: str
+    next: str
+    cron: str | None
+    zone: str
+    kind: Literal["task", "say"]
+    conversation: str
+    text: str
+    outside: bool
+
+
+class ReminderInput(BaseModel, frozen=True):
+    """What to do, and for which chat."""
+
+    id: str
+    text: str
+    is_task: bool  # a sub-agent runs the text; otherwise it is sent as it is
+    chat: str
+    route: str | None
+    private: bool
+    exposed: bool  # the text was written after outside text was read
+
+
+class Reminder(ReminderInput, frozen=True):
+    timetable: Timetable
+    due: float = 0  # when it next fires; filled in on reading
+
+    @classmethod
+    def of(cls, slot: Slot) -> Self:
+        return cls(**slot.input, timetable=slot.timetable, due=slot.due)
+
+    @property
+    def kind(self) -> Literal["task", "say"]:
+        return "task" if self.is_task else "say"
+
+    def local(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, zone_named(self.timetable.zone))
+
+    def when(self, now: float) -> str:
+        """Such as `cron 30 8 * * *, zone Asia/Tokyo, next: …`."""
+        cron, zone = self.timetable.cron, self.timetable.zone
+        if not cron:
+            return f"once, at {format_time(self.local(self.timetable.at or 0))}, zone {zone}"
+        return f"cron `{cron}`, zone {zone}, next: {'; '.join(map(format_time, self.timetable.upcoming(now, 3)))}"
+
+    def row(self) -> ReminderRow:
+        return {
+            "id": self.id,
+            "next": self.local(self.due).isoformat(timespec="seconds"),
+            "cron": self.timetable.cron,
+            "zone": self.timetable.zone,
+            "kind": self.kind,
+            "conversation": self.chat,
+            "text": self.text,
+            "outside": self.exposed,
+        }
+
+
+# In the gateway, beside the clock and the outbox, so that a busy worker cannot delay a reminder.
+REMINDER = Kind("reminder", Scheduled[ReminderInput], str, queue="gateway")
+
+
+def format_time(moment: datetime) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") + f" {moment:%Z}"
