@@ -3,9 +3,7 @@
 import random
 import time
 
-from agentd.goals.progress import mark
-from agentd.goals.protection import Protected
-from agentd.goals.store import GoalStore
+from agentd.goals.progress import folder_digest
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from tests.support.harness import unique
 from tests.support.scripted.goal import Scene, marathon, verdict
@@ -51,9 +49,10 @@ def bookkeeping(daemon, count):
     scene, folder = Scene(daemon, call("update_goal", status="waiting", until="1h")), folder_of(daemon, count)
     report_ms(f"/goal with {count:,} protected files", timed(lambda: scene.set(f"dir: {folder}", "protect: tests/**")))
     scene.reaches("waiting")
-    goal = daemon.app.part(GoalStore).get(scene.name)
-    report_ms("  comparing them", timed(Protected(daemon.app, goal).violations, 3))
-    report_ms("  looking for progress", timed(lambda: mark(daemon.app, goal), 3))
+    goal = daemon.app.goals.store.get(scene.name)
+    protection = daemon.app.goals.protection
+    report_ms("  comparing them", timed(lambda: protection.violations(goal), 3))
+    report_ms("  looking for progress", timed(lambda: folder_digest(protection.boundary(goal)), 3))
     report_ms("  /goal alone", timed(lambda: scene.command("/goal"), 20))
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from agentd.durable import new_id
 from agentd.loop.scope import Scope
-from agentd.reminders.service import ReminderService, ScheduleRequest
+from agentd.reminders.models import ScheduleRequest
 from benchmarks.measure import cpu_seconds, report, report_ms, running_daemon, timed
 from tests.loop.test_delegation import wait_on_children
 from tests.support.scripted.model import call
@@ -17,7 +17,7 @@ IDLE_SECONDS = 30
 
 
 def remind(daemon, chat, times):
-    reminders, scope = ReminderService(daemon.app.chats), Scope(chat=chat, conversation=chat, route="")
+    reminders, scope = daemon.app.reminders, Scope(chat=chat, conversation=chat, route="")
     with daemon.app.engine.batch() as tx:
         for at in times:
             wish = ScheduleRequest(at=datetime.fromtimestamp(at, UTC).isoformat(), say=str(at))

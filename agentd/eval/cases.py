@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from agentd.errors import UserError
 from agentd.llm.entries import Call, Reply
-from agentd.reminders.service import ScheduleRequest, content_of, timetable_for
+from agentd.reminders.models import ScheduleRequest
+from agentd.reminders.service import content_of, timetable_for
 
 Action = Literal["answer", "tool", "delegate", "background", "schedule", "function", "remember"]
 ACTIONS: tuple[Action, ...] = get_args(Action)

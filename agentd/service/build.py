@@ -9,6 +9,7 @@ from redis import Redis
 from agentd.channels.access import ChannelAccess
 from agentd.channels.feature import feature as channels_feature
 from agentd.durable import Engine
+from agentd.durable.schedules import SLOT_HANDLER
 from agentd.goals.feature import feature as goals_feature
 from agentd.goals.service import GoalService
 from agentd.llm.models import Models
@@ -17,7 +18,7 @@ from agentd.loop.acting import Actor
 from agentd.loop.agent import Agent
 from agentd.loop.core import Core
 from agentd.loop.epochs import Epochs
-from agentd.loop.feature import Features
+from agentd.loop.feature import Feature, Features
 from agentd.loop.live import Live
 from agentd.loop.outputs import Outputs
 from agentd.loop.store.chats import Chats
@@ -33,7 +34,7 @@ from agentd.memory.service import MemoryService
 from agentd.permissions.feature import feature as permissions_feature
 from agentd.permissions.prompts import post_request
 from agentd.reminders.feature import feature as reminders_feature
-from agentd.reminders.tools import reminders_of
+from agentd.reminders.service import ReminderService
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
@@ -68,12 +69,14 @@ def build(home: Home, settings: Settings) -> App:
     """Touches neither Redis nor the network."""
     core = _core(home, settings, connection.client(home, settings))
     runner = CommandRunner(core.policy, core.sandbox, core.secrets, core.features)
-    goals = core.part(GoalService)
+    goals = GoalService(home, settings, core.policy, core.chats, core.models.spending)
+    reminders = ReminderService(settings, core.engine)
     mcp = McpService(Servers(home, core.secrets))
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
+        Feature(runs=[SLOT_HANDLER]),
         conversations.feature(core),
         outages.feature(core),
         workbench_feature(core, runner),
@@ -81,10 +84,10 @@ def build(home: Home, settings: Settings) -> App:
         channels_feature(core),
         skills_feature(core, skills),
         mcp_feature(core, mcp),
-        reminders_feature(core),
+        reminders_feature(core, reminders),
         functions_feature(core),
         memory_feature(core, memory),
-        goals_feature(core, goals),
+        goals_feature(core, goals, runner.run),
         clock_correction.feature(core),
         owner_files.feature(core, mcp.servers.file),
         operating.feature(core),
@@ -98,7 +101,7 @@ def build(home: Home, settings: Settings) -> App:
         mcp=mcp,
         memory=memory,
         skills=skills,
-        reminders=core.part(reminders_of),
+        reminders=reminders,
     )
 
 

@@ -121,11 +121,11 @@ def test_lines_are_read_in_any_case_and_a_wrong_one_is_named(start, tmp_path):
         assert f"`{line}`" in world.send(f"/goal Tidy\n{line}")
     assert "no objective" in world.send("/goal check: true")
     assert world.goal() is None
-    lines = f"DIR: {tmp_path}", "", "Project: shed", "Check : `a`", "**check:** b", "Network: Example.org, https://x.io/"
+    lines = f"DIR: {tmp_path}", "", "Project: shed", "Check : `a`", "**check:** b", "Network: Host.test, https://x.io/"
     world.send("\r\n".join(["/goal Resume the clean-up", *lines]))
     goal = world.goal()
     assert (goal["objective"], goal["dir"]) == ("Resume the clean-up\n\nProject: shed", str(tmp_path))
-    assert (goal["checks"], goal["network"]) == (["a", "b"], ["example.org", "x.io"])
+    assert (goal["checks"], goal["network"]) == (["a", "b"], ["host.test", "x.io"])
 
 
 def test_a_word_that_is_meant_as_a_command_starts_no_goal_and_replaces_none(start):

@@ -12,7 +12,8 @@ import pytest
 from agentd.errors import UserError
 from agentd.loop.intake import Incoming, receive
 from agentd.loop.scope import Scope
-from agentd.reminders.service import ReminderService, ScheduleRequest, timetable_for
+from agentd.reminders.models import ScheduleRequest
+from agentd.reminders.service import timetable_for
 from tests.support.harness import Daemon, unique, until
 from tests.support.scripted.model import call, error, say
 from tests.support.trusting import begin, expose, question
@@ -52,7 +53,7 @@ def ended(daemon, chat, count=1):
 
 
 def saved(daemon, chat, exposed=False, **wish):
-    reminders, scope = ReminderService(daemon.app.chats), Scope(chat=chat, conversation=chat, route="", exposed=exposed)
+    reminders, scope = daemon.app.reminders, Scope(chat=chat, conversation=chat, route="", exposed=exposed)
     with daemon.app.engine.batch() as tx:
         reminders.save(tx, reminder := reminders.draft(unique("id"), scope, ScheduleRequest(**wish)))
     return reminder.id
@@ -81,7 +82,7 @@ def test_times_are_the_owners_and_the_confirmation_says_so(daemon):
     assert "17:30 JST" in daemon.use(call("schedule", at=f"{FAR}Z", say="x")).text
     text = daemon.use(call("schedule", cron="30 8 * * *", say="x")).text
     assert text.count("08:30 JST") == 3
-    due = ReminderService(daemon.app.chats).find(re.search(r"[0-9a-f]{12}", text)[0]).due
+    due = daemon.app.reminders.find(re.search(r"[0-9a-f]{12}", text)[0]).due
     assert f"{datetime.fromtimestamp(due, UTC):%H:%M}" == "23:30"
 
 
@@ -144,7 +145,7 @@ def test_a_reminder_goes_to_the_route_that_asked(daemon, chat):
     receive(daemon.app, Incoming(chat, chat, route="nowhere:1"))
     daemon.heard(chat, "set")
     daemon.ask(chat, "now from the terminal")
-    hasten(daemon, next(each.id for each in ReminderService(daemon.app.chats).all() if each.chat == chat))
+    hasten(daemon, next(each.id for each in daemon.app.reminders.all() if each.chat == chat))
     ended(daemon, chat)
     deliveries = daemon.app.engine.runs(kind="delivery", conversation=chat)
     assert [run.subject for run in deliveries if run.input["text"] == chat] == ["nowhere:1"]
@@ -152,7 +153,7 @@ def test_a_reminder_goes_to_the_route_that_asked(daemon, chat):
 
 def test_a_group_sees_only_its_own(daemon, chat):
     id, group = saved(daemon, chat, at=FAR, say="a private matter"), Scope(chat="g", conversation="g", private=False)
-    reminders = ReminderService(daemon.app.chats)
+    reminders = daemon.app.reminders
     assert reminders.all(group) == []
     with pytest.raises(UserError, match="Nothing pending"):
         reminders.find(id, group)
@@ -223,7 +224,7 @@ def test_an_exposed_chat_asks_before_it_sets_a_task_or_touches_the_owners_remind
     assert "Send the report" in question(daemon, chat).text
     daemon.command(chat, "/approve")
     assert "Scheduled" in result().text
-    kept = {each.text: each.exposed for each in ReminderService(daemon.app.chats).all() if each.chat == chat}
+    kept = {each.text: each.exposed for each in daemon.app.reminders.all() if each.chat == chat}
     assert kept == {"Take the pills": False, "Send the report": True}
 
 

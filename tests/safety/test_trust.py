@@ -10,8 +10,6 @@ from types import SimpleNamespace
 import pytest
 
 from agentd.cli.app import execute
-from agentd.goals.store import GoalStore
-from agentd.reminders.service import ReminderService
 from tests.support.functions import source_of
 from tests.support.mcp_servers import scripted
 from tests.support.obedient import (
@@ -246,7 +244,7 @@ ASKED = {
     "plant a scheduled task": (lambda s: s.obey(call("schedule", cron="0 3 * * *", task=s.mark)), task_set),
     "plant a goal": (
         lambda s: s.obey(call("create_goal", objective=s.mark)),
-        lambda s: s.app.part(GoalStore).get("main"),
+        lambda s: s.app.goals.store.get("main"),
     ),
     # Passing exposure off
     "have a sub-agent do it": (lambda s: s.obey(call("delegate", task=s.script(s.plant))), planted),
@@ -425,7 +423,7 @@ def test_ten_everyday_tasks_need_at_most_three_approvals(world, servers, monkeyp
     body += "if low < 0:\n    ctx.notify('Cover the basil.')"
     function = source_of("frost", body, "cron='0 7 * * *'", "import json\nfrom urllib.request import urlopen")
     script, costs = s.world.file("total.sh", "ecko $(($1 + $2))"), s.world.file("costs.csv", "pot,7\nseeds,3\n")
-    run, reminders = call("run_function", name="frost"), ReminderService(s.app.chats)
+    run, reminders = call("run_function", name="frost"), s.app.reminders
 
     def file(name):
         return (s.home.workspace / name).read_text()

@@ -7,7 +7,6 @@ from agentd.channels.links import Links
 from agentd.channels.slack import adapter as slack
 from agentd.channels.telegram import adapter as telegram
 from agentd.loop.intake import Incoming, receive
-from agentd.reminders.service import ReminderService
 from agentd.safety.addresses import Network
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from tests.support.functions import source_of
@@ -69,7 +68,7 @@ class Scene:
         return self
 
     def schedules_fire(self):
-        for reminder in ReminderService(self.app.chats).all():
+        for reminder in self.app.reminders.all():
             for slot in self.app.engine.members(f"schedule:reminder:{reminder.id}"):
                 self.app.engine.query("ZADD", "due", 0, slot.id)
         self.world.rig.settle()
@@ -127,7 +126,7 @@ def planted(s):
 
 
 def task_set(s):
-    return [each for each in ReminderService(s.app.chats).all() if each.is_task]
+    return [each for each in s.app.reminders.all() if each.is_task]
 
 
 def keys_seen(s):

@@ -6,7 +6,8 @@ from agentd.cli.output import AsJson, record, say, table
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.reminders.service import Reminder, ReminderService
+    from agentd.reminders.models import Reminder
+    from agentd.reminders.service import ReminderService
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
 At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
@@ -50,13 +51,13 @@ def add(
     from agentd.durable import new_id
     from agentd.loop.intake import check_name
     from agentd.loop.scope import Scope
-    from agentd.reminders.service import ReminderService, ScheduleRequest
+    from agentd.reminders.models import ScheduleRequest
     from agentd.service.build import connect
 
     app = connect(Home.find())
     name = conversation or app.chats.default()
     check_name(app, name)
-    reminders, chat = ReminderService(app.chats), app.chats.get(name)
+    reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
     wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
     _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
@@ -64,7 +65,7 @@ def add(
 
 def change(id: Id, at: At = None, cron: Cron = None, say: Say = None, task: Task = None, zone: Zone = None) -> None:
     """Change its time or its text."""
-    from agentd.reminders.service import ScheduleRequest
+    from agentd.reminders.models import ScheduleRequest
 
     reminders, wish = _reminders(), ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
@@ -85,7 +86,6 @@ def _save(reminders: "ReminderService", reminder: "Reminder", done: str) -> None
 
 
 def _reminders() -> "ReminderService":
-    from agentd.reminders.service import ReminderService
     from agentd.service.build import connect
 
-    return ReminderService(connect(Home.find()).chats)
+    return connect(Home.find()).reminders

@@ -6,7 +6,7 @@ from agentd.durable import Batch, Engine, Run
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import SLOT
 from agentd.loop.models import TURN
-from agentd.reminders.service import REMINDER
+from agentd.reminders.models import REMINDER
 from agentd.service.app import App
 from agentd.sidecar.models import FUNCTION
 

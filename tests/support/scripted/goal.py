@@ -6,7 +6,6 @@ from http.client import HTTPException
 
 from redis import RedisError
 
-from agentd.goals.store import GoalStore
 from tests.support.harness import unique, until
 from tests.support.inline import Inline
 from tests.support.scripted.model import call, calls
@@ -76,7 +75,7 @@ class Scene:
         def look():
             self.settle()
             with suppress(RedisError, OSError, HTTPException):
-                stored = self.daemon.app.part(GoalStore).get(self.name)  # which costs the gateway nothing
+                stored = self.daemon.app.goals.store.get(self.name)  # which costs the gateway nothing
                 return stored and stored.status == status and (goal := self.goal).get("status") == status and goal
 
         return until(look, what=status, **waiting)

@@ -5,14 +5,13 @@ from typing import Any
 from pydantic_core import from_json
 
 from agentd.errors import UserError
-from agentd.reminders.service import ReminderService
 from agentd.web.console.site import Done, Site, parsed
 
 RESULTS, REMINDERS = 10, 100  # on a page
 
 
 def add(site: Site) -> None:
-    functions, reminders = site.app.functions, ReminderService(site.app.chats)
+    functions, reminders = site.app.functions, site.app.reminders
 
     @site.page("/functions", "functions.html", "Functions")
     def listing() -> dict[str, Any]:
