@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -15,6 +16,8 @@ from agentd.mcp.models import Launch
 from agentd.safety import reaper
 from agentd.safety.reaper import MAX_MESSAGE_BYTES
 from agentd.storage import network
+
+EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
 class Refused(httpx2.RequestError):
@@ -64,7 +67,7 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(30, read=None)  # each call has a limit of its own
     async with (
         httpx2.AsyncClient(
-            headers=launch.headers,
+            headers={"Accept-Encoding": "identity", **launch.headers},  # so that the limits apply to the real size
             timeout=timeout,
             event_hooks={"response": [_inspect]},
             **network.client_options(launch.url),
@@ -78,6 +81,7 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
 
 async def _inspect(response: httpx2.Response) -> None:
     request, status = response.request, f"HTTP {response.status_code} {response.reason_phrase}"
+    response.stream = _Bounded(response.stream, response.headers.get("content-type", ""))
     if request.method != "POST":
         return
     if response.status_code in (401, 403):
@@ -85,23 +89,32 @@ async def _inspect(response: httpx2.Response) -> None:
     # The protocol says 404 for a forgotten session, but the reference server and its many copies say 400.
     if response.status_code in (400, 404) and "mcp-session-id" in request.headers:
         raise SessionLost(status)
-    if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-        response.stream = _Bounded(response.stream)
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    """The SDK limits the size of an event, but not of a plain body."""
+    """Checks the size of each message before the SDK parses it: of each event, or else of the whole body."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, content_type: str) -> None:
         self.stream = stream
+        self.has_events = content_type.lower().startswith("text/event-stream")
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        message = bytearray()
         async for chunk in self.stream:
-            size += len(chunk)
-            if size > MAX_MESSAGE_BYTES:
-                raise httpx2.ReadError(f"It sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB")
+            message += chunk
+            if len(message) >= MAX_MESSAGE_BYTES:
+                _check(message)
+            # A blank line ends an event, and may have begun in the chunk before.
+            while self.has_events and (end := EVENT_END.search(message, max(0, len(message) - len(chunk) - 3))):
+                _check(message[: end.start()])
+                del message[: end.end()]
             yield chunk
+        _check(message)
 
     async def aclose(self) -> None:
         await self.stream.aclose()
+
+
+def _check(message: bytearray) -> None:
+    if error := reaper.size_error(bytes(message)):
+        raise httpx2.ReadError(error)

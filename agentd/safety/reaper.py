@@ -10,6 +10,7 @@ the signal, adopts every orphan below it, and ends them all. It runs before ever
 # ruff: noqa: PTH123, PTH208
 import ctypes
 import os
+import re
 import resource
 import signal
 import sys
@@ -19,7 +20,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-MAX_MESSAGE_BYTES = 32_000_000  # from an MCP server
+# Limits on one message from an MCP server. Parsed, a byte takes the worker up to 12 bytes, and a value up to 600.
+MAX_MESSAGE_BYTES = 8_000_000
+MAX_MESSAGE_VALUES = 150_000
+JSON_STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 GRACE_SECONDS = 1
 SIGNALS = {signal.SIGTERM, signal.SIGCHLD}
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
@@ -83,12 +87,23 @@ def _kill_children(grace: float) -> None:
         _reap()
 
 
+def size_error(message: bytes) -> str:
+    """Why this JSON is too large to parse, if it is."""
+    if len(message) >= MAX_MESSAGE_BYTES:
+        return f"It sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB"
+    if len(message) > MAX_MESSAGE_VALUES:
+        structure = re.sub(JSON_STRING, b"", message)
+        if sum(map(structure.count, b",[{")) > MAX_MESSAGE_VALUES:
+            return f"It sent a message of more than {MAX_MESSAGE_VALUES:,} JSON values"
+    return ""
+
+
 def _relay(output: BufferedReader) -> None:
     """Pass on only JSON messages, so that neither log lines nor an endless line reaches the worker."""
     with suppress(BrokenPipeError):
         while line := output.readline(MAX_MESSAGE_BYTES):
-            if len(line) == MAX_MESSAGE_BYTES:
-                print(f"\nIt sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB.", file=sys.stderr, flush=True)
+            if error := size_error(line):
+                print(f"\n{error}.", file=sys.stderr, flush=True)
                 break
             stream = sys.stdout if line.lstrip().startswith(b"{") else sys.stderr
             stream.buffer.write(line)

@@ -111,7 +111,7 @@ def test_two_hundred_tools_in_pages_that_change_leave_the_prompt_as_it_was(daemo
 
 
 @pytest.mark.parametrize(
-    ("tool", "why"), [("hang", "no answer came within 0.2 s"), ("die", "out of cheese"), ("flood", "more than 32 MB")]
+    ("tool", "why"), [("hang", "no answer came within 0.2 s"), ("die", "out of cheese"), ("flood", "more than 8 MB")]
 )
 def test_a_server_that_fails_in_a_call_is_ended_and_starts_again(daemon, chat, tool, why):
     configure(daemon.home, **{chat: scripted()})

@@ -171,7 +171,7 @@ def test_a_remote_server_that_restarted_gets_a_new_session(home, servers, hub):
         port = urlsplit(url).port
 
 
-@pytest.mark.parametrize(("status", "why"), [(401, "HTTP 401"), (200, "more than 32 MB")])
+@pytest.mark.parametrize(("status", "why"), [(401, "HTTP 401"), (200, "more than 8 MB")])
 def test_a_remote_server_gets_its_header_and_its_failure_is_explained(home, servers, hub, status, why):
     seen = []
 
@@ -194,6 +194,29 @@ def test_a_remote_server_gets_its_header_and_its_failure_is_explained(home, serv
         configure(home, remote={"url": url, "headers": {"Authorization": "Bearer ${TOKEN}"}})
         assert why in hub.tools([servers.find("remote")])[1][0]
     assert seen == ["Bearer a-long-value"] and why in servers.problems()[0]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "application/json", "text/event-stream"])
+def test_a_result_with_too_many_values_is_refused_but_commas_in_text_do_not_count(home, servers, hub, transport):
+    class Answering(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(200 if "id" in request else 202)
+            self.send_header("Content-Type", transport)
+            self.end_headers()
+            if "id" in request:
+                result = answer(request["method"], request.get("params", {}))
+                reply = json.dumps({"jsonrpc": "2.0", "id": request["id"], **result})
+                self.wfile.write((f"data: {reply}\n\n" if "event" in transport else reply).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Answering) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        configure(home, one=scripted() if transport == "stdio" else {"url": f"http://127.0.0.1:{server.server_port}"})
+        one = servers.find("one")
+        assert hub.call(one, "echo", {"words": '",{', "times": 200_000}).text == '",{' * 200_000
+        with pytest.raises(UserError, match="more than 150,000 JSON values"):
+            hub.call(one, "raw", {"content": [], "structuredContent": {"rows": [0] * 150_000}})
+        server.shutdown()
 
 
 def test_a_remote_server_that_dies_in_a_call_leaves_its_outcome_unknown(home, servers, hub):

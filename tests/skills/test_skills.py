@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import time
 
 import pytest
 from hypothesis import given
@@ -16,6 +15,7 @@ from agentd.errors import UserError
 from agentd.skills.catalog import BUNDLED, MAX_LISTING_LENGTH, parse
 from agentd.skills.store import SkillStore
 from agentd.storage.home import Home
+from tests.support.harness import until
 from tests.support.scripted.model import call
 
 
@@ -132,8 +132,13 @@ def test_with_500_skills_the_listing_is_bounded_and_each_can_be_found(skills):
             skills.folder / f"job-{number}/SKILL.md",
             text(f"job-{number}", "Filler. " * 100 + f"Handles topic{number}."),
         )
-    time.sleep(0.03)
-    put(skills.folder / "zz.md", text("zz", "Résumés, 履歴書"))
+    newest = (skills.folder / "job-499/SKILL.md").stat().st_ctime
+
+    def saved_later():
+        put(skills.folder / "zz.md", text("zz", "Résumés, 履歴書"))
+        return (skills.folder / "zz.md").stat().st_ctime > newest
+
+    until(saved_later)
     catalog = skills.catalog()
     assert len(catalog.listing) < MAX_LISTING_LENGTH + 100
     assert "- zz: " in catalog.listing
