@@ -10,11 +10,12 @@ from agentd.safety.access import Access
 from agentd.safety.models import ALWAYS, Answer, ApprovalRequest, Grant
 
 ANSWER_TTL = 90 * 86400  # long, in case the run is paused or the daemon is off
-PIECE = 60  # seconds: a long span is stored in pieces, so that a look-up reads only its neighbours
-LAG = 0.01  # the clock that stamps files runs a tick behind
-PIECES_KEPT = 10_000
+DOWNLOAD_SPAN = 60  # seconds: a long span is stored in pieces, so that a look-up reads only its neighbours
+FILE_CLOCK_LAG = 0.01  # the clock that stamps files runs a tick behind
+MAX_DOWNLOAD_SPANS = 10_000
 # Apart, so that a function that polls every minute does not push out what commands fetched.
 COMMANDS, FUNCTIONS = "downloads:commands", "downloads:functions"
+DOWNLOAD_KEYS = COMMANDS, FUNCTIONS
 
 
 class GrantStore:
@@ -92,11 +93,11 @@ class DownloadStore:
 
     def mark(self, access: Access, start: float, end: float) -> None:
         """Marking again from the same start moves the end."""
-        key, start = FUNCTIONS if access.function else COMMANDS, start - LAG
-        pieces = [start + PIECE * number for number in range(int((end - start) // PIECE) + 1)]
+        key, start = FUNCTIONS if access.function else COMMANDS, start - FILE_CLOCK_LAG
+        pieces = [start + DOWNLOAD_SPAN * number for number in range(int((end - start) // DOWNLOAD_SPAN) + 1)]
         pipeline = self.engine.redis.pipeline(transaction=False)
-        pipeline.zadd(key, {repr(piece): min(piece + PIECE, end) for piece in pieces})
-        pipeline.zremrangebyrank(key, 0, -PIECES_KEPT - 1)
+        pipeline.zadd(key, {repr(piece): min(piece + DOWNLOAD_SPAN, end) for piece in pieces})
+        pipeline.zremrangebyrank(key, 0, -MAX_DOWNLOAD_SPANS - 1)
         pipeline.execute()
 
     def holds(self, path: Path) -> bool:
@@ -104,8 +105,8 @@ class DownloadStore:
             return False
         status, pipeline = path.stat(), self.engine.redis.pipeline(transaction=False)
         # Unpacking an archive sets the first time back, and moving a file sets the second.
-        searches = [(key, at) for key in (COMMANDS, FUNCTIONS) for at in {status.st_mtime, status.st_ctime}]
+        searches = [(key, at) for key in DOWNLOAD_KEYS for at in {status.st_mtime, status.st_ctime}]
         for key, at in searches:
-            pipeline.zrangebyscore(key, at, at + PIECE)
+            pipeline.zrangebyscore(key, at, at + DOWNLOAD_SPAN)
         found = zip(searches, pipeline.execute(), strict=True)
         return any(float(start) <= at for (_, at), starts in found for start in starts)

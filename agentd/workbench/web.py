@@ -80,7 +80,7 @@ class WebTools:
         pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
         for conversation in {scope.conversation, scope.chat}:
             transcript = self.transcripts.load(conversation)
-            if any(map(pattern.search, transcript.told().values())):
+            if any(map(pattern.search, transcript.current_sections().values())):
                 return True
             composed, exposed_at, latest = False, None, 0.0
             calls: dict[str, Call] = {}

@@ -22,7 +22,7 @@ from typing import IO
 
 from agentd.errors import UserError
 from agentd.loop.store.feed import position
-from agentd.safety import downloads
+from agentd.safety.store import DOWNLOAD_KEYS, DOWNLOAD_SPAN
 from agentd.service import connection, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, scrubbing, store
 from agentd.storage import config
@@ -57,7 +57,7 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
         with (draft := Path(scratch, "draft")).open("wb") as file:
             draft.chmod(0o600)
             with tarfile.open("", "w:gz", file, compresslevel=3) as archive:
-                spans = store.spans(lines, (downloads.COMMANDS, downloads.FUNCTIONS))
+                spans = store.spans(lines, DOWNLOAD_KEYS)
                 packer = Packer(home, manifest, archive, scratch, spans)
                 packer.pack(lines)
             file.flush()
@@ -188,5 +188,5 @@ class Packer:
     def _time_of(self, status: os.stat_result) -> float:
         """A download is known by either of its times, and only one of them can be restored."""
         at = status.st_ctime
-        near = self.spans[bisect(self.spans, (at - downloads.PIECE,)) : bisect(self.spans, (at, float("inf")))]
+        near = self.spans[bisect(self.spans, (at - DOWNLOAD_SPAN,)) : bisect(self.spans, (at, float("inf")))]
         return at if any(at <= end for _, end in near) else status.st_mtime

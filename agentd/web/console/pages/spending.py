@@ -3,7 +3,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.llm.spending import DAYS_KEPT, DIMENSIONS, Spent, sum_spent
+from agentd.llm.spending import DIMENSIONS, Spent, sum_spent
+from agentd.llm.store import DAYS_KEPT
 from agentd.web.console.site import Site, parsed
 
 COLOURS = 6  # the last is shared by all that remain
