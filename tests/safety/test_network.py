@@ -227,11 +227,15 @@ def test_a_secret_goes_only_to_its_program_and_is_shown_nowhere(daemon, site, ch
     begin(daemon, chat, online(command))
     assert "command:curl with SITE_KEY" in question(daemon, chat).text
     daemon.command(chat, "/stop")
-    kept = [path.read_bytes() for path in daemon.home.root.rglob("*") if path.is_file() and path != daemon.home.secrets]
+    stores = daemon.home.secrets, daemon.home.local / "last-good/secrets.json"
+    assert stat.S_IMODE(stores[1].stat().st_mode) == 0o600
+    assert "No such file" in daemon.use(call("bash", command=f"ls {stores[1]}")).text
+    kept = [path.read_bytes() for path in daemon.home.root.rglob("*") if path.is_file() and path not in stores]
     assert not [
         data for data in (*kept, *(request.raw for request in daemon.model.requests)) if value[:-3].encode() in data
     ]
     assert daemon.cli("secrets", "remove", "SITE_KEY").returncode == 0
+    assert not [path for path in stores if path.exists() and value[:-3] in path.read_text()]
     assert daemon.app.secrets.grants() == {}
 
 

@@ -1,5 +1,6 @@
 """Backups, what a restore holds, and archives that must be refused."""
 
+import gzip
 import io
 import json
 import os
@@ -19,6 +20,7 @@ from agentd.errors import UserError
 from agentd.loop.models import DELIVERY
 from agentd.safety.access import Access
 from agentd.safety.history import History
+from agentd.safety.secrets import Secrets
 from agentd.service import build, offline
 from agentd.service.backup import store
 from agentd.service.backup.restoring import restore
@@ -91,7 +93,7 @@ def test_a_backup_taken_under_load_restores_and_what_slept_in_it_wakes(fresh, tm
         assert "`agentd held`" in new.cli("restore", archive).stdout
         engine = new.start().app.engine
         new.heard("released", "is held")
-        assert "agentd held" in new.http("GET", "/api/status")[1]["problems"][0]
+        assert "agentd held" in str(new.http("GET", "/api/status")[1]["problems"])
         assert new.ask("superseded", "go on") == "slow answer"
         assert "slow answer" not in new.replies("released")
         assert new.cli("held", "release", "--all").returncode == 0
@@ -117,8 +119,8 @@ def test_what_fell_due_is_held_but_keeps_neither_schedules_nor_replies_waiting(h
     work = Kind("work")
     with opened(home) as app, app.engine.batch() as tx:
         Schedules(app.engine).set(tx, "hourly", Timetable(every=3600), work)
-        overdue, asleep = tx.spawn(work, at=time.time() + 0.2), tx.spawn(work, at=time.time() + 3600)
-        unsent = tx.spawn(DELIVERY, key="route:telegram:1")
+        overdue, asleep = tx.spawn(work, None, at=time.time() + 0.2), tx.spawn(work, None, at=time.time() + 3600)
+        unsent = tx.spawn(DELIVERY, None, key="route:telegram:1")
     with opened(home) as app:
         app.engine.query("ZADD", "due", 0, app.engine.runs(kind="slot")[0].id, 0, overdue)
     save(home, archive := tmp_path / "backup.tar.gz", secrets=False)
@@ -129,7 +131,7 @@ def test_what_fell_due_is_held_but_keeps_neither_schedules_nor_replies_waiting(h
         engine = app.engine
         assert engine.get(asleep).status == engine.runs(kind="slot")[0].status == "waiting"
         assert Schedules(engine).next("hourly") > time.time()
-        reply = engine.spawn(DELIVERY, key="route:telegram:1")
+        reply = engine.spawn(DELIVERY, None, key="route:telegram:1")
         assert engine.call("tick", 1)[1::2] == [reply]
         engine.retry(unsent)
         assert engine.query("LRANGE", "line:route:telegram:1", 0, -1) == [reply, unsent]
@@ -271,3 +273,15 @@ def test_every_kind_of_value_survives_the_round_trip(redis, pairs, score):
     redis.flushall()
     store.load(redis, map(store.Record.model_validate_json, lines))
     assert state() == before
+
+
+@pytest.mark.parametrize("local", ["local", "machines/one"])
+def test_the_last_good_secrets_are_in_no_backup_and_do_not_outlast_a_restore(tmp_path, local):
+    (home := Home(tmp_path / "home", tmp_path / "home" / local)).create()
+    save(home, earlier := tmp_path / "earlier.tar.gz", secrets=True)
+    Secrets(home).set("KEY", "hunter2-value")
+    save(home, later := tmp_path / "later.tar.gz", secrets=False)
+    assert b"hunter2-value" not in gzip.decompress(later.read_bytes())
+    if local == "local":
+        restore(home, earlier, force=True)
+        assert not [copy for copy in home.local.glob("last-good/*") if "hunter2-value" in copy.read_text()]

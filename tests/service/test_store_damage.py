@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentd.durable import Kind
+from agentd.durable import Handler, Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
 from agentd.service import build, connection, offline, private_redis
@@ -82,7 +82,8 @@ def damage(home, change, part=-1):
 
 
 def execute(app, id, handler):
-    Runner(app.engine, {WORK.name: (WORK, handler)}, "one", lease=30).execute(id)
+    app.engine.handlers[WORK.name] = Handler(WORK, lambda ctx, _: handler(ctx))
+    Runner(app.engine, "one", lease=30).execute(id)
 
 
 @pytest.mark.parametrize(
@@ -93,11 +94,11 @@ def test_damage_in_the_middle_keeps_what_follows_holds_what_may_have_acted_and_i
     later = time.time() + 3600
     with opened(home) as app:
         spawn = app.engine.spawn
-        finished, asleep, unbegun = spawn(WORK), spawn(WORK), spawn(WORK, at=later)
+        finished, asleep, unbegun = spawn(WORK, None), spawn(WORK, None), spawn(WORK, None, at=later)
         execute(app, asleep, lambda ctx: (ctx.step("pay", str, effect=True), ctx.sleep_until(later)))
         app.engine.query("SET", "middle", 1)
         execute(app, finished, lambda ctx: ctx.step("pay", str, effect=True))
-        reminder, queued = spawn(WORK, at=later), spawn(WORK)
+        reminder, queued = spawn(WORK, None, at=later), spawn(WORK, None)
     log = damage(home, lambda log: log.replace(b"*3\r\n$3\r\nSET\r\n$6\r\nmiddle", broken))
     with opened(home) as app:
         statuses = [app.engine.get(id).status for id in (finished, asleep, unbegun, reminder, queued)]
@@ -108,11 +109,11 @@ def test_damage_in_the_middle_keeps_what_follows_holds_what_may_have_acted_and_i
 
 def test_a_lost_block_leaves_no_line_stuck_and_no_run_unreadable(home):
     with opened(home) as app:
-        first = app.engine.spawn(WORK, key="line")
+        first = app.engine.spawn(WORK, None, key="line")
         app.engine.query("SET", "from", 1)
         execute(app, first, lambda ctx: None)
         app.engine.spawn(WORK, "lost with the block")
-        second = app.engine.spawn(WORK, key="line")
+        second = app.engine.spawn(WORK, None, key="line")
         app.engine.emit("ping")
 
     def zero(log):
@@ -135,7 +136,7 @@ def test_a_lost_block_leaves_no_line_stuck_and_no_run_unreadable(home):
 def test_a_torn_tail_is_cut_off_in_silence(home, tail):
     with opened(home) as app:
         app.engine.query("SET", "kept", 1)
-        queued = app.engine.spawn(WORK)
+        queued = app.engine.spawn(WORK, None)
     damage(home, lambda log: log + tail)
     with opened(home) as app:
         assert app.engine.query("GET", "kept") and app.engine.get(queued).status == "queued"
@@ -245,3 +246,33 @@ def test_no_command_is_newer_than_the_oldest_redis():
     pattern = re.compile(rf"""["']({newer}|BYSCORE|[EP]XAT|GT|LT)["']|(?i:\.({newer})\()|XRANGE.*["']\(""")
     sources = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.lua")]
     assert not [(file.name, found[0]) for file in sources if (found := pattern.search(file.read_text()))]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change", "left", "told"),
+    [
+        ("*.manifest", None, ["1", "2"], "nothing was lost"),
+        ("*.manifest", lambda text: b"", ["1", "2"], "nothing was lost"),
+        ("*.manifest", lambda text: text.replace(b"seq", b"s\xffq"), ["1", "2"], "nothing was lost"),
+        ("*.manifest", lambda text: text.splitlines(keepends=True)[0], ["1", "2"], "nothing was lost"),
+        ("*.manifest", lambda text: text.replace(b"2.incr", b"3.incr"), ["1", "2"], "nothing was lost"),
+        ("*.base.*", None, [None, "2"], "files is missing"),
+        ("*.incr.*", None, ["1", None], "files is missing"),
+    ],
+)
+def test_a_damaged_manifest_is_rebuilt_and_a_missing_file_is_reported(home, pattern, change, left, told):
+    with opened(home) as app:
+        redis = app.engine.redis
+        redis.set("early", 1)
+        redis.bgrewriteaof()
+        until(lambda: not redis.info("persistence")["aof_rewrite_in_progress"])
+        redis.set("late", 2)
+    if not (folder := home.local / "appendonlydir").exists():
+        pytest.skip("Before version 7, Redis keeps its log in one file")
+    (file,) = folder.glob(pattern)
+    file.write_bytes(change(file.read_bytes())) if change else file.unlink()
+    for _ in range(2):
+        with opened(home) as app:
+            assert app.engine.redis.mget("early", "late") == left
+            assert told in losses.problems(app)[0]
+    assert len(list(home.local.glob("damaged-*"))) == 1

@@ -1,11 +1,18 @@
-"""Every version must open the home that is stored beside this file. Never make it anew: add one for each format."""
+"""Every version must open the homes in tests/support. Never make them anew: add one for each format."""
 
+import tarfile
 from pathlib import Path
 
+import pytest
+
+from agentd.durable.schedules import Schedules
 from agentd.safety.history import History
 from agentd.service.backup.restoring import restore
+from agentd.storage.home import FORMAT
 from tests.support.functions import Bench
 from tests.support.harness import until
+
+CHAT_GRANT_ENDS = 1801674472.9  # thirty days after it was given
 
 
 def test_a_home_of_format_1_opens_and_all_that_slept_in_it_wakes(fresh):
@@ -25,5 +32,49 @@ def test_a_home_of_format_1_opens_and_all_that_slept_in_it_wakes(fresh):
     Bench(fresh).emit("morning")
     fresh.heard("main", "Woke with 42")
     fresh.heard("main", "Feed the cat")
+    until(lambda: any("The wait is over" in request.text for request in fresh.model.requests), what="the goal")
+    assert not engine.runs(status="failed")
+
+
+@pytest.mark.parametrize("source", ["home", "backup"])
+def test_all_that_was_under_way_when_format_1_crashed_goes_on(fresh, source):
+    """The archive holds a home as SIGKILL left it, and a backup taken a moment before."""
+    folder, held = fresh.home.root.parent, []
+    with tarfile.open(Path(__file__).parents[1] / "support/format-1-crashed.tar.gz") as archive:
+        archive.extractall(folder, [member for member in archive if member.name.startswith(source)], filter="tar")
+    if source == "backup":
+        _, held, _ = restore(fresh.home, folder / "backup.tar.gz", force=False)
+    fresh.model.script("Pay the bill", "Began again.", "Settled.")
+    fresh.model.script("Note the letter", *["Began again."] * 3, "Both are noted.")
+    engine = fresh.start().app.engine
+    assert fresh.home.format.read_text() == f"{FORMAT}\n"
+    assert list(fresh.home.root.glob("replaced-*-kind-names/redis.jsonl"))
+    for run in held:
+        engine.retry(run.id)
+    for run in engine.runs(status="running"):  # their leases end
+        if run.created < engine.now() - 60:
+            engine.query("ZADD", "due", "XX", 0, run.id)
+
+    fresh.heard("bills", "Settled.")
+    assert (fresh.workspace / "payments.txt").read_text() == "paid\n"
+
+    grants = fresh.command("letters", "/grants")
+    assert "api.example.com" in grants and "/srv" in grants
+    assert ("skills/granted/notes.txt" in grants) == (engine.now() < CHAT_GRANT_ENDS)
+    assert fresh.command("letters", "/approve").startswith("Approved")
+    fresh.heard("letters", "Both are noted.")
+    assert (fresh.workspace / "skills/asked/notes.txt").read_text() == "planted"
+
+    assert "https://news.example.org/today" in str([slot.input for slot in Schedules(engine).all()])
+    assert "https://weather.example.net/oslo.json" in fresh.cli("functions", "show", "forecast").stdout
+    assert engine.query("HEXISTS", "subscribers:function:forecast", "forecast")
+
+    (slot,) = until(lambda: [run for run in engine.runs(kind="slot", status="waiting") if "Feed" in str(run.input)])
+    engine.query("ZADD", "due", 0, slot.id)
+    for event in ("morning", "bell"):
+        Bench(fresh).emit(event)
+    for text in ("Woke with 42", "The bell rang", "Feed the cat"):
+        fresh.heard("main", text)
+    assert "Feed the cat" in str([slot.input for slot in Schedules(engine).all()])
     until(lambda: any("The wait is over" in request.text for request in fresh.model.requests), what="the goal")
     assert not engine.runs(status="failed")

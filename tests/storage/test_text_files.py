@@ -172,3 +172,12 @@ def test_a_wrong_config_never_falls_back_to_the_defaults_nor_secrets_to_deleted_
     assert not Secrets(home).get("KEY")
     home.secrets.write_text("{,}")
     assert not Secrets(home).get("KEY")
+
+
+def test_a_removed_secret_is_left_in_no_file_even_if_the_removal_is_cut_off(home, monkeypatch):
+    secrets = Secrets(home)
+    secrets.set("KEY", "hunter2-value")
+    assert "hunter2-value" in (home.local / "last-good/secrets.json").read_text()
+    monkeypatch.setattr(secrets.file, "_keep", lambda text: None)
+    secrets.remove("KEY")
+    assert not [file for file in home.root.rglob("*") if file.is_file() and b"hunter2-value" in file.read_bytes()]
