@@ -123,7 +123,7 @@ def test_a_child_joined_here_spares_its_parent_a_replay_unless_it_waits(rig, chi
 
 
 def test_a_failure_is_an_event_that_spawns_subscribers(rig):
-    rig.handle(CHILD, lambda ctx: ctx.input)
+    rig.handle(CHILD, lambda ctx: ctx.run.input)
     with rig.engine.batch() as tx:
         tx.subscribe("run.failed", "listener", CHILD, "mine")
     failed = rig.ended(rig.start(lambda ctx: 1 / 0))

@@ -218,7 +218,8 @@ class Nap(Arguments):
 def test_a_job_that_never_ends_gets_three_check_ins_and_then_the_goal_is_judged(start, monkeypatch):
     monkeypatch.setattr(decisions, "CHECK_INS", (0.01, 0.02, 0.04))
     world = start(in_turn(call("nap", background=True), "Still at it."))
-    world.app.features.tools.add(Tool("nap", Nap, lambda use, _: use.ctx.sleep_until(time.time() + 86400), "job"))
+    nap = Tool("nap", Nap, lambda use, _: use.ctx.sleep_until(time.time() + 86400), "job")
+    world.app.features.tools.tools["nap"] = nap
     world.send("/goal Tidy")
     until(lambda: world.rig.settle() or world.goal()["status"] == "complete")
     assert sum("still running" in request.last for request in world.model.requests) == 3
