@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from agentd.durable import Context
 from agentd.llm.entries import Reply, UserEntry
 from agentd.loop.acting import Actor, ToolCallRecord
+from agentd.loop.epochs import Epochs
 from agentd.loop.scope import Outcome, Scope
-from agentd.loop.store.transcripts import Transcript
+from agentd.loop.store.transcripts import Transcript, Transcripts
 from agentd.loop.thinking import ModelStep, Thinker
 
 WARN_AT_REPEATS, STOP_AT_REPEATS = 3, 5
@@ -16,9 +17,13 @@ REPEATING = "You are repeating the same calls and getting the same results. Try 
 
 
 class Agent:
-    def __init__(self, thinker: Thinker, actor: Actor, max_steps: int) -> None:
+    def __init__(
+        self, thinker: Thinker, actor: Actor, transcripts: Transcripts, epochs: Epochs, max_steps: int
+    ) -> None:
         self.thinker = thinker
         self.actor = actor
+        self.transcripts = transcripts
+        self.epochs = epochs
         self.max_steps = max_steps
 
     def work(self, ctx: Context, scope: Scope, say: Callable[[ModelStep], bool] | None = None) -> Outcome:
@@ -69,13 +74,12 @@ class Agent:
 
     def task(self, ctx: Context, scope: Scope, text: str) -> Outcome:
         """The same loop in a fresh context, for a sub-agent. `scope.role` names its prompt."""
-        epochs, transcripts = self.thinker.epochs, self.thinker.transcripts
         # No chat can have a name that starts with a slash.
         scope = scope.but(conversation=f"/{ctx.run.id}")
         request = UserEntry(text=text, wakes=True, exposed=scope.exposed)
-        ctx.step("open", lambda: epochs.admit(ctx.tx, scope, Transcript(scope.conversation), [], [request]))
+        ctx.step("open", lambda: self.epochs.admit(ctx.tx, scope, Transcript(scope.conversation), [], [request]))
         outcome = self.work(ctx, scope)
-        ctx.step("close", lambda: transcripts.end(ctx.tx, transcripts.load(scope.conversation)))
+        ctx.step("close", lambda: self.transcripts.end(ctx.tx, self.transcripts.load(scope.conversation)))
         return outcome.model_copy(update={"reply": None})
 
 

@@ -19,7 +19,7 @@ PUBLIC_FILES, PRIVATE_FILES = ("IDENTITY.md", "SOUL.md"), ("USER.md", "MEMORY.md
 
 
 def feature(core: Core) -> Feature:
-    maintenance, turns, actor, runs = Maintenance(core.turns), core.turns, core.agent.actor, core.settings.runs
+    maintenance, turns, actor, runs = Maintenance(core), core.turns, core.agent.actor, core.settings.runs
     return Feature(
         tools=[*subagents.tools(), *jobs.tools(core)],
         commands=commands.commands(core),

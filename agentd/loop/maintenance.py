@@ -4,10 +4,10 @@ import time
 
 from agentd.durable import Batch, Context, Kind, Run
 from agentd.loop import pruning, summaries, temporary
+from agentd.loop.core import Core
 from agentd.loop.models import COMPACTION, PARKING, REFLECTION, MaintenanceInput, ReflectionInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Opening, Scope
-from agentd.loop.turns import Turns
 from agentd.prompts import prompt
 
 PARK_AFTER = 6 * 3600
@@ -23,12 +23,15 @@ def spawn_between_turns(
 
 
 class Maintenance:
-    def __init__(self, turns: Turns) -> None:
-        self.turns = turns
-        self.chats = turns.chats
-        self.epochs = turns.epochs
-        self.transcripts = turns.transcripts
-        self.models = turns.epochs.models
+    def __init__(self, core: Core) -> None:
+        self.turns = core.turns
+        self.actor = core.agent.actor
+        self.chats = core.chats
+        self.epochs = core.epochs
+        self.transcripts = core.transcripts
+        self.models = core.models
+        self.features = core.features
+        self.outputs = core.outputs
 
     def renew(self, ctx: Context, input: MaintenanceInput) -> None:
         ctx.step("renew", self._renew, ctx, self.turns.scope_of(ctx.run, input.route), input.at)
@@ -38,7 +41,7 @@ class Maintenance:
         transcript = self.transcripts.load(scope.conversation)
         self.transcripts.end(ctx.tx, transcript)
         if scope.private and transcript.seen:
-            text = summaries.render(pruning.unexposed(transcript.entries, self.epochs.outputs))
+            text = summaries.render(pruning.unexposed(transcript.entries, self.outputs))
             reflection = ReflectionInput(scope=scope.but(exposed=transcript.exposed), text=clip(text, 200_000))
             ctx.tx.spawn(REFLECTION, reflection, conversation=scope.chat)
 
@@ -54,11 +57,11 @@ class Maintenance:
 
     def _compact(self, ctx: Context, scope: Scope) -> None:
         opening = Opening(scope, [], compacting=True)
-        for hooks in self.epochs.features.hooks:
+        for hooks in self.features.hooks:
             hooks.on_open(ctx, opening)
         old = self.transcripts.load(scope.conversation)
         # A call that a superseded turn left open must get its result, or its job would never report.
-        if not old.parked and (results := self.turns.agent.actor.settle(ctx.tx, old)):
+        if not old.parked and (results := self.actor.settle(ctx.tx, old)):
             self.transcripts.append(ctx.tx, old, *results)
             ctx.flush()
             old = self.transcripts.load(scope.conversation)

@@ -11,12 +11,14 @@ from agentd.durable import Context, Retry
 from agentd.errors import UserError
 from agentd.llm.base import Overflow
 from agentd.llm.entries import Entry, Reply, Request, UserEntry
+from agentd.llm.models import Models
 from agentd.llm.refusals import RequestRefused, Send, accepts
 from agentd.loop import pruning
 from agentd.loop.epochs import Epochs, tokens_to_keep
+from agentd.loop.feature import Features
 from agentd.loop.scope import Halt, Scope
 from agentd.loop.store.chats import Chats
-from agentd.loop.store.transcripts import Transcript
+from agentd.loop.store.transcripts import Transcript, Transcripts
 
 MAX_REPAIRS = 4
 
@@ -38,17 +40,18 @@ class HistoryRefused(Exception):
 
 
 class Thinker:
-    def __init__(self, epochs: Epochs, chats: Chats) -> None:
+    def __init__(self, models: Models, transcripts: Transcripts, epochs: Epochs, features: Features, chats: Chats):
+        self.models = models
+        self.transcripts = transcripts
         self.epochs = epochs
-        self.transcripts = epochs.transcripts
-        self.models = epochs.models
+        self.features = features
         self.chats = chats
 
     def think(self, ctx: Context, scope: Scope, advice: str | None, first: bool) -> ModelStep:
         """A reply with tool calls is added to the transcript here. A final answer is added when it is delivered."""
         try:
             transcript = self._with_advice(
-                ctx, scope, [advice, *(hooks.before_think(ctx, scope) for hooks in self.epochs.features.hooks)]
+                ctx, scope, [advice, *(hooks.before_think(ctx, scope) for hooks in self.features.hooks)]
             )
             transcript, reply = self._reply(ctx, scope, transcript, first)
         except Halt as halt:

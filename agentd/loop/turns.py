@@ -4,20 +4,23 @@ from functools import partial
 
 from agentd.durable import Batch, Context, Run
 from agentd.loop.agent import Agent
+from agentd.loop.epochs import Epochs
+from agentd.loop.feature import Features
 from agentd.loop.models import TURN, TurnInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
 from agentd.loop.store.chats import Chats
+from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import ModelStep
 
 
 class Turns:
-    def __init__(self, agent: Agent, chats: Chats) -> None:
+    def __init__(self, agent: Agent, transcripts: Transcripts, epochs: Epochs, features: Features, chats: Chats):
         self.agent = agent
+        self.transcripts = transcripts
+        self.epochs = epochs
+        self.features = features
         self.chats = chats
-        self.epochs = agent.thinker.epochs
-        self.transcripts = self.epochs.transcripts
-        self.features = self.epochs.features
 
     def turn(self, ctx: Context, input: TurnInput) -> str | None:
         if not (opened := ctx.step("open", self._open, ctx, input)):

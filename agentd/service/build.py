@@ -115,7 +115,9 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
     outputs = Outputs(home, secrets.redact)
     transcripts = Transcripts(home, engine)
     epochs = Epochs(transcripts, outputs, models, features)
-    agent = Agent(Thinker(epochs, chats), Actor(features, policy, transcripts, outputs, chats), settings.max_steps)
+    thinker = Thinker(models, transcripts, epochs, features, chats)
+    actor = Actor(features, policy, transcripts, outputs, chats)
+    agent = Agent(thinker, actor, transcripts, epochs, settings.max_steps)
     return Core(
         home=home,
         settings=settings,
@@ -131,7 +133,7 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
         transcripts=transcripts,
         epochs=epochs,
         agent=agent,
-        turns=Turns(agent, chats),
+        turns=Turns(agent, transcripts, epochs, features, chats),
         features=features,
     )
 

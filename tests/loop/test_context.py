@@ -53,7 +53,7 @@ def test_no_history_makes_a_request_that_the_provider_refuses(world, actions, mi
         if action == "cold":
             w.ask_cold("good morning")
         elif action == "park":
-            Maintenance(w.app.turns).park_idle(after=0)
+            Maintenance(w.app).park_idle(after=0)
         elif action == "notice":
             with w.app.engine.batch() as tx:
                 w.app.chats.notify(tx, "main", "A digest")
@@ -105,7 +105,7 @@ def test_an_idle_conversation_leaves_redis_and_comes_back_whole(world):
     w = world()
     w.ask("the first words")
     w.app.feed.archive()
-    Maintenance(w.app.turns).park_idle(after=0)
+    Maintenance(w.app).park_idle(after=0)
     w.rig.settle()
     assert not w.app.engine.query("KEYS", "transcript:*")
     assert not w.app.engine.query("XLEN", "feed:main")

@@ -144,7 +144,7 @@ def test_a_request_without_a_user_is_not_recalled_and_leaves_nothing(world, text
     until(lambda: world.rig.settle() or world.said(name))
     assert not app.memory.search("quokkas help").notes
 
-    Maintenance(app.turns).park_idle(after=0)
+    Maintenance(app).park_idle(after=0)
     world.rig.settle()
     app.engine.sweep(0, 0)
     redis = app.engine.redis
