@@ -47,7 +47,10 @@ class Kind(Generic[Input, Result]):
     deepens: bool = False  # counts towards the depth of a chain of runs
 
     def input_of(self, run: "Run") -> Input:
-        return self._input_adapter.validate_python(self.upgrade(run.input))
+        return self.parse_input(self.upgrade(run.input))
+
+    def parse_input(self, data: Any) -> Input:
+        return self._input_adapter.validate_python(data)
 
     def result_of(self, run: "Run") -> Result:
         """Of a run that has completed."""

@@ -1,25 +1,19 @@
-"""Which functions are live, and their triggers."""
+"""Connects live functions to their triggers and to the chats that they report to."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from typing import Any, Protocol
 from zoneinfo import ZoneInfo
 
-from redis.lock import Lock
-
 from agentd.durable import Batch, Engine
+from agentd.durable.events import engine_name
 from agentd.durable.schedules import Schedules
-from agentd.errors import UserError
-from agentd.sidecar.models import FUNCTION, Function, Source, Standing, Trigger, channel
+from agentd.sidecar.models import FUNCTION, Function, FunctionInput, Origin, Source, Trigger
+from agentd.sidecar.store import FunctionStore
 from agentd.storage.config import Settings
-
-LOCK_SECONDS = 5
 
 
 class Chats(Protocol):
-    """The way to the owner and to the agent."""
+    """How a function reaches the owner and the agent."""
 
     def default(self) -> str: ...
 
@@ -35,49 +29,8 @@ class Catalog:
         self.engine = engine
         self.settings = settings
         self.chats = chats
+        self.store = FunctionStore(engine)
         self.schedules = Schedules(engine)
-
-    def get(self, name: str) -> Function | None:
-        stored = self.engine.query("HGET", "functions", name)
-        return Function.model_validate_json(stored) if stored else None
-
-    def find(self, name: str) -> Function:
-        if function := self.get(name):
-            return function
-        names = sorted(self.engine.query("HKEYS", "functions"))
-        known = ", ".join(names[:30]) + ", …" * (len(names) > 30)
-        raise UserError(
-            f"No function is named {name!r}. " + (f"These are live: {known}." if names else "None is live.")
-        )
-
-    def all(self) -> list[Function]:
-        stored = self.engine.query("HGETALL", "functions")
-        return [Function.model_validate_json(stored[name]) for name in sorted(stored)]
-
-    def source(self, file: str) -> Source | None:
-        stored = self.engine.query("HGET", "function-files", file)
-        return Source.model_validate_json(stored) if stored else None
-
-    def sources(self) -> dict[str, Source]:
-        stored = self.engine.query("HGETALL", "function-files")
-        return {file: Source.model_validate_json(stored[file]) for file in sorted(stored)}
-
-    def standing(self, name: str) -> Standing:
-        return Standing.model_validate(self.engine.query("HGETALL", f"function:{name}"))
-
-    def standings(self, names: Sequence[str]) -> list[Standing]:
-        pipeline = self.engine.redis.pipeline(transaction=False)
-        for name in names:
-            pipeline.hgetall(f"function:{name}")
-        return [Standing.model_validate(fields) for fields in pipeline.execute()]
-
-    def note(self, tx: Batch, name: str, **fields: str | float | None) -> None:
-        """Change a function's standing. None clears a field."""
-        for field, value in fields.items():
-            if value is None:
-                tx.redis("HDEL", f"function:{name}", field)
-            else:
-                tx.redis("HSET", f"function:{name}", field, value)
 
     def upcoming(self, function: Function, count: int = 3) -> list[datetime]:
         slots = set()
@@ -88,15 +41,15 @@ class Catalog:
 
     def describe(self, file: str) -> str:
         """What became of a file, for whoever saved it."""
-        source = self.source(file) or Source(version="", error="It has been removed.")
+        source = self.store.source(file) or Source(version="", error="It has been removed.")
         if source.error:
             kept = f"\nThe last good version of {', '.join(source.names)} still runs." if source.names else ""
             return f"functions/{file} was not deployed. {source.error}{kept}"
-        return "\n".join(self._describe(function) for function in filter(None, map(self.get, source.names)))
+        return "\n".join(self._describe(function) for function in filter(None, map(self.store.get, source.names)))
 
     def _describe(self, function: Function) -> str:
         name = function.name
-        if self.standing(name).pauses(function):
+        if self.store.status(name).pauses(function):
             return f"{name} is deployed but paused. The owner can start it with `agentd functions resume {name}`."
         parts = [f"{name} is live. Triggers: {'; '.join(function.triggers) or 'none, so it runs only when called'}."]
         if slots := self.upcoming(function):
@@ -107,27 +60,20 @@ class Catalog:
         return " ".join(parts)
 
     def start(self, tx: Batch, function: Function, trigger: Trigger, data: Any, outside: bool, **options: Any) -> str:
-        input = {"input": {"trigger": trigger, "outside": outside}, "data": data}
+        input = FunctionInput(input=Origin(trigger=trigger, outside=outside), data=data)
         return tx.spawn(FUNCTION, input, **function.run_options, **options)
 
     def adopt(self, tx: Batch, file: str, chat: str, route: str | None) -> None:
         """A function reports to the chat where it was written, wherever it is edited later."""
-        for name in source.names if (source := self.source(file)) else ():
-            if (standing := self.standing(name)).removed or not standing.chat:
-                self.note(tx, name, chat=chat, route=route, removed=None)
+        source = self.store.source(file)
+        for name in source.names if source else ():
+            status = self.store.status(name)
+            if status.removed or not status.chat:
+                self.store.update_status(tx, name, chat=chat, route=route, removed=None)
 
-    def tell(self, tx: Batch, name: str, text: str, outside: bool = False) -> None:
-        standing = self.standing(name)
-        self.chats.notify(tx, standing.chat, text, standing.route, outside=outside)
-
-    def locked(self) -> AbstractContextManager[object]:
-        """Only one process at a time reads the catalog in order to change it."""
-        return Lock(self.engine.redis, "functions-lock", LOCK_SECONDS, sleep=0.005, raise_on_release_error=False)
-
-    @contextmanager
-    def changing(self) -> Iterator[Batch]:
-        with self.locked(), self.engine.batch() as tx:
-            yield tx
+    def notify(self, tx: Batch, name: str, text: str, outside: bool = False) -> None:
+        status = self.store.status(name)
+        self.chats.notify(tx, status.chat, text, status.route, outside=outside)
 
     def replace(self, tx: Batch, old: Function | None, new: Function | None, is_paused: bool = False) -> None:
         """Put a version in the place of another, with its triggers unless it is paused."""
@@ -136,36 +82,31 @@ class Catalog:
             for schedule in set(old.schedules) - timetables.keys():
                 self.schedules.remove(tx, schedule)
             for event in old.on:
-                tx.unsubscribe(channel(event), old.name)
-            tx.redis("HDEL", "functions", old.name)
-            tx.redis("SREM", "functions-failing", old.name)
+                tx.unsubscribe(engine_name(event), old.name)
+            self.store.delete(tx, old.name)
         if new:
-            tx.redis("HSET", "functions", new.name, tx.encode(new))
+            self.store.put(tx, new)
             for schedule, timetable in timetables.items():
                 self.schedules.set(tx, schedule, timetable, FUNCTION, {"trigger": "schedule"}, **new.run_options)
             for event in () if is_paused else new.on:
-                tx.subscribe(channel(event), new.name, FUNCTION, {"trigger": "event", "on": event}, **new.run_options)
+                tx.subscribe(engine_name(event), new.name, FUNCTION, {"trigger": "event", "on": event}, **new.run_options)
 
     def follow_zone(self) -> None:
         """Move the schedules, if the owner's time zone is not the one that they were set in."""
-        if self.engine.query("GET", "functions-zone") == self.settings.timezone:
+        if self.store.zone() == self.settings.timezone:
             return
-        for name in self.engine.query("HKEYS", "functions"):
-            with self.changing() as tx:
-                if (function := self.get(name)) and not self.standing(name).pauses(function):
+        for name in self.store.names():
+            with self.store.changing() as tx:
+                if (function := self.store.get(name)) and not self.store.status(name).pauses(function):
                     self.replace(tx, function, function)
-        self.engine.query("SET", "functions-zone", self.settings.timezone)
+        self.store.set_zone(self.settings.timezone)
 
     def pause(self, tx: Batch, function: Function, why: str) -> None:
-        self.note(tx, function.name, paused=why)
+        self.store.update_status(tx, function.name, paused=why)
         self.replace(tx, function, function, is_paused=True)
         if why == "failing":
-            tx.redis("SADD", "functions-failing", function.name)
+            self.store.add_failing(tx, function.name)
 
     def resume(self, tx: Batch, function: Function) -> None:
-        self.note(tx, function.name, paused="no", failures=None, failing_since=None, repairs=None)
+        self.store.update_status(tx, function.name, paused="no", failures=None, failing_since=None, repairs=None)
         self.replace(tx, function, function)
-
-
-def digest(parts: Sequence[object]) -> str:
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]

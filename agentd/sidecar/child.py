@@ -15,14 +15,14 @@ from pydantic_core import to_json
 from agentd.safety.access import Access
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Process
-from agentd.sidecar.guest import LARGEST_MESSAGE, MAX_PATHS
+from agentd.sidecar.guest import MAX_MESSAGE_BYTES, MAX_PATHS
 from agentd.sidecar.models import Error
 
-MAX_OUTPUT, OUTPUT_KEPT = 10_000_000, 64_000  # bytes
+MAX_PRINTED_BYTES, MAX_KEPT_BYTES = 10_000_000, 64_000
 
 
 class Fault(Exception):
-    """The child broke a limit or the protocol. It is past catching anything."""
+    """The child broke a limit or the protocol. The function cannot catch this."""
 
 
 class Killed(Fault):
@@ -34,7 +34,7 @@ class Outcome(BaseModel):
     error: Error | None = None
 
 
-class Message(Outcome):
+class ChildMessage(Outcome):
     """A request, or with no `op` the outcome of a call."""
 
     op: str | None = None
@@ -45,7 +45,7 @@ class Message(Outcome):
 
 
 class Files:
-    """Whether a child has read outside text from a file, and the mark on what it wrote after meeting some."""
+    """Tracks whether a child has read an untrusted file. What it writes after reading outside text is untrusted too."""
 
     def __init__(self, policy: Policy, access: Access) -> None:
         self.policy = policy
@@ -53,7 +53,7 @@ class Files:
         self.read_outside = False
         self._started, self._has_written = time.time(), False
 
-    def see(self, message: Message) -> None:
+    def see(self, message: ChildMessage) -> None:
         self._has_written |= message.wrote
         self.read_outside = (
             self.read_outside or len(message.read) == MAX_PATHS or any(map(self._is_outside, message.read))
@@ -89,7 +89,7 @@ class Child:
         for descriptor in (self._requests, self._prints):
             self._poll.register(descriptor, select.POLLIN)
 
-    def exchange(self, sent: object) -> Message:
+    def exchange(self, sent: object) -> ChildMessage:
         """Send one line, and wait for the next."""
         self._unsent = memoryview(to_json(sent) + b"\n")
         self._poll.register(self._input, select.POLLOUT)
@@ -105,7 +105,7 @@ class Child:
                 self._write()
         line, self._received = self._received, bytearray()
         try:
-            message = Message.model_validate_json(line)
+            message = ChildMessage.model_validate_json(line)
         except ValidationError as error:
             raise Fault(f"It sent what the sidecar cannot read: {error.errors()[0]['msg']}.") from None
         self.files.see(message)
@@ -122,17 +122,17 @@ class Child:
     def _read_prints(self) -> None:
         if not (chunk := os.read(self._prints, 65536)):
             self._poll.unregister(self._prints)
-        self.output = (self.output + chunk)[-OUTPUT_KEPT:]
+        self.output = (self.output + chunk)[-MAX_KEPT_BYTES:]
         self._printed += len(chunk)
-        if self._printed > MAX_OUTPUT:
-            raise Fault(f"It printed more than {MAX_OUTPUT // 10**6} MB of output.")
+        if self._printed > MAX_PRINTED_BYTES:
+            raise Fault(f"It printed more than {MAX_PRINTED_BYTES // 10**6} MB of output.")
 
     def _read_request(self) -> None:
         if not (chunk := os.read(self._requests, 65536)):
             raise self._ending()
         self._received += chunk
-        if len(self._received) > 2 * LARGEST_MESSAGE:
-            raise Fault(f"It sent more than {LARGEST_MESSAGE // 10**6} MB at once.")
+        if len(self._received) > 2 * MAX_MESSAGE_BYTES:
+            raise Fault(f"It sent more than {MAX_MESSAGE_BYTES // 10**6} MB at once.")
 
     def _ending(self) -> Fault:
         try:
@@ -143,6 +143,6 @@ class Child:
             return Fault(f"It was stopped because {self.process.stop_reason}")
         number = -code if code < 0 else code - 128  # bubblewrap reports a signal as a shell does
         if number in (signal.SIGKILL, signal.SIGTERM):
-            return Killed("Its process was killed, perhaps for want of memory.")
+            return Killed("Its process was killed, perhaps for lack of memory.")
         how = f"crashed ({signal.strsignal(number)})" if 0 < number < 32 else f"exited with code {code}"
         return Fault(f"Its process {how}. {self.output[-500:].decode(errors='replace')}".strip())

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agentd.durable import Batch
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar import packages
@@ -19,9 +18,9 @@ from agentd.storage.home import PACKAGE, STARTER
 
 # Imported here so that their bytecode is cached, which the sandbox could not do.
 GUEST = main, errors
-# The path is taken off again, since it may hold the daemon's other packages.
+# agentd's folder is removed from sys.path after the import, since it may hold the daemon's other packages.
 BOOT = f"import sys; sys.path.append(sys.argv[1]); from {main.__name__} import main; sys.path.pop(); main()"
-IMPORT_SECONDS = 10
+IMPORT_TIMEOUT = 10
 
 
 class Children:
@@ -31,23 +30,20 @@ class Children:
 
     def may_run(self, version: Version) -> bool:
         """Where no sandbox works, only what came with agentd, and what the owner has read and approved."""
-        if not self.sandbox.fault() or self.catalog.engine.query("SISMEMBER", "functions-approved", version.id):
+        if not self.sandbox.fault() or self.catalog.store.is_approved(version.id):
             return True
         shipped = STARTER / "workspace/functions"
         return all(text and text == read_text(shipped / name) for name, text in version.sources.items())
 
-    def approve(self, tx: Batch, version: Version) -> None:
-        tx.redis("SADD", "functions-approved", version.id)
-
     @contextmanager
     def start(self, version: Version, function: Function | None = None) -> Iterator[tuple[Child, dict[str, Any]]]:
-        """A child for a run of the function, or else for an import, and the part of the order that both get."""
+        """A child that runs the function, or without one only imports the file, and the first message to send it."""
         settings, name, approved = self.catalog.settings, function.name if function else None, self.may_run(version)
         if function:
             seconds = function.timeout or settings.functions.timeout
             overtime = f"It ran past its timeout of {seconds:g} s without ending or sleeping."
         else:
-            seconds = IMPORT_SECONDS
+            seconds = IMPORT_TIMEOUT
             overtime = f"It took more than {seconds} s. Do no work at import, only inside the function."
         zone = (function and function.timezone) or settings.timezone
         access = Access(chat=self.catalog.chats.default(), function=name)

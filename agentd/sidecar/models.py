@@ -1,44 +1,36 @@
 """What is stored about functions, and the kinds of run that they cause."""
 
+import hashlib
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, JsonValue, ValidationError
 
 from agentd.durable import Kind
+from agentd.durable.events import BUILT_IN, RUN_FAILED
 from agentd.durable.schedules import Timetable
 from agentd.storage.config import Duration, Zone, parse_duration
-
-# `attempts` bounds how often a child may be killed at the same step.
-FUNCTION = Kind("function", queue="sidecar", attempts=4, deepens=True)
-LATER = Kind("function-event", queue="gateway", quiet=True)
-LLM = Kind("function-llm", quiet=True)
-FAILURE = Kind("function-failure", quiet=True)
-REPAIR = Kind("repair", attempts=5)
-CONSENT = Kind("function-consent", quiet=True)
-MCP_CALL = Kind("mcp-call", quiet=True)
-
-BUILT_IN = {"message.received", "reply.sent", "run.completed", "run.failed"}
-BUILT_IN |= {"goal.ended", "function.deployed", "memory.distilled"}
 
 Trigger = Literal["schedule", "event", "webhook", "function", "agent", "owner"]
 
 
-def channel(event: str) -> str:
-    """An event's name in the engine. Functions have names of their own there, so none can forge the daemon's."""
-    return event if event in BUILT_IN else f"function:{event}"
+def digest(parts: Sequence[object]) -> str:
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:12]
 
 
 def is_outside(event: str, stored: Any) -> bool:
-    """The error of a run may quote anything."""
-    return event == "run.failed" or bool(isinstance(stored, dict) and stored.get("outside"))
+    """Whether an event may hold outside text. The error of a failed run may quote anything."""
+    return event == RUN_FAILED or bool(isinstance(stored, dict) and stored.get("outside"))
 
 
 def data_of(event: str, stored: Any) -> Any:
+    """What a function sees of an event. A custom event is stored as `{"data", "outside"}`."""
     return stored if event in BUILT_IN else stored["data"]
 
 
-def wrong(errors: ValidationError, what: object) -> str:
+def explain_invalid(errors: ValidationError, what: object) -> str:
     first = errors.errors()[0]
     return f"Wrong `{first['loc'][0]}` for {what}: {first['msg'].removeprefix('Value error, ')}."
 
@@ -62,9 +54,9 @@ def _listed(value: Any) -> Any:
 
 
 EventName = Annotated[str, AfterValidator(_check_event)]
-Moment = Annotated[FiniteFloat, Field(lt=1e11)]
-Span = Annotated[Moment, BeforeValidator(lambda span: parse_duration(span) if isinstance(span, str) else span)]
-Words = Annotated[str, Field(pattern=r"\S")]
+Timestamp = Annotated[FiniteFloat, Field(lt=1e11)]
+Seconds = Annotated[Timestamp, BeforeValidator(lambda span: parse_duration(span) if isinstance(span, str) else span)]
+NonBlank = Annotated[str, Field(pattern=r"\S")]
 
 
 class Function(BaseModel, frozen=True):
@@ -90,8 +82,13 @@ class Function(BaseModel, frozen=True):
 
     @property
     def triggers(self) -> list[str]:
-        triggers = [f"cron {cron}" for cron in self.cron] + [f"every {_span(self.every or 0)}"] * bool(self.every)
-        return triggers + [f"on {event}" for event in self.on] + [f"POST /hooks/{self.name}"] * self.webhook
+        triggers = [f"cron {cron}" for cron in self.cron]
+        if self.every:
+            triggers.append(f"every {_span(self.every)}")
+        triggers += [f"on {event}" for event in self.on]
+        if self.webhook:
+            triggers.append(f"POST /hooks/{self.name}")
+        return triggers
 
     @property
     def schedules(self) -> list[str]:
@@ -100,8 +97,10 @@ class Function(BaseModel, frozen=True):
     @property
     def run_options(self) -> dict[str, Any]:
         """Queued runs share a key. Those that skip or cancel one another find each other in a group."""
-        line = f"function:{self.name}"
-        return {"subject": self.name} | ({"key" if self.overlap == "queue" else "group": line} if self.overlap else {})
+        options = {"subject": self.name}
+        if self.overlap:
+            options["key" if self.overlap == "queue" else "group"] = f"function:{self.name}"
+        return options
 
     def timetables(self, default_zone: str) -> dict[str, Timetable]:
         """By the name of their schedule."""
@@ -111,8 +110,8 @@ class Function(BaseModel, frozen=True):
         return dict(zip(self.schedules, tables, strict=True))
 
 
-class Standing(BaseModel, frozen=True):
-    """What outlasts a function's versions."""
+class Status(BaseModel, frozen=True):
+    """What is known of a function apart from its code. It is kept when a new version goes live."""
 
     chat: str | None = None  # where it was written
     route: str | None = None
@@ -120,14 +119,14 @@ class Standing(BaseModel, frozen=True):
     removed: bool = False
     failures: int = 0  # in a row
     failing_since: float | None = None
-    repairs: int = 0  # since anything but a repair changed it
+    repairs: int = 0  # since it was last edited by anything but a repair
 
     def pauses(self, function: Function) -> bool:
         return function.paused if self.paused is None else self.paused != "no"
 
 
 class Source(BaseModel, frozen=True):
-    """The last look at a file."""
+    """The outcome of the last attempt to deploy a file."""
 
     version: str
     names: tuple[str, ...] = ()  # of its live functions, which may come from an earlier version
@@ -147,6 +146,68 @@ class Error(BaseModel, frozen=True):
     @property
     def text(self) -> str:
         return f"{self.type}: {self.message}\n{self.traceback}".strip()
+
+
+class Origin(BaseModel, frozen=True):
+    trigger: Trigger
+    on: str | None = None  # the event, as the function names it
+    outside: bool = False  # the caller's input may be outside text
+
+
+class FunctionInput(BaseModel, frozen=True):
+    """In the shape that the engine gives to the runs of subscriptions and schedules."""
+
+    input: Origin
+    data: Any = None  # the caller's input, or the stored event
+    due: float | None = None  # the slot of a schedule
+
+
+class EventWait(BaseModel, frozen=True):
+    """A call of `ctx.wait_for`."""
+
+    step: str
+    event: str
+    fields: dict[str, Any] | None  # that the event's data must have
+    until: float | None
+    after: int | None = None  # the number of the last event that was looked at
+
+
+class DelayedEvent(BaseModel, frozen=True):
+    event: str
+    data: Any
+
+
+@dataclass(frozen=True)
+class LlmInput:
+    """Not a pydantic model, since those have a `schema` of their own."""
+
+    function: str
+    prompt: str
+    schema: dict[str, Any] | None
+    small: bool
+
+
+class FailureInput(BaseModel, frozen=True):
+    run: str
+    error: Error
+
+
+class RepairInput(FailureInput, frozen=True):
+    function: Function
+    outside: bool
+
+
+class ConsentInput(BaseModel, frozen=True):
+    version: str
+
+
+# `attempts` limits how often a child may be killed at the same step.
+FUNCTION = Kind("function", FunctionInput, JsonValue, queue="sidecar", attempts=4, deepens=True)
+DELAYED_EVENT = Kind("function-event", DelayedEvent, None, queue="gateway", quiet=True)
+LLM = Kind("function-llm", LlmInput, JsonValue, quiet=True)
+FAILURE = Kind("function-failure", FailureInput, None, quiet=True)
+REPAIR = Kind("repair", RepairInput, str | None, attempts=5)
+CONSENT = Kind("function-consent", ConsentInput, None, quiet=True)
 
 
 def _span(seconds: float) -> str:

@@ -16,13 +16,13 @@ from filelock import FileLock, Timeout
 from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
-from agentd.sidecar.catalog import digest
+from agentd.sidecar.models import digest
 from agentd.sidecar.versions import Version
 from agentd.storage.home import Home
 
 HEADER = re.compile(r"(?m)^# /// script *\n((?:#(?: .*)?\n)*?)# /// *$")
-SECONDS = 600
-PASSED_ON = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
+INSTALL_TIMEOUT = 600
+INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
 
 class NotInstalled(UserError):
@@ -75,18 +75,11 @@ def sweep(home: Home, needed: Iterable[list[str]], before: float) -> None:
 def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, approved: bool) -> None:
     from uv import find_uv_bin
 
+    uv = os.path.realpath(find_uv_bin())
     # No configuration from the workspace, and no cache that one package's build could spoil for another's.
-    command = [
-        uv := os.path.realpath(find_uv_bin()),
-        "pip",
-        "install",
-        "--quiet",
-        "--no-config",
-        "--system-certs",
-        "--compile-bytecode",
-    ]
+    command = [uv, "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
     command += ["--python", PYTHON, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
-    env = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
+    env = {name: os.environ[name] for name in INDEX_VARIABLES if name in os.environ}
     with sandbox.start(
         [*command, "--", *wanted],
         access,
@@ -98,10 +91,10 @@ def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, a
         stderr=subprocess.PIPE,
     ) as process:
         try:
-            complaint = process.communicate(timeout=SECONDS)[1].decode(errors="replace").strip()
+            stderr = process.communicate(timeout=INSTALL_TIMEOUT)[1].decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
-            raise NotInstalled(f"Installing {', '.join(wanted)} took longer than {SECONDS} s.") from None
+            raise NotInstalled(f"Installing {', '.join(wanted)} took longer than {INSTALL_TIMEOUT} s.") from None
         if process.stop_reason:
             raise NotInstalled(f"Installing {', '.join(wanted)} was stopped because {process.stop_reason}")
         if process.returncode:
-            raise NotInstalled(f"Installing {', '.join(wanted)} failed:\n{complaint[-2000:]}")
+            raise NotInstalled(f"Installing {', '.join(wanted)} failed:\n{stderr[-2000:]}")

@@ -1,36 +1,26 @@
 """Answers each call on a function's `ctx` with one step, named by the child. The calls that may wait are here too."""
 
-import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
 from itertools import count
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, validate_call
 
-from agentd.durable import Context, Kind, OutcomeUnknown, Suspended
+from agentd.durable import Kind, OutcomeUnknown
+from agentd.durable.events import engine_name
+from agentd.durable.signals import backoff
 from agentd.errors import UserError
-from agentd.sidecar.child import Child, Fault, Message
+from agentd.sidecar.child import Child, Fault, ChildMessage
 from agentd.sidecar.effects import EFFECTS, Effects
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
 from agentd.sidecar.models import (
-    LLM,
-    MCP_CALL,
-    Error,
-    EventName,
-    Moment,
-    Span,
-    Words,
-    channel,
-    data_of,
-    is_outside,
-    wrong,
+    LLM, Error, EventName, EventWait, LlmInput, Timestamp, Seconds, NonBlank, data_of, is_outside, explain_invalid
 )
 
-# Each may take a step of its own first. Then it returns the work of the step that holds its outcome.
-WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm", "mcp")
-MAX_BACKOFF = 300
+# The calls that may wait. Each method may first take a step of its own, and returns the work of the call's main step.
+WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm")
 Work = Callable[[], Any]
 
 
@@ -41,28 +31,25 @@ class Failed(Exception):
         self.error = error
 
 
-def backoff(attempt: int) -> float:
-    return float(min(0.5 * 2 ** min(attempt - 1, 10), MAX_BACKOFF))
-
-
 class Requests:
-    def __init__(self, journal: Journal, limits: Limits, function: str, child: Child) -> None:
+    def __init__(self, journal: Journal, limits: Limits, function: str, child: Child, calls: Mapping[str, Kind]) -> None:
         self.journal = journal
         self.function = function
         self.child = child
+        self.calls = calls
         self.catalog, self.ctx, self.engine = limits.catalog, journal.ctx, limits.engine
         self.effects = Effects(journal, limits, function)
-        self.name = ""  # of the step in hand
+        self.name = ""  # of the current step
 
-    def answer(self, request: Message) -> dict[str, Any]:
+    def answer(self, request: ChildMessage) -> dict[str, Any]:
         """The outcome of the request's last attempt. Raises `Suspended` if it has to wait."""
-        if request.op not in EFFECTS + WAITS or request.key.partition(" ")[0] != request.op:
+        if request.op not in (*EFFECTS, *WAITS, *self.calls) or request.key.partition(" ")[0] != request.op:
             raise Fault("It sent a request that the sidecar does not know.")
         retries = request.arguments.get("retries", 0)
         retries = retries if isinstance(retries, int) else 0
         key = self.engine.redact(request.key)
         for attempt in count(1):
-            self.journal.check_room()
+            self.journal.check_limits()
             self.name = key if attempt == 1 else f"{key} (try {attempt})"
             try:
                 outcome = self._attempt(request, is_effect=request.op == "step" and retries <= 0)
@@ -70,12 +57,12 @@ class Requests:
                 cut_off = f"A crash cut off `{key}`, so it may or may not have had its effect. It is not run again."
                 return {"error": Error(module="agentd", type="OutcomeUnknown", message=cut_off, blame="other")}
             if "error" in outcome and attempt <= retries:
-                self.journal.wait_until(outcome["at"] + backoff(attempt))
-            elif "error" not in outcome or f"redo {self.name}" not in self.journal.notes:
+                self.ctx.suspend_until(outcome["at"] + backoff(attempt))
+            elif "error" not in outcome or f"redo {self.name}" not in self.journal.metadata:
                 break
         return outcome
 
-    def _attempt(self, request: Message, is_effect: bool) -> dict[str, Any]:
+    def _attempt(self, request: ChildMessage, is_effect: bool) -> dict[str, Any]:
         if self.name in self.journal.done:
             return dict(self.journal.done[self.name])
         try:
@@ -94,11 +81,13 @@ class Requests:
     def _prepare(self, op: str, arguments: dict[str, Any]) -> Any:
         if op in EFFECTS:
             return partial(_validated(getattr(Effects, op)), self.effects, **arguments)
-        return _validated(getattr(Requests, op))(self, **arguments)
+        if op in WAITS:
+            return _validated(getattr(Requests, op))(self, **arguments)
+        return self._offered_call(op, arguments)
 
-    def _failure(self, request: Message, cause: Exception) -> dict[str, Any]:
+    def _failure(self, request: ChildMessage, cause: Exception) -> dict[str, Any]:
         if isinstance(cause, ValidationError):
-            cause = UserError(wrong(cause, f"`{request.key}`"))
+            cause = UserError(explain_invalid(cause, f"`{request.key}`"))
         error = cause.error if isinstance(cause, Failed) else Error(type="ValueError", message=str(cause))
         return {"error": error.model_copy(update={"step": self.name}), "at": self.ctx.clock()}
 
@@ -114,11 +103,11 @@ class Requests:
     def step(self, retries: Annotated[int, Field(ge=0, le=1000, strict=True)]) -> Work:
         return self._call
 
-    def sleep(self, seconds: Span) -> Work:
+    def sleep(self, seconds: Seconds) -> Work:
         return self.sleep_until(self._first(lambda: self.ctx.clock() + seconds))
 
-    def sleep_until(self, when: Moment) -> Work:
-        return lambda: self.journal.wait_until(when)
+    def sleep_until(self, when: Timestamp) -> Work:
+        return lambda: self.ctx.suspend_until(when)
 
     def wait_for(
         self,
@@ -126,53 +115,50 @@ class Requests:
         taken: list[int],
         fields: dict[str, Any] | None,
         tested: bool,
-        timeout: Span | None,
+        timeout: Seconds | None,
     ) -> Work:
         until = None if timeout is None else self._first(lambda: self.ctx.clock() + timeout)
-        wait = {"event": event, "after": int(self.journal.notes["since"]), "fields": fields, "until": until}
+        wait = EventWait(step=self.name, event=event, fields=fields, until=until)
 
         def work() -> Any:
-            try:
-                found = next_event(self.ctx, wait, set(taken), self._call if tested else None)
-            except Suspended as suspended:
-                [seen] = suspended.awaits.values()
-                self.journal.note(awaiting=self.engine.encode(wait | {"after": seen, "step": self.name}))
-                raise
-            self.journal.meet(found and is_outside(event, found[1]))
+            found = next_event(self.journal, wait, set(taken), self._call if tested else None)
+            self.journal.mark_outside(found and is_outside(event, found[1]))
             return found and (found[0], data_of(event, found[1]))
 
         return work
 
     def invoke(self, name: str, input: Any) -> Work:
         def start() -> str:
-            other = self.catalog.find(name)
+            other = self.catalog.store.find(name)
             if name == self.function and other.overlap:
                 raise UserError(f"{name} cannot invoke itself, since it has overlap={other.overlap!r}.")
             return self.catalog.start(self.ctx.tx, other, "function", input, self.journal.outside, child=True)
 
         return self._joining(self._first(start), name)
 
-    def llm(self, prompt: Words, schema: dict[str, Any] | None, small: bool) -> Work:
-        return self._delegating(LLM, {"prompt": prompt, "schema": schema, "small": small}, "The model call")
+    def llm(self, prompt: NonBlank, schema: dict[str, Any] | None, small: bool) -> Work:
+        input = LlmInput(self.function, prompt, schema, small)
+        return self._delegating(LLM, input, "The model call")
 
-    def mcp(self, server: str, tool: str, arguments: dict[str, Any]) -> Work:
-        self.journal.meet(outside=True)
-        return self._delegating(MCP_CALL, {"server": server, "tool": tool, "arguments": arguments}, "The MCP call")
+    def _offered_call(self, name: str, arguments: dict[str, Any]) -> Work:
+        """A call that another feature offers. `function` comes last, so that no argument can replace it."""
+        kind = self.calls[name]
+        input = kind.parse_input({**arguments, "function": self.function})
+        self.journal.mark_outside(outside=True)
+        return self._delegating(kind, input, f"The {name} call")
 
-    def _delegating(self, kind: Kind, input: dict[str, Any], what: str) -> Work:
-        input = {"function": self.function, **input}
+    def _delegating(self, kind: Kind, input: Any, what: str) -> Work:
         id = self._first(lambda: self.ctx.tx.spawn(kind, input, child=True, subject=self.function))
         return self._joining(id, what)
 
     def _joining(self, id: str, what: str) -> Work:
         def work() -> Any:
-            if (run := self.engine.get(id)) and not run.finished:
-                raise Suspended(None, {f"run:{id}": 0})
-            outside, refusal = self.engine.query("HMGET", f"run:{id}", "outside", "refusal")
-            self.journal.meet(outside)
+            run = self.ctx.ended(id)
+            metadata = self.engine.metadata(id)
+            self.journal.mark_outside("outside" in metadata)
             if run and run.status == "completed":
                 return run.result
-            how = f"failed: {run.error}" if run and run.error else f"was cancelled. {refusal or ''}"
+            how = f"failed: {run.error}" if run and run.error else f"was cancelled. {metadata.get('refusal', '')}"
             raise Failed(Error(message=f"{what} {how}".strip(), blame="other"))
 
         return work
@@ -185,17 +171,18 @@ def _validated(method: Callable[..., Any]) -> Any:
 
 
 def next_event(
-    ctx: Context, wait: dict[str, Any], taken: Collection[int] = (), test: Callable[[Any], Any] | None = None
+    journal: Journal, wait: EventWait, taken: Collection[int] = (), test: Callable[[Any], Any] | None = None
 ) -> tuple[int, Any] | None:
     """The number and the stored form of the first event that fits, or None once the time is up."""
-    event, seen, fields, until = wait["event"], wait["after"], wait["fields"] or {}, wait["until"]
-    stream = f"event:{channel(event)}"
-    for number, entry in ctx.engine.query("XRANGE", stream, f"{seen}-1", "+"):
-        seen, stored = int(number.partition("-")[0]), json.loads(entry["data"])
-        data = data_of(event, stored)
+    fields, ctx = wait.fields or {}, journal.ctx
+
+    def accept(number: int, stored: Any) -> bool:
+        data = data_of(wait.event, stored)
         fits = not fields or (isinstance(data, dict) and all(item in data.items() for item in fields.items()))
-        if fits and seen not in taken and (not test or test(data)):
-            return seen, stored
-    if until is None or not ctx.has_passed(until):
-        raise Suspended(until, {stream: seen})
-    return None
+        return fits and number not in taken and (not test or bool(test(data)))
+
+    def save_position(seen: int) -> None:
+        journal.save(awaiting=ctx.engine.encode(wait.model_copy(update={"after": seen})))
+
+    number, stored = ctx.next_event(engine_name(wait.event), wait.after, wait.until, accept, save_position)
+    return None if stored is None else (number, stored)

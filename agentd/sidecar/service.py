@@ -1,22 +1,23 @@
 """What the commands, the tools, the hooks and the console can ask of functions."""
 
 import builtins
-import secrets as random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from secrets import token_hex
 from typing import Any
 
-from agentd.durable import Run, Step
+from agentd.durable import Engine, Run, Step
 from agentd.errors import UserError
 from agentd.safety.history import History, Revision
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.sidecar.catalog import Catalog
+from agentd.sidecar.catalog import Catalog, Chats
 from agentd.sidecar.children import Children
-from agentd.sidecar.deploying import Deployer
-from agentd.sidecar.models import FUNCTION, Function, Source, Standing
+from agentd.sidecar.deployer import Deployer
+from agentd.sidecar.models import FUNCTION, Function, Source, Status, digest
 from agentd.sidecar.versions import Versions
+from agentd.storage.config import Settings
 
 OWN_STEPS = ("begin", "end")
 
@@ -38,11 +39,12 @@ class Report:
     outside: bool  # any of this may be outside text
 
 
-class Functions:
-    def __init__(self, catalog: Catalog, sandbox: Sandbox, secrets: Secrets) -> None:
-        self.catalog = catalog
+class FunctionService:
+    def __init__(self, engine: Engine, settings: Settings, chats: Chats, sandbox: Sandbox, secrets: Secrets) -> None:
+        self.catalog = catalog = Catalog(engine, settings, chats)
+        self.store = catalog.store
         self.secrets = secrets
-        self.engine = catalog.engine
+        self.engine = engine
         self.home = sandbox.policy.home
         self.versions = Versions(self.home)
         self.children = Children(sandbox, catalog)
@@ -50,10 +52,10 @@ class Functions:
 
     def list(self) -> builtins.list[dict[str, Any]]:
         """Every live function, then every file that has an error and no live function."""
-        sources, live = self.catalog.sources(), self.catalog.all()
+        sources, live = self.store.sources(), self.store.all()
         dues = {slot.name: slot.due for slot in self.catalog.schedules.all("function ")}
-        pairs = zip(live, self.catalog.standings([function.name for function in live]), strict=True)
-        rows = [_row(function, sources.get(function.file), standing, dues.get) for function, standing in pairs]
+        pairs = zip(live, self.store.statuses([function.name for function in live]), strict=True)
+        rows = [_row(function, sources.get(function.file), status, dues.get) for function, status in pairs]
         blank: dict[str, Any] = {"status": "broken", "triggers": [], "next": None, "about": "", "version": None}
         return rows + [
             {"name": file.removesuffix(".py"), "file": f"functions/{file}", **blank, "error": source.error}
@@ -63,29 +65,46 @@ class Functions:
 
     def show(self, name: str) -> dict[str, Any]:
         """It holds the webhook's secret, so it is for the owner alone."""
-        if not self.catalog.get(name) and (source := self.catalog.source(f"{name}.py")) and not source.names:
+        if not self.store.get(name) and (source := self.store.source(f"{name}.py")) and not source.names:
             return {"name": name, "file": f"functions/{name}.py", "status": "broken", "error": source.error}
-        function = self.catalog.find(name)
-        standing = self.catalog.standing(name)
-        return _row(function, self.catalog.source(function.file), standing, self.catalog.schedules.next) | {
+        function = self.store.find(name)
+        status = self.store.status(name)
+        return _row(function, self.store.source(function.file), status, self.catalog.schedules.next) | {
             "upcoming": [slot.isoformat(" ", "seconds") for slot in self.catalog.upcoming(function)],
             **function.model_dump(include={"timezone", "timeout", "overlap", "retries"}),
-            "chat": standing.chat or self.catalog.chats.default(),
-            "failures": standing.failures,
+            "chat": status.chat or self.catalog.chats.default(),
+            "failures": status.failures,
             "webhook_secret": self._webhook_secret(name) if function.webhook else None,
             "source": self.versions.load(function.version).sources[function.file],
         }
 
     def _webhook_secret(self, name: str) -> str | None:
         """Made when it is first shown, since every secret is searched for in all that is stored."""
-        if not self.secrets.get(secret := webhook_secret_name(name)):
-            self.secrets.set(secret, random.token_hex(24))
+        secret = webhook_secret_name(name)
+        if not self.secrets.get(secret):
+            self.secrets.set(secret, token_hex(24))
         return self.secrets.get(secret)
 
     def start(self, name: str, input: Any = None) -> str:
         """Run it now for the owner, even if it is paused."""
         with self.engine.batch() as tx:
-            return self.catalog.start(tx, self.catalog.find(name), "owner", input, outside=False)
+            return self.catalog.start(tx, self.store.find(name), "owner", input, outside=False)
+
+    def start_from_webhook(self, function: Function, body: Any, delivery: str | None) -> str:
+        """A repeated delivery id starts no second run, even once the first is no longer on record."""
+        id = delivery and digest([function.name, delivery])
+        with self.engine.batch(once=f"hook {id}" if id else "") as tx:
+            return self.catalog.start(tx, function, "webhook", body, outside=True, id=id)
+
+    def get(self, name: str) -> Function | None:
+        return self.store.get(name)
+
+    def is_paused(self, function: Function) -> bool:
+        return self.store.status(function.name).pauses(function)
+
+    def describe(self, name: str) -> str:
+        """Whether the function is live, and when it runs next."""
+        return self.catalog.describe(self.store.find(name).file)
 
     def wait(self, id: str) -> Report:
         while not (run := self.engine.find(id)).finished:
@@ -95,24 +114,23 @@ class Functions:
     def runs(self, name: str, limit: int = 20) -> builtins.list[Report]:
         """The newest first. Those of a function that has been removed stay on record."""
         if not (runs := self.engine.runs(limit, kind=FUNCTION.name, subject=name)):
-            self.catalog.find(name)
+            self.store.find(name)
         return [self.report(run) for run in runs]
 
     def report(self, run: Run) -> Report:
-        fields = "function_version", "refusal", "output", "outside"
-        version, refusal, output, outside = self.engine.query("HMGET", f"run:{run.id}", *fields)
+        input, metadata = FUNCTION.input_of(run), self.engine.metadata(run.id)
         return Report(
             id=run.id,
             status=run.status,
-            trigger=run.input["input"]["trigger"],
-            version=version,
+            trigger=input.input.trigger,
+            version=metadata.get("function_version"),
             created=run.created,
             finished=run.finished,
-            input=run.input.get("data"),
+            input=input.data,
             result=run.result,
-            error=run.error or refusal,
-            output=output or "",
-            outside=bool(outside),
+            error=run.error or metadata.get("refusal"),
+            output=metadata.get("output", ""),
+            outside="outside" in metadata,
         )
 
     def steps(self, id: str) -> builtins.list[str]:
@@ -122,16 +140,16 @@ class Functions:
 
     def pause(self, name: str) -> None:
         """Its triggers stop. Runs that have begun go on."""
-        with self.catalog.changing() as tx:
-            self.catalog.pause(tx, self.catalog.find(name), "owner")
+        with self.store.changing() as tx:
+            self.catalog.pause(tx, self.store.find(name), "owner")
 
     def resume(self, name: str) -> None:
-        with self.catalog.changing() as tx:
-            self.catalog.resume(tx, self.catalog.find(name))
+        with self.store.changing() as tx:
+            self.catalog.resume(tx, self.store.find(name))
 
     def history(self, name: str, limit: int = 20) -> builtins.list[Revision]:
         if not (revisions := History(self.home).log(self.path(name), limit)):
-            self.catalog.find(name)
+            self.store.find(name)
         return revisions
 
     def diff(self, name: str, revision: str) -> str:
@@ -145,17 +163,17 @@ class Functions:
         return "\n".join([f"Rolled {path} back to {restored}.", *map(self.catalog.describe, files)])
 
     def path(self, name: str) -> str:
-        """The name of a file also serves, for a helper and for what is broken or deleted."""
-        if function := self.catalog.get(name):
+        """A file's name is accepted too, for helpers and for files that are broken or deleted."""
+        if function := self.store.get(name):
             return function.path
         if "/" in (file := f"{name.removeprefix('functions/').removesuffix('.py')}.py"):
             raise UserError(f"{name!r} is not the name of a function or of a file in functions/.")
         return f"functions/{file}"
 
     def problems(self) -> builtins.list[str]:
-        errors = {file: source.error for file, source in self.catalog.sources().items() if source.error}
+        errors = {file: source.error for file, source in self.store.sources().items() if source.error}
         found = [f"functions/{file} was not deployed: {error.splitlines()[0]}" for file, error in errors.items()]
-        paused = sorted(self.engine.query("SMEMBERS", "functions-failing"))
+        paused = self.store.failing()
         return found + [
             f"The function {name} kept failing and is paused. See `agentd functions logs {name}`." for name in paused
         ]
@@ -166,12 +184,12 @@ def webhook_secret_name(function: str) -> str:
 
 
 def _row(
-    function: Function, source: Source | None, standing: Standing, due: Callable[[str], float | None]
+    function: Function, source: Source | None, status: Status, due: Callable[[str], float | None]
 ) -> dict[str, Any]:
     return {
         "name": function.name,
         "file": function.path,
-        "status": "paused" if standing.pauses(function) else "live",
+        "status": "paused" if status.pauses(function) else "live",
         "triggers": function.triggers,
         "next": min(filter(None, map(due, function.schedules)), default=None),
         "about": function.about,
@@ -185,4 +203,5 @@ def _line(step: Step) -> str:
         return f"{step.name}: unfinished"
     error = step.value.get("error")
     shown = f"raised {error['type']}: {error['message']}" if error else repr(step.value["value"])
-    return f"{step.name}: {' '.join(shown[:200].split())}{'…' * (len(shown) > 200)}".removesuffix(": None")
+    ellipsis = "…" if len(shown) > 200 else ""
+    return f"{step.name}: {' '.join(shown[:200].split())}{ellipsis}".removesuffix(": None")

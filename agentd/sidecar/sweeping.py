@@ -7,17 +7,17 @@ from contextlib import suppress
 
 from agentd.errors import UserError
 from agentd.sidecar import packages
-from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.models import CONSENT, FUNCTION, REPAIR
+from agentd.sidecar.store import FunctionStore
 from agentd.sidecar.versions import Version, Versions
 
 UNUSED_SECONDS = 7 * 86400  # also covers a version that is stored, and not yet on record
 EARLIER_KEPT = 3  # of each file, so that a rollback finds their packages installed
 
 
-def sweep(catalog: Catalog, versions: Versions) -> None:
+def sweep(store: FunctionStore, versions: Versions) -> None:
     """A version's file is dated by its last use. Rollbacks take the source from the history, which is never swept."""
-    needed, before = _needed(catalog), time.time() - UNUSED_SECONDS
+    needed, before = _needed(store), time.time() - UNUSED_SECONDS
     kept: list[Version] = []
     earlier = defaultdict[str, int](int)
     for id, used in sorted(versions.last_used().items(), key=lambda item: -item[1]):
@@ -39,14 +39,10 @@ def sweep(catalog: Catalog, versions: Versions) -> None:
     packages.sweep(versions.home, wanted, before)
 
 
-def _needed(catalog: Catalog) -> set[str]:
-    """By the live functions, and by every run on record, since even one that has failed can be retried."""
-    engine = catalog.engine
-    needed = {function.version for function in catalog.all()}
-    with engine.redis.pipeline(transaction=False) as pipeline:
-        for id in engine.query("ZRANGE", f"runs:kind:{FUNCTION.name}", 0, -1):
-            pipeline.hget(f"run:{id}", "function_version")
-        needed.update(pipeline.execute())
+def _needed(store: FunctionStore) -> set[str]:
+    """The versions of the live functions and of every run on record, since even a failed run can be retried."""
+    engine = store.engine
+    needed = {function.version for function in store.all()} | engine.metadata_values(FUNCTION, "function_version")
     count = sum(engine.counts().values())
-    needed.update(run.input["version"] for run in engine.runs(count, kind=CONSENT.name))
-    return needed | {run.input["function"]["version"] for run in engine.runs(count, kind=REPAIR.name)}
+    needed |= {CONSENT.input_of(run).version for run in engine.runs(count, kind=CONSENT.name)}
+    return needed | {REPAIR.input_of(run).function.version for run in engine.runs(count, kind=REPAIR.name)}

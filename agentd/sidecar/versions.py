@@ -15,7 +15,7 @@ from agentd.safety.boundary import Boundary
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
-LARGEST_FILE = 1_000_000
+MAX_FILE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class Versions:
         if (self.folder / name).is_symlink():
             raise UserError(f"{name} is a symbolic link. Put the file itself in functions/.")
         try:
-            if len(content := self._boundary.read(self.folder / name)) > LARGEST_FILE:
-                raise UserError(f"{name} is larger than {LARGEST_FILE // 10**6} MB. Keep data in a file of its own.")
+            if len(content := self._boundary.read(self.folder / name)) > MAX_FILE_BYTES:
+                raise UserError(f"{name} is larger than {MAX_FILE_BYTES // 10**6} MB. Keep data in a file of its own.")
             return decode_source(content)
         except (OSError, SyntaxError, UnicodeError) as error:
             raise UserError(f"{name} cannot be read as Python source: {explain(error)}.") from None

@@ -85,9 +85,9 @@ def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):
             assert fresh.replies(name).count(f"{victim}-{moment}") == 1
 
     # What changed while it was down: a file, and the owner's time zone.
-    until(lambda: bench.catalog.get("late") and bench.functions.show(clock)["next"] % 86400 == 22 * 3600)
+    until(lambda: bench.store.get("late") and bench.functions.show(clock)["next"] % 86400 == 22 * 3600)
     shutil.rmtree(bench.folder)
-    until(lambda: not bench.catalog.all() and bench.folder.exists())
+    until(lambda: not bench.store.all() and bench.folder.exists())
     assert bench.result(bench.define("return 'watched again'")) == "watched again"
 
 
@@ -102,7 +102,7 @@ def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(world, tmp
     assert "open('imported', 'w')" in question(inline, "a").text and not (inline.workspace / "imported").exists()
     inline.command("a", "/approve")
     inline.heard("a", "bare is live")
-    assert bench.result("bare") == "ran" and bench.catalog.standing("bare").chat == "a"
+    assert bench.result("bare") == "ran" and bench.store.status("bare").chat == "a"
     assert not bench.seen("low_disk.py").error and not inline.app.policy.approvals.pending()
     assert "once the owner has approved" in bench.save("bare.py", source_of("bare", "return 'unread'")).error
     assert "unread" in question(inline, "main").text and bench.result("bare") == "ran"

@@ -68,12 +68,12 @@ BROKEN = [
 
 def test_a_broken_edit_names_the_cause_and_the_last_good_version_stays(inline):
     bench = Bench(inline)
-    good = bench.catalog.get(bench.define("return 'good'", name="NAME"))
+    good = bench.store.get(bench.define("return 'good'", name="NAME"))
     for text, cause in BROKEN:
         bench.save("NAME.py", text)
         told = bench.catalog.describe("NAME.py")
         assert cause in told and "last good version of NAME" in told
-        assert bench.catalog.get("NAME") == good
+        assert bench.store.get("NAME") == good
 
 
 def test_the_author_sees_the_traceback_and_then_that_it_is_live(bench, daemon):
@@ -106,13 +106,13 @@ def test_a_name_belongs_to_one_file_and_follows_it_through_a_rename(bench):
     assert f"{name}.py already defines" in bench.save("second.py", source_of(name, "return 'second'")).error
     bench.written.add("moved.py")
     (bench.folder / f"{name}.py").rename(bench.folder / "moved.py")
-    until(lambda: bench.catalog.get(name).file == "moved.py" and not bench.catalog.source(f"{name}.py"))
+    until(lambda: bench.store.get(name).file == "moved.py" and not bench.store.source(f"{name}.py"))
     assert (bench.result(name), bench.functions.show(name)["next"]) == ("first", slot)
     (bench.folder / "moved.py").unlink()
-    until(lambda: (function := bench.catalog.get(name)) and function.file == "second.py")
+    until(lambda: (function := bench.store.get(name)) and function.file == "second.py")
     assert (bench.result(name), bench.functions.show(name)["next"]) == ("second", None)
     (bench.folder / "second.py").unlink()
-    until(lambda: not bench.catalog.get(name))
+    until(lambda: not bench.store.get(name))
 
 
 def test_a_run_in_flight_keeps_its_version_and_its_helpers(bench):
@@ -120,13 +120,13 @@ def test_a_run_in_flight_keeps_its_version_and_its_helpers(bench):
     bench.save("_inner.py", "WORD = 'old'")
     bench.save("_outer.py", "from _inner import WORD")
     name = bench.define(f"ctx.input and ctx.wait_for('{event}'); return WORD", above="from _outer import WORD")
-    bystander = bench.catalog.get(bench.define("pass"))
+    bystander = bench.store.get(bench.define("pass"))
     bench.asleep(in_flight := bench.start(name, True))
     bench.save("_inner.py", "WORD = 'new'")
     bench.seen(f"{name}.py")
     bench.emit(event)
     assert (bench.ended(in_flight).result, bench.result(name)) == ("old", "new")
-    assert bench.catalog.get(bystander.name) == bystander
+    assert bench.store.get(bystander.name) == bystander
 
 
 def test_a_header_installs_its_packages_once(inline, site):
@@ -217,7 +217,7 @@ def test_an_exposed_chat_asks_before_a_save_and_one_tap_covers_that_function(ben
     ]
     result = begin(daemon, chat, *steps)
     saving = question(daemon, chat)
-    assert "+    return 1" in saving.text and not bench.catalog.get(name)
+    assert "+    return 1" in saving.text and not bench.store.get(name)
     daemon.command(chat, f"/approve {saving.id} chat")
     until(lambda: len(questions_in(daemon, chat)) == 2)
     assert bench.completed(name)[0].result == "covered"
@@ -249,9 +249,9 @@ def test_a_failed_run_is_repaired_once(inline):
 def test_a_repair_after_outside_text_waits_for_a_tap_on_its_diff(bench, daemon):
     name = bench.define("return 1 / 0", "webhook=True")
     script_repair(daemon, name, ("1 / 0", "1 / 1"))
-    before = bench.catalog.get(name)
+    before = bench.store.get(name)
     hook(daemon, name, {"text": "from anyone"})
-    assert "+    return 1 / 1" in question(daemon, name).text and bench.catalog.get(name) == before
+    assert "+    return 1 / 1" in question(daemon, name).text and bench.store.get(name) == before
     daemon.command(name, "/approve")
     assert daemon.heard(name, "I repaired it")["outside"]
     assert bench.result(name) == 1
@@ -355,7 +355,7 @@ def test_the_commands_manage_the_example(bench, daemon):
 
 
 def test_an_import_that_hangs_is_ended(inline, monkeypatch):
-    monkeypatch.setattr(children, "IMPORT_SECONDS", 0.2)
+    monkeypatch.setattr(children, "IMPORT_TIMEOUT", 0.2)
     assert "took more than 0.2 s" in Bench(inline).save("hangs.py", "import time; time.sleep(600)").error
 
 

@@ -10,10 +10,10 @@ def test_a_sweep_takes_old_versions_and_packages_but_none_that_a_run_or_a_rollba
     bench = Bench(Inline(world()))
     versions, home = bench.functions.versions, bench.daemon.home
     name = bench.define("ctx.wait_for('go')\nreturn 'first'")
-    run, first = bench.start(name), bench.catalog.find(name).version
+    run, first = bench.start(name), bench.store.find(name).version
     bench.until(lambda: bench.engine.get(run).status == "waiting")
     bench.save(f"{name}.py", source_of(name, "return 'live'"))
-    live = bench.catalog.find(name).version
+    live = bench.store.find(name).version
     for id in (first, live):
         os.utime(versions.path(id), (1, 1))
 
@@ -28,7 +28,7 @@ def test_a_sweep_takes_old_versions_and_packages_but_none_that_a_run_or_a_rollba
     stored("deleted.py", "abandoned", used=200)
     kept = dict([*earlier[2:], stored("new.py", "arriving", used=None)])
 
-    sweeping.sweep(bench.catalog, versions)
+    sweeping.sweep(bench.store, versions)
     assert set(versions.last_used()) == {first, live, *kept}
     assert set(home.local.glob("packages/*/")) == set(kept.values())
     bench.engine.emit("function:go", {"data": 1})

@@ -228,7 +228,7 @@ def test_slots_that_piled_up_for_want_of_a_sidecar_make_one_late_run(bench, opti
     name = bench.define("return ctx.input", options)
     with bench.engine.batch() as tx:
         for due in range(5):
-            tx.spawn(FUNCTION, {"input": {"trigger": "schedule"}, "due": due}, **bench.catalog.get(name).run_options)
+            tx.spawn(FUNCTION, {"input": {"trigger": "schedule"}, "due": due}, **bench.store.get(name).run_options)
     until(lambda: all(report.finished for report in bench.functions.runs(name)))
     assert [report.result for report in bench.completed(name)] == [{"due": "1970-01-01T00:00:04+00:00"}]
 

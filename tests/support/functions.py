@@ -21,6 +21,7 @@ class Bench:
     def __init__(self, daemon):
         self.daemon = daemon
         self.functions = daemon.app.functions
+        self.store = self.functions.store
         self.catalog, self.engine = self.functions.catalog, daemon.app.engine
         self.folder = daemon.workspace / "functions"
         self.written = set()
@@ -43,7 +44,7 @@ class Bench:
         if isinstance(self.daemon, Inline):  # nothing watches its folder
             self.functions.deployer.sync([file])
         self.until(lambda: not self.functions.deployer._is_stale(file, again=False), what=f"a look at {file}")
-        return self.catalog.source(file)
+        return self.store.source(file)
 
     def define(self, body, options="", above="", name=None, chat=None):
         """Its notices go to `chat`, by default one that has its name."""
@@ -55,7 +56,7 @@ class Bench:
     def start(self, name, input=None, trigger="agent", outside=False):
         """A run that the agent asked for is not repaired."""
         with self.engine.batch() as tx:
-            return self.catalog.start(tx, self.catalog.find(name), trigger, input, outside)
+            return self.catalog.start(tx, self.store.find(name), trigger, input, outside)
 
     def ended(self, id):
         self.until(lambda: self.engine.get(id).finished, what=f"the end of run {id}")

@@ -5,5 +5,5 @@ results on record. Each line out is a request, and the last is `end`. The sideca
 `value` or an `error`, and may first ask for any number of `call`s: a step's body, or a test of an event.
 """
 
-LARGEST_MESSAGE = 4_000_000  # bytes
+MAX_MESSAGE_BYTES = 4_000_000  # bytes
 MAX_PATHS = 2000  # that one message lists as read

@@ -82,6 +82,12 @@ class Context:
         """`{"text", "structured", "error"}`, from a tool that the owner granted to this function."""
         return self._ask("mcp", f"{server} {tool}", server=server, tool=tool, arguments=arguments or {})
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """A call that another feature offers to functions. It takes keyword arguments."""
+        if name.startswith("_") or name not in self._order["calls"]:
+            raise AttributeError(f"'Context' object has no attribute {name!r}", name=name, obj=self)
+        return lambda **arguments: self._ask(name, **arguments)
+
     def secret(self, name: str) -> str:
         if name not in self._order["secrets"]:
             fix = f"agentd secrets grant {name} function:{self._order['name']}"

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from agentd.sidecar.guest import LARGEST_MESSAGE, MAX_PATHS
+from agentd.sidecar.guest import MAX_MESSAGE_BYTES, MAX_PATHS
 
 TYPE_CHECKING = False  # `typing` would add a tenth to the start of every run
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ def encode(value: object, what: str) -> bytes:
         line = json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"{what} is not JSON: {error}. Use dicts, lists, text, numbers, booleans and None.") from None
-    if len(line) > LARGEST_MESSAGE:
-        raise ValueError(f"{what} is larger than {LARGEST_MESSAGE // 10**6} MB. Keep it in a file, and pass the path.")
+    if len(line) > MAX_MESSAGE_BYTES:
+        raise ValueError(f"{what} is larger than {MAX_MESSAGE_BYTES // 10**6} MB. Keep it in a file, and pass the path.")
     return line
 
 

@@ -9,15 +9,16 @@ from agentd.errors import UserError
 from agentd.llm.entries import Request, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.spending import Payer
+from agentd.sidecar.models import LlmInput
 
 SYSTEM = "A program sent this prompt and reads your answer. Give only what is asked for."
 AS_JSON = "Answer with JSON alone, which fits this JSON Schema:"
 
 
-def answer(models: Models, ctx: Context) -> Any:
-    schema = ctx.input["schema"]
+def answer(models: Models, ctx: Context, input: LlmInput) -> Any:
+    schema = input.schema
     if schema is None:
-        return ctx.step("think", _think, models, ctx, SYSTEM)
+        return ctx.step("think", _think, models, ctx, input, SYSTEM)
 
     from jsonschema import SchemaError, ValidationError, validators
     from referencing import Registry
@@ -25,7 +26,7 @@ def answer(models: Models, ctx: Context) -> Any:
     validator = validators.validator_for(schema)
     try:
         validator.check_schema(schema)
-        text = ctx.step("think", _think, models, ctx, f"{SYSTEM}\n{AS_JSON}\n{json.dumps(schema)}")
+        text = ctx.step("think", _think, models, ctx, input, f"{SYSTEM}\n{AS_JSON}\n{json.dumps(schema)}")
         fenced = re.search(r"(?ms)^```\w*\n(.*)^```", text)
         data = json.loads(fenced[1] if fenced else text)
         # An empty registry, or a `$ref` would be fetched from outside the sandbox.
@@ -39,10 +40,10 @@ def answer(models: Models, ctx: Context) -> Any:
     return data
 
 
-def _think(models: Models, ctx: Context, system: str) -> str:
-    request = Request([system], [UserEntry(text=ctx.input["prompt"])], max_tokens=16_000)
-    payer = Payer(cause="function", function=ctx.input["function"])
-    reply = models.complete(ctx, request, payer, models.small if ctx.input["small"] else None)
+def _think(models: Models, ctx: Context, input: LlmInput, system: str) -> str:
+    request = Request([system], [UserEntry(text=input.prompt)], max_tokens=16_000)
+    payer = Payer(cause="function", function=input.function)
+    reply = models.complete(ctx, request, payer, models.small if input.small else None)
     if reply.stop != "end":
         raise UserError("The model refused." if reply.stop == "refusal" else "The answer was cut off.")
     return reply.text.strip()

@@ -1,52 +1,79 @@
-"""From files to live functions. Any process may do it, any number of times: only a change changes anything."""
+"""Turns files into live functions. Any process may do it at any time: a file that has not changed is left alone."""
 
 import logging
 from collections import Counter
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from pydantic import ValidationError
 
 from agentd.durable import Batch, Context, Run
+from agentd.durable.events import FUNCTION_DEPLOYED
 from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
 from agentd.sidecar.children import Children
-from agentd.sidecar.models import CONSENT, Function, Source, wrong
-from agentd.sidecar.versions import Version, Versions, is_helper
+from agentd.sidecar.models import CONSENT, ConsentInput, Function, Source, explain_invalid
+from agentd.sidecar.versions import Version, Versions, is_helper, is_source
 
-IMPORTS_AT_ONCE = 3
+MAX_PARALLEL_IMPORTS = 3
+MAX_PARALLEL_SYNCS = 8
+DEBOUNCE_SECONDS, RECHECK_SECONDS = 0.05, 2
 log = logging.getLogger(__name__)
 
 
 class Clash(UserError):
-    pass
+    """Another file already has a function of that name."""
 
 
 class Deployer:
     def __init__(self, catalog: Catalog, versions: Versions, children: Children) -> None:
         self.catalog = catalog
+        self.store = catalog.store
         self.versions = versions
         self.children = children
 
+    def watch(self, polling: bool) -> None:
+        """Deploy each change, for ever. Syncs run in parallel, so that an import that hangs delays no other file."""
+        from agentd.storage.watch import watch
+
+        self.catalog.follow_zone()
+        folder, pool = self.versions.folder, ThreadPoolExecutor(MAX_PARALLEL_SYNCS)
+        syncs: set[Future[list[str]]] = set()
+        changes = watch({folder: False}, lambda path: is_source(path.name), DEBOUNCE_SECONDS, RECHECK_SECONDS, polling)
+        try:
+            for paths in changes:
+                folder.mkdir(exist_ok=True)
+                if paths is None:
+                    syncs.add(pool.submit(self.sync, again=True))
+                elif paths:
+                    syncs.add(pool.submit(self.sync, {path.name for path in paths}))
+                for sync in [sync for sync in syncs if sync.done()]:
+                    syncs.remove(sync)
+                    sync.result()  # after an error this method is started again, and syncs every file
+        finally:
+            changes.close()
+            pool.shutdown(wait=False)
+
     def sync(self, files: Collection[str] | None = None, again: bool = False, cause: Run | None = None) -> list[str]:
-        """Catch up with these files, or with all, and return those that they bear on.
+        """Deploy or remove these files, or all. Returns those that exist, with the users of any helper among them.
 
         `again` also tries a file that has not changed since it failed.
         """
         if files is None or any(map(is_helper, files)):
-            named = {name for name in (*self.versions.files(), *self.catalog.sources()) if not is_helper(name)}
+            named = {name for name in (*self.versions.files(), *self.store.sources()) if not is_helper(name)}
             files = [file for file in sorted(named) if files is None or file in files or self._uses(file, files)]
         present = [file for file in files if self.versions.exists(file)]
         stale = [file for file in present if self._is_stale(file, again)]
-        with ThreadPoolExecutor(IMPORTS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(MAX_PARALLEL_IMPORTS) as pool:
             list(pool.map(lambda file: self._deploy(file, cause), stale))
         # After the others, so that the functions of a renamed file are never gone.
-        for file in (gone := set(files) - set(present)):
+        gone = set(files) - set(present)
+        for file in gone:
             self._remove(file)
         if stale or gone:
-            for file, source in self.catalog.sources().items():
+            for file, source in self.store.sources().items():
                 if source.clashes and file not in stale:
                     self._deploy(file, cause)
         return present
@@ -60,11 +87,11 @@ class Deployer:
     def _read(self, file: str) -> Version | UserError:
         try:
             return self.versions.read(file)
-        except UserError as problem:
-            return problem
+        except UserError as error:
+            return error
 
     def _is_stale(self, file: str, again: bool) -> bool:
-        source = self.catalog.source(file)
+        source = self.store.source(file)
         return not source or source.version != _id(self._read(file)) or (again and bool(source.error))
 
     def _deploy(self, file: str, cause: Run | None) -> None:
@@ -72,21 +99,21 @@ class Deployer:
             version = self._read(file)
             try:
                 found = version if isinstance(version, UserError) else self._inspect(version, cause)
-            except UserError as problem:
-                found = problem
-            with self.catalog.changing() as tx:
+            except UserError as error:
+                found = error
+            with self.store.changing() as tx:
                 if _id(self._read(file)) == _id(version):  # or else it was saved again meanwhile
                     tx.cause = cause
                     self._record(tx, file, _id(version), found)
                     return
 
-    def seek_consent(self, ctx: Context) -> None:
-        """The handler of `CONSENT`."""
-        version, access = self.versions.load(ctx.input["version"]), Access(chat=str(ctx.run.conversation))
+    def seek_consent(self, ctx: Context, input: ConsentInput) -> None:
+        """Ask the owner before code runs without a sandbox."""
+        version, access = self.versions.load(input.version), Access(chat=str(ctx.run.conversation))
         code = "\n\n".join(f"# functions/{name}\n{source}" for name, source in version.sources.items())
 
         def deploy() -> None:
-            self.children.approve(ctx.tx, version)
+            self.store.approve(ctx.tx, version.id)
             ctx.flush()
             self.sync([version.file], again=True, cause=ctx.run)
             self.catalog.adopt(ctx.tx, version.file, access.chat, None)
@@ -99,10 +126,10 @@ class Deployer:
         """A question about an earlier version is withdrawn."""
         chat, group = (cause and cause.conversation) or self.catalog.chats.default(), f"consent:{version.file}"
         self.versions.store(version)
-        with self.catalog.changing() as tx:
-            if all(run.input["version"] != version.id for run in self.catalog.engine.members(group)):
+        with self.store.changing() as tx:
+            if all(CONSENT.input_of(run).version != version.id for run in self.catalog.engine.members(group)):
                 tx.cancel(group)
-                tx.spawn(CONSENT, {"version": version.id}, group=group, conversation=chat)
+                tx.spawn(CONSENT, ConsentInput(version=version.id), group=group, conversation=chat)
         raise UserError("No sandbox works on this machine, so it goes live once the owner has approved it.")
 
     def _inspect(self, version: Version, cause: Run | None) -> list[Function]:
@@ -128,12 +155,12 @@ class Deployer:
         try:
             function = Function.model_validate({**declared, "file": version.file, "version": version.id})
         except ValidationError as errors:
-            raise UserError(wrong(errors, declared.get("name"))) from None
+            raise UserError(explain_invalid(errors, declared.get("name"))) from None
         function.timetables(self.catalog.settings.timezone)
         return function
 
     def _record(self, tx: Batch, file: str, version: str, found: list[Function] | UserError) -> None:
-        before = self.catalog.source(file)
+        before = self.store.source(file)
         if before and before.version == version and not before.error:
             return
         names = before.names if before else ()
@@ -147,37 +174,37 @@ class Deployer:
             self._retire(tx, file, set(names) - set(source.names))
             for function in found:
                 self._publish(tx, function)
-        tx.redis("HSET", "function-files", file, tx.encode(source))
+        self.store.put_source(tx, file, source)
 
     def _clash(self, functions: list[Function]) -> Clash | None:
         for function in functions:
-            other = self.catalog.get(function.name)
+            other = self.store.get(function.name)
             if other and other.file != function.file and self.versions.exists(other.file):
                 return Clash(f"Duplicate name: {other.path} already defines {function.name}. Rename one of them.")
         return None
 
     def _publish(self, tx: Batch, function: Function) -> None:
-        old, standing = self.catalog.get(function.name), self.catalog.standing(function.name)
+        old, status = self.store.get(function.name), self.store.status(function.name)
         if old == function:  # a broken edit was undone
             return
-        if standing.paused == "failing":
-            standing = standing.model_copy(update={"paused": "no"})
-        self.catalog.note(tx, function.name, paused=standing.paused, failures=None, failing_since=None, repairs=None)
-        self.catalog.replace(tx, old, function, standing.pauses(function))
-        tx.emit("function.deployed", {"function": function.name, "file": function.file, "version": function.version})
+        if status.paused == "failing":
+            status = status.model_copy(update={"paused": "no"})
+        self.store.update_status(tx, function.name, paused=status.paused, failures=None, failing_since=None, repairs=None)
+        self.catalog.replace(tx, old, function, status.pauses(function))
+        tx.emit(FUNCTION_DEPLOYED, {"function": function.name, "file": function.file, "version": function.version})
 
     def _retire(self, tx: Batch, file: str, names: Collection[str]) -> None:
         """Their state stays, in case they come back."""
-        for function in filter(None, map(self.catalog.get, names)):
+        for function in filter(None, map(self.store.get, names)):
             if function.file == file:
                 self.catalog.replace(tx, function, None)
-                self.catalog.note(tx, function.name, removed=1)
+                self.store.update_status(tx, function.name, removed=1)
 
     def _remove(self, file: str) -> None:
-        with self.catalog.changing() as tx:
-            if not self.versions.exists(file) and (source := self.catalog.source(file)):
+        with self.store.changing() as tx:
+            if not self.versions.exists(file) and (source := self.store.source(file)):
                 self._retire(tx, file, source.names)
-                tx.redis("HDEL", "function-files", file)
+                self.store.delete_source(tx, file)
 
 
 def _id(version: Version | UserError) -> str:
