@@ -89,7 +89,9 @@ class Catalog:
             for schedule, timetable in timetables.items():
                 self.schedules.set(tx, schedule, timetable, FUNCTION, {"trigger": "schedule"}, **new.run_options)
             for event in () if is_paused else new.on:
-                tx.subscribe(engine_name(event), new.name, FUNCTION, {"trigger": "event", "on": event}, **new.run_options)
+                tx.subscribe(
+                    engine_name(event), new.name, FUNCTION, {"trigger": "event", "on": event}, **new.run_options
+                )
 
     def follow_zone(self) -> None:
         """Move the schedules, if the owner's time zone is not the one that they were set in."""

@@ -189,7 +189,9 @@ class Deployer:
             return
         if status.paused == "failing":
             status = status.model_copy(update={"paused": "no"})
-        self.store.update_status(tx, function.name, paused=status.paused, failures=None, failing_since=None, repairs=None)
+        self.store.update_status(
+            tx, function.name, paused=status.paused, failures=None, failing_since=None, repairs=None
+        )
         self.catalog.replace(tx, old, function, status.pauses(function))
         tx.emit(FUNCTION_DEPLOYED, {"function": function.name, "file": function.file, "version": function.version})
 

@@ -10,7 +10,7 @@ from agentd.durable.events import BUILT_IN, engine_name
 from agentd.errors import UserError
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import NOTICES, WAKES, Limits
-from agentd.sidecar.models import DELAYED_EVENT, DelayedEvent, EventName, Timestamp, NonBlank
+from agentd.sidecar.models import DELAYED_EVENT, DelayedEvent, EventName, NonBlank, Timestamp
 from agentd.sidecar.store import StateStore
 
 EFFECTS = ("now", "emit", "notify", "wake", "recall", "keep", "forget", "keys")

@@ -11,12 +11,22 @@ from agentd.durable import Kind, OutcomeUnknown
 from agentd.durable.events import engine_name
 from agentd.durable.signals import backoff
 from agentd.errors import UserError
-from agentd.sidecar.child import Child, Fault, ChildMessage
+from agentd.sidecar.child import Child, ChildMessage, Fault
 from agentd.sidecar.effects import EFFECTS, Effects
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
 from agentd.sidecar.models import (
-    LLM, Error, EventName, EventWait, LlmInput, Timestamp, Seconds, NonBlank, data_of, is_outside, explain_invalid
+    LLM,
+    Error,
+    EventName,
+    EventWait,
+    LlmInput,
+    NonBlank,
+    Seconds,
+    Timestamp,
+    data_of,
+    explain_invalid,
+    is_outside,
 )
 
 # The calls that may wait. Each method may first take a step of its own, and returns the work of the call's main step.
@@ -32,7 +42,9 @@ class Failed(Exception):
 
 
 class Requests:
-    def __init__(self, journal: Journal, limits: Limits, function: str, child: Child, calls: Mapping[str, Kind]) -> None:
+    def __init__(
+        self, journal: Journal, limits: Limits, function: str, child: Child, calls: Mapping[str, Kind]
+    ) -> None:
         self.journal = journal
         self.function = function
         self.child = child

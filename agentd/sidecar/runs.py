@@ -20,14 +20,27 @@ from agentd.sidecar.child import Fault, Killed, Outcome
 from agentd.sidecar.children import Children
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
-from agentd.sidecar.models import FAILURE, FUNCTION, DelayedEvent, Error, EventWait, FailureInput, Function, FunctionInput, data_of, is_outside
+from agentd.sidecar.models import (
+    FAILURE,
+    FUNCTION,
+    DelayedEvent,
+    Error,
+    EventWait,
+    FailureInput,
+    Function,
+    FunctionInput,
+    data_of,
+    is_outside,
+)
 from agentd.sidecar.packages import NotInstalled
 from agentd.sidecar.requests import Requests, next_event
 from agentd.sidecar.versions import Versions
 
 
 class FunctionRunner:
-    def __init__(self, catalog: Catalog, versions: Versions, children: Children, secrets: Secrets, calls: Mapping[str, Kind]) -> None:
+    def __init__(
+        self, catalog: Catalog, versions: Versions, children: Children, secrets: Secrets, calls: Mapping[str, Kind]
+    ) -> None:
         self.catalog = catalog
         self.versions = versions
         self.children = children

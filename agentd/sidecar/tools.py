@@ -49,7 +49,9 @@ def run_function(functions: FunctionService, context: ToolContext, arguments: Ru
 
     id, began = ctx.step("start", start), ctx.now()
     for look in count():
-        if ctx.join(id, ctx.now() + min(2**look, WAIT_TIMEOUT)) or not ctx.step("look", _is_busy, ctx.engine, id, began):
+        if ctx.join(id, ctx.now() + min(2**look, WAIT_TIMEOUT)) or not ctx.step(
+            "look", _is_busy, ctx.engine, id, began
+        ):
             break
     return Output.parse(ctx.step("report", _report, functions, id))
 
@@ -61,7 +63,11 @@ def _is_busy(engine: Engine, id: str, began: float) -> bool:
         return False
     due = engine.due(id) or float("inf")
     children = engine.members(id)
-    return run.status != "waiting" or due < began + WAIT_TIMEOUT or any(_is_busy(engine, each.id, began) for each in children)
+    return (
+        run.status != "waiting"
+        or due < began + WAIT_TIMEOUT
+        or any(_is_busy(engine, each.id, began) for each in children)
+    )
 
 
 def _report(functions: FunctionService, id: str) -> Output:

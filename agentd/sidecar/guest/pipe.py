@@ -20,7 +20,9 @@ def encode(value: object, what: str) -> bytes:
     except (TypeError, ValueError, RecursionError) as error:
         raise TypeError(f"{what} is not JSON: {error}. Use dicts, lists, text, numbers, booleans and None.") from None
     if len(line) > MAX_MESSAGE_BYTES:
-        raise ValueError(f"{what} is larger than {MAX_MESSAGE_BYTES // 10**6} MB. Keep it in a file, and pass the path.")
+        raise ValueError(
+            f"{what} is larger than {MAX_MESSAGE_BYTES // 10**6} MB. Keep it in a file, and pass the path."
+        )
     return line
 
 
