@@ -50,10 +50,10 @@ class HistoryRecorder(TurnHooks):
         workspace, packed = self.workspace, 0.0
 
         def is_tracked(path: Path) -> bool:
-            return workspace not in (path, path.parent) or path.name in STANDING
+            return workspace not in (path, path.parent) or path.name in PROTECTED_PATHS
 
         # Not the whole workspace, which may hold projects of any size.
-        folders = {workspace: False} | {workspace / name: True for name in STANDING if "." not in name}
+        folders = {workspace: False} | {workspace / name: True for name in PROTECTED_PATHS if "." not in name}
         for _ in watch(folders, is_tracked, DEBOUNCE_SECONDS, self.rescan):
             with self._reporting():
                 self.history.settle()
