@@ -6,10 +6,9 @@ from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
 from agentd.loop.scope import Scope
-from agentd.mcp.runs import call_for_function
+from agentd.mcp.runs import MCP_CALL, call_for_function
 from agentd.mcp.service import McpService
 from agentd.mcp.tools import tools
-from agentd.sidecar.models import MCP_CALL
 
 
 def feature(core: Core, mcp: McpService) -> Feature:

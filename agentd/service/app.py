@@ -8,7 +8,7 @@ from agentd.loop.core import Core
 from agentd.mcp.service import McpService
 from agentd.memory.service import MemoryService
 from agentd.reminders.service import ReminderService
-from agentd.sidecar.service import Functions
+from agentd.sidecar.service import FunctionService
 from agentd.skills.service import SkillService
 
 
@@ -18,7 +18,7 @@ class App(Core):
 
     token: str
     channels: ChannelAccess
-    functions: Functions
+    functions: FunctionService
     goals: GoalService
     mcp: McpService
     memory: MemoryService

@@ -27,6 +27,7 @@ from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import Thinker
 from agentd.loop.turns import Turns
 from agentd.mcp.feature import feature as mcp_feature
+from agentd.mcp.runs import MCP_CALL
 from agentd.mcp.service import McpService
 from agentd.mcp.store import Servers
 from agentd.memory.feature import feature as memory_feature
@@ -41,7 +42,7 @@ from agentd.safety.secrets import Secrets
 from agentd.service import clock_correction, connection, operating, owner_files
 from agentd.service.app import App
 from agentd.sidecar.feature import feature as functions_feature
-from agentd.sidecar.tools import functions_of
+from agentd.sidecar.service import FunctionService
 from agentd.skills.feature import feature as skills_feature
 from agentd.skills.service import SkillService
 from agentd.storage import config
@@ -74,6 +75,7 @@ def build(home: Home, settings: Settings) -> App:
     mcp = McpService(Servers(home, core.secrets))
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)
+    functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
         Feature(runs=[SLOT_HANDLER]),
@@ -85,7 +87,7 @@ def build(home: Home, settings: Settings) -> App:
         skills_feature(core, skills),
         mcp_feature(core, mcp),
         reminders_feature(core, reminders),
-        functions_feature(core),
+        functions_feature(core, functions, calls={"mcp": MCP_CALL}),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
         clock_correction.feature(core),
@@ -96,7 +98,7 @@ def build(home: Home, settings: Settings) -> App:
         **vars(core),
         token=(core.secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24),  # without one, nobody gets in
         channels=core.part(ChannelAccess),
-        functions=core.part(functions_of),
+        functions=functions,
         goals=goals,
         mcp=mcp,
         memory=memory,

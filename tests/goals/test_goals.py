@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from agentd.sidecar.models import channel
+from agentd.durable.events import engine_name
 from tests.support.harness import unique, until
 from tests.support.inline import Inline, cli
 from tests.support.scripted.goal import (
@@ -139,7 +139,7 @@ def test_a_waiting_goal_costs_nothing_until_the_answer_the_event_or_the_time(dae
     scene.set(f"dir: {repo}")
     for calls_so_far, wake in (
         (2, lambda: daemon.ask(scene.name, "Red")),
-        (4, lambda: daemon.app.engine.emit(channel(event))),
+        (4, lambda: daemon.app.engine.emit(engine_name(event))),
     ):
         assert scene.reaches("waiting")["wake_at"]
         scene.rests()

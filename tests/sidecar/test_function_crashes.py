@@ -2,15 +2,11 @@
 
 import shutil
 from contextlib import suppress
-from queue import SimpleQueue
-from threading import Thread
-from types import SimpleNamespace
 
 import psutil
 
-from agentd.sidecar import watching
 from tests.support.functions import Bench, source_of
-from tests.support.harness import PATIENCE, is_gone, until
+from tests.support.harness import is_gone, until
 from tests.support.inline import Inline
 from tests.support.scripted.model import call
 from tests.support.trusting import question
@@ -106,16 +102,3 @@ def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(world, tmp
     assert not bench.seen("low_disk.py").error and not inline.app.policy.approvals.pending()
     assert "once the owner has approved" in bench.save("bare.py", source_of("bare", "return 'unread'")).error
     assert "unread" in question(inline, "main").text and bench.result("bare") == "ran"
-
-
-def test_a_shared_folder_is_polled_until_it_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "RECHECK", 0.05)
-    folder, synced = tmp_path / "functions", SimpleQueue()
-    deployer = SimpleNamespace(sync=lambda files, *_: synced.put(files))
-    watcher = Thread(target=watching._watch_folder, args=(deployer, folder, True), daemon=True)
-    watcher.start()
-    assert synced.get(timeout=PATIENCE) is None
-    (folder / "new.py").touch()
-    assert synced.get(timeout=PATIENCE) == {"new.py"}
-    shutil.rmtree(folder)
-    until(lambda: not watcher.is_alive())

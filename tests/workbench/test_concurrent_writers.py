@@ -70,10 +70,10 @@ def test_a_sidecar_that_lost_its_lease_cannot_write_to_the_journal(redis):
 
     def stale(ctx):
         journal = Journal(ctx)
-        journal.note(awaiting="in time")
+        journal.save(awaiting="in time")
         rig.engine.release("one", crashed=True)
         try:
-            journal.note(awaiting="too late")
+            journal.save(awaiting="too late")
         except Interrupted:
             refused.append(True)
 

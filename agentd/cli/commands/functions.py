@@ -10,7 +10,7 @@ from agentd.errors import UserError
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
-    from agentd.sidecar.service import Functions
+    from agentd.sidecar.service import FunctionService
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The function's name.")]
 Revision = Annotated[str | None, typer.Argument(metavar="VERSION", help="An id from `agentd functions history`.")]
@@ -98,7 +98,7 @@ def resume(name: Name) -> None:
     """Start a paused function's triggers."""
     functions = _functions()
     functions.resume(name)
-    say(functions.catalog.describe(functions.catalog.find(name).file))
+    say(functions.describe(name))
 
 
 def history(name: Name, revision: Revision = None, limit: Limit = 20, as_json: AsJson = False) -> None:
@@ -116,7 +116,7 @@ def rollback(name: Name, revision: Revision = None) -> None:
     say(_functions().rollback(name, revision))
 
 
-def _functions() -> "Functions":
+def _functions() -> "FunctionService":
     from agentd.service.build import connect
 
     return connect(Home.find()).functions

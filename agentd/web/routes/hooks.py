@@ -11,7 +11,6 @@ from starlette.routing import Route
 
 from agentd.errors import UserError
 from agentd.service.app import App
-from agentd.sidecar.catalog import digest
 from agentd.sidecar.service import webhook_secret_name
 from agentd.web.auth import has_token
 from agentd.web.requests import read_body
@@ -29,24 +28,21 @@ def routes(app: App) -> list[Route]:
 
 
 def _accept(app: App, request: Request, body: bytes) -> str:
-    catalog, name = app.functions.catalog, request.path_params["function"]
+    name = request.path_params["function"]
     secret = (app.secrets.get(webhook_secret_name(name)) or "").strip()
     if not (has_token(request, app.token) or (secret and _knows(request, body, secret))):
         how = "as `Authorization: Bearer SECRET`, or sign the body with it in `X-Hub-Signature-256`"
         raise HTTPException(401, f"Send the secret from `agentd functions show NAME` {how}.")
-    if not (function := catalog.get(name)) or not function.webhook:
+    if not (function := app.functions.get(name)) or not function.webhook:
         raise HTTPException(404, f"No function named {name} has webhook=True.")
-    if catalog.standing(name).pauses(function):
+    if app.functions.is_paused(function):
         raise HTTPException(409, f"{name} is paused. `agentd functions resume {name}` starts it again.")
     try:
         data = from_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"null", allow_inf_nan=False)
     except ValueError as error:
         raise UserError(f"The body is not JSON: {error}.") from None
     delivery = next(filter(None, map(request.headers.get, DELIVERY_IDS)), None)
-    id = delivery and digest([name, delivery])
-    # The key outlasts the run's record.
-    with app.engine.batch(once=f"hook {id}" if id else "") as tx:
-        return catalog.start(tx, function, "webhook", data, outside=True, id=id)
+    return app.functions.start_from_webhook(function, data, delivery)
 
 
 def _knows(request: Request, body: bytes, secret: str) -> bool:

@@ -50,7 +50,7 @@ def add(site: Site) -> None:
     @site.action("/function/rollback")
     def rollback(name: str, version: str) -> Done:
         said = functions.rollback(name, version)
-        return Done(said, site.url("/function", name=name) if functions.catalog.get(name) else site.url("/functions"))
+        return Done(said, site.url("/function", name=name) if functions.get(name) else site.url("/functions"))
 
     @site.page("/schedules", "schedules.html", "Schedules")
     def schedules(skip: str = "") -> dict[str, Any]:
