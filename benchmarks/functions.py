@@ -29,9 +29,9 @@ def saves(bench):
     report_ms("Listing them", timed(bench.functions.list, 5))
 
     def in_editor():
-        before = bench.catalog.get("f7")
+        before = bench.store.get("f7")
         (bench.folder / "f7.py").write_text(source_of("f7", f"return {unique()!r}", 'cron="0 7 * * *"'))
-        until(lambda: bench.catalog.get("f7") != before)
+        until(lambda: bench.store.get("f7") != before)
 
     report_ms(f"Save to live with {PRESENT} present: in an editor", timed(in_editor, 15), at_most=300)
     times = []
