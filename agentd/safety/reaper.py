@@ -10,7 +10,6 @@ the signal, adopts every orphan below it, and ends them all. It runs before ever
 # ruff: noqa: PTH123, PTH208
 import ctypes
 import os
-import re
 import resource
 import signal
 import sys
@@ -92,6 +91,8 @@ def size_error(message: bytes) -> str:
     if len(message) >= MAX_MESSAGE_BYTES:
         return f"It sent a message of more than {MAX_MESSAGE_BYTES // 10**6} MB"
     if len(message) > MAX_MESSAGE_VALUES:
+        import re  # here, since every command pays for what this file imports
+
         structure = re.sub(JSON_STRING, b"", message)
         if sum(map(structure.count, b",[{")) > MAX_MESSAGE_VALUES:
             return f"It sent a message of more than {MAX_MESSAGE_VALUES:,} JSON values"
