@@ -115,7 +115,7 @@ def test_a_child_joined_here_spares_its_parent_a_replay_unless_it_waits(rig, chi
 
     def parent(ctx):
         entered.append(1)
-        return ctx.join(ctx.spawn(CHILD, child=True), here=True).result
+        return ctx.join(ctx.spawn(CHILD, None, child=True), here=True).result
 
     rig.handle(CHILD, child)
     assert rig.ended(rig.start(parent)).result == "done"
@@ -135,7 +135,7 @@ def test_a_failure_is_an_event_that_spawns_subscribers(rig):
 
 def test_cancelling_reaches_children_and_superseding_does_not(rig):
     rig.handle(CHILD, lambda ctx: ctx.wait("never"))
-    parents = [rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, child=True)), key=key) for key in "ab"]
+    parents = [rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, None, child=True)), key=key) for key in "ab"]
     rig.settle()
     rig.engine.cancel(parents[0])
     with rig.engine.batch() as tx:
@@ -212,14 +212,18 @@ def test_a_process_that_lost_its_lease_can_commit_nothing(rig):
 
 
 def test_a_run_of_another_version_is_not_misread(rig):
-    id = rig.start(lambda ctx: None)
+    id = rig.start(lambda ctx: [ctx.step("first", int), ctx.wait("go")])
+    rig.settle()
     rig.handle(Kind("work", version=2), lambda ctx: None)
+    rig.engine.emit("go")
     assert "version 1" in rig.ended(id).error
 
 
 def test_expired_runs_leave_nothing_behind(rig):
     rig.handle(CHILD, lambda ctx: ctx.step("one", int))
-    rig.ended(rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, child=True)).id, key="k", conversation="c", group="g"))
+    rig.ended(
+        rig.start(lambda ctx: ctx.join(ctx.spawn(CHILD, None, child=True)).id, key="k", conversation="c", group="g")
+    )
     rig.engine.sweep(seconds=3600, most=1)
     assert len(rig.engine.runs()) == 1
     rig.engine.sweep(seconds=0, most=100)

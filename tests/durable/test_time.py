@@ -12,7 +12,7 @@ from agentd.durable import Kind, Retry, engine
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules, Timetable
 from agentd.service import roles
-from agentd.service.backup import records, saving
+from agentd.service.backup import saving, store
 from agentd.service.status import roles as roles_alive
 from tests.support.harness import until
 from tests.support.rig import WORK, Rig
@@ -158,9 +158,9 @@ def test_a_backup_keeps_messages_whose_ids_are_in_the_future(world, redis, tmp_p
     with tarfile.open(tmp_path / "backup.tar.gz") as archive:
         name = next(name for name in archive.getnames() if name.endswith("messages.jsonl"))
         assert archive.extractfile(name).read() == feed.file("main").read_bytes()
-    _, lines = records.snapshot(redis)
+    _, lines = store.snapshot(redis)
     redis.flushall()
-    records.load(redis, map(records.Record.model_validate_json, lines))
+    store.load(redis, map(store.Record.model_validate_json, lines))
     w.ask("Two")
     assert [message["text"] for message in feed.messages("main") if message["role"] != "assistant"] == ["One", "Two"]
 
@@ -170,8 +170,8 @@ def test_a_redis_error_does_not_make_the_clock_wait_for_an_upload(world, monkeyp
     upload = Kind("upload", queue="gateway")
     id = w.rig.start(lambda ctx: uploading.set() or done.wait(10), upload)
 
-    def fail_after_one_tick(engine, nudge):
-        nudge(id, "gateway")
+    def fail_after_one_tick(engine, dispatch):
+        dispatch(id, "gateway")
         until(uploading.is_set)
         raise RedisError
 
