@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
 from redis import RedisError
@@ -12,6 +12,9 @@ from redis import RedisError
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.models import Button
+
+if TYPE_CHECKING:
+    from agentd.channels.service import ChannelService
 
 Part = TypeVar("Part")
 Verdict = Literal["new", "repeated", "refused"]
@@ -25,9 +28,14 @@ class Unavailable(UserError):
         self.after = after
 
 
+def retry_after(error: UserError) -> float | None:
+    """The seconds until a rate limit ends, if the error is one."""
+    return error.after if isinstance(error, Unavailable) else None
+
+
 @contextmanager
 def skipping_unreadable() -> Iterator[None]:
-    """Around one event. If it were never acknowledged, it would block all that come after it."""
+    """Logs and skips an event that cannot be parsed. Left unacknowledged, it would block all later ones."""
     try:
         yield
     except (RedisError, OSError):
@@ -62,6 +70,8 @@ class Message(BaseModel, frozen=True):
 
 
 class Port(Protocol):
+    """What `Channel.listen` hands its messages to."""
+
     async def accept(self, message: Message) -> Verdict:
         """Store a message that is addressed to the bot. Acknowledge it only after this has returned."""
 
@@ -69,18 +79,20 @@ class Port(Protocol):
         """Say that messages are getting through."""
 
     def soon(self, work: Coroutine[Any, Any, object]) -> None:
-        """Start a courtesy, which nothing waits for and which may fail."""
+        """Start a background call, such as a reaction. Nothing waits for it, and its failure is only logged."""
 
 
 class Channel(ABC, Generic[Part]):
     """Made and used on the gateway's event loop. Methods without a body are optional."""
+
+    channels: "ChannelService"  # owners and groups; set once the adapter is made
 
     def __init__(self, app: Core) -> None:
         self.app = app
 
     @abstractmethod
     async def listen(self, port: Port) -> None:
-        """Receive until the connection fails or goes deaf, then raise. It is called again."""
+        """Receive until the connection fails or stops responding, then raise. It is called again."""
 
     @abstractmethod
     def split(self, markdown: str) -> list[Part]:
@@ -97,13 +109,13 @@ class Channel(ABC, Generic[Part]):
         raise UserError("This channel gives no files.")
 
     async def acknowledge(self, message: Message) -> None:
-        """Show that it was heard."""
+        """Show the sender that the message arrived."""
 
     async def typing(self, address: str) -> None:
         """Called every few seconds during a turn."""
 
     async def preview(self, address: str, part: Part, id: str | None) -> str | None:
-        """Show a reply in the making, in the message `id` if given. Returns the id, if it takes a message."""
+        """Show an unfinished reply, by editing the message `id` if given. Returns the id of the message used."""
 
     async def finish(self, address: str, part: Part, id: str) -> bool:
         """Turn a preview into the reply. False has it sent anew, and the preview removed."""
@@ -114,7 +126,7 @@ class Channel(ABC, Generic[Part]):
         """Remove a preview."""
 
     def respell(self, answer: str) -> str:
-        """One of agentd's own answers, with the commands in it as they are typed here."""
+        """Rewrite the chat commands in one of agentd's notices the way they are typed on this platform."""
         return answer
 
     def pace(self, address: str) -> float:

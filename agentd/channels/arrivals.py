@@ -1,85 +1,85 @@
-"""From a platform's message to the intake: who is let in, and the slow way for files and messages in pieces."""
+"""From a platform's message to the intake. A message with files, or in several pieces, goes through a run first."""
 
 import time
 from pathlib import Path
-from typing import Any
 
 from agentd.channels import voice
-from agentd.channels.access import ChannelAccess, Standing
 from agentd.channels.adapter import Attachment, Message, Verdict
 from agentd.channels.links import Links
-from agentd.durable import Batch, Context, Kind, Verbatim
+from agentd.channels.models import ARRIVAL, Access, ArrivalInput, Fetched
+from agentd.channels.service import ChannelService
+from agentd.durable import Batch, Context
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.intake import COMMAND, Incoming, admit, store_file, store_once
 
-# One for each message that waits in a sender's list. The newest takes the whole list, so an album is one message.
-ARRIVAL = Kind("arrival", queue="gateway", quiet=True)
-GATHER_SECONDS = 0.8
+GATHER_SECONDS = 0.8  # how long to wait for the next piece of a message
 
 
 class Arrivals:
-    def __init__(self, app: Core) -> None:
-        self.app = app
-        self.roster = app.part(ChannelAccess)
+    def __init__(self, core: Core, channels: ChannelService, links: Links) -> None:
+        self.core = core
+        self.channels = channels
+        self.store = channels.store
+        self.links = links
 
     def accept(self, channel: str, message: Message) -> tuple[Verdict, str | None]:
-        """Store it or turn it away. The text is an answer to one that was turned away."""
+        """Store the message or refuse it. The text, if any, is the answer to a refused one."""
         account, route = f"{channel}:{message.user}", f"{channel}:{message.address}"
-        standing = self.roster.standing(account, route)
+        access = self.store.access(account, route)
         command = COMMAND.fullmatch(message.text.strip())
-        if standing.is_owner:
-            is_let_in = (
-                message.private or bool(standing.group) or (command is not None and command[1].lower() == "group")
+        if access.is_owner:
+            is_allowed = (
+                message.private or bool(access.group) or (command is not None and command[1].lower() == "group")
             )
         else:
-            is_let_in = not message.private and bool(standing.group) and not message.tapped
+            is_allowed = not message.private and bool(access.group) and not message.tapped
 
         def fill(tx: Batch) -> str | None:
-            if is_let_in:
-                is_command = bool(command and command[1].lower() in self.app.features.commands)
-                self._store(tx, route, message, standing, at_once=is_command)
-            elif standing.is_owner:
+            if is_allowed:
+                is_command = bool(command and command[1].lower() in self.core.features.commands)
+                self._store(tx, route, message, access, at_once=is_command)
+            elif access.is_owner:
                 return "I do not answer in this group yet. Send me the command `/group allow` here."
             elif message.private and not message.tapped:
-                return self.roster.offer_code(tx, account, message.name, route)
+                return self.channels.offer_code(tx, account, message.name, route)
             return None
 
-        # A refusal is on record too, or a redelivery after pairing would be obeyed.
-        answer, is_new = store_once(self.app, f"arrival {route} {message.id}", fill)
-        if not is_let_in:
+        # A refusal is recorded too, or a redelivery after pairing would be obeyed.
+        answer, is_new = store_once(self.core, f"arrival {route} {message.id}", fill)
+        if not is_allowed:
             return "refused", answer if is_new else None
         return "new" if is_new else "repeated", None
 
-    def _store(self, tx: Batch, route: str, message: Message, standing: Standing, at_once: bool) -> None:
+    def _store(self, tx: Batch, route: str, message: Message, access: Access, at_once: bool) -> None:
         if message.private:
-            tx.redis("SET", "latest-private-chat", standing.conversation)
-            self.roster.note_account(tx, f"{route.partition(':')[0]}:{message.user}", route)
+            self.core.chats.set_default(tx, access.conversation)
+            self.store.set_account(tx, route, _account(route, message))
         else:
-            self.roster.note_group(standing.conversation, route)
+            self.store.add_to_group(access.conversation, route)
         if message.unreadable:
             text = f"I cannot read this kind of content ({message.unreadable}). Send it as text, a picture or a file."
-            self.app.chats.notify(tx, standing.conversation, text, route)
+            self.core.chats.notify(tx, access.conversation, text, route)
             if not (message.text or message.quoted or message.attachments):
                 return
-        waiting = f"arriving:{route}:{message.user}"
-        is_slow = message.attachments or message.unfinished
-        if at_once or not (is_slow or self.app.engine.query("EXISTS", waiting)):
-            self._admit(tx, route, message, standing, [])
+        queue = self.store.queue_of(route, message.user)
+        must_wait = message.attachments or message.unfinished
+        if at_once or not (must_wait or self.store.has_queued(queue)):
+            self._admit(tx, route, message, access, [])
             return
-        tx.redis("RPUSH", waiting, tx.encode(message))
-        input = {"list": waiting, "route": route, "id": message.id}
+        self.store.enqueue(tx, queue, message)
+        input = ArrivalInput(list=queue, route=route, id=message.id)
         at = time.time() + GATHER_SECONDS if message.unfinished else None
-        tx.spawn(ARRIVAL, input, at=at, key=waiting, conversation=standing.conversation, subject=route)
+        tx.spawn(ARRIVAL, input, at=at, key=queue, conversation=access.conversation, subject=route)
 
-    def _admit(self, tx: Batch, route: str, message: Message, standing: Standing, files: list[Path]) -> None:
+    def _admit(self, tx: Batch, route: str, message: Message, access: Access, files: list[Path]) -> None:
         incoming = Incoming(
-            standing.conversation,
+            access.conversation,
             message.text,
             route=route,
-            sender="owner" if standing.is_owner else "guest",
+            sender="owner" if access.is_owner else "guest",
             name=message.name,
-            private=None if message.private else standing.group == "private",
+            private=None if message.private else access.group == "private",
             quoted=message.quoted,
             quotes_me=message.quotes_me,
             files=files,
@@ -87,51 +87,55 @@ class Arrivals:
             as_of=message.sent_at,
         )
         try:
-            admit(self.app, tx, incoming)
-        except UserError as problem:
-            self.app.chats.say(tx, standing.conversation, str(problem), route)
+            admit(self.core, tx, incoming)
+        except UserError as error:
+            self.core.chats.say(tx, access.conversation, str(error), route)
 
-    def gather(self, ctx: Context) -> None:
-        messages = [Message.model_validate_json(text) for text in ctx.step("take", self._take, ctx)]
+    def gather(self, ctx: Context, input: ArrivalInput) -> None:
+        messages = [Message.model_validate_json(text) for text in ctx.step("take", self._take, input)]
         fetched = [
-            [ctx.step("fetch", self._fetch, ctx, message, attachment) for attachment in message.attachments]
+            [ctx.step("fetch", self._fetch, ctx, input.route, message, each) for each in message.attachments]
             for message in messages
         ]
         if messages:
-            ctx.step("admit", self._join, ctx, messages, fetched)
+            ctx.step("admit", self._join, ctx, input, messages, fetched)
 
-    def _take(self, ctx: Context) -> list[str]:
-        waiting: list[str] = list(map(Verbatim, self.app.engine.query("LRANGE", ctx.input["list"], 0, -1)))
-        return waiting if waiting and Message.model_validate_json(waiting[-1]).id == ctx.input["id"] else []
+    def _take(self, input: ArrivalInput) -> list[str]:
+        """The whole queue if this run's message is the newest. Otherwise a later run takes it."""
+        queued = self.store.queued(input.list)
+        return queued if queued and Message.model_validate_json(queued[-1]).id == input.id else []
 
-    def _standing(self, ctx: Context, message: Message) -> Standing:
-        route = ctx.input["route"]
-        return self.roster.standing(f"{route.partition(':')[0]}:{message.user}", route)
-
-    def _fetch(self, ctx: Context, message: Message, attachment: Attachment) -> dict[str, Any]:
-        """What it adds to the message: `text`, `quoted` or a `file`."""
-        standing = self._standing(ctx, message)
+    def _fetch(self, ctx: Context, route: str, message: Message, attachment: Attachment) -> Fetched:
+        access = self.store.access(_account(route, message), route)
         try:
-            if attachment.kind != "quote" and not standing.is_owner:
+            if attachment.kind != "quote" and not access.is_owner:
                 raise UserError("Only the owner can send me files.")
-            link, _ = self.app.part(Links).find(ctx.input["route"])
+            link, _ = self.links.find(route)
             content = link.run(ctx, lambda: link.channel.fetch(attachment))
             if attachment.kind == "file":
-                return {"file": store_file(self.app, attachment.name, content)}
+                return {"file": str(store_file(self.core, attachment.name, content))}
             if attachment.kind == "quote":
                 return {"quoted": content.decode()}
-            field = "quoted" if message.forwarded or attachment.quoted else "text"
-            return {field: voice.transcribe(self.app.settings.voice.model, content)}
+            words = voice.transcribe(self.core.settings.voice.model, content)
+            return {"quoted": words} if message.forwarded or attachment.quoted else {"text": words}
         except (UserError, OSError) as error:
             text = f"I could not take `{attachment.name}`. {explain(error)}"
-            self.app.chats.notify(ctx.tx, standing.conversation, text, ctx.input["route"], outside=True)
+            self.core.chats.notify(ctx.tx, access.conversation, text, route, outside=True)
             return {}
 
-    def _join(self, ctx: Context, messages: list[Message], fetched: list[list[dict[str, Any]]]) -> None:
-        ctx.tx.redis("LTRIM", ctx.input["list"], len(messages), -1)
-        pieces = [piece for message, its in zip(messages, fetched, strict=True) for piece in (dict(message), *its)]
-        text, quoted = ("\n".join(piece[field] for piece in pieces if piece.get(field)) for field in ("text", "quoted"))
+    def _join(self, ctx: Context, input: ArrivalInput, messages: list[Message], fetched: list[list[Fetched]]) -> None:
+        self.store.dequeue(ctx.tx, input.list, len(messages))
+        pieces: list[Fetched] = []
+        for message, attachments in zip(messages, fetched, strict=True):
+            pieces += [{"text": message.text, "quoted": message.quoted}, *attachments]
+        text = "\n".join(piece["text"] for piece in pieces if piece.get("text"))
+        quoted = "\n".join(piece["quoted"] for piece in pieces if piece.get("quoted"))
         files = [Path(piece["file"]) for piece in pieces if "file" in piece]
         if text or quoted or files:
             whole = messages[-1].model_copy(update={"text": text, "quoted": quoted})
-            self._admit(ctx.tx, ctx.input["route"], whole, self._standing(ctx, whole), files)
+            access = self.store.access(_account(input.route, whole), input.route)
+            self._admit(ctx.tx, input.route, whole, access, files)
+
+
+def _account(route: str, message: Message) -> str:
+    return f"{route.partition(':')[0]}:{message.user}"

@@ -1,55 +1,43 @@
-"""Chat platforms. An adapter is imported only in the gateway, and only if its channel is on."""
+"""Chat platforms."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from typing import Any
 
-from agentd.channels import outbox
-from agentd.channels.access import GROUP_HELP, ChannelAccess
-from agentd.channels.arrivals import ARRIVAL, Arrivals
+from agentd.channels.arrivals import Arrivals
+from agentd.channels.commands import commands
 from agentd.channels.links import Link, Links
 from agentd.channels.listener import Listener
-from agentd.channels.previews import TIDYING, Previews
-from agentd.durable import Handler, untyped
-from agentd.durable.presence import process_name
+from agentd.channels.models import ARRIVAL, PREVIEW_CLEANUP
+from agentd.channels.outbox import Outbox
+from agentd.channels.previews import Previews
+from agentd.channels.service import ChannelService
+from agentd.channels.spec import ChannelSpec
+from agentd.channels.store import ChannelStore
+from agentd.durable import Handler
+from agentd.loop.chats import DELIVERY
 from agentd.loop.core import Core
-from agentd.loop.feature import Command, Daemon, Feature
-from agentd.loop.models import DELIVERY
+from agentd.loop.feature import Daemon, Feature
 
 
-def feature(app: Core) -> Feature:
-    listeners = []
-    if app.settings.telegram.token:
-        # 12 MB, for Telegram Passport and for httpx's command line.
-        unused = "cryptography.hazmat.backends", "httpx._main"
-        listeners.append(
-            connect(app, "telegram", "agentd.channels.telegram.adapter:Telegram", app.settings.telegram.owners, unused)
-        )
-    if app.settings.slack.bot_token:
-        listeners.append(connect(app, "slack", "agentd.channels.slack.adapter:Slack", app.settings.slack.owners))
-    access = app.part(ChannelAccess)
-    commands = [
-        Command("attach", "Continue another conversation here: /attach NAME, /attach off", access.attach),
-        Command("group", GROUP_HELP, access.group),
-    ]
+def service(core: Core, specs: Sequence[ChannelSpec[Any]]) -> ChannelService:
+    enabled = [spec for spec in specs if spec.settings_in(core.settings).is_on()]
+    owners = [f"{spec.name}:{user}" for spec in enabled for user in spec.settings_in(core.settings).owners]
+    return ChannelService(ChannelStore(core.engine, owners), core.chats, {spec.name: spec.adapter for spec in enabled})
+
+
+def feature(core: Core, channels: ChannelService) -> Feature:
+    links = Links({name: Link(core, channels, name) for name in channels.enabled})
+    arrivals, previews = Arrivals(core, channels, links), Previews(core.live, core.secrets.redact, channels, links)
+    outbox = Outbox(core.home, channels, links, previews)
+    listeners = [Listener(link, channels.store, arrivals, previews, core.secrets.redact) for link in links.values()]
     return Feature(
-        commands=commands if listeners else [],
+        commands=commands(core, channels.store) if links else [],
         runs=[
-            Handler(DELIVERY, untyped(partial(outbox.deliver, app))),
-            Handler(ARRIVAL, untyped(app.part(Arrivals).gather)),
-            Handler(TIDYING, untyped(app.part(Previews).tidy)),
+            Handler(DELIVERY, outbox.deliver),
+            Handler(ARRIVAL, arrivals.gather),
+            Handler(PREVIEW_CLEANUP, previews.clean_up),
         ],
-        daemons=[Daemon("gateway", partial(_serve, listener)) for listener in listeners],
+        daemons=[Daemon("gateway", listener.serve) for listener in listeners],
         faults=lambda: [fault for listener in listeners for fault in listener.faults()],
-        problems=partial(outbox.problems, app),
+        problems=outbox.problems,
     )
-
-
-def connect(app: Core, name: str, adapter: str, owners: Iterable[str], unused: Sequence[str] = ()) -> Listener:
-    """Turn a channel on. `adapter` is its class, as `module:Class`. Its SDK must do without the `unused` modules."""
-    link = app.part(Links)[name] = Link(app, name, adapter, unused)
-    app.part(ChannelAccess).configured |= {f"{name}:{owner}" for owner in owners}
-    return Listener(app, link)
-
-
-async def _serve(listener: Listener) -> None:
-    await listener.serve(process_name())

@@ -3,57 +3,63 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from agentd.channels.adapter import Message, Unavailable, Verdict
+from agentd.channels.adapter import Message, Verdict, retry_after
 from agentd.channels.arrivals import Arrivals
-from agentd.channels.links import Link, pause
+from agentd.channels.links import Link, backoff
 from agentd.channels.previews import Previews
+from agentd.channels.store import ChannelStore
+from agentd.durable.presence import Presence, process_id
 from agentd.errors import UserError
-from agentd.loop.core import Core
 
 CHECK_SECONDS = 1
 CONNECTING = "Connecting."
-# The lease lasts as long as its holder is on record as alive, so it needs no renewing and a restart never waits.
-CLAIM = """
-local holder, trouble = unpack(redis.call('HMGET', KEYS[1], 'holder', 'trouble'))
-local alive_until = tonumber(holder and redis.call('ZSCORE', 'alive:gateway', holder) or 0)
-if holder ~= ARGV[1] and alive_until > tonumber(redis.call('TIME')[1]) then return 0 end
-if holder ~= ARGV[1] or trouble ~= ARGV[2] then redis.call('HSET', KEYS[1], 'holder', ARGV[1], 'trouble', ARGV[2]) end
-return 1
-"""
 log = logging.getLogger(__name__)
 
 
 class Listener:
-    def __init__(self, app: Core, link: Link) -> None:
-        self.app = app
+    def __init__(
+        self, link: Link, store: ChannelStore, arrivals: Arrivals, previews: Previews, redact: Callable[[str], str]
+    ) -> None:
         self.link = link
-        self.key = f"listener:{link.name}"
+        self.store = store
+        self.arrivals = arrivals
+        self.previews = previews
+        self.redact = redact
         self.gateway = ""
-        self.trouble = CONNECTING
-        self.since = time.time()
+        self.error = CONNECTING  # empty while messages get through
         self._in_order = asyncio.Lock()
 
-    async def serve(self, gateway: str) -> None:
-        """`gateway` is this process's name among those that are alive."""
-        self.gateway = gateway
+    async def serve(self, gateway: str | None = None) -> None:
+        """`gateway` is this process's id among those that are alive."""
+        self.gateway = gateway or process_id()
         await self.link.open()
         while True:
-            self.trouble = CONNECTING
+            self.error = CONNECTING
             if await self._claim():
                 await self._lead()
             await asyncio.sleep(CHECK_SECONDS)
 
     async def _claim(self) -> bool:
-        return bool(
-            await asyncio.to_thread(self.app.engine.query, "EVAL", CLAIM, 1, self.key, self.gateway, self.trouble)
-        )
+        return await asyncio.to_thread(self._take_lease)
+
+    def _take_lease(self) -> bool:
+        """Also records the error. A lease lasts while its holder is alive, so a restart never waits for it to end."""
+        holder, error = self.store.listener(self.link.name)
+        if (holder, error) == (self.gateway, self.error):
+            return True
+        if holder != self.gateway and self._is_alive(holder):
+            return False
+        return self.store.swap_listener(self.link.name, holder, self.gateway, self.error)
+
+    def _is_alive(self, gateway: str) -> bool:
+        return Presence(self.store.engine).is_alive("gateway", gateway)
 
     async def _lead(self) -> None:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._listen()), group.create_task(self.app.part(Previews).follow(self.link))]
+            tasks = [group.create_task(self._listen()), group.create_task(self.previews.follow(self.link))]
             while await self._claim():
                 await asyncio.sleep(CHECK_SECONDS)
             log.info("Another gateway has taken over %s", self.link.name)
@@ -61,40 +67,40 @@ class Listener:
                 task.cancel()
 
     async def _listen(self) -> None:
-        self.since = time.time()
+        failing_since = time.time()
         while True:
             try:
                 await self.link.call(self.link.channel.listen(self))
-            except UserError as problem:
-                if not self.trouble:
-                    self.since = time.time()
-                if self.trouble != (trouble := self.app.secrets.redact(str(problem))):
-                    log.warning("Not receiving from %s: %s", self.link.name, trouble)
-                    self.trouble = trouble
+            except UserError as error:
+                if not self.error:
+                    failing_since = time.time()
+                text = self.redact(str(error))
+                if text != self.error:
+                    log.warning("Not receiving from %s: %s", self.link.name, text)
+                    self.error = text
                     await self._claim()
-                await asyncio.sleep((isinstance(problem, Unavailable) and problem.after) or pause(self.since))
+                await asyncio.sleep(retry_after(error) or backoff(failing_since))
 
     async def connected(self) -> None:
-        if self.trouble:
-            self.trouble = ""
+        if self.error:
+            self.error = ""
             await self._claim()
 
     async def accept(self, message: Message) -> Verdict:
-        link = self.link
+        channel = self.link.channel
         async with self._in_order:
-            verdict, answer = await asyncio.to_thread(self.app.part(Arrivals).accept, link.name, message)
+            verdict, answer = await asyncio.to_thread(self.arrivals.accept, self.link.name, message)
         if answer:
-            link.soon(link.channel.send(message.address, link.channel.split(link.channel.respell(answer))[0]))
+            self.soon(channel.send(message.address, channel.split(channel.respell(answer))[0]))
         elif verdict == "new" and not message.text.startswith("/"):
-            link.soon(link.channel.acknowledge(message))
+            self.soon(channel.acknowledge(message))
         return verdict
 
     def soon(self, work: Coroutine[Any, Any, object]) -> None:
         self.link.soon(work)
 
     def faults(self) -> list[str]:
-        engine = self.app.engine
-        holder, trouble = engine.query("HMGET", self.key, "holder", "trouble")
-        if (engine.query("ZSCORE", "alive:gateway", holder or "") or 0) < engine.now():
-            trouble = "No gateway is listening."
-        return [f"Not receiving from {self.link.name.title()}. {trouble}"] if trouble else []
+        holder, error = self.store.listener(self.link.name)
+        if not self._is_alive(holder):
+            error = "No gateway is listening."
+        return [f"Not receiving from {self.link.name.title()}. {error}"] if error else []

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 # Markup that is spelled with letters or digits: list numbers, ticked boxes and the language of a code block.
-SPELLED = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MULTILINE)
+ALPHANUMERIC_MARKUP = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MULTILINE)
 
 
 def is_web(url: str) -> bool:
@@ -20,8 +20,8 @@ def table(rows: Iterable[Iterable[str]]) -> str:
 
 
 def loses_text(markdown: str, shown: str) -> bool:
-    """Markdown drops some text by its own rules, such as a table's surplus cells. Such a reply goes as it was typed."""
-    return bool(_letters(SPELLED.sub("", markdown)) - _letters(shown))
+    """Whether rendering dropped text, such as a table's surplus cells. Such a reply is sent unformatted."""
+    return bool(_letters(ALPHANUMERIC_MARKUP.sub("", markdown)) - _letters(shown))
 
 
 def _letters(text: str) -> Counter[str]:

@@ -1,68 +1,76 @@
 """Delivers a message to a channel, a part at a time. A part is sent again if its confirmation was lost."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentd.channels.access import ChannelAccess
 from agentd.channels.links import Link, Links
 from agentd.channels.previews import Previews
+from agentd.channels.service import ChannelService
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.core import Core
-from agentd.loop.models import DELIVERY, Button
+from agentd.loop.chats import DELIVERY, Button, Delivery
 from agentd.safety.boundary import Boundary
+from agentd.storage.home import Home
 
 
-def deliver(app: Core, ctx: Context) -> None:
-    message = ctx.input
-    link, address = app.part(Links).find(message["route"])
-    # What no run sent is the answer to a command, such as the one that closes a group.
-    if message["run"] and app.part(ChannelAccess).is_closed(message["route"]):
-        raise UserError("That chat is no longer paired or allowed.")
-    buttons = [Button(**button) for button in message["buttons"]]
-    channel, text = link.ready(), message["text"] or "…" * bool(buttons)
-    # A question shows exactly what it asks about, and a reply is the model's own words.
-    parts = channel.split(channel.respell(text) if message["notice"] and not buttons else text)
+class Outbox:
+    def __init__(self, home: Home, channels: ChannelService, links: Links, previews: Previews) -> None:
+        self.home = home
+        self.channels = channels
+        self.links = links
+        self.previews = previews
 
-    def send(part: Any, number: int) -> None:
-        if number == 1 and not message["notice"] and (id := link.run(ctx, lambda: _replace(app, link, message, part))):
-            ctx.tx.redis("SREM", "previews", f"{message['route']} {id}")
-        else:
-            shown = buttons if number == len(parts) else []
-            position = link.run(ctx, lambda: _send(app, link, message["route"], part, shown))
-            if shown:
-                app.chats.note_delivery(ctx.tx, message["route"], message["id"], position)
+    def deliver(self, ctx: Context, message: Delivery) -> None:
+        link, address = self.links.find(message.route)
+        # A message with no run answers a command. It is always sent, since that command may have closed the group.
+        if message.run and self.channels.is_closed(message.route):
+            raise UserError("That chat is no longer paired or allowed.")
+        channel, text = link.ready(), message.text
+        if message.buttons:
+            text = text or "…"
+        elif message.notice:  # not a question, which quotes what it asks about, nor the model's own words
+            text = channel.respell(text)
+        parts = channel.split(text)
 
-    def send_file(file: Path) -> None:
-        content = Boundary.around(app.home).read(file)
-        link.run(ctx, lambda: link.channel.send_file(address, file.name, content))
+        def send(part: Any, number: int) -> None:
+            if number == 1 and not message.notice:
+                id = link.run(ctx, lambda: self._replace_preview(link, address, message, part))
+                if id:
+                    self.channels.store.remove_preview(ctx.tx, message.route, id)
+                    return
+            buttons = message.buttons if number == len(parts) else ()
+            position = link.run(ctx, lambda: self._send(link, address, part, buttons))
+            if buttons:
+                self.channels.chats.note_delivery(ctx.tx, message.route, message.id, position)
 
-    for number, part in enumerate(parts, 1):
-        ctx.step("part", send, part, number)
-    for file in message["files"]:
-        ctx.step("file", send_file, Path(file))
+        def send_file(file: Path) -> None:
+            content = Boundary.around(self.home).read(file)
+            link.run(ctx, lambda: channel.send_file(address, file.name, content))
 
+        for number, part in enumerate(parts, 1):
+            ctx.step("part", send, part, number)
+        for file in message.files:
+            ctx.step("file", send_file, Path(file))
 
-async def _send(app: Core, link: Link, route: str, part: Any, buttons: list[Button]) -> float | None:
-    position = await link.channel.send(route.partition(":")[2], part, buttons)
-    app.part(Previews).displace(route)
-    return position
+    async def _send(self, link: Link, address: str, part: Any, buttons: Sequence[Button]) -> float | None:
+        position = await link.channel.send(address, part, buttons)
+        self.previews.displace(f"{link.name}:{address}")
+        return position
 
+    async def _replace_preview(self, link: Link, address: str, message: Delivery, part: Any) -> str | None:
+        """Turn the preview into the reply and return its id, or None if the reply has to be sent anew."""
+        with suppress(UserError):
+            id = await self.previews.end(message.route, message.run, message.interim)
+            if id and await link.call(link.channel.finish(address, part, id)):
+                return id
+        return None
 
-async def _replace(app: Core, link: Link, message: dict[str, Any], part: Any) -> str | None:
-    """Turn the preview into the reply, and return its id, if that can be done."""
-    with suppress(UserError):
-        if id := await app.part(Previews).surrender(message["route"], message["run"], message.get("interim", False)):
-            is_done = await link.call(link.channel.finish(message["route"].partition(":")[2], part, id))
-            return id if is_done else None
-    return None
-
-
-def problems(app: Core) -> list[str]:
-    """The newest failure in each chat."""
-    failed = {run.subject: run for run in reversed(app.engine.runs(20, kind=DELIVERY.name, status="failed"))}
-    return [
-        f"A message to {route} was not delivered. {run.error} `agentd runs retry {run.id}` sends it again."
-        for route, run in failed.items()
-    ]
+    def problems(self) -> list[str]:
+        """The newest failure in each chat."""
+        failed = self.channels.store.engine.runs(20, kind=DELIVERY.name, status="failed")
+        return [
+            f"A message to {route} was not delivered. {run.error} `agentd runs retry {run.id}` sends it again."
+            for route, run in {run.subject: run for run in reversed(failed)}.items()
+        ]

@@ -22,8 +22,8 @@ def transcribe(model: str, audio: bytes) -> str:
     except subprocess.TimeoutExpired:
         raise UserError(f"Transcribing it took more than {MAX_MINUTES} minutes.") from None
     if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UserError(f"Transcribing it failed: {last_words}")
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UserError(f"Transcribing it failed: {last_line}")
     if not (text := done.stdout.decode().strip()):
         raise UserError("I heard no words in it.")
     return text

@@ -7,6 +7,7 @@ import time
 import urllib.request
 from collections.abc import Sequence
 from contextlib import closing
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -14,26 +15,29 @@ from urllib.parse import urlsplit
 
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
+from slack_sdk.web import SlackResponse
+from websockets.exceptions import WebSocketException
 
-from agentd.channels.access import ChannelAccess
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
+from agentd.channels.slack import SPEC, SlackSettings
 from agentd.channels.slack import blocks as slack_blocks
 from agentd.channels.slack import events as slack_events
 from agentd.channels.slack import network as slack_network
 from agentd.channels.slack import text as slack_text
 from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
+from agentd.channels.slack.store import HistoryStore
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.models import Button
 from agentd.safety.boundary import MAX_FILE_BYTES
 
 READ_BACK_SECONDS = 180
-OVERLAP_SECONDS = 60  # more than our clock may differ from Slack's
-MAX_KNOWN = 30  # chats, and as many threads
+OVERLAP_SECONDS = 60  # Slack's servers may disagree a little about the time
+HELLO_TIMEOUT = 60
 MAX_QUOTED = 20_000
 TOKEN_ERRORS = ("invalid_auth", "not_authed", "token_revoked", "token_expired", "account_inactive")
-PASSING_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited")
+TRANSIENT_ERRORS = ("internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited")
 NO_PREVIEWS = {"unfurl_links": False, "unfurl_media": False}
 log = logging.getLogger(__name__)
 
@@ -50,29 +54,51 @@ def diagnose(error: Exception) -> UserError:
     if isinstance(error, SlackApiError):
         status, code = error.response.status_code, error.response.get("error")
         if status == 429:
-            headers = {name.lower(): value for name, value in error.response.headers.items()}
-            return Unavailable("Slack's rate limit was reached.", float(headers.get("retry-after", 1)))
+            return Unavailable("Slack's rate limit was reached.", float(_header(error.response, "retry-after") or 1))
         if code in TOKEN_ERRORS:
             return Unavailable(f"Slack refuses a token ({code}). Give `agentd setup` new ones.")
-        if status >= 500 or code in PASSING_ERRORS:
+        if status >= 500 or code in TRANSIENT_ERRORS:
             return Unavailable(f"Slack is failing (status {status}).")
         return UserError(f"Slack says: {code}.")
     if isinstance(error, HTTPError) and error.code < 500 and error.code != 429:
         return UserError(f"Slack says: {error}.")
-    if isinstance(error, OSError | HTTPException | SlackClientError):
+    if isinstance(error, OSError | HTTPException | SlackClientError | WebSocketException):
         return Unavailable(f"Slack cannot be reached ({explain(error)}).")
     return UserError(explain(error))
 
 
+def check_tokens(settings: SlackSettings) -> str:
+    bot_token, app_token = settings.bot_token or "", settings.app_token or ""
+    if not (bot_token.startswith("xoxb-") and app_token.startswith("xapp-")):
+        raise UserError("Slack needs a bot token that starts with xoxb- and an app token that starts with xapp-.")
+    client = client_for(bot_token, settings.api_url)
+    try:
+        bot = client.auth_test()
+        client.apps_connections_open(app_token=app_token)
+    except Exception as error:
+        raise diagnose(error) from None
+    return f"Slack: the bot is @{bot['user']} in {bot['team']}."
+
+
+def _header(response: SlackResponse, name: str) -> str:
+    return next((str(value) for key, value in response.headers.items() if key.lower() == name), "")
+
+
+def _time_of(response: SlackResponse) -> float:
+    """Slack's time, which is that of its messages. This machine's clock may be wrong."""
+    return parsedate_to_datetime(_header(response, "date")).timestamp()
+
+
 def _section(text: str) -> Event:
     """Without `verbatim`, a plain @channel would ping."""
-    return {"type": "section", "text": {"type": "mrkdwn", "text": text[: slack_text.LONGEST], "verbatim": True}}
+    return {"type": "section", "text": {"type": "mrkdwn", "text": text[: slack_text.MAX_LENGTH], "verbatim": True}}
 
 
 class Slack(Channel[str]):
     def __init__(self, app: Core) -> None:
         super().__init__(app)
-        self.settings = app.settings.slack
+        self.settings = SPEC.settings_in(app.settings)
+        self.store = HistoryStore(app.engine)
         self.web = client_for(str(self.settings.bot_token), self.settings.api_url)
         self.me = ""
 
@@ -82,14 +108,12 @@ class Slack(Channel[str]):
     async def _api(self, method: str, **fields: Any) -> Any:
         return await asyncio.to_thread(getattr(self.web, method), **fields)
 
-    async def _redis(self, *command: str | float) -> Any:
-        return await asyncio.to_thread(self.app.engine.query, *command)
-
     async def listen(self, port: Port) -> None:
         if not self.settings.app_token:
             raise UserError("There is no app-level token. Run `agentd setup`.")
-        self.me = self.me or (await self._api("auth_test"))["user_id"]
-        await self._redis("SET", "slack:read-until", time.time(), "NX")
+        identity = await self._api("auth_test")
+        self.me = identity["user_id"]
+        await asyncio.to_thread(self.store.start, _time_of(identity))
         url = (await self._api("apps_connections_open", app_token=self.settings.app_token))["url"]
         is_open = asyncio.Event()
         with closing(Socket(url)) as socket:
@@ -112,10 +136,10 @@ class Slack(Channel[str]):
                 raise Unavailable(f"Slack ended the connection ({envelope.get('reason')}).")
             elif "envelope_id" in envelope:
                 with skipping_unreadable():
-                    await self._open(port, envelope["type"], envelope["payload"])
+                    await self._dispatch(port, envelope["type"], envelope["payload"])
                 await socket.acknowledge(envelope)
 
-    async def _open(self, port: Port, type: str, payload: Event) -> None:
+    async def _dispatch(self, port: Port, type: str, payload: Event) -> None:
         if type == "events_api" and payload["event"]["type"] in ("message", "app_mention"):
             await self._take(port, payload["event"])
         elif type == "interactive" and payload["type"] == "block_actions":
@@ -133,26 +157,18 @@ class Slack(Channel[str]):
         if not (message := slack_events.read(event, self.me, self.app.features.commands)):
             return None
         joins_a_thread = event.get("thread_ts") and not message.text.startswith("/")
-        if joins_a_thread and not await self._redis("EXISTS", f"chat:slack:{message.address}"):
+        if joins_a_thread and not (await asyncio.to_thread(self.app.chats.get, f"slack:{message.address}")).route:
             so_far = Attachment(name="the thread", reference=f"{message.address}:{event['ts']}", kind="quote")
             message = message.model_copy(update={"attachments": (so_far, *message.attachments)})
         return await self._accept(port, message)
 
     async def _accept(self, port: Port, message: Message) -> Verdict:
         if (verdict := await port.accept(message)) != "refused":
-            await asyncio.to_thread(self._remember, message.address)
+            await asyncio.to_thread(self.store.add, message.address, message.sent_at or time.time())
         return verdict
 
-    def _remember(self, address: str) -> None:
-        """Threads are kept apart, so that they cannot push out the chat that they are in."""
-        channel, _, thread = address.partition(":")
-        with self.app.engine.batch() as tx:
-            for key, known in [("slack:chats", channel), *([("slack:threads", address)] if thread else [])]:
-                tx.redis("ZADD", key, time.time(), known)
-                tx.redis("ZREMRANGEBYRANK", key, 0, -MAX_KNOWN - 1)
-
     async def _keep_reading_back(self, port: Port, is_open: asyncio.Event) -> None:
-        await asyncio.wait_for(is_open.wait(), OVERLAP_SECONDS)
+        await asyncio.wait_for(is_open.wait(), HELLO_TIMEOUT)
         await self._read_back(port)
         while True:
             await asyncio.sleep(READ_BACK_SECONDS)
@@ -161,11 +177,12 @@ class Slack(Channel[str]):
 
     async def _read_back(self, port: Port) -> bool:
         """Take what was written since the last time. Says whether any of it was new."""
-        started, oldest = time.time(), f"{float(await self._redis('GET', 'slack:read-until')) - OVERLAP_SECONDS:.6f}"
+        started = _time_of(await self._api("auth_test"))
+        oldest = f"{await asyncio.to_thread(self.store.read_until, started) - OVERLAP_SECONDS:.6f}"
         verdicts = []
         # A chat that was just paired is not among the known ones, since its messages were refused.
-        private = await asyncio.to_thread(self.app.part(ChannelAccess).private_chats, "slack")
-        for address in sorted(private.union(await self._redis("ZUNION", 2, "slack:chats", "slack:threads"))):
+        private = await asyncio.to_thread(self.channels.owner_chats, "slack")
+        for address in sorted(private | await asyncio.to_thread(self.store.addresses)):
             channel = address.partition(":")[0]
             events = await self._history(address, oldest=oldest)
             # A thread's start comes with its replies however old it is, and belongs to the chat around it.
@@ -173,7 +190,7 @@ class Slack(Channel[str]):
                 thread = event.get("thread_ts") if event.get("thread_ts") != event["ts"] else None
                 with skipping_unreadable():
                     verdicts.append(await self._take(port, event | {"channel": channel, "thread_ts": thread}))
-        await self._redis("SET", "slack:read-until", started)
+        await asyncio.to_thread(self.store.set_read_until, started)
         return "new" in verdicts
 
     async def _history(self, address: str, **span: str) -> list[Event]:
@@ -185,12 +202,13 @@ class Slack(Channel[str]):
             try:
                 page = await self._api(method, channel=channel, limit=200, cursor=cursor, **fields, **span)
             except SlackApiError as error:
-                if not isinstance(problem := diagnose(error), Unavailable):
-                    log.info("Cannot read %s: %s", address, problem)
+                failure = diagnose(error)
+                if not isinstance(failure, Unavailable):
+                    log.info("Cannot read %s: %s", address, failure)
                     break
-                if not problem.after:
+                if not failure.after:
                     raise
-                await asyncio.sleep(problem.after)
+                await asyncio.sleep(failure.after)
             else:
                 events += page["messages"]
                 cursor = page.get("response_metadata", {}).get("next_cursor", "")
@@ -207,7 +225,7 @@ class Slack(Channel[str]):
             await self._api("chat_update", channel=channel, ts=question["ts"], text=text, blocks=blocks)
 
     def respell(self, answer: str) -> str:
-        """Slack keeps whatever starts with a slash for itself. A code block is left as it is."""
+        """Commands start with `!` here, because Slack intercepts a leading slash. A code block is left as it is."""
         command = rf"(?<![^\s`(\"“])/(?=(?:{'|'.join(self.app.features.commands)})(?![\w/-]|\.\w))"
         return re.sub(rf"(?s)(`{{3,}}).*?\1|{command}", lambda found: found[0] if found[1] else "!", answer)
 

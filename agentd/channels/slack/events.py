@@ -8,7 +8,7 @@ from agentd.channels.adapter import Attachment, Message
 from agentd.channels.slack.blocks import content, is_shared, words
 
 Event = dict[str, Any]
-SPOKEN = (None, "file_share", "thread_broadcast", "me_message")  # other subtypes are notices
+USER_SUBTYPES = (None, "file_share", "thread_broadcast", "me_message")  # other subtypes are notices
 
 
 def address_of(channel: str, thread: str | None) -> str:
@@ -30,21 +30,21 @@ def edited(event: Event) -> Event | None:
 
 def read(event: Event, me: str, commands: Container[str]) -> Message | None:
     """None if it is not for the bot. A mention comes as two events, which give the same message."""
-    if event.get("bot_id") or event.get("user") in (None, me) or event.get("subtype") not in SPOKEN:
+    if event.get("bot_id") or event.get("user") in (None, me) or event.get("subtype") not in USER_SUBTYPES:
         return None
-    channel, ts, typed = event["channel"], event["ts"], event.get("text") or ""
+    channel, ts, raw = event["channel"], event["ts"], event.get("text") or ""
     mention = rf"<@{me}(?:\|[^>]*)?>"
-    text = content(event | {"text": re.sub(rf"^\s*{mention}[\s,:]*", "", typed)}, has_text=bool(typed))
+    text = content(event | {"text": re.sub(rf"^\s*{mention}[\s,:]*", "", raw)}, has_text=bool(raw))
     command = re.match(r"!([A-Za-z_]+)(\s|$)", text)
     if is_command := bool(command and command[1].lower() in commands):
         text = f"/{text[1:]}"
-    if not (is_direct(channel) or is_command or re.search(mention, typed)):
+    if not (is_direct(channel) or is_command or re.search(mention, raw)):
         return None
     shared = [each for each in event.get("attachments", ()) if is_shared(each)]
     files = [_file(file) for file in event.get("files", ())]
     files += [_file(file, quoted=True) for each in shared for file in each.get("files", ())]
     is_empty = not (text or files or shared)
-    is_unreadable = is_empty and not typed.strip()
+    is_unreadable = is_empty and not raw.strip()
     if event.get("is_edit") and not is_command:
         text, files = f"(Correcting an earlier message) {text}", []
     return Message(

@@ -11,7 +11,7 @@ from markdown_it.tree import SyntaxTreeNode
 from agentd.channels.markup import is_web, loses_text
 
 Line = tuple[bool, str]  # whether it is code, and its text
-LONGEST = 3000  # bytes, which fits both a section and an edit
+MAX_LENGTH = 3000  # bytes, which fits both a section and an edit
 MAX_LINK_LENGTH = 1000
 FENCE = "```"
 MARKS = {"strong": "*", "em": "_", "s": "~"}
@@ -36,14 +36,14 @@ def split(markdown: str) -> list[str]:
     if not (shown := "\n".join(text for _, text in lines).strip()) or loses_text(markdown, shown):
         lines = [(False, escape(line)) for line in source]
     parts: list[list[Line]] = [[]]
-    room = LONGEST
+    room = MAX_LENGTH
     for is_code, text in lines:
         for piece in _cut(text):
             fences = 2 * len(FENCE) + 2 if is_code else 0
             is_fenced = bool(parts[-1]) and parts[-1][-1][0]
             if (room := room - len(piece.encode()) - 1 - (0 if is_fenced else fences)) < 0:
                 parts.append([])
-                room = LONGEST - len(piece.encode()) - 1 - fences
+                room = MAX_LENGTH - len(piece.encode()) - 1 - fences
             parts[-1].append((is_code, piece))
     return [text for part in parts if (text := _joined(part))]
 
@@ -56,8 +56,8 @@ def _joined(lines: list[Line]) -> str:
 
 def _cut(line: str) -> Iterator[str]:
     start, size = 0, 0
-    for atom in ATOM.finditer(line) if len(line.encode()) > LONGEST - 10 else ():
-        if (size := size + len(atom[0].encode())) > LONGEST - 10:
+    for atom in ATOM.finditer(line) if len(line.encode()) > MAX_LENGTH - 10 else ():
+        if (size := size + len(atom[0].encode())) > MAX_LENGTH - 10:
             yield line[start : atom.start()]
             start, size = atom.start(), len(atom[0].encode())
     yield line[start:]

@@ -18,10 +18,11 @@ import telegram
 from telegram import error as errors
 from telegram.request import HTTPXRequest
 
-from agentd.channels.access import ChannelAccess
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
+from agentd.channels.telegram import SPEC, TelegramSettings
 from agentd.channels.telegram import text as telegram_text
 from agentd.channels.telegram import updates as telegram_updates
+from agentd.channels.telegram.store import ButtonStore
 from agentd.channels.telegram.text import Part
 from agentd.errors import UserError
 from agentd.loop.core import Core
@@ -29,10 +30,9 @@ from agentd.loop.models import Button
 from agentd.storage import network
 
 POLL_SECONDS = 15
-GRACE_SECONDS = 5  # a poll that is this much overdue is on a deaf connection
+GRACE_SECONDS = 5  # a poll that is this much overdue is on a dead connection
 UPDATES = ("message", "edited_message", "callback_query")
-MAX_TAP_LENGTH = 64  # bytes
-TAP_DAYS = 90
+MAX_BUTTON_BYTES = 64
 MAX_PHOTO_BYTES = 10_000_000
 NO_PREVIEW = telegram.LinkPreviewOptions(is_disabled=True)
 log = logging.getLogger(__name__)
@@ -64,11 +64,25 @@ def diagnose(error: Exception) -> UserError:
     return UserError(f"{type(error).__name__}: {error}")
 
 
+def check_token(settings: TelegramSettings) -> str:
+    async def describe() -> str:
+        async with bot_for(str(settings.token), settings.api_url) as bot:
+            hint = " For mentions to reach it in groups, turn its privacy off: send /setprivacy to @BotFather."
+            return f"Telegram: the bot is {bot.link}{'' if bot.can_read_all_group_messages else hint}"
+
+    try:
+        return asyncio.run(describe())
+    except Exception as error:
+        raise diagnose(error) from None
+
+
 class Telegram(Channel[Part]):
     def __init__(self, app: Core) -> None:
         super().__init__(app)
-        self.bot = bot_for(str(app.settings.telegram.token), app.settings.telegram.api_url)
-        self.unfinished: telegram.Message | None = None  # the latest such message to the bot in a group
+        settings = SPEC.settings_in(app.settings)
+        self.bot = bot_for(str(settings.token), settings.api_url)
+        self.buttons = ButtonStore(app.engine)
+        self.unfinished: telegram.Message | None = None  # the latest group message that more pieces may follow
 
     def diagnose(self, error: Exception) -> UserError:
         return diagnose(error)
@@ -118,7 +132,7 @@ class Telegram(Channel[Part]):
     async def _tap(self, port: Port, tap: telegram.CallbackQuery) -> None:
         command, answer = tap.data or "", "This button has expired."
         if command.startswith("#"):
-            command = await asyncio.to_thread(self.app.engine.query, "GET", f"button:{command}")
+            command = await asyncio.to_thread(self.buttons.get, command)
         if tap.message and command:
             message = Message(
                 id=f"tap {tap.message.message_id} {tap.from_user.id}",
@@ -135,7 +149,7 @@ class Telegram(Channel[Part]):
             port.soon(tap.edit_message_reply_markup(None))
 
     async def _move(self, old: int, new: int) -> None:
-        await asyncio.to_thread(self.app.part(ChannelAccess).move, f"telegram:{old}", f"telegram:{new}")
+        await asyncio.to_thread(self.channels.move_group, f"telegram:{old}", f"telegram:{new}")
 
     async def _to(self, address: str, method: Callable[..., Awaitable[Any]], **fields: Any) -> Any:
         chat, _, topic = address.partition(":")
@@ -162,10 +176,11 @@ class Telegram(Channel[Part]):
         return float(sent.message_id)
 
     async def _data(self, button: Button) -> str:
-        if len(command := button.command.encode()) <= MAX_TAP_LENGTH and not command.startswith(b"#"):
+        command = button.command.encode()
+        if len(command) <= MAX_BUTTON_BYTES and not command.startswith(b"#"):
             return button.command
         data = f"#{hashlib.sha256(command).hexdigest()[:32]}"
-        await asyncio.to_thread(self.app.engine.query, "SET", f"button:{data}", button.command, "EX", TAP_DAYS * 86400)
+        await asyncio.to_thread(self.buttons.put, data, button.command)
         return data
 
     async def send_file(self, address: str, name: str, content: bytes) -> None:

@@ -8,7 +8,7 @@ from telegramify_markdown import MessageEntity, RenderConfig, convert, split_ent
 from agentd.channels.markup import is_web, loses_text
 
 Part = tuple[str, list[MessageEntity]]
-LONGEST = 4096  # UTF-16 units
+MAX_LENGTH = 4096  # UTF-16 units
 MAX_ENTITIES = 100
 MENTION = re.compile(r"(?<!\w)@\w+", re.ASCII)
 # Stands in for `<` during the conversion, which would drop whatever looks like HTML.
@@ -26,13 +26,13 @@ def split(markdown: str) -> list[Part]:
     text, entities = text.replace(BRACKET, "<"), list(filter(_is_harmless, entities))
     if not text.strip() or loses_text(markdown, " ".join([text, *(each.url or "" for each in entities)])):
         text, entities = markdown, []
-    return list(_fitted(text, entities, LONGEST))
+    return list(_fitted(text, entities, MAX_LENGTH))
 
 
 def plain(part: Part) -> list[Part]:
     """For when Telegram refuses the formatting. Links are spelled out."""
     text, entities = part
-    return list(_fitted("\n".join([text, *(entity.url for entity in entities if entity.url)]), [], LONGEST))
+    return list(_fitted("\n".join([text, *(entity.url for entity in entities if entity.url)]), [], MAX_LENGTH))
 
 
 def _is_harmless(entity: MessageEntity) -> bool:
@@ -43,7 +43,7 @@ def _fitted(text: str, entities: list[MessageEntity], length: int) -> Iterator[P
     for piece, its in split_entities(text, entities, length):
         if len(quieted := [*its, *_mentions(piece, its)]) <= MAX_ENTITIES:
             yield piece, quieted
-        else:  # in a short piece only absurd nesting makes so many
+        else:  # a short piece has this many entities only if its nesting is extreme
             yield from _fitted(piece, its if len(piece) > 2 * MAX_ENTITIES else [], utf16_len(piece) // 2 + 100)
 
 

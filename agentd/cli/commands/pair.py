@@ -18,19 +18,19 @@ def pair(
     """Make a chat account yours. Without a code, list accounts and groups."""
     from agentd.service.build import connect
 
-    roster = connect(Home.find()).channels
+    channels = connect(Home.find()).channels
     if remove:
-        roster.remove(remove)
+        channels.remove(remove)
         say(f"Removed {remove}.")
     elif code:
-        pairing = roster.pair(code)
+        pairing = channels.pair(code)
         say(f"Paired {pairing.name} ({pairing.account}), who now has all your rights.")
     else:
         # No codes are shown: only the one in your own chat proves that the account is yours.
-        rows = [(account, "owner", name) for account, name in roster.owners().items()]
+        rows = [(account, "owner", name) for account, name in channels.owners().items()]
         rows += [
-            (id, "group with memory" if kind == "private" else "group", "") for id, kind in roster.groups().items()
+            (id, "group with memory" if kind == "private" else "group", "") for id, kind in channels.groups().items()
         ]
-        rows += [(each.account, "has a code", each.name) for each in roster.pending().values()]
+        rows += [(each.account, "has a code", each.name) for each in channels.pending()]
         listed = [dict(zip(("id", "standing", "name"), row, strict=True)) for row in rows]
         table(listed, as_json, empty="Nobody is paired. Write to the bot to get a code.")

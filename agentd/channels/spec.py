@@ -1,0 +1,46 @@
+"""How a channel is declared. Every command that reads the settings imports the declarations, so they import no SDK."""
+
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from agentd.storage.config import Names, Section, Settings, setting
+
+
+class ChannelSettings(Section):
+    """A channel's table in `config.toml`. Declare tokens with `secret`, which keeps them out of logs and backups."""
+
+    owners: Names = setting([], "The owner's user ids")
+
+    @abstractmethod
+    def is_on(self) -> bool: ...
+
+
+S = TypeVar("S", bound=ChannelSettings)
+
+
+@dataclass(frozen=True)
+class Setup(Generic[S]):
+    """The channel's step in `agentd setup`."""
+
+    instructions: str
+    prompts: Mapping[str, str]  # the question for each token, by the name of its setting
+    check: Callable[[S], str]  # tries the tokens, and describes the bot or raises `UserError`
+
+
+@dataclass(frozen=True)
+class ChannelSpec(Generic[S]):
+    name: str  # of its settings table, and the prefix of its routes
+    adapter: str  # its `Channel` subclass, as `module:Class`. Only a gateway imports it, and only if the channel is on.
+    settings: type[S]
+    setup: Setup[S] | None = None
+
+    def settings_in(self, settings: Settings) -> S:
+        return getattr(settings, self.name, None) or self.settings()
+
+
+def load_specs(*packages: str) -> list[ChannelSpec[Any]]:
+    """The `SPEC` of each package."""
+    return [pkgutil.resolve_name(f"{package}:SPEC") for package in packages]
