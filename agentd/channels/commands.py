@@ -8,7 +8,8 @@ from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext
 from agentd.loop.intake import check_name
-from agentd.loop.maintenance import RENEWAL, line_up
+from agentd.loop.maintenance import spawn_between_turns
+from agentd.loop.models import RENEWAL
 
 ATTACH_HELP = "Continue another conversation here: /attach NAME, /attach off"
 GROUP_HELP = "In a group: /group allow, /group deny, /group memory on, /group memory off"
@@ -46,7 +47,7 @@ def _group(core: Core, store: ChannelStore, command: CommandContext) -> str:
         for name in store.conversations_in(group):
             core.chats.update(tx, name, private=int(after == "private"))
             core.turns.stop(tx, name, mention=False)
-            line_up(tx, RENEWAL, name, command.route)
+            spawn_between_turns(tx, RENEWAL, name, command.route)
     return GROUP_REPLIES[after]
 
 

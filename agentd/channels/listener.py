@@ -11,7 +11,7 @@ from agentd.channels.arrivals import Arrivals
 from agentd.channels.links import Link, backoff
 from agentd.channels.previews import Previews
 from agentd.channels.store import ChannelStore
-from agentd.durable.presence import Presence, process_id
+from agentd.durable.presence import Presence, process_name
 from agentd.errors import UserError
 
 CHECK_SECONDS = 1
@@ -33,8 +33,8 @@ class Listener:
         self._in_order = asyncio.Lock()
 
     async def serve(self, gateway: str | None = None) -> None:
-        """`gateway` is this process's id among those that are alive."""
-        self.gateway = gateway or process_id()
+        """`gateway` is this process's name among those that are alive."""
+        self.gateway = gateway or process_name()
         await self.link.open()
         while True:
             self.error = CONNECTING

@@ -10,7 +10,7 @@ from agentd.channels.previews import Previews
 from agentd.channels.service import ChannelService
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.chats import DELIVERY, Button, Delivery
+from agentd.loop.models import DELIVERY, Button, ChatMessage
 from agentd.safety.boundary import Boundary
 from agentd.storage.home import Home
 
@@ -22,7 +22,7 @@ class Outbox:
         self.links = links
         self.previews = previews
 
-    def deliver(self, ctx: Context, message: Delivery) -> None:
+    def deliver(self, ctx: Context, message: ChatMessage) -> None:
         link, address = self.links.find(message.route)
         # A message with no run answers a command. It is always sent, since that command may have closed the group.
         if message.run and self.channels.is_closed(message.route):
@@ -59,7 +59,7 @@ class Outbox:
         self.previews.displace(f"{link.name}:{address}")
         return position
 
-    async def _replace_preview(self, link: Link, address: str, message: Delivery, part: Any) -> str | None:
+    async def _replace_preview(self, link: Link, address: str, message: ChatMessage, part: Any) -> str | None:
         """Turn the preview into the reply and return its id, or None if the reply has to be sent anew."""
         with suppress(UserError):
             id = await self.previews.end(message.route, message.run, message.interim)

@@ -8,7 +8,7 @@ from agentd.channels.models import GroupMode, Pairing
 from agentd.channels.store import ChannelStore
 from agentd.durable import Batch
 from agentd.errors import UserError
-from agentd.loop.chats import Chats
+from agentd.loop.store.chats import Chats
 
 CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"
 CODE_MINUTES = 15
@@ -77,11 +77,15 @@ class ChannelService:
         with self.store.engine.batch() as tx:
             if account_or_group in self.owners():
                 self.store.remove_owner(tx, account_or_group)
-                self.chats.set_default(tx, None)
+                self.chats.clear_default(tx)
             elif account_or_group in self.groups():
                 self.store.set_group_mode(tx, account_or_group, None)
             else:
                 raise UserError(f"{account_or_group} is neither paired nor an allowed group. `agentd pair` lists them.")
+
+    def realign(self, tx: Batch) -> None:
+        """After the clock was set back, pairing codes would last too long. A new one is one message away."""
+        self.store.clear_pairings(tx)
 
     def move_group(self, old: str, new: str) -> None:
         """A group got a new id. It keeps its mode and its conversation."""

@@ -157,7 +157,7 @@ class Slack(Channel[str]):
         if not (message := slack_events.read(event, self.me, self.app.features.commands)):
             return None
         joins_a_thread = event.get("thread_ts") and not message.text.startswith("/")
-        if joins_a_thread and not (await asyncio.to_thread(self.app.chats.get, f"slack:{message.address}")).route:
+        if joins_a_thread and not await asyncio.to_thread(self.app.chats.exists, f"slack:{message.address}"):
             so_far = Attachment(name="the thread", reference=f"{message.address}:{event['ts']}", kind="quote")
             message = message.model_copy(update={"attachments": (so_far, *message.attachments)})
         return await self._accept(port, message)

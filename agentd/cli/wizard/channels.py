@@ -13,8 +13,6 @@ from agentd.service.build import CHANNELS
 from agentd.storage import config
 from agentd.storage.home import Home
 
-ORDER = 60
-
 
 def run(home: Home, interactive: bool) -> None:
     steps = {spec.name: (spec, spec.setup) for spec in CHANNELS if spec.setup}
