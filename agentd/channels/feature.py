@@ -14,9 +14,9 @@ from agentd.channels.service import ChannelService
 from agentd.channels.spec import ChannelSpec
 from agentd.channels.store import ChannelStore
 from agentd.durable import Handler
-from agentd.loop.models import DELIVERY
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature
+from agentd.loop.models import DELIVERY
 
 
 def service(core: Core, specs: Sequence[ChannelSpec[Any]]) -> ChannelService:

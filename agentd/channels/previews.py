@@ -12,8 +12,8 @@ from agentd.channels.models import PREVIEW_CLEANUP, CleanupInput
 from agentd.channels.service import ChannelService
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.store.feed import Event
 from agentd.loop.live import Live
+from agentd.loop.store.feed import Event
 
 FIRST_DELAY = 0.3  # a reply that is done by then needs no preview
 TYPING_SECONDS = 4

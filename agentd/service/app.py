@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentd.channels.access import ChannelAccess
+from agentd.channels.service import ChannelService
 from agentd.goals.service import GoalService
 from agentd.loop.core import Core
 from agentd.mcp.service import McpService
@@ -17,7 +17,7 @@ class App(Core):
     """The core, and the service of each feature that a front end calls."""
 
     token: str
-    channels: ChannelAccess
+    channels: ChannelService
     functions: FunctionService
     goals: GoalService
     mcp: McpService

@@ -1,13 +1,15 @@
 """The wiring: makes every service and lists every feature. Each role and each command builds the same app."""
 
 from functools import partial
+from operator import attrgetter
 from secrets import token_hex
 from urllib.parse import unquote, urlsplit
 
 from redis import Redis
 
-from agentd.channels.access import ChannelAccess
 from agentd.channels.feature import feature as channels_feature
+from agentd.channels.feature import service as channel_service
+from agentd.channels.spec import load_specs
 from agentd.durable import Engine
 from agentd.durable.schedules import SLOT_HANDLER
 from agentd.goals.feature import feature as goals_feature
@@ -53,14 +55,15 @@ from agentd.workbench import disk_notice
 from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
 
+CHANNELS = load_specs("agentd.channels.telegram", "agentd.channels.slack")
+SECTIONS = {spec.name: spec.settings for spec in CHANNELS}  # `config.schema` adds these to the settings
+
 
 def secrets_of(home: Home, settings: Settings) -> Secrets:
     password = urlsplit(settings.redis_url or "").password
     configured = {
         "AGENTD_HTTP__TOKEN": (settings.http.token or "").strip() or read_text(home.token).strip(),
-        "AGENTD_TELEGRAM__TOKEN": settings.telegram.token,
-        "AGENTD_SLACK__BOT_TOKEN": settings.slack.bot_token,
-        "AGENTD_SLACK__APP_TOKEN": settings.slack.app_token,
+        **{config.variable(key): attrgetter(key)(settings) for key in config.secret_keys(type(settings))},
         "AGENTD_REDIS_PASSWORD": password and unquote(password),
     }
     return Secrets(home, configured)
@@ -76,6 +79,7 @@ def build(home: Home, settings: Settings) -> App:
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)
     functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets)
+    channels = channel_service(core, CHANNELS)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
         Feature(runs=[SLOT_HANDLER]),
@@ -83,7 +87,7 @@ def build(home: Home, settings: Settings) -> App:
         outages.feature(core),
         workbench_feature(core, runner),
         permissions_feature(core),
-        channels_feature(core),
+        channels_feature(core, channels),
         skills_feature(core, skills),
         mcp_feature(core, mcp),
         reminders_feature(core, reminders),
@@ -97,7 +101,7 @@ def build(home: Home, settings: Settings) -> App:
     return App(
         **vars(core),
         token=(core.secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24),  # without one, nobody gets in
-        channels=core.part(ChannelAccess),
+        channels=channels,
         functions=functions,
         goals=goals,
         mcp=mcp,

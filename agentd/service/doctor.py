@@ -9,7 +9,6 @@ from typing import get_args
 
 from redis import RedisError
 
-from agentd.channels.links import Links
 from agentd.durable import Role, diagnostics
 from agentd.errors import UserError, explain
 from agentd.llm.base import Blocked
@@ -117,7 +116,7 @@ def _own_faults(app: App) -> Iterator[str]:
 
 
 def _channels(app: App, is_running: bool) -> list[Finding]:
-    if not (names := ", ".join(app.part(Links))):
+    if not (names := ", ".join(app.channels.enabled)):
         return [Finding("channels", "ok", "None is on")]
     if not is_running:
         return [Finding("channels", "warning", f"Start agentd to check {names}.")]

@@ -3,14 +3,17 @@
 import difflib
 import json
 import os
+import pkgutil
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from agentd.errors import UserError
@@ -18,6 +21,9 @@ from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import PROVIDERS
 
+# The sections that features declare. It is named, not imported, because the wiring is built on this module.
+DECLARED_SECTIONS = "agentd.service.build:SECTIONS"
+SECRET: dict[str, Any] = {"secret": True}
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 
@@ -77,6 +83,11 @@ Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
+
+
+def secret(description: str) -> Any:
+    """An optional setting whose value is redacted, and left out of backups."""
+    return Field(None, description=description, json_schema_extra=SECRET)
 
 
 class Section(BaseModel):
@@ -146,19 +157,6 @@ class Limits(Section):
     )
 
 
-class Telegram(Section):
-    token: str | None = setting(None, "The bot's token; Telegram is off without one")
-    owners: Names = setting([], "The owner's Telegram user ids")
-    api_url: str = setting("https://api.telegram.org", "The Bot API server")
-
-
-class Slack(Section):
-    bot_token: str | None = setting(None, "The bot token; Slack is off without one")
-    app_token: str | None = setting(None, "The app-level token for Socket Mode")
-    owners: Names = setting([], "The owner's Slack user ids")
-    api_url: str = setting("https://slack.com/api/", "The Web API server")
-
-
 class Voice(Section):
     model: str = setting("base", "The faster-whisper model, by name or folder, that transcribes voice notes")
 
@@ -202,8 +200,6 @@ class Settings(BaseSettings):
     approvals: Approvals = Approvals()
     functions: Functions = Functions()
     limits: Limits = Limits()
-    telegram: Telegram = Telegram()
-    slack: Slack = Slack()
     voice: Voice = Voice()
 
     @property
@@ -222,13 +218,29 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
-def keys(section: type[BaseModel] = Settings) -> Iterator[str]:
-    """Every setting's dotted name."""
-    for name, field in section.model_fields.items():
+@cache
+def schema() -> type[Settings]:
+    """`Settings` with the sections that features declare."""
+    sections: dict[str, type[Section]] = pkgutil.resolve_name(DECLARED_SECTIONS)
+    added: dict[str, Any] = {name: (section, section()) for name, section in sections.items()}
+    return create_model("Settings", __base__=Settings, **added)
+
+
+def fields(section: type[BaseModel] | None = None) -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting, with its dotted name."""
+    for name, field in (section or schema()).model_fields.items():
         if isinstance(field.default, Section):
-            yield from (f"{name}.{inner}" for inner in keys(type(field.default)))
+            yield from ((f"{name}.{key}", inner) for key, inner in fields(type(field.default)))
         else:
-            yield name
+            yield name, field
+
+
+def keys() -> list[str]:
+    return [key for key, _ in fields()]
+
+
+def secret_keys(section: type[BaseModel] | None = None) -> list[str]:
+    return [key for key, field in fields(section) if field.json_schema_extra == SECRET]
 
 
 def variable(key: str) -> str:
@@ -267,7 +279,7 @@ def _refuse_slips() -> None:
     names = {key.replace(".", "__"): key for key in keys()}
     for given in os.environ:
         prefix, _, name = given.lower().partition("_")
-        if prefix != "agentd" or name in (*names, *Settings.model_fields, "home", "local_dir") or not os.environ[given]:
+        if prefix != "agentd" or name in (*names, *schema().model_fields, "home", "local_dir") or not os.environ[given]:
             continue
         if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
             raise UserError(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
@@ -286,7 +298,7 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _validate(home: Home, text: str) -> Settings:
     try:
-        return Settings(**_lowered(_parse(home, text)))
+        return schema()(**_lowered(_parse(home, text)))
     except SettingsError as fault:
         raise UserError(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
     except ValidationError as errors:
@@ -295,6 +307,6 @@ def _validate(home: Home, text: str) -> Settings:
     where = f"the environment variable {variable(key)}" if os.environ.get(variable(key)) else str(home.config)
     if error["type"] != "extra_forbidden":
         raise UserError(f"Wrong setting `{key}` in {where}: {error['msg'].removeprefix('Value error, ')}.")
-    similar = difflib.get_close_matches(key, list(keys()), n=1)
+    similar = difflib.get_close_matches(key, keys(), n=1)
     fix = f"Did you mean `{similar[0]}`?" if similar else "Remove it."
     raise UserError(f"Unknown setting `{key}` in {where}. {fix}")

@@ -147,7 +147,9 @@ def test_pairing_codes_are_few_and_expire(gateways, monkeypatch):
     known = app.channels
 
     def write(user, id="1"):
-        return Arrivals(app, known, Links()).accept("telegram", Message(id=id, address=user, user=user, name="X", text="hi"))[1]
+        return Arrivals(app, known, Links()).accept(
+            "telegram", Message(id=id, address=user, user=user, name="X", text="hi")
+        )[1]
 
     answers = [write(str(user)) for user in range(30)]
     assert len(list(filter(None, answers))) == service.MAX_CODES
@@ -223,7 +225,9 @@ def test_the_channel_in_the_docs_takes_its_folder_and_one_line(gateways, tmp_pat
     (folder := package / "channels/folder").mkdir()
     (folder / "adapter.py").write_text(adapter)
     declaration = declaration.replace("import setting", "import secret, setting")
-    (folder / "__init__.py").write_text(declaration.replace("    enabled:", '    phrase: str = secret("x")\n    enabled:'))
+    (folder / "__init__.py").write_text(
+        declaration.replace("    enabled:", '    phrase: str = secret("x")\n    enabled:')
+    )
     wiring = package / "service/build.py"
     wiring.write_text(wiring.read_text().replace("= load_specs(", '= load_specs("agentd.channels.folder", '))
     (tmp_path / "config.toml").write_text(f'{settings}phrase = "sesame-42"\n')

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from agentd.channels.links import Links
+from agentd.channels.listener import Listener
 from agentd.channels.slack import adapter as slack
 from agentd.channels.telegram import adapter as telegram
 from agentd.loop.intake import Incoming, receive
@@ -76,7 +76,10 @@ class Scene:
 
     def on_channel(self, route, *steps):
         async def converse():
-            await self.app.part(Links)[route.partition(":")[0]].open()
+            for daemon in self.app.features.daemons:
+                owner = getattr(daemon.run, "__self__", None)
+                if isinstance(owner, Listener) and route.startswith(f"{owner.link.name}:"):
+                    await owner.link.open()
             await asyncio.to_thread(self.turn, *steps, route=route)
 
         asyncio.run(converse())

@@ -10,7 +10,6 @@ from typer.main import get_command
 from agentd.cli.app import _build
 from agentd.service import build
 from agentd.storage import config
-from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -40,16 +39,12 @@ def table(head, rows):
 
 
 def settings_page():
-    def row(key):
-        section = Settings
-        for name in key.split("."):
-            field = section.model_fields[name]
-            section = type(field.default)
+    def row(key, field):
         assert field.description, f"The setting {key} has no description"
         default = "" if field.default_factory or field.default in (None, []) else f"`{json.dumps(field.default)}`"
         return f"`{key}`", f"`{config.variable(key)}`", default, field.description
 
-    settings = table(["Setting", "Variable", "Default", "Meaning"], map(row, config.keys()))
+    settings = table(["Setting", "Variable", "Default", "Meaning"], [row(*each) for each in config.fields()])
     return page("Settings", SETTINGS, settings, "## Only as variables", table(["Variable", "Meaning"], VARIABLES))
 
 
@@ -71,7 +66,7 @@ def commands_page():
                 yield f"`{' '.join([*path, name, *arguments])}`", " ".join(options), inner.help.partition("\n\n")[0]
 
     with mock.patch.dict(os.environ, clear=True):  # some chat commands exist only while a channel is on
-        app = build.build(Home(Path("/nonexistent")), Settings(timezone="UTC", telegram={"token": "1:x"}))
+        app = build.build(Home(Path("/nonexistent")), config.schema()(timezone="UTC", telegram={"token": "1:x"}))
     terminal = table(["Command", "Options", "Does"], rows(get_command(_build("")), ["agentd"]))
     chat = table(
         ["Command", "Does"], [(f"`/{name}`", command.help) for name, command in sorted(app.features.commands.items())]

@@ -5,7 +5,7 @@ import pytest
 from agentd.loop import epochs
 from agentd.loop.intake import Incoming, receive
 from agentd.service import build
-from agentd.storage.config import Settings
+from agentd.storage import config
 from agentd.storage.home import Home
 from tests.support.harness import unique, until
 from tests.support.rig import Rig
@@ -22,7 +22,7 @@ class World:
         self.home = Home(folder / unique("home"))
         self.home.create()
         url = f"unix://{redis.connection_pool.connection_kwargs['path']}"
-        self.app = build.build(self.home, Settings(redis_url=url, timezone="UTC", **options))
+        self.app = build.build(self.home, config.schema()(redis_url=url, timezone="UTC", **options))
         self.rig = Rig(redis, self.app)
         model.when(is_summary, say("The story so far."))
 

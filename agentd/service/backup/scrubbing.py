@@ -7,6 +7,8 @@ from typing import Any
 
 import tomlkit
 
+from agentd.storage import config
+
 SECRETIVE = r"(key|token|secret|pass(word|wd)?|auth\w*|bearer|credentials?)"
 LOOKS_SECRET = re.compile(
     rf"://[^/\s]*@|://\S*\?|{SECRETIVE}[\"']?\s*[=:\s]\s*[^\s$]|(?<![\w-])(?=[\w-]*\d)[\w-]{{24,}}", re.IGNORECASE
@@ -28,13 +30,17 @@ def settings(text: str, secrets: bool, removed: list[str]) -> str:
         for key, value in table.items():
             if isinstance(value, dict):
                 left[key] = kept(value, f"{above}{key}.")
-            elif re.search(f"(?i)({SECRETIVE}|redis_url)$", key) or _holds_secret(key, value):
+            elif _is_secret(f"{above}{key}") or _holds_secret(key, value):
                 removed.append(f"{above}{key}")
             else:
                 left[key] = value
         return left
 
     return tomlkit.dumps(kept(tomllib.loads(text + "\n")))
+
+
+def _is_secret(key: str) -> bool:
+    return key.lower() in config.secret_keys() or bool(re.search(f"(?i)({SECRETIVE}|redis_url)$", key))
 
 
 def _holds_secret(key: str, value: Any) -> bool:

@@ -21,7 +21,7 @@ import yaml
 from tests.support.scripted.chat_platform import Platform, Refused, Sent, Upload
 
 ME = "UBOT"
-MANIFEST = yaml.safe_load(files("agentd.channels").joinpath("slack_manifest.yaml").read_text())
+MANIFEST = yaml.safe_load(files("agentd.channels.slack").joinpath("manifest.yaml").read_text())
 SCOPES = {"chat": "chat:write", "reactions": "reactions:write", "files": "files:write", "conversations": "im:history"}
 ACK_SECONDS = 3
 TEXT, CLOSE, PING, PONG = 1, 8, 9, 10
