@@ -1,26 +1,31 @@
 """Transcribes voice notes, in a process of its own so that the model's memory is given back."""
 
 import io
+import re
 import subprocess
 import sys
 import threading
 from importlib.util import find_spec
 
 from agentd.errors import UserError
+from agentd.safety.converters import limit_memory
 
 MAX_MINUTES = 15
+MAX_MEMORY_MB = 6000  # room for the largest Whisper model. A small file can decode to many hours of sound.
 _one_at_a_time = threading.Lock()
 
 
 def transcribe(model: str, audio: bytes) -> str:
     if not find_spec("faster_whisper"):
         raise UserError("Voice notes need agentd's `voice` extra, which is not installed. Please type the message.")
-    command = [sys.executable, "-P", "-m", __name__, model]
+    command = [sys.executable, "-P", "-m", __name__, model, str(MAX_MEMORY_MB)]
     try:
         with _one_at_a_time:
             done = subprocess.run(command, input=audio, capture_output=True, timeout=MAX_MINUTES * 60)
     except subprocess.TimeoutExpired:
         raise UserError(f"Transcribing it took more than {MAX_MINUTES} minutes.") from None
+    if done.returncode < 0 or re.search(rb"MemoryError|bad_alloc|[Cc]annot allocate memory", done.stderr):
+        raise UserError(f"Transcribing it ran out of memory (the limit is {MAX_MEMORY_MB} MB). Send a shorter note.")
     if done.returncode:
         last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise UserError(f"Transcribing it failed: {last_line}")
@@ -30,6 +35,7 @@ def transcribe(model: str, audio: bytes) -> str:
 
 
 if __name__ == "__main__":
+    limit_memory(int(sys.argv[2]))
     from faster_whisper import WhisperModel
 
     whisper = WhisperModel(sys.argv[1], device="cpu", compute_type="int8")

@@ -139,17 +139,22 @@ def test_a_file_too_large_to_keep_is_noted_and_never_overwritten_by_the_note(his
         history.restore(file)
 
 
+def let_the_file_clock_advance(history):
+    later, probe = time.time() + 2 * module.CLOCK_TICK, history.home.root / "probe"
+    until(lambda: probe.touch() or probe.stat().st_ctime > later)
+
+
 def test_a_claim_covers_only_what_changed_while_it_stood(history):
     put(history, "functions/gone.py", "x")
     moved = put(history, "draft/SKILL.md", "x").parent
-    time.sleep(0.03)
+    let_the_file_clock_advance(history)
     history.settle()
     put(history, "skills/before.md", "x")
-    time.sleep(0.03)
+    let_the_file_clock_advance(history)
     with history.claim("run", "Command"):
         (history.home.workspace / "functions/gone.py").unlink()
         moved.rename(history.home.workspace / "skills/moved")
-    time.sleep(0.03)
+    let_the_file_clock_advance(history)
     put(history, "skills/after.md", "x")
     assert runs(history, "functions/gone.py") == ["run", None]
     assert [runs(history, f"skills/{name}") for name in ("before.md", "moved", "after.md")] == [[None], ["run"], [None]]

@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agentd.channels import voice
+from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.sandbox import fault
 from agentd.storage.home import Home
@@ -88,6 +90,15 @@ def test_memory_is_counted_over_all_processes_of_a_command(inline, sandbox):
     agent = inline(limits={"memory_mb": 128}, sandbox=sandbox)
     result = agent.use(bash(f"for n in 1 2 3 4; do {HOLD_50_MB} & done; wait"))
     assert "more than 128 MB of memory (`limits.memory_mb`)" in result.text
+
+
+def test_transcription_has_a_memory_limit(tmp_path, monkeypatch):
+    (tmp_path / "faster_whisper.py").write_text("samples = bytearray(400 * 2**20)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(voice, "MAX_MEMORY_MB", 200)
+    with pytest.raises(UserError, match="ran out of memory"):
+        voice.transcribe("base", b"")
 
 
 def test_processes_are_limited(inline):
