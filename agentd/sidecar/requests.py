@@ -157,7 +157,7 @@ class Requests:
         kind = self.calls[name]
         input = kind.parse_input({**arguments, "function": self.function})
         self.journal.mark_outside(outside=True)
-        return self._delegating(kind, input, f"The {name} call")
+        return self._delegating(kind, input, f"ctx.{name}")
 
     def _delegating(self, kind: Kind, input: Any, what: str) -> Work:
         id = self._first(lambda: self.ctx.tx.spawn(kind, input, child=True, subject=self.function))

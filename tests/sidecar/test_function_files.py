@@ -303,7 +303,7 @@ def examples(page):
 
 def test_the_feed_example_of_the_skill_works(inline, site):
     bench = Bench(inline)
-    feed, _ = examples(PACKAGE / "skills/functions/SKILL.md")
+    feed, _ = examples(PACKAGE / "skills/bundled/functions/SKILL.md")
     bench.save("feed.py", feed.replace("https://example.com", site.url))
     for count, news in ((1, 0), (2, 1), (2, 0)):
         items = "".join(f"<item><title>Post {n}</title><link>/{n}</link></item>" for n in range(count))
@@ -313,7 +313,7 @@ def test_the_feed_example_of_the_skill_works(inline, site):
 
 
 def test_the_alert_example_of_the_skill_works(bench, daemon):
-    bench.save("alerts.py", examples(PACKAGE / "skills/functions/SKILL.md")[1])
+    bench.save("alerts.py", examples(PACKAGE / "skills/bundled/functions/SKILL.md")[1])
     daemon.model.script("Is this alert urgent?", '{"urgent": true}')
     id = hook(daemon, "alert", {"id": 7, "text": "Disk on fire"})[1]["run"]
     hook(daemon, "alert_cleared", {"id": 7})

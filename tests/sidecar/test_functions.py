@@ -250,7 +250,7 @@ def test_no_two_steps_share_a_record_whatever_their_names(names):
 
 def test_a_function_may_not_call_an_mcp_tool_that_nobody_granted(bench):
     report = bench.run(bench.define("ctx.mcp('nowhere', 'echo', {})"))
-    assert "The MCP call failed" in report.error and "nowhere" in report.error
+    assert "ctx.mcp failed" in report.error and "nowhere" in report.error
 
 
 MISBEHAVIOUR = {
