@@ -25,6 +25,7 @@ from agentd.service import build, offline
 from agentd.service.backup import store
 from agentd.service.backup.restoring import restore
 from agentd.service.backup.saving import save
+from agentd.service.models import PROBE
 from agentd.storage import config
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
@@ -118,14 +119,14 @@ def test_a_backup_taken_under_load_restores_and_what_slept_in_it_wakes(fresh, tm
 def test_what_fell_due_is_held_but_keeps_neither_schedules_nor_replies_waiting(home, tmp_path):
     work = Kind("work")
     with opened(home) as app, app.engine.batch() as tx:
-        Schedules(app.engine).set(tx, "hourly", Timetable(every=3600), work)
+        Schedules(app.engine).set(tx, "hourly", Timetable(every=3600), PROBE)
         overdue, asleep = tx.spawn(work, None, at=time.time() + 0.2), tx.spawn(work, None, at=time.time() + 3600)
         unsent = tx.spawn(DELIVERY, None, key="route:telegram:1")
     with opened(home) as app:
         app.engine.query("ZADD", "due", 0, app.engine.runs(kind="slot")[0].id, 0, overdue)
     save(home, archive := tmp_path / "backup.tar.gz", secrets=False)
     _, held, _ = restore(new := Home(tmp_path / "new"), archive, force=False)
-    assert sorted(run.kind for run in held) == ["delivery", "work", "work"]
+    assert sorted(run.kind for run in held) == ["delivery", "probe", "work"]
     assert {overdue, unsent} < {run.id for run in held}
     with opened(new) as app:
         engine = app.engine

@@ -51,9 +51,6 @@ def test_all_that_was_under_way_when_format_1_crashed_goes_on(fresh, source):
     assert list(fresh.home.root.glob("replaced-*-kind-names/redis.jsonl"))
     for run in held:
         engine.retry(run.id)
-    for run in engine.runs(status="running"):  # their leases end
-        if run.created < engine.now() - 60:
-            engine.query("ZADD", "due", "XX", 0, run.id)
 
     fresh.heard("bills", "Settled.")
     assert (fresh.workspace / "payments.txt").read_text() == "paid\n"

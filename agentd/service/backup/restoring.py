@@ -135,7 +135,8 @@ def _manifest(archive: tarfile.TarFile) -> Manifest:
 def _records(staged: Path, manifest: Manifest, home: Home) -> Iterator[Record]:
     with (staged / RECORDS).open(encoding="utf-8", newline="\n") as lines:
         for line in lines:
-            yield Record.model_validate_json(store.relocate(line, manifest.home, str(home.root)))
+            record = Record.model_validate_json(store.relocate(line, manifest.home, str(home.root)))
+            yield record if manifest.home == str(home.root) else store.without_thinking(record)
 
 
 def _clear(home: Home, redis: Redis, force: bool) -> Path:

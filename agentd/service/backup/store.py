@@ -111,6 +111,15 @@ def load(redis: Redis, records: Iterable[Record]) -> None:
         pipeline.execute()
 
 
+def without_thinking(record: Record) -> Record:
+    """Claude's thinking is signed together with the prompt before it, so it is refused once a path there changes."""
+    if not record.key.startswith("transcript:"):
+        return record
+    entries = (json.loads(str(row)) for row in record.items)
+    rows = [json.dumps(entry | {"native": []} if "native" in entry else entry, ensure_ascii=False) for entry in entries]
+    return record.model_copy(update={"items": rows})
+
+
 def relocate(text: str, old: str, new: str) -> str:
     """JSON whose paths lead into the new home, so that attachments and saved outputs are found there."""
     if old == new:
