@@ -11,7 +11,7 @@ from agentd.errors import UserError
 from agentd.safety.converters import limit_memory
 
 MAX_MINUTES = 15
-MAX_MEMORY_MB = 6000  # room for the largest Whisper model. A small file can decode to many hours of sound.
+MAX_MEMORY_MB = 6000  # a small file can decode to many hours of sound
 _one_at_a_time = threading.Lock()
 
 

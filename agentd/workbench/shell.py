@@ -104,7 +104,3 @@ class ShellTools:
 
 def _holder(command: str) -> str | None:
     return (program := commands.program(command)) and f"command:{program}"
-
-
-def run_command(core: Any, *arguments: Any, **options: Any) -> Any:
-    return CommandRunner(core.policy, core.sandbox, core.secrets, core.features).run(*arguments, **options)

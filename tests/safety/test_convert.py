@@ -15,7 +15,7 @@ from agentd.safety import convert, converters
 READ_A_PICTURE = """
 import re, sys
 from pathlib import Path
-from agentd.errors import Problem
+from agentd.errors import UserError
 from agentd.storage.home import Home
 from agentd.loop.outputs import Outputs
 
@@ -26,7 +26,7 @@ def peak_mb():
 before = peak_mb()
 try:
     outcome = Outputs(home, str).media(sys.stdin.buffer.read()).type
-except Problem as problem:
+except UserError as problem:
     outcome = problem
 print(peak_mb() - before, outcome)
 """
