@@ -15,13 +15,13 @@ from agentd.errors import UserError
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
-START_SECONDS = 60
-STOP_SECONDS = 20
-POLL_SECONDS = 0.05
+START_TIMEOUT = 60
+STOP_TIMEOUT = 20
+POLL_INTERVAL = 0.05
 
 
 def is_running(home: Home) -> bool:
-    """The lock tells, because a pid file outlives a crash."""
+    """Judged by the lock, because a pid file outlives a crash."""
     try:
         with home.lock.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -38,7 +38,7 @@ def ensure_daemon(home: Home) -> Client:
         wizard.run(home)
     client, child = Client(home), None
     errors = home.local / "daemon.stderr"
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + START_TIMEOUT
     while time.monotonic() < deadline:
         with suppress(Unreachable):
             client.status()
@@ -46,8 +46,8 @@ def ensure_daemon(home: Home) -> Client:
         # A child that ends while the lock is held lost a race to another one, which will do as well.
         if (child is None or child.poll() is not None) and not is_running(home):
             if child:
-                last_words = read_text(errors).strip().rpartition("\n")[2]
-                raise UserError(last_words or f"The daemon ended as it started. See {home.log}.")
+                last_line = read_text(errors).strip().rpartition("\n")[2]
+                raise UserError(last_line or f"The daemon ended as it started. See {home.log}.")
             home.create()
             with errors.open("w") as stderr:
                 child = subprocess.Popen(
@@ -61,22 +61,22 @@ def ensure_daemon(home: Home) -> Client:
                 )
             if sys.stderr.isatty():
                 note("Starting the daemon in the background. `agentd stop` ends it.")
-        time.sleep(POLL_SECONDS)
-    raise UserError(f"The daemon gave no answer in {START_SECONDS} s. See {home.log}.")
+        time.sleep(POLL_INTERVAL)
+    raise UserError(f"The daemon gave no answer in {START_TIMEOUT} s. See {home.log}.")
 
 
 def stop_daemon(home: Home) -> bool:
     """Stop the daemon and wait for its end. False if none was running."""
     if not is_running(home):
         return False
-    asked = ""
-    deadline = time.monotonic() + STOP_SECONDS
+    pid = ""
+    deadline = time.monotonic() + STOP_TIMEOUT
     while is_running(home):
         if time.monotonic() > deadline:
-            raise UserError(f"The daemon (pid {asked}) has not stopped after {STOP_SECONDS} s. See {home.log}.")
+            raise UserError(f"The daemon (pid {pid}) has not stopped after {STOP_TIMEOUT} s. See {home.log}.")
         # A daemon that has only just taken the lock has yet to write its pid.
-        if not asked and (asked := read_text(home.pid).strip()):
+        if not pid and (pid := read_text(home.pid).strip()):
             with suppress(ProcessLookupError):
-                os.kill(int(asked), signal.SIGTERM)
-        time.sleep(POLL_SECONDS)
+                os.kill(int(pid), signal.SIGTERM)
+        time.sleep(POLL_INTERVAL)
     return True

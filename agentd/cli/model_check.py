@@ -25,8 +25,8 @@ def check_model(home: Home) -> None:
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
             finding = checks.check_model(build.build(home, settings))
-    except UserError as problem:
-        finding = Finding("model", "failed", str(problem))
+    except UserError as error:
+        finding = Finding("model", "failed", str(error))
     note(
         f"{finding.text}."
         if finding.state == "ok"

@@ -54,5 +54,5 @@ def as_root(*command: str) -> bool:
 if __name__ == "__main__":
     try:
         install(*sys.argv[1:])
-    except UserError as problem:
-        sys.exit(str(problem))
+    except UserError as error:
+        sys.exit(str(error))

@@ -76,8 +76,8 @@ class Terminal:
                 if text:
                     seen = self.seen  # more may be shown while the daemon starts
                     ensure_daemon(self.client.home).send(self.conversation, text, seen=seen)
-            except UserError as problem:
-                self._print(render.notice(f"Not sent. {problem}"))
+            except UserError as error:
+                self._print(render.notice(f"Not sent. {error}"))
                 unsent = text
 
     def _follow(self, cursor: str) -> None:
@@ -86,8 +86,8 @@ class Terminal:
                 self._show(event)
                 self.seen = event.data.get("cursor", self.seen)
                 self.session.app.invalidate()
-        except UserError as problem:
-            self._print(render.notice(f"No more messages will show here until you open the chat again. {problem}"))
+        except UserError as error:
+            self._print(render.notice(f"No more messages will show here until you open the chat again. {error}"))
 
     def _show(self, event: Event) -> None:
         data, run = event.data, event.data.get("run", "")

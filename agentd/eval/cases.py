@@ -95,5 +95,5 @@ def _case(entry: object, where: str) -> Case:
     except ValidationError as errors:
         error = errors.errors()[0]
         raise UserError(": ".join(map(str, [f"{where} is wrong", *error["loc"], f"{error['msg']}."]))) from None
-    except UserError as problem:
-        raise UserError(f"{where} is wrong: {problem}") from None
+    except UserError as error:
+        raise UserError(f"{where} is wrong: {error}") from None

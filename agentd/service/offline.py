@@ -13,7 +13,7 @@ from agentd.storage.home import Home
 
 @contextmanager
 def redis_running(home: Home, settings: Settings) -> Iterator[bool]:
-    """Starts the private Redis for the block if no daemon has, and keeps one from starting. Yields whether it did."""
+    """If no daemon runs, start the private Redis for the block and lock the daemon out. Yields whether it did so."""
     with ExitStack() as stack:
         is_ours = False
         if not settings.redis_url:

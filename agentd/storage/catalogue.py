@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 @dataclass(frozen=True)
 class Family:
     patterns: str  # separated by spaces; `*` stands for a name or an id
-    owner: str  # the only package that reads and writes it
+    owner: str  # the package that looks after it
     holds: str  # a `Name` in backticks is the class of its records
     retention: str
 
@@ -45,7 +45,7 @@ KEYS = (
     Family("attached", "loop", "The conversation that each route is attached to", ALWAYS),
     Family("spent:*", "llm", "One day's `Spent`, by model and cause", "400 days"),
     Family("troubles", "llm", "The models that are failing", "Until the model answers"),
-    Family("questions", "safety", "Each open `Question`", "Until it is answered or its run ends"),
+    Family("questions", "safety", "Each open `ApprovalRequest`", "Until it is answered or its run ends"),
     Family("answer:*", "safety", "The answer to a question", "Until its run reads it, at most 90 days"),
     Family("grants", "safety", "Each `Grant`", "Until it is revoked; 30 days for a chat or a goal"),
     Family("owners groups group-of account-of", "channels", "Paired accounts and allowed groups", ALWAYS),

@@ -23,7 +23,7 @@ class Sessions:
         self.base, self.cookie = f"/console/{key}", f"agentd-{key}"
 
     def ticket(self) -> str:
-        """Good for one sign-in."""
+        """Make a ticket that is good for one sign-in."""
         ticket = secrets.token_urlsafe(24)
         self.engine.query("SET", self._key("ticket", ticket), 1, "EX", TICKET_TTL)
         return ticket
@@ -36,7 +36,7 @@ class Sessions:
         return session
 
     def admits(self, request: HTTPConnection) -> bool:
-        """Only under the host name and port at which it signed in."""
+        """A session is valid only under the host name and port at which it signed in."""
         host = self.engine.query("GET", self._key_of(request))
         return record_authentication(request, bool(host and host == request.headers.get("host")))
 

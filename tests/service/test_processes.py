@@ -6,12 +6,15 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from agentd.errors import UserError
+from agentd.loop.feature import PeriodicTask
 from agentd.safety import orphans
+from agentd.service import periodic, supervisor
 from agentd.storage import config
 from agentd.storage.home import Home
 from tests.support.harness import Daemon, is_gone, until
@@ -146,3 +149,30 @@ def test_a_home_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "format").write_text("3\n")
     with pytest.raises(UserError, match="Upgrade"):
         Home(tmp_path).create()
+
+
+def test_sigterm_is_seen_even_if_an_alarm_is_always_pending():
+    script = """
+import os, signal
+from agentd.service import supervisor
+signal.pthread_sigmask(signal.SIG_BLOCK, supervisor.SIGNALS)
+os.kill(os.getpid(), signal.SIGTERM)
+supervisor._watch(None, [], lambda: os.kill(os.getpid(), signal.SIGALRM) or 3600)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=30)
+
+
+def test_the_supervisor_refuses_to_fork_while_it_has_a_thread(monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("It forked"))
+    with ThreadPoolExecutor(1) as pool, pytest.raises(AssertionError, match="has threads"):
+        pool.submit(int).result()
+        supervisor.Child("worker", print).start()
+
+
+def test_periodic_tasks_outlive_errors_and_run_again_when_the_clock_is_set_back(monkeypatch):
+    monkeypatch.setattr(periodic, "START_DELAY", 0)
+    calls = []
+    scheduler = periodic.Scheduler(lambda: [PeriodicTask(86400, lambda: calls.append(1) or 1 / 0)])
+    threading.Thread(target=scheduler.run, daemon=True).start()
+    until(lambda: calls)
+    until(lambda: scheduler.realign() or len(calls) > 1)

@@ -9,7 +9,7 @@ from typer.main import get_command
 
 from agentd.cli.app import _build
 from agentd.service import build
-from agentd.storage import config
+from agentd.storage import catalogue, config
 from agentd.storage.home import Home
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -24,6 +24,7 @@ VARIABLES = [
     ("[Each provider's key](models.md), `BRAVE_API_KEY`", "Keys, in place of those from `agentd secrets set`"),
     ("`ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` and the like", "Another server that speaks the provider's protocol"),
 ]
+STORED_DATA = "`*` stands for a name or an id. The owner is the package of `agentd/` that looks after the data."
 COMMANDS = "`agentd` alone opens a chat. `--help` explains the options of any command."
 
 
@@ -74,7 +75,19 @@ def commands_page():
     return page("Commands", "## In a terminal", COMMANDS, terminal, "## In any chat", chat)
 
 
-PAGES = {"settings.md": settings_page, "commands.md": commands_page}
+def stored_data_page():
+    def listing(what, families):
+        rows = [
+            (", ".join(f"`{name}`" for name in each.patterns.split()), f"`{each.owner}`", each.holds, each.retention)
+            for each in families
+        ]
+        return table([what, "Owner", "Holds", "Kept"], rows)
+
+    keys, files = listing("Keys", catalogue.KEYS), listing("Files", catalogue.FILES)
+    return page("Stored data", STORED_DATA, "## In Redis", keys, "## In the home folder", files)
+
+
+PAGES = {"settings.md": settings_page, "commands.md": commands_page, "stored-data.md": stored_data_page}
 
 if __name__ == "__main__":
     for name, make in PAGES.items():

@@ -26,8 +26,8 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Send one message and print the reply."""
-    typed = os.fsencode(" ".join(word for word in words or [] if word != "-")).decode(errors="replace")
-    text = f"{typed}\n\n{_piped()}".strip("\n")
+    message = os.fsencode(" ".join(word for word in words or [] if word != "-")).decode(errors="replace")
+    text = f"{message}\n\n{_piped()}".strip("\n")
     if not text.strip():
         raise UserError('There is nothing to ask. Give the text, as in `agentd ask "Hello"`, or pipe it in.')
     answer(ensure_daemon(Home.find()), conversation, text, as_json)

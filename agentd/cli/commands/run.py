@@ -25,7 +25,8 @@ def register(cli: typer.Typer) -> None:
 
 def run() -> None:
     """Run the whole daemon in the foreground."""
-    gc.disable()  # imports make little garbage, and the holes that collecting leaves would be copied by every fork
+    # Imports make little garbage. Collecting it would leave gaps in shared pages, which each fork would fill and copy.
+    gc.disable()
     from agentd.service import supervisor
 
     supervisor.run(Home.find(), _serve_http)

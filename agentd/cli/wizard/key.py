@@ -34,8 +34,8 @@ def run(home: Home, interactive: bool) -> None:
 
 def _ask(name: str, enter: str) -> str:
     while True:
-        typed = typer.prompt(f"{name} (hidden; Enter {enter})", "", hide_input=True, show_default=False, err=True)
-        key: str = typed.strip().removeprefix("export ").removeprefix(f"{name}=").strip("\"'")
+        answer = typer.prompt(f"{name} (hidden; Enter {enter})", "", hide_input=True, show_default=False, err=True)
+        key: str = answer.strip().removeprefix("export ").removeprefix(f"{name}=").strip("\"'")
         if key.isascii() and key.isprintable() and " " not in key:
             return key
         note("That has spaces or unusual characters, which no key has. Paste the key alone.")

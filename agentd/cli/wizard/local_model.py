@@ -17,8 +17,8 @@ def run(home: Home, interactive: bool) -> None:
             _install_server(home)
         try:
             note(f"The model is in {local.fetch(model)}.")
-        except UserError as problem:
-            note(str(problem))
+        except UserError as error:
+            note(str(error))
 
 
 def _install_server(home: Home) -> None:

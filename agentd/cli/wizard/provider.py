@@ -56,8 +56,8 @@ def _ask_provider(hints: dict[str, str], default: str) -> str:
         note(f"  {number}. {name:<11} {hint}")
     by_number = {str(number): name for number, name in enumerate(hints, 1)}
     while True:
-        typed: str = typer.prompt("Which provider?", default, err=True).strip().lower()
-        if (name := by_number.get(typed, typed)) in PROVIDERS:
+        answer: str = typer.prompt("Which provider?", default, err=True).strip().lower()
+        if (name := by_number.get(answer, answer)) in PROVIDERS:
             return name
         note(f"Type a number from the list, or one of: {', '.join(PROVIDERS)}.")
 
@@ -65,8 +65,8 @@ def _ask_provider(hints: dict[str, str], default: str) -> str:
 def _ask_model(provider: str, default: str) -> str:
     name = ""
     while not name:
-        typed: str = typer.prompt("Which model? It must be able to call tools", default or None, err=True)
-        name = typed.strip().removeprefix(f"{provider}:")
+        answer: str = typer.prompt("Which model? It must be able to call tools", default or None, err=True)
+        name = answer.strip().removeprefix(f"{provider}:")
     return f"{provider}:{name}"
 
 

@@ -40,7 +40,7 @@ class Documents:
         self.boundary = Boundary.around(app.home)
 
     def open(self, path: str) -> Document:
-        """One that does not exist yet is empty."""
+        """A file that does not exist yet reads as empty."""
         real = self._real(path)
         return Document(path, self.boundary.read(real) if real.exists() else b"")
 

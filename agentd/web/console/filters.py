@@ -23,7 +23,7 @@ class Renderer(RendererHTML):
         return str(LINK.format(tokens[idx].attrs["href"]))
 
     def image(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:
-        """Loading it would tell its host whatever the address holds."""
+        """An image is not loaded, since its address could leak data to its host."""
         return str(LINK.format(tokens[idx].attrs["src"]) + f"Image: {tokens[idx].content or 'open'}" + Markup("</a>"))
 
     def td_open(self, tokens: Sequence[Token], idx: int, *_: Any) -> str:

@@ -21,7 +21,7 @@ class Moment:
     details: dict[str, Any] = field(default_factory=dict)
     tokens: int = 0
     failed: bool = False
-    run: str | None = None  # that it started or waited for
+    run: str | None = None  # the run that this step started or waited for
 
 
 def gist(value: Any) -> str:
@@ -76,12 +76,12 @@ def moment(run: Run, step: Step) -> Moment:
 
 
 def retries(run: Run, steps: Sequence[Step]) -> int:
-    """Of the whole run, and of a function's single steps."""
+    """The retries of the whole run, plus those of a function's single steps."""
     return run.attempts + sum(bool(re.search(r" \(try \d+\)$", step.name)) for step in steps)
 
 
 def tokens(step: Step) -> int:
-    """What a model call read and wrote."""
+    """The tokens that a model call read and wrote."""
     match step.value:
         case {"reply": {"tokens": int(count)}}:
             return count

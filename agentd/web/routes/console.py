@@ -1,4 +1,4 @@
-"""The way to the console. Its modules load on the first visit, so a daemon that nobody looks at stays small."""
+"""The console's routes. Its modules load on the first visit, so a daemon that nobody looks at stays small."""
 
 import asyncio
 

@@ -7,7 +7,7 @@ from agentd.memory.store import MAX_RESULTS
 from agentd.service.app import App
 from agentd.web.requests import number
 
-PATIENCE = 25  # seconds that a request waits for the index
+INDEX_TIMEOUT = 25  # seconds that a request waits for the index
 
 
 def routes(app: App) -> list[Route]:
@@ -18,11 +18,11 @@ def routes(app: App) -> list[Route]:
 
     def search(request: Request) -> Response:
         limit = number(request, "limit", 10, MAX_RESULTS)
-        found = app.memory.search(parameter(request, "q"), limit, timeout=PATIENCE)
+        found = app.memory.search(parameter(request, "q"), limit, timeout=INDEX_TIMEOUT)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     def context(request: Request) -> Response:
-        found = app.memory.around(parameter(request, "source"), timeout=PATIENCE)
+        found = app.memory.around(parameter(request, "source"), timeout=INDEX_TIMEOUT)
         return JSONResponse({"results": found.results(), "complete": found.complete})
 
     return [Route("/api/memory/search", search), Route("/api/memory/context", context)]

@@ -70,7 +70,7 @@ def add(site: Site) -> None:
     def download(request: Request) -> Response:
         real = _file(app, request.query_params.get("file", ""))
         kind = PICTURES.get(real.suffix.lower())
-        # Anything else could be a page, and would run as one of ours.
+        # Any other type could be HTML, whose scripts would run with the console's rights.
         headers = {} if kind else {"Content-Disposition": "attachment"}
         return Response(Boundary.around(app.home).read(real), 200, headers, kind or "application/octet-stream")
 
@@ -111,7 +111,7 @@ def _relative(app: App, file: str | Path) -> str:
 
 
 def _file(app: App, relative: str) -> Path:
-    """One that was sent to a chat or from one."""
+    """The path of a file that was sent to or from a chat."""
     if relative.isprintable():
         real = (app.home.root / relative).resolve()
         if any(map(real.is_relative_to, (app.home.inbox, app.home.outputs))) and real.is_file():

@@ -8,7 +8,7 @@ from agentd.web.console.documents import Documents
 from agentd.web.console.site import Done, Site
 
 RESULTS, WAITING, DAYS = 30, 10, 14  # on a page
-PATIENCE = 3  # seconds that a page waits for the index
+INDEX_TIMEOUT = 3  # seconds that a page waits for the index
 IDENTITY = {"USER.md": "Who you are", "SOUL.md": "How it behaves", "IDENTITY.md": "Its name and manner"}
 
 
@@ -20,7 +20,11 @@ def add(site: Site) -> None:
     @site.page("/memory", "memory.html", "Memory")
     def memory(q: str = "", source: str = "", days: str = "") -> dict[str, Any]:
         if q.strip() or source:
-            found = library.around(source, timeout=PATIENCE) if source else library.search(q, RESULTS, timeout=PATIENCE)
+            found = (
+                library.around(source, timeout=INDEX_TIMEOUT)
+                if source
+                else library.search(q, RESULTS, timeout=INDEX_TIMEOUT)
+            )
             return {"q": q, "source": source, "found": found}
         logs = sorted((file for file in library.logs.files() if file.startswith("memory/")), reverse=True)
         shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
@@ -33,7 +37,7 @@ def add(site: Site) -> None:
 
     @site.page("/skill", "skill.html", "Skills")
     def skill(name: str) -> dict[str, Any]:
-        """One that comes with agentd, so it has neither an editor nor a history."""
+        """A skill that comes with agentd. It has neither an editor nor a history."""
         return {"skill": shelf.show(name)}
 
     @site.page("/file", "file.html", "Memory")
