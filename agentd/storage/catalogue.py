@@ -33,7 +33,7 @@ KEYS = (
     Family("schedules", "durable", "Each schedule's `Slot`", ALWAYS),
     Family("alive:*", "durable", "The processes of a role", "Until they stop or are found dead"),
     Family("worker sidecar _kombu.*", "service", "Celery's queues of run ids", "Until they are picked up"),
-    Family("format", "service", "The version of the stored format", ALWAYS),
+    Family("format migrations", "storage", "The version of the stored format, and the migrations done", ALWAYS),
     Family("store-loss store-loss-notices", "service", "What was lost from Redis", "3 days; until the owner is told"),
     Family("chat:*", "loop", "A `Chat`", "Always, except for temporary conversations"),
     Family("chats unparked unarchived latest-private-chat", "loop", "Indexes of conversations", "As the conversation"),
@@ -68,6 +68,7 @@ KEYS = (
 FILES = (
     Family("format", "storage", "The version of the stored format", ALWAYS),
     Family("config.toml token", "storage", "`Settings`, and the HTTP token", ALWAYS),
+    Family("replaced-*", "storage", "Copies of what a migration or a restore replaced", ALWAYS),
     Family("*.lock", "storage", "Locks", ALWAYS),
     Family("secrets.json secret-grants.json", "safety", "Secrets, and who may use them", ALWAYS),
     Family("history/*", "safety", "The git history of memory, skills and functions", ALWAYS),
