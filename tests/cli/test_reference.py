@@ -17,3 +17,9 @@ def test_the_docs_name_only_commands_and_variables_that_exist():
     for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
         assert set(re.findall(r"`agentd ([a-z]+)", page.read_text())) <= commands, page
         assert set(re.findall(r"AGENTD_[A-Z_]*[A-Z]\b", page.read_text())) <= variables, page
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]+\.(?:py|lua))`", (DOCS / "architecture.md").read_text())
+    assert paths
+    assert not [path for path in paths if not (DOCS.parent / "agentd" / path).exists()]
