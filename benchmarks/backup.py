@@ -1,7 +1,7 @@
 """Backup and restore at the usual size and at ten times that, and what the other operating commands take."""
 
 from agentd.durable import Kind
-from agentd.service.backup import records
+from agentd.service.backup import store
 from agentd.service.backup.restoring import restore
 from agentd.service.backup.saving import save
 from agentd.storage.home import Home
@@ -20,7 +20,7 @@ def measure(daemon, runs):
                     (daemon.home.outputs / f"{number}.txt").write_text(f"line {number}\n" * 1000)
     size, target = f"{runs:,} runs, {runs // 5:,} files", Home(archive.with_name(f"restored-{runs}"))
     report(f"Backup, {size}", *timed(lambda: save(daemon.home, archive, secrets=False)), "s")
-    report("  of which reading Redis", *timed(lambda: records.snapshot(engine.redis)), "s")
+    report("  of which reading Redis", *timed(lambda: store.snapshot(engine.redis)), "s")
     report(f"Restore, {size}", *timed(lambda: restore(target, archive, force=False)), "s")
     report_ms(f"/metrics, {runs:,} runs", timed(lambda: daemon.http("GET", "/metrics"), 20))
 

@@ -41,7 +41,7 @@ from agentd.reminders.service import ReminderService
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.service import clock_correction, connection, operating, owner_files
+from agentd.service import clock_correction, connection, operating, owner_files, periodic
 from agentd.service.app import App
 from agentd.sidecar.feature import feature as functions_feature
 from agentd.sidecar.service import FunctionService
@@ -80,6 +80,7 @@ def build(home: Home, settings: Settings) -> App:
     skills = SkillService(home)
     functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets)
     channels = channel_service(core, CHANNELS)
+    scheduler = periodic.Scheduler(lambda: core.features.periodic_tasks)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
         Feature(runs=[SLOT_HANDLER]),
@@ -94,7 +95,8 @@ def build(home: Home, settings: Settings) -> App:
         functions_feature(core, functions, calls={"mcp": MCP_CALL}),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
-        clock_correction.feature(core),
+        periodic.feature(core, scheduler),
+        clock_correction.feature(core, scheduler, channels),
         owner_files.feature(core, mcp.servers.file),
         operating.feature(core),
     )

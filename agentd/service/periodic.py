@@ -13,6 +13,7 @@ from agentd.service import logs
 
 START_DELAY = 2  # seconds, so that the first reply after a start goes first
 ROTATION_INTERVAL = 60
+THREADS = 3  # each costs memory, and few tasks take long
 
 
 class Scheduler:
@@ -23,10 +24,12 @@ class Scheduler:
     def run(self) -> None:
         """Run each task once at the start, and then at its interval. No task overlaps itself."""
         time.sleep(START_DELAY)
+        from apscheduler.executors.pool import ThreadPoolExecutor
         from apscheduler.schedulers.blocking import BlockingScheduler
 
         logging.getLogger("apscheduler").setLevel(logging.ERROR)
         scheduler = BlockingScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        scheduler.add_executor(ThreadPoolExecutor(THREADS))
         self._jobs = [
             scheduler.add_job(_attempt, "interval", [task], seconds=task.seconds, next_run_time=datetime.now(UTC))
             for task in self._tasks()

@@ -3,6 +3,7 @@
 from agentd.cli import main
 from agentd.durable import Context
 
-step = Context.step
-Context.step = lambda ctx, name, fn, *args, effect=False: step(ctx, name, fn, *args)
-main()
+if __name__ == "__main__":
+    step = Context.step
+    Context.step = lambda ctx, name, fn, *args, effect=False: step(ctx, name, fn, *args)
+    main()

@@ -7,25 +7,26 @@ import tempfile
 import threading
 from pathlib import Path
 
-from agentd.durable import Kind
+from agentd.durable import Handler, Kind
 from agentd.durable.runner import Runner
 from agentd.service import broker, connection
 from benchmarks.measure import running_daemon, timed
 
 NAMES = "100 checkpointed steps, ms", "50 runs of 10 steps at once, ms"
 REPEATS = 9
-STEPS = Kind("steps", queue="steps")
+STEPS = Kind("steps", int, None, queue="steps")
 
 
-def workflow(ctx):
-    for number in range(ctx.input):
+def workflow(ctx, steps):
+    for number in range(steps):
         ctx.step("step", int, number)
 
 
 def of_agentd():
     with running_daemon() as daemon:
         app, ready, ended = daemon.app, threading.Event(), threading.Semaphore(0)
-        runner = Runner(app.engine, {STEPS.name: (STEPS, workflow)}, "benchmark", app.settings.runs.lease)
+        app.features.handlers[STEPS.name] = Handler(STEPS, workflow)
+        runner = Runner(app.engine, "benchmark", app.settings.runs.lease)
 
         def execute(run):
             runner.execute(run)
