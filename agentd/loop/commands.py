@@ -105,7 +105,7 @@ def model(core: Core, context: CommandContext) -> str:
     except ValueError as error:
         raise UserError(f"{error}.") from None
     core.chats.update(context.tx, context.conversation, model=chosen)
-    context.tx.redis("HDEL", "troubles", chosen or core.settings.model)
+    core.models.outage_store.clear(context.tx, chosen or core.settings.model)
     context.tx.emit(CHANGED)
     return f"The model is now {chosen or core.settings.model}."
 
