@@ -63,8 +63,9 @@ class Outbox:
         """Turn the preview into the reply and return its id, or None if the reply has to be sent anew."""
         with suppress(UserError):
             id = await self.previews.end(message.route, message.run, message.interim)
-            if id and await link.call(link.channel.finish(address, part, id)):
-                return id
+            if id:
+                is_done = await link.call(link.channel.finish(address, part, id))
+                return id if is_done else None
         return None
 
     def problems(self) -> list[str]:

@@ -226,7 +226,7 @@ def test_the_channel_in_the_docs_takes_its_folder_and_one_line(gateways, tmp_pat
     (folder / "adapter.py").write_text(adapter)
     declaration = declaration.replace("import setting", "import secret, setting")
     (folder / "__init__.py").write_text(
-        declaration.replace("    enabled:", '    phrase: str = secret("x")\n    enabled:')
+        declaration.replace("    enabled:", '    phrase: str | None = secret("x")\n    enabled:')
     )
     wiring = package / "service/build.py"
     wiring.write_text(wiring.read_text().replace("= load_specs(", '= load_specs("agentd.channels.folder", '))
