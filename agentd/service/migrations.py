@@ -28,7 +28,12 @@ IN_USE = (
 )
 
 
-def stamp_if_new(home: Home, redis: Redis) -> None:
+def check_not_emptied(home: Home, engine: Engine) -> None:
+    """The store may also vanish under a running daemon."""
+    _stamp_if_new(home, engine.redis)
+
+
+def _stamp_if_new(home: Home, redis: Redis) -> None:
     """In a home that has been used, a new store means that the old one is gone."""
     if not redis.exists("format"):
         if any((home.root / name).exists() for name in ("conversations", "functions")):
@@ -42,7 +47,7 @@ def is_current(home: Home, redis: Redis) -> bool:
 
 def update(home: Home, redis: Redis) -> None:
     """Run the steps that are left, or say why this agentd cannot use the data."""
-    stamp_if_new(home, redis)
+    _stamp_if_new(home, redis)
     if is_current(home, redis):
         return
     if (stamp := str(redis.get("format"))) == RESTORING:

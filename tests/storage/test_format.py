@@ -11,6 +11,7 @@ from agentd.service.backup.restoring import restore
 from agentd.storage.home import FORMAT
 from tests.support.functions import Bench
 from tests.support.harness import until
+from tests.support.inline import cli
 
 CHAT_GRANT_ENDS = 1801674472.9  # thirty days after it was given
 
@@ -75,3 +76,11 @@ def test_all_that_was_under_way_when_format_1_crashed_goes_on(fresh, source):
     assert "Feed the cat" in str([slot.input for slot in Schedules(engine).all()])
     until(lambda: any("The wait is over" in request.text for request in fresh.model.requests), what="the goal")
     assert not engine.runs(status="failed")
+
+
+def test_a_command_migrates_an_older_home_with_no_daemon_running(fresh):
+    with tarfile.open(Path(__file__).parents[1] / "support/format-1-crashed.tar.gz") as archive:
+        archive.extractall(fresh.home.root.parent, filter="tar")
+    listed = cli(fresh, "held")
+    assert listed.returncode == 0, listed.stderr
+    assert fresh.home.format.read_text() == f"{FORMAT}\n"

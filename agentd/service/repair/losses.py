@@ -6,12 +6,12 @@ from agentd.service.repair import store
 
 
 def announce(core: Core) -> None:
-    migrations.stamp_if_new(core.home, core.engine.redis)  # the store may also vanish under a running daemon
-    for text in store.unsent(core.engine.redis):
+    migrations.check_not_emptied(core.home, core.engine)
+    for text in store.unsent(core.engine):
         with core.engine.batch() as tx:
             store.mark_sent(tx, text)
             core.chats.notify(tx, None, text)
 
 
 def problems(core: Core) -> list[str]:
-    return [text] if (text := store.last_loss(core.engine.redis)) else []
+    return [text] if (text := store.last_loss(core.engine)) else []

@@ -113,14 +113,13 @@ def _recover(home: Home, settings: Settings, damage: Damage) -> bool:
     with ExitStack() as stack:
         if not private_redis.start(home, settings, stack, "--unixsocket", SOCKET):
             return False
-        app = build.build(home, settings)
-        stack.enter_context(app.engine.redis)
-        migrations.update_repaired(home, app.engine.redis)
+        redis = stack.enter_context(connection.client(home, settings))
+        migrations.update_repaired(home, redis)
         is_lost = damage.lost or damage.is_file_missing
-        outcome = _mend(app, damage) if is_lost else "It was put right, and nothing was lost."
+        outcome = _mend(build.build(home, settings), damage) if is_lost else "It was put right, and nothing was lost."
         text = f"Redis's log was damaged, so check the disk. {outcome} The log as it was is in {damage.copy_path}."
         log.warning("%s", text)
-        store.record(app.engine.redis, text)
+        store.record(redis, text)
     return True
 
 

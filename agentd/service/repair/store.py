@@ -1,10 +1,8 @@
 """The record of lost data."""
 
-from typing import Any
-
 from redis import Redis
 
-from agentd.durable import Batch
+from agentd.durable import Batch, Engine
 
 LAST_LOSS, UNSENT = "store-loss", "store-loss-notices"
 SHOWN_SECONDS = 3 * 86400
@@ -17,13 +15,12 @@ def record(redis: Redis, text: str) -> None:
         together.execute()
 
 
-def last_loss(redis: Redis) -> str:
-    return str(redis.get(LAST_LOSS) or "")
+def last_loss(engine: Engine) -> str:
+    return str(engine.query("GET", LAST_LOSS) or "")
 
 
-def unsent(redis: Redis) -> list[str]:
-    texts: Any = redis.smembers(UNSENT)
-    return sorted(texts)
+def unsent(engine: Engine) -> list[str]:
+    return sorted(engine.query("SMEMBERS", UNSENT))
 
 
 def mark_sent(tx: Batch, text: str) -> None:
