@@ -14,7 +14,7 @@ import typer
 
 from agentd.cli.app import _build
 from agentd.storage.config import Settings
-from agentd.web.server import MODULES
+from agentd.web.server import PRIVATE, PUBLIC
 from benchmarks.measure import cpu_seconds, processes
 from benchmarks.width import console, homes, uses
 from benchmarks.width.trial import Trial
@@ -43,7 +43,7 @@ def everything(app):
     return {
         *commands_of(typer.main.get_command(_build(""))),
         *(f"/{name}" for name in app.features.commands),
-        *(name for module in MODULES for name in names_of(module.routes(app))),
+        *(name for module in (*PUBLIC, *PRIVATE) for name in names_of(module.routes(app))),
         *(f"console {name}" for name in names_of(console.routes(app))),
         *(f"tool {name}" for name in app.features.tools.tools),
     }
