@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, NamedTuple
@@ -40,10 +40,10 @@ class Client:
     def messages(self, conversation: str, limit: int) -> Any:
         return self.request("GET", f"{_path(conversation)}/messages?limit={limit}")
 
-    def send(self, conversation: str, text: str, patience: float = 15, seen: str = "") -> Any:
+    def send(self, conversation: str, text: str, max_outage: float = 15, seen: str = "") -> Any:
         """Store a message, waiting out a restart. Its id makes a second attempt harmless."""
         message = {"text": text, "id": os.urandom(12).hex(), "seen": seen}
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + max_outage
         while True:
             try:
                 return self.request("POST", f"{_path(conversation)}/messages", message)
@@ -52,10 +52,10 @@ class Client:
                     raise
                 time.sleep(RETRY_SECONDS)
 
-    def events(self, conversation: str, cursor: str, patience: float = float("inf")) -> Iterator[Event]:
+    def events(self, conversation: str, cursor: str, max_outage: float = float("inf")) -> Iterator[Event]:
         """Every event after `cursor`, once each, across restarts of the daemon.
 
-        An outage shows as `offline` and then `online`. One longer than `patience` seconds raises `Unreachable`.
+        An outage shows as `offline` and then `online`. One longer than `max_outage` seconds raises `Unreachable`.
         """
         offline_since = None
         while True:
@@ -74,7 +74,7 @@ class Client:
                 if not connected and not offline_since:
                     offline_since = time.monotonic()
                     yield Event("offline", {})
-                if offline_since and time.monotonic() - offline_since > patience:
+                if offline_since and time.monotonic() - offline_since > max_outage:
                     raise
             time.sleep(RETRY_SECONDS)
 
@@ -86,7 +86,9 @@ class Client:
             # Read for every request: a restarted gateway may have another port.
             address = json.loads(self.home.address.read_text())
             with closing(HTTPConnection(urlsplit(address["url"]).netloc, timeout=timeout)) as connection:
-                connection.request(method, path, body, {**headers, "Authorization": f"Bearer {address['token']}"})
+                # The gateway refuses a body that is too large before its end, and its answer can still be read.
+                with suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request(method, path, body, {**headers, "Authorization": f"Bearer {address['token']}"})
                 with connection.getresponse() as response:
                     if response.status >= 300:
                         raise _refusal(response)

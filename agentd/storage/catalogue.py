@@ -84,6 +84,7 @@ FILES = (
     Family("local/daemon.* local/gateway.json", "service", "The daemon's pid and address", "Until the next start"),
     Family("local/agentd.log*", "service", "The log", "4 files of about 10 MB"),
     Family("local/last-good/*", "storage", "The last valid version of each file that the owner edits", ALWAYS),
+    Family("local/ca-bundle.pem", "storage", "The certificates that agentd trusts", ALWAYS),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),
     Family("local/model.* local/llama/*", "llm", "The local model's server, state and log", ALWAYS),

@@ -9,10 +9,10 @@ from starlette.requests import ClientDisconnect, Request
 from agentd.errors import UserError
 
 M = TypeVar("M", bound=BaseModel)
-LARGEST_BODY = 2_000_000
+MAX_BODY_BYTES = 2_000_000
 
 
-async def read_body(request: Request, limit: int = LARGEST_BODY) -> bytes:
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     body = bytearray()
     try:
         async for chunk in request.stream():
@@ -25,7 +25,7 @@ async def read_body(request: Request, limit: int = LARGEST_BODY) -> bytes:
     return bytes(body)
 
 
-async def read_json(request: Request, shape: type[M], limit: int = LARGEST_BODY) -> M:
+async def read_json(request: Request, shape: type[M], limit: int = MAX_BODY_BYTES) -> M:
     body = await read_body(request, limit)
     try:
         return shape.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))

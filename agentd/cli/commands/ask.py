@@ -43,7 +43,7 @@ def answer(client: Client, conversation: str, text: str, as_json: bool = False) 
         raise UserError("The daemon has stopped. The message is saved, and its next start will answer it.") from error
     except KeyboardInterrupt:
         with suppress(UserError):
-            client.send(conversation, "/stop", patience=0)
+            client.send(conversation, "/stop", max_outage=0)
         raise
     if as_json:
         dump({"conversation": conversation, **outcome})
