@@ -4,6 +4,6 @@ from agentd.cli import main
 from agentd.durable import Context
 
 if __name__ == "__main__":
-    step = Context.step
-    Context.step = lambda ctx, name, fn, *args, effect=False: step(ctx, name, fn, *args)
+    savepoint = Context.savepoint
+    Context.savepoint = lambda ctx, name, fn, *args, effect=False: savepoint(ctx, name, fn, *args)
     main()
