@@ -15,7 +15,7 @@ def measure(daemon, runs):
     while (stored := engine.query("ZCARD", "runs")) < runs:
         with engine.batch() as tx:
             for number in range(stored, stored + 500):
-                tx.spawn(Kind("work"), "x" * 1000, at=LATER)
+                tx.spawn(Kind("work", object, object), "x" * 1000, at=LATER)
                 if number % 5 == 0:
                     (daemon.home.outputs / f"{number}.txt").write_text(f"line {number}\n" * 1000)
     size, target = f"{runs:,} runs, {runs // 5:,} files", Home(archive.with_name(f"restored-{runs}"))

@@ -15,7 +15,7 @@ REPLY = "Here is **what I found**:\n\n" + "- a point with `code` and a [link](ht
 
 def fill(engine, cause):
     """Half are turns and half are a function's, so that two large filters can have no run in common."""
-    turn, function = Kind("turn", quiet=True), Kind("function", quiet=True)
+    turn, function = Kind("turn", object, object, quiet=True), Kind("function", object, object, quiet=True)
     called = {"input": {"trigger": "schedule"}, "data": None}
     for _ in range(RUNS // BATCH):
         with engine.batch() as tx:

@@ -3,7 +3,7 @@
 from agentd.durable.batch import Batch
 from agentd.durable.context import Context
 from agentd.durable.engine import Conflict, Engine
-from agentd.durable.handler import Handler, untyped
+from agentd.durable.handler import Handler
 from agentd.durable.records import Kind, Role, Run, Step, new_id
 from agentd.durable.redaction import Verbatim
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Retry, Suspended
@@ -24,5 +24,4 @@ __all__ = [
     "Suspended",
     "Verbatim",
     "new_id",
-    "untyped",
 ]

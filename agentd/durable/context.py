@@ -22,7 +22,6 @@ class Context:
         self.engine = engine
         self.fence = fence
         self.run = Run.parse(fields)
-        self.input = self.run.input
         self.failures = int(fields.get("failures", 0))  # since the last checkpoint
         self.crashes = int(fields.get("crashes", 0))
         self.acting = False

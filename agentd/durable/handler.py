@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Generic
 
 from agentd.durable.batch import Batch
 from agentd.durable.records import Input, Kind, Result, Run
@@ -17,7 +17,3 @@ class Handler(Generic[Input, Result]):
     run: Callable[["Context", Input], Result]
     # What else changes when a run fails for the given reason or, with None, is cancelled by hand.
     on_abort: Callable[[Run, str | None, Batch], None] = lambda run, reason, tx: None
-
-
-def untyped(run: Callable[["Context"], Any]) -> Callable[["Context", Any], Any]:
-    return lambda ctx, _: run(ctx)

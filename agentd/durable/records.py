@@ -36,8 +36,8 @@ class Kind(Generic[Input, Result]):
     """A kind of run. `input` and `result` are any types that pydantic can store as JSON."""
 
     name: str
-    input: TypeForm[Input] = Any
-    result: TypeForm[Result] = Any
+    input: TypeForm[Input]
+    result: TypeForm[Result]
     _: KW_ONLY
     queue: Role = "worker"
     version: int = 1  # raise it when the steps change: a run with older checkpoints then fails, and is not misread

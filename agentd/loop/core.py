@@ -1,8 +1,6 @@
 """What features are built on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from dataclasses import dataclass
 
 from agentd.durable import Engine
 from agentd.llm.models import Models
@@ -20,8 +18,6 @@ from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +40,3 @@ class Core:
     agent: Agent
     turns: Turns
     features: Features
-    parts: dict[object, object] = field(default_factory=dict)
-
-    def part(self, make: Callable[["Core"], T]) -> T:
-        if make not in self.parts:
-            self.parts.setdefault(make, make(self))
-        return cast(T, self.parts[make])

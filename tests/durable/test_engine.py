@@ -13,7 +13,7 @@ from agentd.durable.runner import Runner
 from agentd.errors import UserError
 from tests.support.rig import WORK, Crash, Rig
 
-CHILD = Kind("child")
+CHILD = Kind("child", object, object)
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_a_process_that_lost_its_lease_can_commit_nothing(rig):
 def test_a_run_of_another_version_is_not_misread(rig):
     id = rig.start(lambda ctx: [ctx.step("first", int), ctx.wait("go")])
     rig.settle()
-    rig.handle(Kind("work", version=2), lambda ctx: None)
+    rig.handle(Kind("work", object, object, version=2), lambda ctx: None)
     rig.engine.emit("go")
     assert "version 1" in rig.ended(id).error
 

@@ -13,7 +13,7 @@ from agentd.durable.schedules import SLOT, SLOT_HANDLER, Schedules, Timetable, f
 from agentd.errors import UserError
 from tests.support.rig import Crash, Rig
 
-WORK = Kind("work")
+WORK = Kind("work", object, object)
 # The day before each change of the clocks. Santiago's is at midnight, and Lord Howe's is by half an hour.
 CHANGES = [
     ("Europe/Oslo", "2027-03-27"),

@@ -69,11 +69,11 @@ def test_work_from_a_clock_that_was_ahead_goes_on_after_the_correction(rig):
         if len(attempts) == 1:
             raise Retry("busy", after=0.2)
 
-    retrying = rig.start(flaky, Kind("flaky"))
-    sleeping = rig.start(lambda ctx: ctx.sleep_until(ctx.now() + 0.2), Kind("sleepy"))
+    retrying = rig.start(flaky, Kind("flaky", object, object))
+    sleeping = rig.start(lambda ctx: ctx.sleep_until(ctx.now() + 0.2), Kind("sleepy", object, object))
     for id in (retrying, sleeping):
         rig.runner.execute(id)
-    delayed = rig.start(lambda ctx: None, Kind("delayed"), at=rig.engine.now() + 0.2)
+    delayed = rig.start(lambda ctx: None, Kind("delayed", object, object), at=rig.engine.now() + 0.2)
     queued = rig.start(lambda ctx: None)
     set_clock(rig, 0)
     assert [rig.ended(id).status for id in (queued, retrying, sleeping, delayed)] == ["completed"] * 4
@@ -167,7 +167,7 @@ def test_a_backup_keeps_messages_whose_ids_are_in_the_future(world, redis, tmp_p
 
 def test_a_redis_error_does_not_make_the_clock_wait_for_an_upload(world, monkeypatch):
     w, uploading, done = world(), threading.Event(), threading.Event()
-    upload = Kind("upload", queue="gateway")
+    upload = Kind("upload", object, object, queue="gateway")
     id = w.rig.start(lambda ctx: uploading.set() or done.wait(10), upload)
 
     def fail_after_one_tick(engine, dispatch):

@@ -117,7 +117,7 @@ def test_a_backup_taken_under_load_restores_and_what_slept_in_it_wakes(fresh, tm
 
 
 def test_what_fell_due_is_held_but_keeps_neither_schedules_nor_replies_waiting(home, tmp_path):
-    work = Kind("work")
+    work = Kind("work", object, object)
     with opened(home) as app, app.engine.batch() as tx:
         Schedules(app.engine).set(tx, "hourly", Timetable(every=3600), PROBE)
         overdue, asleep = tx.spawn(work, None, at=time.time() + 0.2), tx.spawn(work, None, at=time.time() + 3600)

@@ -21,7 +21,7 @@ from agentd.storage.home import PACKAGE, Home
 from tests.support.harness import until
 from tests.support.scripted.model import call
 
-WORK, SETTINGS = Kind("work"), Settings(timezone="UTC")
+WORK, SETTINGS = Kind("work", object, object), Settings(timezone="UTC")
 
 
 def command(*words):

@@ -4,8 +4,8 @@ from agentd.durable import Handler, Kind
 from agentd.durable.schedules import SLOT, Schedules, Timetable, fire
 from tests.support.rig import Rig
 
-OLD = Kind("greet")
-NEW = Kind("greet", version=2, upgrade=lambda stored: {"name": stored["input"]})
+OLD = Kind("greet", object, object)
+NEW = Kind("greet", object, object, version=2, upgrade=lambda stored: {"name": stored["input"]})
 
 
 def test_schedules_subscriptions_and_runs_without_a_checkpoint_go_on_under_the_new_version(redis):

@@ -4,7 +4,7 @@ from agentd.durable import Engine, Handler, Kind
 from agentd.durable.runner import Runner
 from tests.support.harness import until
 
-WORK = Kind("work", attempts=3)
+WORK = Kind("work", object, object, attempts=3)
 
 
 class Crash(BaseException):

@@ -93,7 +93,7 @@ def test_a_stranger_learns_neither_the_path_nor_anything_else(daemon, owner):
 def test_paging_shows_each_run_once_even_if_all_were_created_together(daemon, owner, chat):
     engine = daemon.app.engine
     with engine.batch() as tx:
-        ids = [tx.spawn(Kind("turn"), {}, at=4e9, group=chat, conversation=chat) for _ in range(120)]
+        ids = [tx.spawn(Kind("turn", object, object), {}, at=4e9, group=chat, conversation=chat) for _ in range(120)]
         tx.cancel(chat)
     seen, path = [], f"{owner.base}/runs?conversation={chat}&status=cancelled&kind=turn"
     while path:
@@ -113,7 +113,7 @@ def test_a_failed_run_is_retried_and_a_waiting_one_cancelled(daemon, owner, chat
     assert owner.post("/run/retry", id=run.id)[0] == 200
     until(lambda: engine.get(run.id).status == "completed")
     assert "already ended" in owner.post("/run/cancel", id=run.id)[1]["error"]
-    waiting = engine.spawn(Kind("later"), None, at=4e9)
+    waiting = engine.spawn(Kind("later", object, object), None, at=4e9)
     assert owner.post("/run/cancel", id=waiting)[0] == 200
     assert engine.get(waiting).status == "cancelled"
 
