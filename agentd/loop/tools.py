@@ -36,8 +36,8 @@ class ToolContext:
 class Output:
     text: str
     error: bool = False
-    outside: bool = False  # someone else wrote it
-    exposed: bool = False  # the agent wrote it after reading outside text
+    outside: bool | None = None  # whether it is untrusted; None leaves that to `Tool.trusted`
+    exposed: bool = False  # a model wrote it in an untrusted call: it is untrusted, but not shown as a stranger's
     media: tuple[Media, ...] = ()
     path: Path | None = None  # of the full text, if this is less
     final: Any = None  # anything but None ends the work, with this as its answer
@@ -59,6 +59,9 @@ class Tool(Generic[A]):
     keyed   runs again, and changes things only through `context.ctx.tx` or under `context.id`
     effect  never runs again: the model learns that the outcome is unknown
     job     is a run of its own that opens its own steps, may wait, and outlives a superseded turn
+
+    A tool with a `target` takes part in the clean view (`agentd.loop.clean`). When an untrusted call needs a
+    permission, or `wants_trust`, a trusted call with the same target runs in its place, if the model makes one.
     """
 
     name: str
@@ -68,6 +71,9 @@ class Tool(Generic[A]):
     permissions: Callable[[Scope, A], Sequence[Permission]] = lambda scope, arguments: ()
     offered: Callable[[Scope], bool] = lambda scope: True  # must not change from one turn to the next
     parallel: bool = False  # a job that may run side by side with its neighbours
+    trusted: bool = False  # its results and errors hold only fixed templates, standing files and its own arguments
+    target: Callable[[A], str] | None = None  # what a call is about, such as a file or a host; "" if any will do
+    wants_trust: Callable[[Scope, A], bool] = lambda scope, arguments: False  # even if it needs no permission
 
     @cached_property
     def spec(self) -> ToolSpec:
