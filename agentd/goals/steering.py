@@ -23,6 +23,7 @@ from agentd.loop.models import JOB, TURN, Button, report_id, work_of
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.feed import Feed
+from agentd.safety.access import MAX_TITLE_LENGTH, Job
 from agentd.safety.policy import Policy
 
 FIRST_PROGRESS_SECONDS = 1800
@@ -142,6 +143,8 @@ def spawn_for(tx: Batch, goal: Goal, kind: Kind[Input, Any], input: Input, id: s
 
 def scope_of(goal: Goal, base: Scope) -> Scope:
     """`base`, with the folder, the hosts and the budget that the owner gave to the goal."""
+    job = Job(kind="goal", id=goal.id, title=goal.objective[:MAX_TITLE_LENGTH])
+    base = base.but(job=job, attended=base.sender == "owner")
     return base.but(goal=goal.id, folder=goal.dir, hosts=goal.network, own_budget=goal.budget.is_own)
 
 

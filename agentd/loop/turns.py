@@ -12,6 +12,7 @@ from agentd.loop.scope import Ending, Opening, Outcome, Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import ModelStep
+from agentd.safety.access import MAX_TITLE_LENGTH, Job
 
 
 class Turns:
@@ -40,7 +41,9 @@ class Turns:
         entries = self.chats.drain(ctx.tx, scope.chat)
         senders = {entry.sender for entry in entries if entry.wakes}
         sender = next((sender for sender in ("owner", "guest") if sender in senders), "system")
-        opening = Opening(scope.but(sender=sender), entries, input.tag)
+        words = " ".join(entry.text for entry in entries if entry.sender == "owner")
+        job = Job(kind="request", id=ctx.run.id, title=words[:MAX_TITLE_LENGTH])
+        opening = Opening(scope.but(sender=sender, job=job), entries, input.tag)
         for hooks in self.features.hooks:
             hooks.on_open(ctx, opening)
         scope = opening.scope

@@ -4,7 +4,23 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
+
+from agentd.safety.kinds import KINDS
+
+MAX_TITLE_LENGTH = 200
+
+
+class Job(BaseModel, frozen=True):
+    """What a yes is given to: one request of the owner's, a goal, a schedule or a function."""
+
+    kind: Literal["request", "goal", "schedule", "function"]
+    id: str  # a later job with the same id would inherit the grants, so end them with `GrantStore.end`
+    title: str = ""  # the request, the objective, the task and its times, or the function's name; may be untrusted
+
+    @property
+    def holder(self) -> str:
+        return f"{self.kind}:{self.id}"
 
 
 class Access(BaseModel, frozen=True):
@@ -13,7 +29,9 @@ class Access(BaseModel, frozen=True):
     chat: str  # the conversation that it works for, where the owner is asked
     route: str | None = None  # the chat's address on a channel such as Telegram
     sender: Literal["owner", "guest", "system"] = "system"
-    exposed: bool = False  # its context contains outside text
+    exposed: bool = False  # its context contains untrusted text
+    job: Job | None = None
+    attended: bool = True  # the owner is there to be asked; otherwise what lacks a permission is refused at once
     goal: str | None = None
     function: str | None = None
     folder: Path | None = None  # a real path: opened to it, and the root of its relative paths
@@ -21,15 +39,24 @@ class Access(BaseModel, frozen=True):
 
 
 class Permission(BaseModel, frozen=True):
-    """Something that a call will do, which an exposed conversation may not do unasked."""
+    """Something that a call will do, which an untrusted call may not do unasked."""
 
-    # host: send data there. standing: change a function, skill, memory file or schedule. tool: use an outside tool.
-    # unsandboxed: run code on a machine where no sandbox works. This one asks even if nothing is exposed.
-    kind: Literal["host", "standing", "tool", "unsandboxed"]
-    subject: str  # what a lasting grant would cover: the host, the file or the tool
-    detail: str  # exactly what will happen: the address, the command or the diff
+    kind: str  # one of `KINDS`
+    subject: str  # what a grant would cover: the address, the host, the file or the tool
+    detail: str  # exactly what will happen: the command or the diff. Empty if the subject says it all
+    job: Job | None = None  # asked on behalf of this job, which the call creates, and not of the caller's own
+    even_trusted: bool = False  # a trusted call needs it too
+    once: bool = False  # a plain yes covers this call alone, as for an outgoing message
+    folder: Path | None = None  # the real path of the folder that a command works in, for "always in this folder"
     # Stored and shown, `detail` has its secrets removed. An approval covers this digest of the original.
     digest: str = Field(default_factory=lambda fields: hashlib.sha256(ascii(fields.get("detail")).encode()).hexdigest())
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if kind not in KINDS:
+            raise ValueError(f"{kind} is not a kind of permission")
+        return kind
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Permission) and self._identity == other._identity

@@ -3,23 +3,22 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from pydantic import BaseModel
 
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
+from agentd.safety.kinds import KINDS
 from agentd.safety.quoting import code_block, span
 
 NOTE = "a note"  # the subject of an offer to keep something in memory
-ACTIONS = {"host": "connect to", "standing": "work on", "tool": "use", "unsandboxed": "run, with no sandbox,"}
 ALWAYS = "always"
 DAYS_KEPT = 30  # for a chat or a goal
 
 
 class Grant(BaseModel, frozen=True):
-    # Two more than `Permission`. folder: tools may use it. direct: a program or function goes around the proxy.
-    kind: Literal["host", "standing", "tool", "unsandboxed", "folder", "direct"]
+    kind: str  # one of `KINDS`
     subject: str
     holder: str = ALWAYS  # or `chat:NAME`, `goal:ID`, `function:NAME`
     until: float | None = None
@@ -31,7 +30,8 @@ class Grant(BaseModel, frozen=True):
     def meets(self, access: Access, permission: Permission) -> bool:
         # A function runs unattended, so what was allowed in its chat does not pass to it.
         holders = ALWAYS, holder_of(access), None if access.function else f"chat:{access.chat}"
-        if self.kind != permission.kind or self.holder not in holders:
+        job = permission.job or access.job
+        if self.kind != permission.kind or self.holder not in (*holders, job and job.holder):
             return False
         return covers(self.subject, permission.subject) if self.kind == "host" else self.subject == permission.subject
 
@@ -73,7 +73,7 @@ class ApprovalRequest(BaseModel, frozen=True):
         parts = [f"Approval needed ({self.id})."]
         for detail in dict.fromkeys(permission.detail for permission in self.needs):
             actions = (
-                f"{ACTIONS[permission.kind]} {span(permission.subject)}"
+                KINDS[permission.kind].action.format(span(permission.subject))
                 for permission in self.needs
                 if permission.detail == detail
             )

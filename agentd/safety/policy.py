@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentd.durable import Batch, Context, Engine
 from agentd.errors import UserError
-from agentd.safety.access import Access, Permission
+from agentd.safety.access import Access, Job, Permission
 from agentd.safety.addresses import Address, Network, covers
 from agentd.safety.approvals import Approvals
 from agentd.safety.boundary import Boundary, check_folder, is_protected
@@ -39,7 +39,7 @@ class Policy:
         """The permissions that the owner must approve first. Call it inside a step."""
         if access.sender == "guest":
             raise UserError("Only the owner can have tools used.")
-        guarded = [permission for permission in permissions if access.exposed or permission.kind == "unsandboxed"]
+        guarded = [each for each in permissions if access.exposed or each.even_trusted or each.kind == "unsandboxed"]
         grants = self.grants.all() if guarded else []
         return [
             permission
@@ -51,6 +51,11 @@ class Policy:
     def ask(self, ctx: Context, access: Access, permissions: Sequence[Permission]) -> None:
         """Return once the owner has approved, or raise `Refused`. Call it outside any step."""
         self.approvals.ask(ctx, access, permissions)
+
+    def grant(self, tx: Batch, job: Job, permissions: Sequence[Permission]) -> None:
+        """Give a job the reach that the owner or a trusted call spelled out for it."""
+        for permission in permissions:
+            self.grants.add(tx, Grant(kind=permission.kind, subject=permission.subject, holder=job.holder))
 
     def allow(self, tx: Batch, text: str) -> tuple[Grant, str]:
         """Grant for good the folder, the host or `direct command:PROGRAM` that the owner typed, and say so."""
