@@ -21,6 +21,7 @@ PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 RAM_DISKS = ("/", "/tmp", "/dev/shm")  # of a sandbox
 DEFAULT_RESERVE = 1000 * MB
 MAX_RESERVE_USE = 16 * MB  # by one command, so that cleaning up still works when space is short
+MIN_RESERVE_USE = MB // 4  # a few lines of output must not get the blame when another program fills the disk
 FASTEST_WRITER = 4000 * MB  # bytes a second
 MIN_INTERVAL, MAX_INTERVAL = 0.01, 0.25
 
@@ -139,7 +140,7 @@ class Watchdog:
         written = sum(map(_bytes_written, pids))
         watch.reserve_used += min(reserve_lost, max(written - watch.written, 0))
         watch.written, free = written, min(watch.free.values(), default=0)
-        if watch.reserve_used > min(MAX_RESERVE_USE, free // 20):
+        if watch.reserve_used > max(min(MAX_RESERVE_USE, free // 20), MIN_RESERVE_USE):
             watch.filled_disk = True
             watch.reason = (
                 f"it was filling the disk, which has {free // MB:,} MB left (`limits.disk_reserve_mb`)."

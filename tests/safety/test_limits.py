@@ -12,6 +12,8 @@ from agentd.channels import voice
 from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.sandbox import fault
+from agentd.safety.watchdog import ProcessTable, Watch, Watchdog
+from agentd.storage.config import Limits
 from agentd.storage.home import Home
 from tests.support.functions import Bench
 from tests.support.harness import AGENTD, Daemon, until
@@ -86,6 +88,17 @@ def test_only_the_writer_is_stopped_and_cleaning_up_works(short_of_space):
 
 
 @pytest.mark.parametrize("sandbox", ["on", "off"])
+def test_a_command_that_writes_little_is_spared_when_another_program_fills_the_disk(tmp_path):
+    with subprocess.Popen(
+        ["sh", "-c", "echo some output; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        process.stdout.readline()
+        watch = Watch(process.pid, process.kill, free={tmp_path: 0})
+        Watchdog(Limits())._enforce(watch, ProcessTable.read(), reserve_lost=500 * MB)
+    assert watch.reserve_used > 0
+    assert not watch.reason
+
+
 def test_memory_is_counted_over_all_processes_of_a_command(inline, sandbox):
     agent = inline(limits={"memory_mb": 128}, sandbox=sandbox)
     result = agent.use(bash(f"for n in 1 2 3 4; do {HOLD_50_MB} & done; wait"))
