@@ -87,7 +87,6 @@ def test_only_the_writer_is_stopped_and_cleaning_up_works(short_of_space):
     assert short_of_space.use(bash("rm big.log && echo gone | tee note")).text == "gone\n"
 
 
-@pytest.mark.parametrize("sandbox", ["on", "off"])
 def test_a_command_that_writes_little_is_spared_when_another_program_fills_the_disk(tmp_path):
     with subprocess.Popen(
         ["sh", "-c", "echo some output; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -99,6 +98,7 @@ def test_a_command_that_writes_little_is_spared_when_another_program_fills_the_d
     assert not watch.reason
 
 
+@pytest.mark.parametrize("sandbox", ["on", "off"])
 def test_memory_is_counted_over_all_processes_of_a_command(inline, sandbox):
     agent = inline(limits={"memory_mb": 128}, sandbox=sandbox)
     result = agent.use(bash(f"for n in 1 2 3 4; do {HOLD_50_MB} & done; wait"))
