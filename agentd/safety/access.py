@@ -31,6 +31,7 @@ class Access(BaseModel, frozen=True):
     sender: Literal["owner", "guest", "system"] = "system"
     exposed: bool = False  # its context contains untrusted text
     job: Job | None = None
+    run: str = ""  # the turn or scheduled run that the work began in
     attended: bool = True  # the owner is there to be asked; otherwise what lacks a permission is refused at once
     goal: str | None = None
     function: str | None = None

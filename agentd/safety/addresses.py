@@ -12,8 +12,6 @@ from agentd.errors import UserError
 from agentd.storage import connections, network
 
 PORTS = {"http": 80, "https": 443}
-# A package index and the host that serves its files, which one grant covers.
-FILES_OF = {"pypi.org": "files.pythonhosted.org"}
 GLOBAL_UNICAST, NAT64, PROTOCOL_USE = ip_network("2000::/3"), ip_network("64:ff9b::/96"), ip_network("192.0.0.0/24")
 # Proxies such as Clash and sing-box answer every look-up from these ranges, and map the answer back to the name.
 FAKE_IPS = ip_network("198.18.0.0/15"), ip_network("fc00::/18"), ip_network("fdfe:dcba:9876::/48")
@@ -57,7 +55,7 @@ class Address:
 def covers(granted: str, subject: str) -> bool:
     with suppress(UserError):
         wanted, given = Address.parse(subject), Address.parse("*.any" if granted == "*" else granted)
-        return granted == "*" or str(wanted) in (str(given), FILES_OF.get(str(given))) or given.includes(wanted)
+        return granted == "*" or str(wanted) == str(given) or given.includes(wanted)
     return False
 
 

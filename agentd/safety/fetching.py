@@ -1,5 +1,6 @@
 """Downloads from the web within limits."""
 
+import re
 import socket
 import threading
 import zlib
@@ -12,6 +13,7 @@ from urllib.parse import quote, urljoin, urlsplit
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety.addresses import PORTS, Address, Network
+from agentd.safety.secrets import PLACEHOLDER, Secrets
 from agentd.storage.network import tls_context
 
 MAX_BYTES = 20_000_000  # before and after decompression
@@ -19,6 +21,8 @@ MAX_REDIRECTS = 8
 TIMEOUT = 30
 REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
+# These say where a request goes and where it ends, so a caller who set them could reach another site on the server.
+RESERVED_HEADERS = re.compile(r"host|content-length|transfer-encoding|connection|upgrade|proxy-.*", re.IGNORECASE)
 
 
 class BadRedirect(UserError):
@@ -41,8 +45,18 @@ def address_of(url: str) -> Address:
 
 
 def download(
-    ctx: Context, network: Network, url: str, may_follow: Callable[[str], bool], headers: Mapping[str, str] = {}
+    ctx: Context,
+    network: Network,
+    url: str,
+    may_follow: Callable[[str], bool],
+    headers: Mapping[str, str] = {},
+    secrets: Secrets | None = None,
 ) -> Page:
+    """A GET. With `secrets`, each `{secret:NAME}` in a header is filled in, if it is bound to the address's host.
+
+    The headers go to that scheme, host and port alone: a redirect to any other is followed without them.
+    """
+    headers = _filled(headers, url, network, secrets)
     with _deadline(ctx) as watch:
         answer = _get(network, url, headers, watch)
         try:
@@ -50,13 +64,37 @@ def download(
                 if isinstance(answer, Page):
                     break
                 if not may_follow(answer):
-                    raise UserError(f"{address_of(answer)} is not granted.")
+                    raise UserError(f"{address_of(answer)} is not granted. It leads to {answer[:2000]}")
+                if _origin(answer) != _origin(url):
+                    headers = {}
                 answer = _get(network, answer, headers, watch)
         except UserError as error:
             raise BadRedirect(f"After a redirect: {error}") from None
     if not isinstance(answer, Page):
         raise UserError(f"It redirects more than {MAX_REDIRECTS} times.")
     return answer
+
+
+def secrets_in(headers: Mapping[str, str]) -> set[str]:
+    """The names of the secrets that the headers ask for."""
+    return {name for value in headers.values() for name in PLACEHOLDER.findall(value)}
+
+
+def _origin(url: str) -> tuple[Address, str]:
+    return address_of(url), urlsplit(url).scheme
+
+
+def _filled(headers: Mapping[str, str], url: str, network: Network, secrets: Secrets | None) -> dict[str, str]:
+    address, scheme = _origin(url)
+    if secrets and secrets_in(headers) and scheme != "https" and not network.is_listed(address):
+        raise UserError("A secret is sent only to an https:// address.")
+    filled = {name.title(): secrets.fill(value, address) if secrets else value for name, value in headers.items()}
+    for name, value in filled.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or RESERVED_HEADERS.fullmatch(name):
+            raise UserError(f"The header {name[:100]!r} cannot be set.")
+        if not re.fullmatch(r"[\t -~]*", value):
+            raise UserError(f"The header {name} must be one line of ASCII text.")
+    return filled
 
 
 def _get(network: Network, url: str, headers: Mapping[str, str], watch: Callable[[socket.socket], None]) -> Page | str:

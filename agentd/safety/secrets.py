@@ -13,11 +13,13 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from agentd.errors import UserError
+from agentd.safety.addresses import PORTS, Address
 from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import KEY_NAMES
 
 FROM_ENVIRONMENT = (*KEY_NAMES, "BRAVE_API_KEY")
+PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")
 MIN_HIDDEN_LENGTH = 6  # shorter values are too likely to be ordinary words
 
 
@@ -54,15 +56,15 @@ class Secrets:
                 entries.pop(name, None)
 
     def grant(self, name: str, to: str) -> None:
-        """`to` is `function:NAME`, `command:PROGRAM` or `mcp:SERVER`."""
+        """`to` is `function:NAME`, `command:PROGRAM`, `mcp:SERVER`, or `host:HOST`, which binds it to that host."""
         if not self.get(name):
             raise UserError(f"There is no secret named {name}. Store it first with `agentd secrets set {name}`.")
-        if not re.fullmatch(r"(function|command|mcp):\S.*", to):
-            raise UserError(f"A secret cannot go to {to!r}. Name a function:NAME, a command:PROGRAM or an mcp:SERVER.")
+        to = holder_named(to)
         with self._editing(self.grants_file) as grants:
             grants[name] = sorted({*grants.get(name, ()), to})
 
     def revoke(self, name: str, to: str) -> None:
+        to = holder_named(to) if to.startswith("host:") else to
         with self._editing(self.grants_file) as grants:
             if to not in grants.get(name, ()):
                 raise UserError(f"{name} is not granted to {to}. See `agentd secrets list`.")
@@ -74,6 +76,24 @@ class Secrets:
 
     def granted(self, to: str) -> dict[str, str]:
         return {name: value for name, holders in self.grants().items() if to in holders and (value := self.get(name))}
+
+    def hosts(self, name: str) -> list[str]:
+        """Those that the secret is bound to."""
+        return [to.removeprefix("host:") for to in self.grants().get(name, ()) if to.startswith("host:")]
+
+    def fill(self, text: str, address: Address) -> str:
+        """Replace each `{secret:NAME}` in text that goes to this address. Every such secret must be bound to it."""
+
+        def value_of(match: re.Match[str]) -> str:
+            name = match[1]
+            if not (value := self.get(name)):
+                raise UserError(f"There is no secret named {name}. The owner can run `agentd secrets set {name}`.")
+            if not any(_is_bound(host, address) for host in self.hosts(name)):
+                fix = f"The owner can run `agentd secrets grant {name} host:{address}`."
+                raise UserError(f"{name} is not bound to {address}. {fix}")
+            return value
+
+        return PLACEHOLDER.sub(value_of, text)
 
     @contextmanager
     def _editing(self, file: LastGood[Any]) -> Iterator[dict[str, Any]]:
@@ -97,6 +117,20 @@ class Secrets:
         for spelling, name in self._hidden:
             text = text.replace(spelling, f"[secret {name}]")
         return text
+
+
+def holder_named(to: str) -> str:
+    """In the spelling that is stored."""
+    if not re.fullmatch(r"(function|command|mcp|host):\S.*", to):
+        kinds = "a function:NAME, a command:PROGRAM, an mcp:SERVER or a host:HOST"
+        raise UserError(f"A secret cannot go to {to!r}. Name {kinds}.")
+    return f"host:{Address.parse(to.removeprefix('host:'))}" if to.startswith("host:") else to
+
+
+def _is_bound(host: str, address: Address) -> bool:
+    """A host with no port stands for the web's usual ports alone: someone else may listen on another."""
+    bound = Address.parse(host)
+    return bound.includes(address) and (bound.port is not None or address.port in PORTS.values())
 
 
 def _parse_object(path: Path, text: str) -> dict[str, Any]:

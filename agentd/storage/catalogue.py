@@ -48,6 +48,8 @@ KEYS = (
     Family("questions", "safety", "Each open `ApprovalRequest`", "Until it is answered or its run ends"),
     Family("answer:*", "safety", "The answer to a question", "Until its run reads it, at most 90 days"),
     Family("grants", "safety", "Each `Grant`", "Until it is revoked; 30 days for a chat or a goal"),
+    Family("links:*", "safety", "Digests of addresses that were typed or found", "The newest, for up to 90 days"),
+    Family("followed:*", "safety", "Digests of the links that one request followed", "1 day"),
     Family("owners groups group-of account-of", "channels", "Paired accounts and allowed groups", ALWAYS),
     Family("pairings", "channels", "Each `Pairing` code", "Until it is used or expires"),
     Family("listener:*", "channels", "Which gateway listens to a channel", "Until another takes over"),

@@ -246,7 +246,6 @@ def test_addresses_are_judged_and_granted_by_one_spelling():
     assert str(Address.parse("HTTPS://good.com@Bücher.example.:443/x")) == "xn--bcher-kva.example"
     assert covers("example.com", "example.com:8080") and covers("https://example.com/a", "example.com")
     assert not any(covers("example.com", host) for host in ("a.example.com", "example.com.evil.org", "myexample.com"))
-    assert covers("pypi.org", "files.pythonhosted.org") and not covers("files.pythonhosted.org", "pypi.org")
     assert not covers("example.com:8080", "example.com") and not covers("*.example.com", "badexample.com")
     with pytest.raises(UserError, match="AGENTD_ALLOW_PRIVATE"):
         Network(["10.0.0.1:80"]).check(Address("10.0.0.1", 81))

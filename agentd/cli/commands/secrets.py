@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from agentd.safety.secrets import Secrets
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The secret's name, such as GITHUB_TOKEN.")]
-Holder = Annotated[str, typer.Argument(metavar="TO", help="function:NAME, command:PROGRAM or mcp:SERVER.")]
+Holder = Annotated[str, typer.Argument(metavar="TO", help="function:NAME, command:PROGRAM, mcp:SERVER or host:HOST.")]
+Hosts = Annotated[list[str] | None, typer.Option("--host", help="Bind it to this host. Can be given several times.")]
 
 
 def register(cli: typer.Typer) -> None:
@@ -37,15 +38,20 @@ def list_secrets(context: typer.Context, as_json: AsJson = False) -> None:
 def set_secret(
     name: Name,
     value: Annotated[str | None, typer.Argument(help="Leave it out, to keep it from your shell's history.")] = None,
+    hosts: Hosts = None,
 ) -> None:
     """Store a secret. Type its value at the prompt, or pipe it in."""
-    from agentd.safety.secrets import MIN_HIDDEN_LENGTH
+    from agentd.safety.secrets import MIN_HIDDEN_LENGTH, holder_named
 
+    holders = [holder_named(f"host:{host}") for host in hosts or ()]
     if value is None and sys.stdin.isatty():
         value = str(typer.prompt(name, hide_input=True, err=True))
     elif value is None:
         value = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    _secrets().set(name, value)
+    secrets = _secrets()
+    secrets.set(name, value)
+    for holder in holders:
+        secrets.grant(name, holder)
     say(f"Stored {name}.")
     if len(value.strip()) < MIN_HIDDEN_LENGTH:
         note(f"It is shorter than {MIN_HIDDEN_LENGTH} characters, so it cannot be told from other text and hidden.")
@@ -58,7 +64,7 @@ def remove(name: Name) -> None:
 
 
 def grant(name: Name, to: Holder) -> None:
-    """Let one function, program or MCP server have a secret."""
+    """Let one function, program or MCP server have a secret, or bind it to a host."""
     _secrets().grant(name, to)
     say(f"Granted {name} to {to}.")
 
