@@ -22,6 +22,7 @@ COMMANDS = (
     "goal",
     "grants",
     "held",
+    "install",
     "logs",
     "mcp",
     "memory",
