@@ -5,8 +5,8 @@ from functools import partial
 from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
-from agentd.memory.models import DISTILLATION, NOTING
-from agentd.memory.runs import NoteFacts, noting
+from agentd.memory.models import DISTILLATION, NOTING, OFFER
+from agentd.memory.runs import NoteFacts, noting, offer
 from agentd.memory.service import MemoryService
 from agentd.memory.tools import tools
 
@@ -14,10 +14,16 @@ from agentd.memory.tools import tools
 def feature(core: Core, memory: MemoryService) -> Feature:
     every = core.settings.heartbeat.every
     return Feature(
-        tools=tools(memory, core.policy, core.feed),
-        runs=[Handler(DISTILLATION, memory.distiller.run), Handler(NOTING, partial(noting, memory, core.policy))],
+        tools=tools(memory, core.feed),
+        runs=[
+            Handler(DISTILLATION, memory.distiller.run),
+            Handler(NOTING, partial(noting, memory, core.policy)),
+            Handler(OFFER, partial(offer, memory, core.policy)),
+        ],
         sections={"Recent notes": lambda scope: memory.backlog.section() if scope.private else ""},
         hooks=NoteFacts(),
-        periodic_tasks=[PeriodicTask(every, memory.heartbeat), PeriodicTask(every, memory.index.update)],
+        periodic_tasks=[
+            PeriodicTask(every, task) for task in (memory.heartbeat, memory.index.update, memory.offer_notes)
+        ],
         problems=memory.problems,
     )

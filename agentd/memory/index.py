@@ -18,7 +18,7 @@ from agentd.memory.messages import FOLDER, Active, Messages
 from agentd.memory.notes import DATED, Note, day_of, digest
 
 T = TypeVar("T")
-VERSION = 2  # raise it when the schema or `words.indexed` changes
+VERSION = 3  # raise it when the schema, `words.indexed` or the parsing of messages changes
 SPAN = 2**32  # a note's id is `file id * SPAN + position in the file`, so neighbours have adjacent ids
 LINES_PER_BATCH = 5000
 COMMIT_INTERVAL = 0.5
@@ -115,7 +115,14 @@ class Index:
                 with FileLock(self.path.with_suffix(".new.lock")):
                     if not _has_schema(db):
                         db.executescript(SCHEMA)
+                        self._delete_older()
             yield db
+
+    def _delete_older(self) -> None:
+        """An index of an earlier version would keep what is forgotten from now on."""
+        for path in self.path.parent.glob("recall-*"):
+            if not path.name.startswith(f"{self.path.stem}."):
+                path.unlink(missing_ok=True)
 
     def _folder(self) -> str:
         return stamp_of(self.logs.home.root / FOLDER)

@@ -5,7 +5,9 @@ import re
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from filelock import FileLock
@@ -18,6 +20,8 @@ from agentd.storage.locks import edit_lock
 from agentd.storage.text import NOT_TEXT, Decoded, decode, is_garbled
 
 MEMORY, FOLDER, ARCHIVE = "MEMORY.md", "memory", "memory/archive.md"
+# In the home, where no tool reaches: whatever is in the workspace's `memory/` is trusted.
+UNTRUSTED = "untrusted-notes.md"
 MAX_DEPTH = 5  # of folders
 MAX_NAMED = 5  # unreadable files that `status` names
 MAX_CHECKED = 30  # files whose encoding `status` checks
@@ -36,7 +40,7 @@ def stamp_of(path: str | os.PathLike[str]) -> str:
 
 
 class Logs:
-    """Files are named by their paths relative to the workspace."""
+    """Files are named by their paths relative to the workspace, except for `UNTRUSTED`."""
 
     def __init__(self, home: Home, zone: ZoneInfo) -> None:
         self.home = home
@@ -46,9 +50,13 @@ class Logs:
     def lock(self) -> FileLock:
         return edit_lock(self.home)
 
+    def path(self, file: str) -> Path:
+        return (self.home.root if file == UNTRUSTED else self.home.workspace) / file
+
     def files(self) -> dict[str, str]:
         """The stamp of each file that can be read."""
-        return {file: stamp for file, stamp in self._walk() if stamp}
+        found = [*self._walk(), (UNTRUSTED, stamp_of(self.path(UNTRUSTED)))]
+        return {file: stamp for file, stamp in found if stamp}
 
     def unreadable(self) -> list[str]:
         return [file for file, stamp in self._walk() if not stamp]
@@ -78,10 +86,11 @@ class Logs:
         return "" if is_garbled(text) else re.sub(r"\r(?!\n)", "\n", text)
 
     def notes(self, file: str) -> list[Note]:
-        return parse(file, self.read(file))
+        notes = parse(file, self.read(file))
+        return [replace(note, outside=True) for note in notes] if file == UNTRUSTED else notes
 
     def write(self, file: str, text: str) -> None:
-        self.boundary.write(self.home.workspace / file, _encoded(file, decode(self._bytes(file)), text))
+        self.boundary.write(self.path(file), _encoded(file, decode(self._bytes(file)), text))
 
     def encoding_problem(self, file: str) -> str:
         decoded = decode(self._bytes(file))
@@ -93,12 +102,12 @@ class Logs:
 
     def _bytes(self, file: str) -> bytes:
         try:
-            return self.boundary.read(self.home.workspace / file)
+            return self.boundary.read(self.path(file))
         except FileNotFoundError:
             return b""
 
     def delete(self, file: str) -> None:
-        path = self.home.workspace / file
+        path = self.path(file)
         with self.boundary.open(path.parent) as folder:
             os.unlink(path.name, dir_fd=folder)
 
@@ -120,7 +129,7 @@ class Logs:
         if not lines:
             return
         self._check_folder()
-        path, before = self.home.workspace / file, self._bytes(file)
+        path, before = self.path(file), self._bytes(file)
         old = decode(before)
         after = _encoded(file, old, appended(old.text, *lines))
         if not after.startswith(before):

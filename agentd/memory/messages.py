@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from agentd.errors import UserError
@@ -58,7 +59,7 @@ class Messages:
         if message.get("buttons") or not text.strip():
             return None
         role = message.get("role", "")
-        return Note(file, number, text, at.isoformat(" ")[:16], bool(message.get("outside")), role=role)
+        return Note(file, number, text, at.isoformat(" ")[:16], _is_untrusted(message), role=role)
 
     def forgotten(self) -> dict[str, str]:
         """By source, a digest of each message that recall must not find."""
@@ -72,3 +73,9 @@ class Messages:
             write_atomically(
                 self.hidden, json.dumps(self.forgotten() | {note.source: digest(note.text) for note in notes})
             )
+
+
+def _is_untrusted(message: dict[str, Any]) -> bool:
+    """Format 1, which has no field `interim`, left replies unmarked that were written after reading files or output."""
+    is_old_reply = message.get("role") != "user" and "interim" not in message
+    return is_old_reply or bool(message.get("outside"))

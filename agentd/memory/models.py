@@ -35,3 +35,4 @@ class NotingInput(BaseModel):
 
 DISTILLATION = Kind("distillation", None, Distilled, attempts=4)
 NOTING = Kind("noting", NotingInput, str, quiet=True)
+OFFER = Kind("note-offer", NotingInput, str, quiet=True)

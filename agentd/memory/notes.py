@@ -38,7 +38,7 @@ class Note:
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, (self.source, self.at, self.role, "outside text" if self.outside else "")))
+        return ", ".join(filter(None, (self.source, self.at, self.role, "untrusted" if self.outside else "")))
 
     def __str__(self) -> str:
         return f"{self.at} {self.text}"

@@ -7,10 +7,12 @@ from itertools import takewhile
 from agentd.durable import Context, Engine
 from agentd.errors import UserError
 from agentd.llm.models import Models
+from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.feed import Feed
 from agentd.memory import distiller
-from agentd.memory.models import DISTILLATION, Distilled
+from agentd.memory.models import DISTILLATION, OFFER, Distilled, NotingInput
+from agentd.memory.notes import digest
 from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -25,9 +27,13 @@ class MemoryService(MemoryStore):
     ) -> None:
         super().__init__(home, settings, feed.archive, chats.active_since)
         self.engine = engine
+        self.chats = chats
         self.distiller = distiller.Distiller(self, models, chats)
 
-    def remember(self, ctx: Context, notes: Sequence[str]) -> str:
+    def remember(self, ctx: Context, notes: Sequence[str], exposed: bool) -> str:
+        if exposed:
+            self.untrusted.add(notes)
+            return "Noted as untrusted: `recall` finds it, and the owner will be offered it for their memory."
         with self.history.claim(ctx.run.id, "Take a note"):
             self.logs.remember(notes, ctx.run.created)
         return "Noted."
@@ -42,6 +48,14 @@ class MemoryService(MemoryStore):
                 distiller.start(tx)
         if self.settings.memory.keep_logs:
             self.backlog.expire(self.settings.memory.keep_logs)
+
+    def offer_notes(self) -> None:
+        """Offer the untrusted notes that are due, in a private chat. Any number of gateways may call this."""
+        chat = next(filter(self.chats.is_private, (self.chats.default(), "main")), None)
+        if chat and not self.engine.members(OFFER.name) and (notes := self.untrusted.due()):
+            input = NotingInput(scope=Scope(chat=chat, conversation=chat, exposed=True), notes=notes)
+            with self.engine.batch(once=f"{OFFER.name} {digest(str(notes))} {self.engine.now() // 86400}") as tx:
+                tx.spawn(OFFER, input, group=OFFER.name, conversation=chat)
 
     def _is_backing_off(self) -> bool:
         """Each failure in a row doubles the pause, so a model that keeps failing costs little."""

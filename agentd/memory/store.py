@@ -11,6 +11,7 @@ from agentd.memory.backlog import Backlog
 from agentd.memory.logs import MEMORY, Logs
 from agentd.memory.messages import Active, Messages
 from agentd.memory.notes import Note, one_line, parse, without
+from agentd.memory.untrusted import UntrustedNotes
 from agentd.safety.history import History, Revision
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -42,6 +43,7 @@ class MemoryStore:
         self.archive = archive
         self.logs = Logs(home, settings.zone)
         self.backlog = Backlog(self.logs)
+        self.untrusted = UntrustedNotes(self.logs)
         self.messages = Messages(home, settings.zone)
         self.index = index.Index(self.logs, self.messages, active)
         self.history = History(home)

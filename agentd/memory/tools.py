@@ -10,9 +10,7 @@ from agentd.loop.store.feed import Feed
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.memory import words
 from agentd.memory.notes import Note, one_line
-from agentd.memory.runs import note_later, permission_for
 from agentd.memory.service import MemoryService
-from agentd.safety.policy import Policy
 
 MAX_NOTE_LENGTH = 2000
 MAX_RESULTS = 10
@@ -34,21 +32,27 @@ class Recall(Arguments):
     source: str | None = None
 
 
-def tools(memory: MemoryService, policy: Policy, feed: Feed) -> list[Tool[Any]]:
+def tools(memory: MemoryService, feed: Feed) -> list[Tool[Any]]:
     return [
-        Tool("remember", Remember, partial(remember, memory, policy), "keyed", offered=lambda scope: scope.private),
-        Tool("recall", Recall, partial(recall, memory, feed), "read"),
+        Tool(
+            "remember",
+            Remember,
+            partial(remember, memory),
+            "keyed",
+            offered=lambda scope: scope.private,
+            trusted=True,
+            target=lambda arguments: "",
+            wants_trust=lambda scope, arguments: True,
+        ),
+        Tool("recall", Recall, partial(recall, memory, feed), "read", trusted=True),
     ]
 
 
-def remember(memory: MemoryService, policy: Policy, context: ToolContext, arguments: Remember) -> str:
+def remember(memory: MemoryService, context: ToolContext, arguments: Remember) -> str:
     note = one_line(memory.engine.redact(arguments.note))
     if not note:
         raise UserError("The note is empty.")
-    if policy.unmet(context.scope, [permission_for([note])]):
-        note_later(context.ctx.tx, context.scope, [note])
-        return "Outside text was read, so the owner is asked whether to keep this note. Go on without waiting."
-    return memory.remember(context.ctx, [note])
+    return memory.remember(context.ctx, [note], context.scope.exposed)
 
 
 def recall(memory: MemoryService, feed: Feed, context: ToolContext, arguments: Recall) -> Output:

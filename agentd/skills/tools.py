@@ -18,7 +18,8 @@ class ReadSkill(Arguments):
 
 
 def tools(skills: SkillService) -> list[Tool[Any]]:
-    return [Tool("skill", ReadSkill, partial(skill, skills), "read")]
+    # The catalog holds only bundled skills and standing files: it follows no links.
+    return [Tool("skill", ReadSkill, partial(skill, skills), "read", trusted=True)]
 
 
 def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> str:

@@ -79,6 +79,7 @@ FILES = (
     Family("outputs/*", "loop", "The full text of long tool results", "90 days"),
     Family("functions/*", "sidecar", "Versions of function files", "While in use, and the 3 before"),
     Family("distilled.json forgotten.json", "memory", "What has been distilled, and what recall hides", ALWAYS),
+    Family("untrusted-notes.md offered.json", "memory", "Untrusted notes, and which have been offered", ALWAYS),
     Family("mcp.json mcp/*", "mcp", "MCP servers, and their own files", ALWAYS),
     Family("eval.yaml", "eval", "The owner's own eval cases", ALWAYS),
     Family("local/appendonly* local/redis.* local/checksums.json", "service", "The private Redis", ALWAYS),

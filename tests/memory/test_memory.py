@@ -18,11 +18,6 @@ def use(world, step, chat="main"):
     return world.last.results[0].text
 
 
-def expose(world, chat):
-    receive(world.app, Incoming(chat, "What is this?", quoted="A forwarded offer"))
-    world.ask("Well?", chat)
-
-
 def noted(world):
     return [note.text for note in world.app.memory.backlog.waiting()]
 
@@ -68,25 +63,12 @@ def test_facts_are_noted_before_a_compaction_or_new_and_the_old_messages_are_sti
     assert "more" in use(world, call("recall", source="conversations/main:1"))
 
 
-def test_an_exposed_note_blocks_nothing_and_reaches_nothing_until_it_is_kept(world):
-    world = world()
-    expose(world, "main")
-    for note in ("Likes walruses", "Likes herons"):
-        assert "owner is asked" in use(world, call("remember", note=note))
-    assert not noted(world)
-    assert "Nothing matches" in use(world, call("recall", query="walruses"), "other")
-    keep, drop = (message["buttons"] for message in world.app.feed.messages("main") if message["buttons"])
-    world.ask(keep[0]["command"])
-    world.ask(drop[-1]["command"])
-    assert noted(world) == ["Likes walruses"]
-
-
 def test_recalled_outside_text_is_still_outside_text(world):
     world = world()
     with world.app.engine.batch() as tx:
         world.app.chats.say(tx, "news", "The page says walrus", outside=True)
     assert use(world, call("recall", query="walrus")).startswith("<outside>")
-    assert "owner is asked" in use(world, call("remember", note="Walrus"))
+    assert world.app.transcripts.load("main").exposed
 
 
 def test_a_group_has_no_private_memory_and_recalls_only_itself(world):
