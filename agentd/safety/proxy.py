@@ -5,12 +5,17 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from agentd.errors import UserError
 from agentd.safety.addresses import Address, Link, Network
+from agentd.storage.network import tls_context
+
+if TYPE_CHECKING:
+    from agentd.safety.relay import Relay
 
 MAX_CONNECTIONS = 128
 MAX_REFUSED = 20
@@ -19,9 +24,15 @@ HEAD_TIMEOUT = 30
 HEARTBEAT_INTERVAL = 5
 REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
 DROPPED = (b"expect", b"upgrade")
+TLS_HANDSHAKE = b"\x16"
+# With a lock file, uv goes straight to a file's host, which only the relay can tell from any other.
+FROM_UV = re.compile(rb"^user-agent: *uv/", re.IGNORECASE | re.MULTILINE)
 
 
 class Proxy:
+    relay: "Relay | None" = None  # if set, packages can be read with no grant
+    is_for_installs_only = False
+
     def __init__(self, network: Network, is_granted: Callable[[str], bool], in_use: Callable[[float], None]) -> None:
         """`in_use` is given the time of the first connection: then, and every few seconds from then on."""
         self.network = network
@@ -69,25 +80,43 @@ class Proxy:
     def _serve(self, client: socket.socket) -> None:
         self._open.add(client)
         try:
-            with client, suppress(OSError):
-                try:
-                    self._forward(client)
-                except UserError as error:
-                    _add(self.denials, str(error))
-                    body = f"agentd: {error}\n".encode()
-                    head = b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(body)
-                    client.sendall(head + body)
+            with client, suppress(OSError), self._explaining(client):
+                self._forward(client)
         finally:
             self._open.discard(client)
             self._slots.release()
 
-    def _forward(self, client: socket.socket) -> None:
-        head, early = _read_head(client)
-        address, is_tunnel = _destination(head)
+    @contextmanager
+    def _explaining(self, client: socket.socket) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            _add(self.denials, str(error))
+            client.sendall(_answer("403 Forbidden", f"agentd: {error}\n"))
+
+    def _may_reach(self, address: Address) -> bool:
+        return not self.is_for_installs_only and self.is_granted(str(address))
+
+    def _require_grant(self, address: Address) -> None:
+        if self.is_for_installs_only:
+            raise UserError(f"Only packages can be read without network=true. This request to {address} needs it.")
         self.network.check(address)
         if not self.is_granted(str(address)):
             _add(self.refused, str(address))
             raise UserError(f"A connection to {address} needs the owner's approval.")
+
+    def _forward(self, client: socket.socket) -> None:
+        head, early = _read_head(client)
+        address, is_tunnel = _destination(head)
+        if relay := self.relay:
+            may_be_file = relay.serves(address) or FROM_UV.search(head)
+            if relay.is_index(address) or (may_be_file and not self._may_reach(address)):
+                if is_tunnel:
+                    self._open_tunnel(relay, client, address)
+                else:
+                    self._read_package(relay, client, address, "http", head, early)
+                return
+        self._require_grant(address)
         link = self.network.connect(address, plain_http=not is_tunnel)
         with link.socket as server:
             self._open.add(server)
@@ -113,6 +142,47 @@ class Proxy:
                 upload.join()
             finally:
                 self._open.discard(server)
+
+    def _open_tunnel(self, relay: "Relay", client: socket.socket, address: Address) -> None:
+        """Be the other end of the tunnel, to see the request in it."""
+        from agentd.safety.certificates import server_context
+
+        client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        inner, scheme = client.dup(), "http"  # some clients tunnel plain HTTP too
+        if client.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+            inner, scheme = server_context(address.host).wrap_socket(inner, server_side=True), "https"
+        with inner, self._explaining(inner):
+            self._read_package(relay, inner, address, scheme, *_read_head(inner))
+
+    def _read_package(
+        self, relay: "Relay", client: socket.socket, address: Address, scheme: str, head: bytes, early: bytes
+    ) -> None:
+        """Any other request to the host needs a grant, as it would anywhere else."""
+        text = head.decode("latin-1")
+        if not (request := re.match(r"(\S+) (?:http://[^/\s]+)?(/\S*) HTTP/1\.[01](?:\r?\n|$)", text)):
+            raise UserError("The request is not valid HTTP/1.1.")
+        method, url = request[1], f"{scheme}://{Address(address.host, None)}:{address.port}{request[2]}"
+        has_own_login = re.search(r"(?im)^authorization:", text) and self._may_reach(address)
+        client.settimeout(None)
+        if method in ("GET", "HEAD") and not has_own_login and (target := relay.find(url)):
+            if method == "HEAD":  # uv asks whether it can read parts of a file, and then reads all of it
+                client.sendall(_answer("405 Method Not Allowed"))
+            else:
+                relay.send(target, "".join(re.findall(r"(?im)^accept:.*", text)), client)
+            return
+        self._require_grant(address)
+        link = self.network.connect(address, plain_http=scheme == "http")
+        server = link.socket
+        if scheme == "https":
+            server = tls_context().wrap_socket(server, server_hostname=address.host)
+        with server:
+            _send_one_request(client, server, _rewritten(head, address, link), early)
+            _copy(server, client)
+
+
+def _answer(status: str, text: str = "") -> bytes:
+    body = text.encode()
+    return f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
 
 def _read_head(client: socket.socket) -> tuple[bytes, bytes]:

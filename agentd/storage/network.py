@@ -94,9 +94,10 @@ def _proxy_url(name: str) -> str:
     raise UserError(f"The variable {name} names no usable proxy. Write http://HOST:PORT or socks5://HOST:PORT.")
 
 
-def tls_context() -> "SSLContext":
-    """Trusts the system's authorities and the owner's."""
-    return _tls_context(_own_certificates())
+def tls_context(ca_file: str | None = None) -> "SSLContext":
+    """Trusts the system's authorities, the owner's, and those in the file."""
+    further = _certificates_in((Path(ca_file),)) if ca_file else ""
+    return _tls_context(f"{_own_certificates()}\n{further}".strip())
 
 
 @cache
