@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agentd.durable import Kind
 from agentd.goals.budget import Budget
@@ -82,7 +82,8 @@ class Goal(BaseModel, frozen=True):
     baseline: str | None = None  # names the record of the protected files
     network: tuple[str, ...] = ()
     budget: Budget
-    exposed: bool = False
+    exposed: bool = False  # some of its text is untrusted: the objective, or what its turns and reviews found
+    objective_exposed: bool = Field(default_factory=lambda fields: fields.get("exposed", True))
 
     status: Status = "active"
     reason: str = ""

@@ -53,7 +53,7 @@ class Protection:
             raise UserError(f"`protect:` matches more than {MAX_FILES:,} files or 1 GB. Narrow it.")
         self.store.save_baseline(tx, goal, scan.digests())
         for name, real, _ in scan.files:
-            if real and real.stat().st_size <= MAX_SMALL_FILE_BYTES and not self.policy.is_outside(real):
+            if real and real.stat().st_size <= MAX_SMALL_FILE_BYTES:
                 copy = self.originals(goal) / name
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(scan.boundary.read(real))

@@ -44,8 +44,10 @@ class GoalTools:
 
     def all(self) -> list[Tool[Any]]:
         return [
-            Tool("create_goal", CreateGoal, self.create_goal, "keyed", _needs, in_chat),
-            Tool("update_goal", UpdateGoal, self.update_goal, "keyed", offered=in_chat),
+            Tool(
+                "create_goal", CreateGoal, self.create_goal, "keyed", _needs, in_chat, trusted=True, target=lambda _: ""
+            ),
+            Tool("update_goal", UpdateGoal, self.update_goal, "keyed", offered=in_chat, trusted=True),
         ]
 
     def create_goal(self, context: ToolContext, arguments: CreateGoal) -> str:

@@ -35,8 +35,8 @@ class GoalTurns(TurnHooks):
             return ""
         if goal.status in ("paused", "blocked", "budget_limited"):
             return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
-        # An objective written after untrusted text was read is shown only to the goal's turns, which are marked so.
-        return self.wording.briefing(goal, whole=False) if scope.goal or not goal.exposed else ""
+        # The system prompt holds no untrusted text. Such an objective comes with each of the goal's turns instead.
+        return "" if goal.objective_exposed else self.wording.briefing(goal, whole=False)
 
     def on_open(self, ctx: Context, opening: Opening) -> None:
         goal = self.store.get(opening.scope.chat)
@@ -61,7 +61,9 @@ class GoalTurns(TurnHooks):
         reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
         self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
-            opening.entries.insert(0, UserEntry(text=f"<notes>{OWNER_FIRST} {goal.news}</notes>", exposed=goal.exposed))
+            briefing = f"{self.wording.briefing(goal)}\n\n" if goal.objective_exposed else ""
+            text = f"{briefing}<notes>{OWNER_FIRST} {goal.news}</notes>"
+            opening.entries.insert(0, UserEntry(text=text, exposed=goal.exposed))
         else:
             text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{self.wording.briefing(goal)}"
             opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))

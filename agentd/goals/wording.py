@@ -74,7 +74,7 @@ class Wording:
         if goal.exposed and missing:  # it may quote what a check downloaded
             missing = UserEntry(text=missing, origin="outside").shown
         missing = "\n".join(filter(None, [missing, checklist(unshown, whole)])) or "Nothing has been verified yet."
-        if goal.exposed and not whole:  # the system prompt counts as the owner's words
+        if goal.exposed and not whole:  # the system prompt holds no untrusted text
             missing = "See the latest message about the goal."
         return prompt(
             "goal",

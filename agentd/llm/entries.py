@@ -4,14 +4,17 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeGuard
 
 from pydantic import BaseModel, Field
 
 Origin = Literal["owner", "system", "agent", "outside"]
 CHARACTERS_PER_TOKEN = 3.5
 MEDIA_TOKENS = 1600
+MAX_EARLIER_LENGTH = 12_000  # characters of the owner's earlier messages that are kept word for word
+MAX_EARLIER_MESSAGE_LENGTH = 3000
 
 
 class Media(BaseModel, frozen=True):
@@ -38,7 +41,7 @@ class BaseEntry(BaseModel, frozen=True):
     text: str = ""
     origin: Origin = "system"
     media: tuple[Media, ...] = ()
-    exposed: bool = False  # written under the influence of outside text
+    exposed: bool = False  # untrusted, though not marked for the model as a stranger's text
     refused: bool = False  # the model refused its content, which was moved to a file
 
     def but(self, **changes: Any) -> Self:
@@ -79,7 +82,7 @@ class UserEntry(BaseEntry, frozen=True):
     goal: str | None = None  # whose background job it reports on
     notes: str = ""  # the time, and what changed since the system prompt was frozen
     sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
-    cleared: str | None = None  # the text that replaces it once outside text is cleared
+    earlier: tuple[str, ...] = ()  # of a summary: the newest of the owner's messages that it replaces
 
 
 class Reply(BaseEntry, frozen=True):
@@ -109,6 +112,21 @@ class Result(BaseEntry, frozen=True):
 
 
 Entry = Annotated[UserEntry | Reply | Result, Field(discriminator="role")]
+
+
+def is_owners(entry: Entry) -> TypeGuard[UserEntry]:
+    """Whether the owner wrote it. A tap on a label that an untrusted call wrote is theirs only to send."""
+    return entry.role == "said" and entry.origin == "owner" and not entry.exposed
+
+
+def owner_messages(entries: Sequence[Entry]) -> list[str]:
+    """The newest of the owner's messages that fit the limit, also from behind a summary. The oldest comes first."""
+    texts: list[str] = []
+    for entry in entries:
+        if entry.role == "said":
+            texts += [entry.text[:MAX_EARLIER_MESSAGE_LENGTH]] if is_owners(entry) else entry.earlier
+    fitting = sum(length <= MAX_EARLIER_LENGTH for length in accumulate(map(len, reversed(texts))))
+    return texts[len(texts) - fitting :]
 
 
 class ToolSpec(BaseModel, frozen=True):

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from agentd.durable import Batch, Context, OutcomeUnknown, Retry, Run, Suspended
 from agentd.durable.engine import whole
 from agentd.errors import UserError, explain
 from agentd.llm.entries import Call, Result
+from agentd.loop.clean import CleanCalls, has_clean_view
 from agentd.loop.feature import Features
 from agentd.loop.models import JOB, REPORT, JobInput, ReportInput, job_id, report_id, work_of
 from agentd.loop.outputs import Outputs, clip
@@ -36,11 +38,22 @@ class ToolCallRecord(BaseModel):
 
     call: str
     job: str | None = None  # the result is still to come from this run
+    deferred: bool = False  # nothing was done, since the clean view comes first
     result: str = ""
     digest: str = ""
     error: bool = False
     exposes: bool = False
     final: Any = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A call, and the scope that it runs in."""
+
+    scope: Scope
+    call: Call
+    second: bool = False  # the clean view has been looked at
+    replaces: bool = False  # as in `JobInput`
 
 
 class Actor:
@@ -51,19 +64,31 @@ class Actor:
         self.outputs = outputs
         self.chats = chats
 
-    def act(self, ctx: Context, scope: Scope, calls: Sequence[Call]) -> list[ToolCallRecord]:
+    def act(self, ctx: Context, scope: Scope, calls: Sequence[Call], clean: CleanCalls) -> list[ToolCallRecord]:
         """In the order given, except that neighbours which only read run side by side."""
         done = []
         for _, group in groupby(calls, lambda call: self._is_parallel(scope, call) or call.id):
             neighbours = list(group)
-            if len(neighbours) == 1:
-                started = [self._start(ctx, scope, neighbours[0])]
-            else:
-                with ThreadPoolExecutor(MAX_PARALLEL_CALLS) as pool:
-                    started = list(pool.map(lambda call: self._start(ctx, scope, call), neighbours))
-            for call, record in zip(neighbours, started, strict=True):
+            started = self._start_all(ctx, [Attempt(scope, call) for call in neighbours])
+            deferred = [call for call in neighbours if started[call.id].deferred]
+            started |= self._start_all(ctx, [self._second_attempt(scope, call, clean) for call in deferred])
+            for call in neighbours:
+                record = started[call.id]
                 done.append(self._collect(ctx, scope, call, record.job) if record.job else record)
         return done
+
+    def _start_all(self, ctx: Context, attempts: Sequence[Attempt]) -> dict[str, ToolCallRecord]:
+        if len(attempts) <= 1:
+            return {attempt.call.id: self._start(ctx, attempt) for attempt in attempts}
+        with ThreadPoolExecutor(MAX_PARALLEL_CALLS) as pool:
+            return dict(pool.map(lambda attempt: (attempt.call.id, self._start(ctx, attempt)), attempts))
+
+    def _second_attempt(self, scope: Scope, call: Call, clean: CleanCalls) -> Attempt:
+        """The clean view's call with the same target, as a trusted one. Without one, the call goes on untrusted."""
+        tool = self.features.tools.find(scope, call.name)
+        if trusted := tool and clean.take(tool, call):
+            return Attempt(scope.but(exposed=False), trusted, second=True, replaces=trusted != call)
+        return Attempt(scope, call, second=True)
 
     def only_change(self, scope: Scope, calls: Sequence[Call]) -> bool:
         """Whether every call changes something, as `remember` and `write` do, and none is made to learn anything."""
@@ -74,44 +99,57 @@ class Actor:
         tool = self.features.tools.find(scope, call.name)
         return bool(tool and (tool.mode == "read" or tool.parallel))
 
-    def _start(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
+    def _start(self, ctx: Context, attempt: Attempt) -> ToolCallRecord:
+        scope, call = attempt.scope, attempt.call
         tool = self.features.tools.find(scope, call.name)
         try:
-            record = ctx.step(
-                _step_name(call), self._begin, ctx, scope, call, effect=bool(tool and tool.mode == "effect")
-            )
+            record = ctx.step(_step_name(call), self._begin, ctx, attempt, effect=bool(tool and tool.mode == "effect"))
         except OutcomeUnknown:
             unknown = Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
             record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
         return ToolCallRecord.model_validate(record)
 
-    def _begin(self, ctx: Context, scope: Scope, call: Call) -> ToolCallRecord:
+    def _begin(self, ctx: Context, attempt: Attempt) -> ToolCallRecord:
+        scope, call = attempt.scope, attempt.call
+        if not attempt.second and self._wants_clean_view(scope, call):
+            return ToolCallRecord(call=describe(call), deferred=True)
         if scope.role == "main":
             line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": summary(call)}
             self.chats.feed.add(ctx.tx, scope.chat, "tool", **line)
         id = job_id(ctx.run.id, call)
         before = len(ctx.tx.arguments)
 
-        def attempt() -> str | Output | None:
+        def run() -> str | Output | None:
             tool, arguments = self._parse(scope, call)
             needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
             if tool.mode != "job" and not needs:
                 return tool.run(ToolContext(ctx, scope, id), arguments)
-            job = JobInput(scope=scope, call=call, needs=tuple(needs))
+            job = JobInput(scope=scope, call=call, needs=tuple(needs), replaces=attempt.replaces)
             group = work_of(scope.chat) if scope.role == "main" else None
             ctx.tx.spawn(JOB, job, id=id, child=True, group=group, conversation=scope.chat, subject=call.name)
             # A sub-agent cannot be woken after it has ended, so it always waits for its jobs.
             if scope.role == "main" and getattr(arguments, "background", False):
-                return self._leave_running(ctx.tx, scope, call, id)
+                return Output(self._leave_running(ctx.tx, scope, call, id), outside=False)
             return None
 
         def undo() -> None:
             del ctx.tx.arguments[before:]
 
-        output = _catch_errors(attempt, undo)
+        output = _catch_errors(run, undo)
         if output is None:
             return ToolCallRecord(call=describe(call), job=id)
-        return self._record(ctx, scope, call, self._result(call, output))
+        return self._record(ctx, scope, call, self._result(scope, call, output, attempt.replaces))
+
+    def _wants_clean_view(self, scope: Scope, call: Call) -> bool:
+        tool = self.features.tools.find(scope, call.name)
+        if not (tool and tool.target and has_clean_view(scope)):
+            return False
+        try:
+            arguments = tool.parse(call)
+            needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
+            return tool.wants_trust(scope, arguments) or not all(need.even_trusted for need in needs)
+        except (UserError, OSError, ValueError):
+            return False  # the call reports it
 
     def _parse(self, scope: Scope, call: Call) -> tuple[Tool[Any], Any]:
         if not (tool := self.features.tools.find(scope, call.name)):
@@ -151,18 +189,22 @@ class Actor:
             final=result.final,
         )
 
-    def _result(self, call: Call, output: str | Output) -> Result:
+    def _result(self, scope: Scope, call: Call, output: str | Output, replaces: bool) -> Result:
         output = Output(output) if isinstance(output, str) else output
+        tool = self.features.tools.find(scope, call.name)
+        exposed = output.exposed or bool(output.outside is None and tool and not tool.trusted)
         # Redact before clipping, which could cut a secret in two.
         text, path = whole(self.outputs.redact(output.text)), output.path
         if len(text) > MAX_RESULT_LENGTH:
-            path = path or self.outputs.save(text, output.outside or output.exposed)
+            path = path or self.outputs.save(text, output.outside or exposed)
             text = clip(text, MAX_RESULT_LENGTH, path)
+        if replaces:
+            text = f"[In place of your call, this ran, as the owner's own words ask: {describe(call, 600)}]\n{text}"
         return Result(
             call=call.id,
             text=text if text.strip() else "(no output)",
             origin="outside" if output.outside else "system",
-            exposed=output.exposed,
+            exposed=exposed,
             error=output.error,
             media=output.media,
             path=path,
@@ -183,7 +225,7 @@ class Actor:
             output = ctx.step(call.name, tool.run, context, arguments, effect=tool.mode == "effect")
             return output if isinstance(output, str) else Output.parse(output)
 
-        return self._result(call, _catch_errors(attempt) or "")
+        return self._result(scope, call, _catch_errors(attempt) or "", input.replaces)
 
     def _leave_running(self, tx: Batch, scope: Scope, call: Call, job: str) -> str:
         input = ReportInput(job=job, call=call, route=scope.route, goal=scope.goal)
@@ -245,8 +287,8 @@ def _result_of(call: Call, job: Run | None) -> Result:
         result = JOB.result_of(job)
     else:
         text = f"It failed: {job.error}" if job.status == "failed" else "It was stopped before its end."
-        result = Result(call=call.id, text=text, error=True)
-    # The result of a job that was started while exposed is exposed too, even if the conversation no longer is.
+        result = Result(call=call.id, text=text, error=True, exposed=job.status == "failed")
+    # A report repeats the call, so it is no more trusted than the call's author.
     return result.but(exposed=result.exposed or JOB.input_of(job).scope.exposed)
 
 

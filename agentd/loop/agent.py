@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from agentd.durable import Context
 from agentd.llm.entries import Reply, UserEntry
 from agentd.loop.acting import Actor, ToolCallRecord
+from agentd.loop.clean import CleanCalls, CleanView
 from agentd.loop.epochs import Epochs
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.store.transcripts import Transcript, Transcripts
@@ -25,6 +26,7 @@ class Agent:
         self.transcripts = transcripts
         self.epochs = epochs
         self.max_steps = max_steps
+        self.clean_view = CleanView(thinker.models, transcripts)
 
     def work(self, ctx: Context, scope: Scope, say: Callable[[ModelStep], bool] | None = None) -> Outcome:
         """`say` is offered each reply that has words but does not end the work, and returns whether it sent them.
@@ -36,6 +38,7 @@ class Agent:
         unsent: list[str] = []
         rounds: list[list[ToolCallRecord]] = []
         used: list[str] = []
+        clean = CleanCalls(self.clean_view, ctx, scope)
 
         def outcome(text: str, **fields: object) -> Outcome:
             known = {"exposed": scope.exposed, "used": used, "spoke": spoke}
@@ -58,7 +61,7 @@ class Agent:
             if reply.stop == "length" and reply.text:
                 return outcome(f"{reply.text}\n\n(Cut off at the model's length limit.)", reply=reply)
 
-            rounds.append(self.actor.act(ctx, scope, reply.calls))
+            rounds.append(self.actor.act(ctx, scope, reply.calls, clean))
             if not self.actor.only_change(scope, reply.calls):
                 unsent.clear()
             elif not say and _is_interim(reply):

@@ -49,7 +49,7 @@ def status(core: Core, context: CommandContext) -> str:
     transcript = core.transcripts.load(context.conversation)
     lines = [f"Model: {name}", f"Context: {core.epochs.size(transcript):,} of {core.models.window(name):,} tokens"]
     if transcript.exposed:
-        lines.append("Outside text is in the context, so some actions ask first.")
+        lines.append("I have read text here that you did not write, so a few actions ask first. /new ends that.")
     shown = TURN.name, JOB.name, COMPACTION.name
     work = [run for run in core.chats.runs(context.conversation) if run.kind in shown]
     lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work]

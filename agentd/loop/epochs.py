@@ -1,23 +1,24 @@
 """When and how a conversation's context starts afresh: cold, compacted, or repaired."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import accumulate
 
 from agentd.durable import Batch, Context
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry, is_owners, owner_messages
 from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
 from agentd.loop.feature import Features
-from agentd.loop.models import JOB, work_of
-from agentd.loop.outputs import Outputs
+from agentd.loop.models import JOB, REFLECTION, ReflectionInput, work_of
+from agentd.loop.outputs import Outputs, clip
 from agentd.loop.scope import Scope
 from agentd.loop.store.transcripts import Epoch, Transcript, Transcripts
 from agentd.prompts import prompt
 
 CACHE_SECONDS = 3600  # how long providers cache a prompt
 SUBAGENT_TTL = 30 * 86400  # so that the transcript of a cancelled sub-agent does not stay for ever
+MAX_REFLECTION_LENGTH = 200_000
 COMPACT_AT = 0.8  # of the window
 SUMMARY_INTRO = "A summary of the earlier conversation follows. It is background: it asks for nothing by itself."
 
@@ -46,7 +47,7 @@ class Epochs:
         is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
         changed: dict[str, str] = {}
         if is_cold or old.parked:
-            old = self._begin(tx, scope, old, self._pruned(scope, old, between_turns=True))
+            old = self._begin(tx, scope, old, self._pruned(old))
         elif not old.epoch or old.epoch.tools != self.features.tools.specs(scope):
             old = self._begin(tx, scope, old, old.entries)
         else:
@@ -54,16 +55,13 @@ class Epochs:
         told = old.current_sections()
         changed = {name: text for name, text in changed.items() if text != told.get(name, "")}
         now = time_note(datetime.now(self.models.settings.zone))
-        notes = "\n".join([now, *(_describe_change(name, told.get(name, ""), text) for name, text in changed.items())])
+        notes = "\n".join([now, *describe_changes(told, changed)])
         newest = arrived[-1].but(notes=f"<notes>{notes}</notes>{arrived[-1].notes}", sections=changed)
         self.transcripts.append(tx, old, *results, *arrived[:-1], newest)
 
-    def _pruned(self, scope: Scope, old: Transcript, between_turns: bool) -> list[Entry]:
+    def _pruned(self, old: Transcript) -> list[Entry]:
         """Only what the model has seen is pruned."""
-        seen = pruning.pruned(old.entries[: old.seen], self.outputs)
-        if between_turns and not scope.goal:
-            seen = pruning.unexposed(seen, self.outputs)
-        return [*seen, *old.entries[old.seen :]]
+        return [*pruning.pruned(old.entries[: old.seen], self.outputs), *old.entries[old.seen :]]
 
     def _begin(self, tx: Batch, scope: Scope, old: Transcript, entries: Sequence[Entry]) -> Transcript:
         new = self.transcripts.begin(tx, old, self.fresh(scope), [pruning.carried(entry) for entry in entries])
@@ -86,36 +84,40 @@ class Epochs:
 
     def compact(self, ctx: Context, scope: Scope, old: Transcript, window: int, keep: int, between_turns: bool) -> None:
         """Replace all but about `keep` tokens of recent entries with a summary. Nothing changes unless it succeeds."""
-        entries = self._pruned(scope, old, between_turns)
+        entries = self._pruned(old)
         cut = _verbatim_start(entries, keep, old.seen)
-        # The summariser reads results before they are pruned, and outside text only if the exposure stays.
-        leaving: Sequence[Entry] = old.entries[:cut]
-        if between_turns and not scope.goal:
-            leaving = pruning.unexposed(leaving, self.outputs)
-        # The model's own replies are read either way, so facts from an exposed context are only offered.
-        noting = scope.but(exposed=scope.exposed or old.exposed)
-        summary = [self._summary(ctx, noting, leaving, min(window // 12, 3000))] if leaving else []
         # A turn that is cut in the middle keeps the request that started it.
         is_mid_turn = not between_turns and not any(_wakes(entry) for entry in entries[cut:])
         request = [entry for entry in entries[:cut] if _wakes(entry)][-1:] if is_mid_turn else []
+        leaving = old.entries[:cut]  # the summariser reads results before they are pruned
+        gone = [entry for entry in entries[:cut] if not any(entry is kept for kept in request)]
+        summary = [self._summary(ctx, scope, leaving, gone, min(window // 12, 3000))] if leaving else []
         self._begin(ctx.tx, scope, old, [*summary, *request, *entries[cut:]])
 
-    def _summary(self, ctx: Context, scope: Scope, leaving: Sequence[Entry], tokens: int) -> UserEntry:
+    def _summary(
+        self, ctx: Context, scope: Scope, leaving: Sequence[Entry], gone: Sequence[Entry], tokens: int
+    ) -> UserEntry:
         exposed = any(entry.exposes for entry in leaving)
         text = summaries.summarise(ctx, self.models, scope, leaving, tokens)
-        clean = None
-        if exposed and scope.role == "main":
-            # A second one, without the outside text, takes its place when the exposure ends.
-            clean = summaries.summarise(ctx, self.models, scope, pruning.unexposed(leaving, self.outputs), tokens)
-        self.note_facts(ctx, scope, text)
+        if exposed:
+            self.reflect_later(ctx.tx, scope, [entry for entry in gone if is_owners(entry)])
+        else:
+            self.note_facts(ctx, scope.but(exposed=False), text)
         # Not left to the summariser, since a job that is forgotten gets started again.
         work = ctx.engine.members(work_of(scope.chat)) if scope.role == "main" else []
         jobs = "".join(
             f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
         )
-        return UserEntry(
-            kind="summary", text=text, notes=f"<notes>{SUMMARY_INTRO}{jobs}</notes>", exposed=exposed, cleared=clean
-        )
+        notes = f"<notes>{SUMMARY_INTRO}{jobs}</notes>"
+        return UserEntry(kind="summary", text=text, notes=notes, exposed=exposed, earlier=tuple(owner_messages(gone)))
+
+    def reflect_later(self, tx: Batch, scope: Scope, entries: Sequence[Entry]) -> None:
+        """Have the lasting facts noted. If any entry is untrusted, they come from the owner's own words alone."""
+        if any(entry.exposes for entry in entries):
+            entries = [entry for entry in entries if is_owners(entry)]
+        if entries and scope.private and scope.role == "main":
+            text = clip(summaries.render(entries), MAX_REFLECTION_LENGTH)
+            tx.spawn(REFLECTION, ReflectionInput(scope=scope.but(exposed=False), text=text), conversation=scope.chat)
 
     def note_facts(self, ctx: Context, scope: Scope, summary: str) -> None:
         facts = summaries.lasting_facts(summary)
@@ -155,6 +157,11 @@ def _verbatim_start(entries: Sequence[Entry], keep: int, seen: int) -> int:
     while 0 < cut < len(entries) and isinstance(entries[cut], Result):
         cut -= 1
     return cut
+
+
+def describe_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """A note for each section of the system prompt whose text is new."""
+    return [_describe_change(name, old.get(name, ""), text) for name, text in new.items() if text != old.get(name, "")]
 
 
 def _describe_change(section: str, old: str, new: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from agentd.durable import Batch, Context, Handler, Role, Run
 from agentd.llm.spending import Payer
 from agentd.loop.scope import Ending, Opening, Scope
-from agentd.loop.tools import Tool, Toolbox, ToolContext
+from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,11 @@ class TurnHooks:
         """Entered while a run changes files: around a save, with its real path, and around a command, with None."""
         return nullcontext()
 
-    def after_save(self, context: ToolContext, path: Path) -> str | None:
-        """`write` or `edit` saved a file. Return a remark to add to the tool's result."""
+    def after_save(self, context: ToolContext, path: Path) -> str | Output | None:
+        """`write` or `edit` saved a file. Return a remark for the result: an `Output` if it may be untrusted."""
+
+    def trusts(self, path: Path) -> bool | None:
+        """Whether a standing file of this feature's holds only trusted text. None for any other file."""
 
 
 @dataclass(frozen=True, kw_only=True)

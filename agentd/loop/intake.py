@@ -22,6 +22,7 @@ MAX_MESSAGE_LENGTH = 200_000
 MAX_NAME_LENGTH = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
 MARKUP = re.compile(r"[\s*_`~#>•-]")  # ignored in comparisons, since platforms change it when they quote
+PLAIN_LABELS = {"yes", "no", "ok"}  # they steer nothing, and the owner types them too
 T = TypeVar("T")
 
 
@@ -43,6 +44,7 @@ class Incoming:
     files: Sequence[Path] = ()  # from `store_file`
     position: float | None = None  # its place in the order of the platform's chat
     as_of: float | None = None  # its sender cannot have seen anything later than this time
+    history: Sequence[UserEntry] = ()  # what came before, from a client that keeps the conversation itself
 
 
 @dataclass(frozen=True)
@@ -90,13 +92,14 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     """Add the message and its turn to a batch. For a chat command, returns the reply."""
     name = message.conversation
     check_name(core, name)
-    if len(message.text) + len(message.quoted) > MAX_MESSAGE_LENGTH:
+    if len(message.text) + len(message.quoted) + sum(len(entry.text) for entry in message.history) > MAX_MESSAGE_LENGTH:
         raise TooLong(f"The message is longer than {MAX_MESSAGE_LENGTH:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
         raise UserError("The message is empty.")
     is_guest = message.sender == "guest"
+    outside = is_guest or _is_untrusted_tap(core, message.text)
     shown = ChatMessage(
-        id=message.id, role="user", text=message.text, route=message.route, files=tuple(message.files), outside=is_guest
+        id=message.id, role="user", text=message.text, route=message.route, files=tuple(message.files), outside=outside
     )
     core.chats.show(tx, name, shown)
     if message.route:
@@ -111,8 +114,8 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
         core.chats.update(tx, name, route="")
     if not is_guest:
         tx.supersede(work_of(name), TURN)
-    core.chats.start_turn(tx, name, _entries(core, message), message.route)
-    tx.emit("message.received", {"conversation": name, "text": message.text, "outside": is_guest})
+    core.chats.start_turn(tx, name, _entries(core, message, outside), message.route)
+    tx.emit("message.received", {"conversation": name, "text": message.text, "outside": outside})
     return None
 
 
@@ -136,13 +139,18 @@ def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
         return str(error)
 
 
-def _entries(core: Core, message: Incoming) -> list[UserEntry]:
-    entries = [_attachment(core, file) for file in message.files]
+def _is_untrusted_tap(core: Core, text: str) -> bool:
+    """A tap sends the button's label, and one that an untrusted call wrote is not the owner's own words."""
+    return text.casefold() not in PLAIN_LABELS and core.chats.is_untrusted_label(text.strip())
+
+
+def _entries(core: Core, message: Incoming, exposed: bool) -> list[UserEntry]:
+    entries = [*message.history, *(_attachment(core, file) for file in message.files)]
     if message.quoted:
         entries.append(_quote(core, message))
     text = message.text if message.text.strip() else "(no text)"
     if message.sender == "owner":
-        return [*entries, UserEntry(text=text, origin="owner", sender="owner", wakes=True)]
+        return [*entries, UserEntry(text=text, origin="owner", sender="owner", wakes=True, exposed=exposed)]
     notes = "<notes>A guest in this group wrote this, not the owner. You may answer them.</notes>"
     return [
         *entries,
@@ -151,13 +159,14 @@ def _entries(core: Core, message: Incoming) -> list[UserEntry]:
 
 
 def _quote(core: Core, message: Incoming) -> UserEntry:
-    """A quote counts as outside text, unless it matches a recent reply that the agent wrote while unexposed."""
+    """A quote is untrusted, unless it matches a recent message of the agent's that was trusted."""
     if not message.quotes_me:
         return UserEntry(
             kind="quote", text=message.quoted, origin="outside", notes="<notes>Quoted or forwarded:</notes>"
         )
     recent, words = core.feed.messages(message.conversation, 50), MARKUP.sub("", message.quoted)
-    own = (each["text"] for each in recent if each["role"] == "assistant" and not each["outside"])
+    # The answer to a command has no run, and may list what untrusted calls wrote.
+    own = (each["text"] for each in recent if each["role"] == "assistant" and each["run"] and not each["outside"])
     is_clean = any(words in MARKUP.sub("", text) for text in own)
     notes = "<notes>In reply to these words of yours:</notes>"
     return UserEntry(text=message.quoted, origin="system" if is_clean else "outside", notes=notes)

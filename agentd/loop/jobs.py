@@ -22,7 +22,7 @@ class Job(Arguments):
 
 
 def tools(core: Core) -> list[Tool[Any]]:
-    return [Tool("job", Job, partial(job, core), "keyed", offered=in_chat)]
+    return [Tool("job", Job, partial(job, core), "keyed", offered=in_chat, trusted=True)]
 
 
 def job(core: Core, context: ToolContext, arguments: Job) -> str | Output:
@@ -42,5 +42,6 @@ def job(core: Core, context: ToolContext, arguments: Job) -> str | Output:
             with log.open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - TAIL_BYTES, 0))
                 tail = file.read(TAIL_BYTES).decode(errors="replace")
-            return Output(f"Still running. Its output so far, all of which is in {log}:\n{tail}", outside=outside)
+            text = f"Still running. Its output so far, all of which is in {log}:\n{tail}"
+            return Output(text, outside=outside, exposed=True)
     return "Still running, with no output so far."

@@ -3,9 +3,9 @@
 import time
 
 from agentd.durable import Batch, Context, Kind, Run
-from agentd.loop import pruning, summaries, temporary
+from agentd.loop import summaries, temporary
 from agentd.loop.core import Core
-from agentd.loop.models import COMPACTION, PARKING, REFLECTION, MaintenanceInput, ReflectionInput, work_of
+from agentd.loop.models import COMPACTION, PARKING, MaintenanceInput, ReflectionInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Opening, Scope
 from agentd.prompts import prompt
@@ -31,7 +31,6 @@ class Maintenance:
         self.transcripts = core.transcripts
         self.models = core.models
         self.features = core.features
-        self.outputs = core.outputs
 
     def renew(self, ctx: Context, input: MaintenanceInput) -> None:
         ctx.step("renew", self._renew, ctx, self.turns.scope_of(ctx.run, input.route), input.at)
@@ -40,15 +39,14 @@ class Maintenance:
         self.chats.drain(ctx.tx, scope.chat, before=asked_at)
         transcript = self.transcripts.load(scope.conversation)
         self.transcripts.end(ctx.tx, transcript)
-        if scope.private and transcript.seen:
-            text = summaries.render(pruning.unexposed(transcript.entries, self.outputs))
-            reflection = ReflectionInput(scope=scope.but(exposed=transcript.exposed), text=clip(text, 200_000))
-            ctx.tx.spawn(REFLECTION, reflection, conversation=scope.chat)
+        if transcript.seen:
+            self.epochs.reflect_later(ctx.tx, scope, transcript.entries)
 
     def reflect(self, ctx: Context, input: ReflectionInput) -> None:
-        """Note the lasting facts of a conversation that was started afresh."""
-        scope = input.scope
-        text = clip(input.text, 2 * self.models.window(self.models.small))
+        """Note the lasting facts of turns that have left the context."""
+        scope, window = input.scope, self.models.window(self.models.small)
+        known = clip("\n\n".join(filter(None, self.features.sections(scope).values())), window // 2)
+        text = f"What the assistant knows:\n\n{known}\n\nThe conversation:\n\n{clip(input.text, 3 * window // 2)}"
         facts = ctx.step("think", summaries.write, ctx, self.models, scope, prompt("facts"), text)
         ctx.step("note", self.epochs.note_facts, ctx, scope, facts)
 

@@ -53,6 +53,7 @@ class JobInput(BaseModel, frozen=True):
     scope: Scope
     call: Call
     needs: tuple[Permission, ...] = ()  # what the owner must allow first
+    replaces: bool = False  # the call is the clean view's, and differs from the one in the transcript
 
 
 class ReportInput(BaseModel, frozen=True):

@@ -25,13 +25,9 @@ def pruned(entries: Sequence[Entry], outputs: Outputs) -> list[Entry]:
         if isinstance(entry, Result) and entry.call in recent:
             entry = trimmed(entry, TRIMMED_LENGTH, outputs)
         elif isinstance(entry, Result) and len(entry.text) > CLEARED_ABOVE:
-            entry = set_aside(entry, "An old result", outputs).but(exposed=entry.exposes)
+            entry = set_aside(entry, "An old result", outputs)
         kept.append(entry)
     return kept
-
-
-def unexposed(entries: Sequence[Entry], outputs: Outputs) -> list[Entry]:
-    return [set_aside(entry, "Outside text", outputs) if entry.exposes else entry for entry in entries]
 
 
 def trimmed(entry: Entry, length: int, outputs: Outputs) -> Entry:
@@ -45,10 +41,8 @@ def trimmed(entry: Entry, length: int, outputs: Outputs) -> Entry:
 def set_aside(entry: Entry, what: str, outputs: Outputs) -> Entry:
     path = getattr(entry, "path", None) or outputs.save(without_media(entry).text, entry.exposes)
     text = f"[{what} was set aside. It is in {path}]"
-    if isinstance(entry, UserEntry) and entry.cleared:
-        text = f"{entry.cleared}\n\n{text}"
-    changes = {"path": path} if isinstance(entry, Result) else {"cleared": None} if isinstance(entry, UserEntry) else {}
-    return entry.but(text=text, origin="system", exposed=False, media=(), **changes)
+    changes = {"path": path} if isinstance(entry, Result) else {}
+    return entry.but(text=text, origin="system", exposed=entry.exposes, media=(), **changes)
 
 
 def without_media(entry: Entry) -> Entry:

@@ -34,7 +34,8 @@ def supervise(ctx: Context, scope: Scope, task: str, seconds: float, group: str 
         return Outcome(text=f"It timed out after {_duration(seconds)} and was stopped.", halted=True)
     if child.status == "completed":
         return SUBAGENT.result_of(child)
-    return Outcome(text=f"It failed: {child.error}" if child.error else "It was stopped before its end.", halted=True)
+    text = f"It failed: {child.error}" if child.error else "It was stopped before its end."
+    return Outcome(text=text, halted=True, exposed=bool(child.error))  # an error may quote what it had read
 
 
 def _duration(seconds: float) -> str:
@@ -50,7 +51,7 @@ class Delegate(Arguments):
 
 
 def tools() -> list[Tool[Any]]:
-    return [Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True)]
+    return [Tool("delegate", Delegate, delegate, "job", offered=in_chat, parallel=True, trusted=True)]
 
 
 def delegate(context: ToolContext, arguments: Delegate) -> Output:

@@ -56,6 +56,7 @@ class Thinker:
             transcript, reply = self._reply(ctx, scope, transcript, first)
         except Halt as halt:
             return ModelStep(halted=str(halt), exposed=self.transcripts.load(scope.conversation).exposed)
+        reply = reply.but(exposed=transcript.exposed)
         if reply.calls or reply.stop == "pause":
             self.transcripts.append(ctx.tx, transcript, reply)
             reply = reply.but(native=(), state=())

@@ -36,8 +36,9 @@ class ToolContext:
 class Output:
     text: str
     error: bool = False
-    outside: bool | None = None  # whether it is untrusted; None leaves that to `Tool.trusted`
-    exposed: bool = False  # a model wrote it in an untrusted call: it is untrusted, but not shown as a stranger's
+    # True marks it for the model as a stranger's text, and False vouches for it. None leaves it to `Tool.trusted`.
+    outside: bool | None = None
+    exposed: bool = False  # it is untrusted whatever the tool, but not marked
     media: tuple[Media, ...] = ()
     path: Path | None = None  # of the full text, if this is less
     final: Any = None  # anything but None ends the work, with this as its answer

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +16,7 @@ from agentd.loop.outputs import MEDIA_SUFFIXES, Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
-from agentd.safety.boundary import Boundary
+from agentd.safety.boundary import Boundary, is_protected
 from agentd.safety.policy import Policy
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
@@ -58,20 +57,36 @@ class FileTools:
     def tools(self) -> list[Tool[Any]]:
         return [
             Tool("read", Read, self.read, "read"),
-            Tool("write", Write, self.save, "effect", self.permissions),
-            Tool("edit", Edit, self.save, "effect", self.permissions),
+            Tool("write", Write, self.save, "effect", self.permissions, trusted=True, target=self.target),
+            Tool("edit", Edit, self.save, "effect", self.permissions, trusted=True, target=self.target),
         ]
+
+    def target(self, arguments: Write | Edit) -> str:
+        return os.path.normpath(self.policy.home.workspace / arguments.path)
+
+    def _is_outside(self, real: Path) -> bool | None:
+        """For `Output.outside`. Only standing files are trusted, and attachments are a stranger's."""
+        home = self.policy.home
+        if real.is_relative_to(home.inbox) or real.is_relative_to(home.outside):
+            return True
+        verdicts = {hooks.trusts(real) for hooks in self.features.hooks} - {None}
+        is_trusted = all(verdicts) if verdicts else is_protected(home.workspace, real) and not self._is_function(real)
+        return False if is_trusted else None
+
+    def _is_function(self, real: Path) -> bool:
+        """An untrusted call may write some functions unasked, so only their feature can vouch for one."""
+        return real.is_relative_to((self.policy.home.workspace / "functions").resolve())
 
     def read(self, context: ToolContext, arguments: Read) -> Output:
         boundary = self.policy.boundary(context.scope)
         real = boundary.resolve(arguments.path)
-        outside = self.policy.is_outside(real)
+        outside = self._is_outside(real)
         with boundary.open(real) as descriptor:
             if real.is_dir():
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
                 return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
             if real.suffix.lower() in MEDIA_SUFFIXES:
-                media = self.outputs.media(boundary.read(real), outside)
+                media = self.outputs.media(boundary.read(real), bool(outside))
                 return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
             size = os.fstat(descriptor).st_size
             head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
@@ -87,7 +102,7 @@ class FileTools:
                 page += f"\n[Read as {head.encoding}]"
             return Output(page, outside=outside)
 
-    def save(self, context: ToolContext, arguments: Write | Edit) -> str:
+    def save(self, context: ToolContext, arguments: Write | Edit) -> Output:
         boundary = self.policy.boundary(context.scope)
         real = boundary.resolve(arguments.path, write=True)
         with self.features.changing(context.ctx, real):
@@ -98,13 +113,12 @@ class FileTools:
                     for permission in self.policy.unmet(context.scope, self.permissions(context.scope, arguments))
                 ):
                     raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
-                content, started = _changed(boundary, real, arguments), time.time()
-                stays_outside = isinstance(arguments, Edit) and self.policy.is_outside(real)
+                content = _changed(boundary, real, arguments)
                 boundary.write(real, content)
-                if stays_outside:
-                    self.policy.downloads.mark(context.scope, started, time.time())
-            remarks = [hooks.after_save(context, real) for hooks in self.features.hooks]
-        return "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *filter(None, remarks)])
+            said = filter(None, [hooks.after_save(context, real) for hooks in self.features.hooks])
+        remarks = [Output(remark) if isinstance(remark, str) else remark for remark in said]
+        text = "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *(remark.text for remark in remarks)])
+        return Output(text, exposed=any(remark.outside or remark.exposed for remark in remarks))
 
     def permissions(self, scope: Scope, arguments: Write | Edit) -> list[Permission]:
         boundary = self.policy.boundary(scope)

@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError, explain
-from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.boundary import Boundary
 from agentd.safety.policy import Policy
 from agentd.safety.secrets import Secrets
@@ -50,7 +50,7 @@ class SearchTools:
     def tools(self) -> list[Tool[Any]]:
         return [Tool("grep", Grep, self.grep, "read"), Tool("find", Find, self.find, "read")]
 
-    def grep(self, context: ToolContext, arguments: Grep) -> Output:
+    def grep(self, context: ToolContext, arguments: Grep) -> str:
         boundary = self.policy.boundary(context.scope)
         root = boundary.resolve(arguments.path)
         options = [f"--exclude-dir={name}" for name in SKIPPED]
@@ -75,8 +75,7 @@ class SearchTools:
         lines = [f"{_shown(path, boundary)}:{self.secrets.redact(line)[:400]}" for path, line in matches]
         remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MAX_MATCHES]]
         remarks += [f"[Stopped after {GREP_TIMEOUT} s]"] if search.timed_out else []
-        outside = any(self.policy.is_outside(path) for path, _ in matches + notes)
-        return Output("\n".join([_listing(lines), *remarks]), outside=outside)
+        return "\n".join([_listing(lines), *remarks])
 
     def find(self, context: ToolContext, arguments: Find) -> str:
         boundary = self.policy.boundary(context.scope)

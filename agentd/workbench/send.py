@@ -10,11 +10,13 @@ from agentd.errors import UserError
 from agentd.loop.models import Button
 from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Scope, in_chat
-from agentd.loop.store.chats import Chats
+from agentd.loop.store.chats import MAX_LABEL_LENGTH, Chats
 from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.access import Permission
 from agentd.safety.policy import Policy
 from agentd.storage.files import write_atomically
+
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_LABEL_LENGTH)]
 
 
 class SendFile(Arguments):
@@ -28,9 +30,7 @@ class Ask(Arguments):
     """Ask the owner a question with buttons. The choice comes as their next message."""
 
     question: str
-    choices: list[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]] = Field(
-        min_length=1, max_length=8
-    )
+    choices: list[Label] = Field(min_length=1, max_length=8)
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class ChatTools:
 
     def tools(self) -> list[Tool[Any]]:
         return [
-            Tool("send_file", SendFile, self.send_file, "keyed", permissions, in_chat),
-            Tool("ask", Ask, self.ask, "keyed", offered=in_chat),
+            Tool("send_file", SendFile, self.send_file, "keyed", permissions, in_chat, trusted=True),
+            Tool("ask", Ask, self.ask, "keyed", offered=in_chat, trusted=True),
         ]
 
     def send_file(self, context: ToolContext, arguments: SendFile) -> str:
@@ -51,18 +51,20 @@ class ChatTools:
         if not (content := boundary.read(real)):
             raise UserError(f"{arguments.path} is empty.")
         # A copy where tools cannot write, since delivery may come much later.
-        copy = self.outputs.folder(self.policy.is_outside(real)) / hashlib.sha256(content).hexdigest()[:16] / real.name
+        copy = self.outputs.folder(outside=True) / hashlib.sha256(content).hexdigest()[:16] / real.name
         copy.parent.mkdir(exist_ok=True)
         write_atomically(copy, content)
         scope = context.scope
         self.chats.say(context.ctx.tx, scope.chat, arguments.caption, scope.route, outside=scope.exposed, files=[copy])
-        return f"Sending {real.name}."
+        return f"Sending {arguments.path}."
 
     def ask(self, context: ToolContext, arguments: Ask) -> str:
-        # A tap speaks as the owner, so it says exactly what its label shows, and is never a command.
+        # A tap is sent as the owner's message, so it says exactly what its label shows, and is never a command.
         if any(choice.startswith("/") or not choice.isprintable() for choice in arguments.choices):
             raise UserError("A choice must be one line that does not start with a slash.")
         buttons, scope = [Button(label=choice, command=choice) for choice in arguments.choices], context.scope
+        if scope.exposed:
+            self.chats.distrust_labels(context.ctx.tx, arguments.choices)
         self.chats.say(
             context.ctx.tx, scope.chat, arguments.question, scope.route, outside=scope.exposed, buttons=buttons
         )

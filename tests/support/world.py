@@ -16,6 +16,10 @@ def is_summary(request):
     return "You write the summary" in request.system
 
 
+def is_clean_view(request):
+    return "This is a planning step" in request.last
+
+
 class World:
     def __init__(self, redis, folder, model, /, **options):
         self.model = model

@@ -14,6 +14,7 @@ from agentd.loop.temporary import is_temporary
 from agentd.storage.config import Settings
 
 MAX_NOTICES = 50
+MAX_LABEL_LENGTH = 60
 DELIVERY_TTL = 90 * 86400
 
 
@@ -104,6 +105,13 @@ class Chats:
         self.show(tx, conversation, message)
         if route:
             tx.spawn(DELIVERY, message, key=f"route:{route}", conversation=conversation, subject=route)
+
+    def distrust_labels(self, tx: Batch, labels: Sequence[str]) -> None:
+        """Kept for good and for all chats, since a button can be tapped at any time."""
+        tx.redis("SADD", "untrusted-labels", *labels)
+
+    def is_untrusted_label(self, text: str) -> bool:
+        return len(text) <= MAX_LABEL_LENGTH and bool(self.engine.query("SISMEMBER", "untrusted-labels", text))
 
     def note_delivery(self, tx: Batch, route: str, id: str, position: float | None) -> None:
         tx.redis("SET", f"delivered:{route}:{id}", position or 0, "EX", DELIVERY_TTL)

@@ -22,8 +22,10 @@ def upgraded(entry: E) -> E:
     if "refused" in entry.model_fields_set:
         return entry
     changes: dict[str, object] = {"refused": entry.origin == "system" and OLD_REFUSED in entry.text}
-    if isinstance(entry, UserEntry) and entry.notes.startswith(OLD_SUMMARY):
-        changes["kind"] = "summary"
-    elif isinstance(entry, UserEntry) and entry.notes.startswith(OLD_QUOTE):
+    if not isinstance(entry, UserEntry):
+        changes["exposed"] = True  # format 1 trusted most files and every reply, so its marks prove nothing
+    elif entry.notes.startswith(OLD_SUMMARY):
+        changes |= {"kind": "summary", "exposed": True}
+    elif entry.notes.startswith(OLD_QUOTE):
         changes["kind"] = "quote"
     return entry.model_copy(update=changes)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -12,9 +13,11 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.errors import UserError
+from agentd.llm.entries import UserEntry
 from agentd.loop import temporary
 from agentd.loop.intake import Incoming, Receipt, receive
 from agentd.loop.live import Live
+from agentd.loop.models import TURN
 from agentd.loop.store.feed import Event
 from agentd.service.app import App
 from agentd.web.failures import refusal
@@ -35,29 +38,58 @@ class Message(BaseModel):
             raise UserError("Only text can be sent through this route.")
         return "\n".join(str(part.get("text") or "") for part in self.content)
 
+    def resent(self, app: App) -> UserEntry:
+        """As history. Only what the owner typed is trusted, and a command or a button's label may repeat anything."""
+        text = self.text
+        if self.role == "user" and not text.lstrip().startswith("/") and not app.chats.is_untrusted_label(text.strip()):
+            return UserEntry(text=f"user: {text}", origin="owner", sender="owner")
+        return UserEntry(text=f"{self.role}: {text}", exposed=True)
+
 
 class Completion(BaseModel):
     messages: list[Message] = Field(min_length=1)
     user: str | None = None
     stream: bool | None = None
 
-    def incoming(self) -> Incoming:
+    def incoming(self, app: App) -> Incoming:
         *earlier, last = self.messages
         if last.role != "user":
             raise UserError("The last message must have the role `user`.")
         if self.user:
             return Incoming(self.user, last.text)
         # A client that names no conversation keeps the history itself.
-        history = "".join(f"{message.role}: {message.text}\n\n" for message in earlier)
-        return Incoming(temporary.new_name(), f"{history}user: {last.text}" if history else last.text)
+        if earlier and earlier[-1].role == "assistant" and (waiting := _waiting_on(app, earlier[-1].text)):
+            return Incoming(waiting, last.text)
+        return Incoming(temporary.new_name(), last.text, history=[message.resent(app) for message in earlier])
+
+
+def _waiting_on(app: App, answer: str) -> str | None:
+    """The temporary conversation whose question ends this answer of ours, if it still waits for the owner."""
+    for request in app.policy.approvals.pending():
+        if temporary.is_temporary(chat := request.access.chat):
+            asked = (event for event in app.feed.messages(chat) if event["id"] == request.id)
+            if any(answer.rstrip().endswith(_with_choices(event)) for event in asked):
+                return chat
+    return None
+
+
+def _send(app: App, asked: Completion) -> tuple[str, Receipt]:
+    message = asked.incoming(app)
+    chat = message.conversation
+    waiting = {request.id for request in app.policy.approvals.pending(chat)} if temporary.is_temporary(chat) else set()
+    is_blocked = bool(waiting) and any(run.kind == TURN.name for run in app.chats.runs(chat))
+    receipt = receive(app, message)
+    if is_blocked and waiting - {request.id for request in app.policy.approvals.pending(chat)}:
+        # The answer lets the turn go on, and this response is the client's only way to hear how it ends.
+        return chat, replace(receipt, reply=None)
+    return chat, receipt
 
 
 def routes(app: App) -> list[Route]:
     async def complete(request: Request) -> Response:
         asked = await read_json(request, Completion)
-        message = asked.incoming()
-        receipt = await asyncio.to_thread(receive, app, message)
-        events = _until_answered(app.live, message.conversation, receipt)
+        conversation, receipt = await asyncio.to_thread(_send, app, asked)
+        events = _until_answered(app.live, conversation, receipt)
         head = {"id": f"chatcmpl-{receipt.id}", "created": int(time.time()), "model": MODEL}
         if asked.stream:
             return StreamingResponse(_chunks(head, events), media_type="text/event-stream")
@@ -93,12 +125,16 @@ async def _until_answered(live: Live, conversation: str, receipt: Receipt) -> As
                 end |= {"status": "held", "text": event["reason"]}
                 break
             elif event["type"] == "message" and event["buttons"]:
-                choices = (f"{button['label']}: `{button['command']}`" for button in event["buttons"])
-                end["text"] = "\n\n".join([event["text"], *choices])
+                end["text"] = _with_choices(event)
                 break
             else:
                 yield event
     yield end
+
+
+def _with_choices(message: Event) -> str:
+    choices = (f"{button['label']}: `{button['command']}`" for button in message["buttons"])
+    return "\n\n".join([message["text"], *choices])
 
 
 async def _chunks(head: dict[str, Any], events: AsyncIterator[Event]) -> AsyncIterator[str]:

@@ -1,0 +1,102 @@
+"""The clean view: a model call that sees only the system prompt and the owner's own words.
+
+No stranger can steer it. So where an untrusted call would have to ask the owner, the same call from the clean view
+runs in its place.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from difflib import SequenceMatcher
+from itertools import takewhile
+from typing import Any
+
+from agentd.durable import Context, Retry
+from agentd.errors import UserError
+from agentd.llm.entries import Call, Entry, Request, UserEntry, is_owners, owner_messages
+from agentd.llm.models import Models
+from agentd.loop.epochs import describe_changes, time_note
+from agentd.loop.scope import Scope, in_chat
+from agentd.loop.store.transcripts import Transcript, Transcripts
+from agentd.loop.tools import Tool
+from agentd.prompts import prompt
+
+CAUSE = "clean view"  # what its cost is listed under
+HIDDEN = "<notes>Replies, results, attachments and quotes are hidden here. The owner's newest message follows.</notes>"
+
+log = logging.getLogger(__name__)
+
+
+def has_clean_view(scope: Scope) -> bool:
+    return scope.exposed and in_chat(scope) and scope.sender == "owner"
+
+
+class CleanView:
+    def __init__(self, models: Models, transcripts: Transcripts) -> None:
+        self.models = models
+        self.transcripts = transcripts
+
+    def calls(self, ctx: Context, scope: Scope) -> Sequence[Call]:
+        """Call it inside a step. There are none if the model fails, so the owner is asked instead."""
+        if not (request := self._request(self.transcripts.load(scope.conversation))):
+            return ()
+        payer = scope.payer.model_copy(update={"cause": CAUSE, "attended": False})
+        try:
+            return self.models.complete(ctx, request, payer, scope.model or self.models.of(scope.chat)).calls
+        except (Retry, UserError) as error:
+            log.warning("The clean view failed: %s", error)
+            return ()
+
+    def _request(self, transcript: Transcript) -> Request | None:
+        earlier, newest = _split(transcript.entries)
+        if not (newest and (epoch := transcript.epoch)):
+            return None
+        sent = time_note(datetime.fromtimestamp(newest[-1].at, self.models.settings.zone))
+        notes = "\n".join([sent, *describe_changes(epoch.sections, transcript.current_sections()), prompt("clean")])
+        texts = [*owner_messages(earlier), HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
+        # The system prompt and the tools are the turn's own, so they come from the provider's cache.
+        return Request(epoch.system, [UserEntry(text=text) for text in texts], epoch.tools, cache="1h")
+
+
+def _split(entries: Sequence[Entry]) -> tuple[Sequence[Entry], list[UserEntry]]:
+    """What came before the owner's messages that started this turn, and those messages."""
+    end = max((index + 1 for index, each in enumerate(entries) if getattr(each, "sender", "") == "owner"), default=0)
+    if not end or not is_owners(entries[end - 1]):
+        return [], []
+
+    def came_with_it(entry: Entry) -> bool:
+        return isinstance(entry, UserEntry) and (entry.origin == "outside" or (entry.wakes and is_owners(entry)))
+
+    start = end - len(list(takewhile(came_with_it, reversed(entries[:end]))))
+    return entries[:start], [entry for entry in entries[start:end] if is_owners(entry)]
+
+
+class CleanCalls:
+    """The calls of one turn's clean view. The model is asked when the first is needed, and each is used once."""
+
+    def __init__(self, view: CleanView, ctx: Context, scope: Scope) -> None:
+        self._ask: Callable[[], Any] = lambda: ctx.step("clean view", view.calls, ctx, scope)
+        self._unused: list[Call] | None = None
+
+    def take(self, tool: Tool[Any], call: Call) -> Call | None:
+        """The most similar one with this call's tool and target. Call it outside any step."""
+        if self._unused is None:
+            self._unused = [Call.model_validate(stored) for stored in self._ask()]
+        target = _target(tool, call)
+        matches = [each for each in self._unused if each.name == call.name and _target(tool, each) == target]
+        if target is None or not matches:
+            return None
+        best = max(matches, key=lambda each: _similarity(each, call))
+        self._unused.remove(best)
+        return best.model_copy(update={"id": call.id})
+
+
+def _target(tool: Tool[Any], call: Call) -> str | None:
+    try:
+        return tool.target(tool.parse(call)) if tool.target else None
+    except (UserError, ValueError):
+        return None
+
+
+def _similarity(one: Call, other: Call) -> float:
+    return SequenceMatcher(None, str(one.arguments)[:2000], str(other.arguments)[:2000]).ratio()
