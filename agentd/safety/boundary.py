@@ -67,7 +67,7 @@ class Boundary:
     @contextmanager
     def open(self, real: Path) -> Iterator[int]:
         """A descriptor for reading a file or a folder that `resolve` returned."""
-        with _folder(real.parent) as folder:
+        with open_folder(real.parent) as folder:
             descriptor = os.open(real.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
             if stat.S_IFMT(os.fstat(descriptor).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
@@ -83,7 +83,7 @@ class Boundary:
             return file.read()
 
     def write(self, real: Path, content: bytes) -> None:
-        with _folder(real.parent, create=True) as folder:
+        with open_folder(real.parent, create=True) as folder:
             mode = 0o644
             with suppress(FileNotFoundError):
                 mode = stat.S_IMODE(os.stat(real.name, dir_fd=folder).st_mode)
@@ -109,7 +109,7 @@ def _without_dotfiles(own: Path) -> dict[Path, Right]:
 
 
 @contextmanager
-def _folder(real: Path, create: bool = False) -> Iterator[int]:
+def open_folder(real: Path, create: bool = False) -> Iterator[int]:
     """Opened a part at a time, so that a symlink swapped in after the check leads nowhere."""
     descriptor = os.open("/", os.O_PATH)
     try:

@@ -1,0 +1,112 @@
+"""Which files the owner's other programs run unasked, and which changes to git's own files are harmless."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from pathlib import Path
+
+# Shells, editors and other agents run what these name, on entering or opening the folder that holds them.
+NAMES = re.compile(
+    r"""\.envrc | \.direnv | \.autoenv(_leave)?\.zsh | \.rvmrc | \.?mise(\..*)?\.toml | \.mise | \.rtx\.toml
+    | \.vscode | .*\.code-workspace | \.idea | \.zed | \.helix | \.devcontainer(\.json)?
+    | \.exrc | \.(n|l)?vimrc | \.(nvim|lazy)\.lua | \.dir-locals(-2)?\.el
+    | \.claude | \.mcp\.json | \.cursor | \.codex | \.gemini | \.windsurf | \.opencode | opencode\.jsonc?
+    | \.aider\.conf\.yml | \.husky | \.pre-commit-config\.yaml | \.?lefthook(-local)?\.(ya?ml|toml|json)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+NESTED = {".config": re.compile(r"mise(\..*)?"), "mise": re.compile(r"config(\..*)?\.toml|conf\.d")}
+GIT_CONFIGS = ("config", "config.worktree")
+IN_GIT_FOLDER = (*GIT_CONFIGS, "hooks", "commondir")
+# Git gains keys that name a program with most releases, so this lists the others.
+HARMLESS_KEYS = re.compile(
+    r"""core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf
+        |eol|safecrlf|quotepath|sparsecheckout|sparsecheckoutcone|longpaths)
+    | user\.(name|email) | init\.defaultbranch | pull\.(rebase|ff) | push\.(default|autosetupremote|followtags)
+    | fetch\.prune | merge\.(ff|conflictstyle) | rebase\.(autostash|autosquash) | (commit|tag)\.gpgsign
+    | remote\..+\.(url|pushurl|fetch|push|mirror|tagopt|prune|promisor|partialclonefilter|gh-resolved)
+    | remote\.pushdefault | branch\..+\.(remote|pushremote|merge|rebase|description) | submodule\.(.+\.)?(url|active)
+    | extensions\.(objectformat|refstorage|worktreeconfig|partialclone|relativeworktrees) | index\.sparse
+    | lfs\.repositoryformatversion | gc\.auto | (color|advice)\.[\w.]+""",
+    re.VERBOSE,
+)
+REMOTE_HELPER = re.compile(r"-|[\w+.-]*::|(?!(https?|ssh|git|file)://)[\w+.-]+://")  # a remote that names a program
+
+Setting = tuple[str, str]
+IsGuarded = Callable[[Path], bool]
+
+
+def among(folder: str, names: Collection[str]) -> list[str]:
+    """Those of a folder's entries that must be guarded, except `.git` itself."""
+    own, lowered = folder.rpartition("/")[2].lower(), {name.lower() for name in names}
+    # A repository can have any name: a bare one, a submodule's, or one that a `.git` file points to.
+    is_git = own == ".git" or {"objects", "refs"} <= lowered or {"head", "commondir"} <= lowered
+    nested = NESTED.get(own)
+    return [
+        name
+        for name in names
+        if NAMES.fullmatch(name) or (is_git and name.lower() in IN_GIT_FOLDER) or (nested and nested.fullmatch(name))
+    ]
+
+
+def harmless_part(path: Path, old: str | None, new: str, is_guarded: IsGuarded) -> str | None:
+    """What a changed file may hold unasked: `new`, `old`, or for git's config `old` with the harmless additions."""
+    if path.name in (".git", "commondir") and old is None:  # as a new worktree or submodule has
+        target = new.removeprefix("gitdir: ").rstrip("\r\n")
+        return new if _leads_inside(path.parent, target, is_guarded) else None
+    if path.name not in GIT_CONFIGS or not any(path.with_name(name).exists() for name in ("HEAD", "objects")):
+        return old
+    if any(NAMES.fullmatch(part) or part == "hooks" for part in path.parts[:-1]):
+        return old
+    before, after = _settings(old or ""), _settings(new)
+    if before is None or after is None:
+        return old
+
+    def is_harmless(setting: Setting) -> bool:
+        key, value = setting
+        if key == "core.worktree":
+            return _leads_inside(path.parent, value, is_guarded)
+        is_remote = key.endswith(("url", "remote", "pushdefault", "partialclone"))
+        return bool(HARMLESS_KEYS.fullmatch(key)) and not (is_remote and REMOTE_HELPER.match(value))
+
+    if [each for each in before if not is_harmless(each)] == [each for each in after if not is_harmless(each)]:
+        return new
+    added = "".join(_written(each) for each in after if is_harmless(each) and each not in before)
+    return f"{old}\n{added}" if old and added else old or added
+
+
+def named_by(config: Path, text: str) -> list[Path]:
+    """The further files that a git config makes git read or run: its includes, and its folder of hooks."""
+    if not re.search("include|hookspath", text, re.IGNORECASE):
+        return []
+    found = []
+    for key, value in _settings(text) or ():
+        if key == "core.hookspath":
+            found.append(config.parent.parent / os.path.expanduser(value))  # noqa: PTH111
+        elif re.fullmatch(r"include(if\..+)?\.path", key):
+            found.append(config.parent / os.path.expanduser(value))  # noqa: PTH111
+    return found
+
+
+def _leads_inside(folder: Path, target: str, is_guarded: IsGuarded) -> bool:
+    return "\0" not in target and is_guarded(Path(os.path.realpath(folder / target)))
+
+
+@lru_cache(256)
+def _settings(text: str) -> tuple[Setting, ...] | None:
+    """As git itself reads them, or None if it cannot."""
+    command = ["git", "config", "--no-includes", "--null", "--list", "--file", "-"]
+    environment = {"PATH": os.environ.get("PATH", os.defpath)}
+    done = subprocess.run(command, input=os.fsencode(text), capture_output=True, cwd="/", env=environment, check=False)
+    entries = (entry.partition("\n") for entry in os.fsdecode(done.stdout).split("\0")[:-1])
+    return None if done.returncode else tuple((key, value if has_value else "true") for key, has_value, value in entries)
+
+
+def _written(setting: Setting) -> str:
+    def quoted(text: str) -> str:
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+    section, *middle, name = setting[0].split(".")
+    head = f"{section} {quoted('.'.join(middle))}" if middle else section
+    return f"[{head}]\n\t{name} = {quoted(setting[1])}\n"

@@ -1,0 +1,222 @@
+"""Keeps commands, functions and the file tools from changing what the owner's other programs run unasked.
+
+Folders such as `.vscode` that exist already are mounted read-only. A mount cannot guard a file that does not exist
+yet, or git's config, which git must replace. Those are compared with a snapshot, while the work runs and when it ends.
+The snapshot is a locked file, so whoever finds it unlocked finishes the check for a worker that was killed.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentd.safety import autorun, autorun_index
+from agentd.safety.boundary import Boundary, Right
+from agentd.safety.set_aside import Change, SetAside, Version, put_version, read_version
+from agentd.storage.home import Home
+
+CHECK_INTERVAL = 0.5
+MAX_MOUNTS = 16  # each slows the sandbox's start. Further folders are compared like the files
+MAX_NAMED = 8
+log = logging.getLogger(__name__)
+_index_lock = threading.Lock()
+
+
+@dataclass
+class Snapshot:
+    rights: dict[Path, Right]
+    taken: float
+    files: dict[Path, Version] = field(default_factory=dict)
+    folders: dict[Path, int] = field(default_factory=dict)  # the inodes of those that hold the files, to follow a move
+    linked: list[Path] = field(default_factory=list)  # guarded only because a guarded file points to them
+    mounted: list[Path] = field(default_factory=list)
+    set_aside: list[Path] = field(default_factory=list)
+
+    def is_writable(self, path: Path) -> bool:
+        return next((self.rights[at] for at in (path, *path.parents) if at in self.rights), None) == "write"
+
+    def places(self) -> list[Path]:
+        with _index_lock:
+            roots = (path for path, right in self.rights.items() if right == "write")
+            found = autorun_index.of_process(os.getpid()).find(roots)
+        return [place for place in (*found, *self.linked) if self.is_writable(place)]
+
+    def dumps(self) -> str:
+        tables = ({str(path): value for path, value in each.items()} for each in (self.rights, self.files, self.folders))
+        return json.dumps([self.taken, *tables, list(map(str, self.linked))])
+
+    @classmethod
+    def loads(cls, text: str) -> "Snapshot":
+        taken, *tables, linked = json.loads(text)
+        rights, files, folders = ({Path(path): value for path, value in each.items()} for each in tables)
+        versions = {path: Version(*version) for path, version in files.items()}
+        return cls(rights, taken, versions, folders, list(map(Path, linked)))
+
+    def remark(self) -> str:
+        """For the model, if anything was set aside."""
+        if not (paths := list(map(str, dict.fromkeys(self.set_aside)))):
+            return ""
+        names = ", ".join(paths[:MAX_NAMED]) + (f" and {len(paths) - MAX_NAMED} more" if paths[MAX_NAMED:] else "")
+        return (
+            f"[Set aside, because the owner's other programs would run it unasked: the change to {names}. The rest "
+            "stands. Do not retry it or commit its absence. The owner can review and apply it with /accept.]"
+        )
+
+
+class AutorunGuard:
+    def __init__(self, home: Home) -> None:
+        self.folder = home.local / "snapshots"
+        self.changes = SetAside(home)
+
+    @contextmanager
+    def watch(self, boundary: Boundary, can_mount: bool = False) -> Iterator[Snapshot]:
+        """With `can_mount`, the caller must make the snapshot's `mounted` folders read-only."""
+        path, ended = self.folder / f"{os.urandom(8).hex()}.json", threading.Event()
+
+        def check_meanwhile() -> None:
+            while not ended.wait(CHECK_INTERVAL):
+                with self._locked():
+                    self._check(snapshot, has_ended=False)
+
+        with self._locked():
+            snapshot = self._take(boundary, self._running(), can_mount)
+            file = path.open("w")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(snapshot.dumps(), file=file, flush=True)
+        with file:
+            (checker := threading.Thread(target=check_meanwhile, daemon=True)).start()
+            try:
+                yield snapshot
+            finally:
+                ended.set()
+                checker.join()
+                with self._locked():
+                    self._check(snapshot)
+                    path.unlink()
+
+    def recover(self) -> None:
+        """Finish the checks of workers that were killed."""
+        with self._locked():
+            self._running()
+
+    def _running(self) -> list[Snapshot]:
+        running = []
+        for path in self.folder.glob("*.json"):
+            with path.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    running.append(Snapshot.loads(file.read()))
+                    continue
+                with suppress(json.JSONDecodeError):  # cut short, so its command never began
+                    self._check(Snapshot.loads(file.read()))
+                path.unlink()
+        return running
+
+    def _take(self, boundary: Boundary, running: list[Snapshot], can_mount: bool) -> Snapshot:
+        snapshot = Snapshot(dict(boundary.rights), time.time())
+        places = sorted(snapshot.places(), key=lambda at: (not at.is_relative_to(boundary.cwd), len(at.parts)))
+        if can_mount:  # not git's hooks: a repository with a mount in it could not be moved or deleted
+            folders = (at for at in places if at.name != "hooks" and at.is_dir() and not at.is_symlink())
+            snapshot.mounted = [at for at in folders if not any(_is_new(at, other) for other in running)][:MAX_MOUNTS]
+            snapshot.rights |= dict.fromkeys(snapshot.mounted, "read")
+        waiting = [place for place in places if place not in snapshot.mounted]
+        while waiting:
+            for path, version in _versions([waiting.pop()]).items():
+                snapshot.files[path] = version
+                for target in _targets(path, version, path in snapshot.linked):
+                    is_root = any(root.is_relative_to(target) for root in snapshot.rights)
+                    if snapshot.is_writable(target) and target not in snapshot.linked and not is_root:
+                        snapshot.linked.append(target)
+                        waiting.append(target)
+        for other in running:  # the disk may hold what that work has just planted, so its snapshot counts instead
+            snapshot.files = {path: version for path, version in snapshot.files.items() if not other.is_writable(path)}
+        for other in running:
+            snapshot.files |= {path: version for path, version in other.files.items() if snapshot.is_writable(path)}
+            snapshot.linked += [path for path in other.linked if path not in snapshot.linked]
+            snapshot.folders |= other.folders
+            snapshot.taken = min(snapshot.taken, other.taken)
+        holders = {place.parent for place in (*places, *snapshot.linked)}
+        snapshot.folders = {folder: _inode(folder) for folder in holders} | snapshot.folders
+        return snapshot
+
+    def _check(self, snapshot: Snapshot, has_ended: bool = True) -> None:
+        places, by_inode = snapshot.places(), {inode: folder for folder, inode in snapshot.folders.items()}
+        for place in places:
+            was_in = by_inode.get(_inode(place.parent), place.parent)
+            for path, new in _versions([place]).items():
+                old = snapshot.files.get(path) or snapshot.files.get(was_in / path.relative_to(place.parent))
+                if new != old:
+                    self._undo(snapshot, path, old, new)
+        for path, old in snapshot.files.items() if has_ended else ():
+            # A file may go with its whole project, but not alone.
+            holder = next((at for at in path.parents if at in snapshot.folders), path.parent)
+            is_gone = not os.path.lexists(path) and path.name not in (".git", "commondir", *autorun.GIT_CONFIGS)
+            if is_gone and _inode(holder) == snapshot.folders.get(holder):
+                self._undo(snapshot, path, old, None)
+
+    def _undo(self, snapshot: Snapshot, path: Path, old: Version | None, new: Version | None) -> None:
+        kept, change = old, Change(str(path), new)
+        if new and new.kind == "file" and (not old or old.kind == "file") and path not in snapshot.linked:
+            text = autorun.harmless_part(path, old.text if old else None, new.text, snapshot.is_writable)
+            if text is not None and path.name in (".git", "commondir", *autorun.GIT_CONFIGS):
+                kept = new._replace(text=text)
+        if kept == new or self.changes.is_accepted(change, snapshot.taken):
+            return
+        try:
+            if not new or new.kind != "other":
+                self.changes.add(change)
+            put_version(path, kept)
+        except OSError as error:
+            log.warning("Could not set the change to %s aside: %s", path, error)
+            with suppress(OSError):  # on a full disk, removing still works
+                put_version(path, None)
+        snapshot.set_aside.append(path)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def _versions(places: Iterable[Path]) -> dict[Path, Version]:
+    found, waiting = {}, list(places)
+    while waiting:
+        path = waiting.pop()
+        if os.path.isdir(path) and not path.is_symlink():  # noqa: PTH112
+            with suppress(OSError):
+                if not os.access(path, os.R_OK | os.X_OK):  # git runs a hook in a folder that it cannot list
+                    path.chmod(path.stat().st_mode | 0o500)
+                names = os.listdir(path)  # noqa: PTH208
+                waiting += [path / name for name in names if path.name != "hooks" or not name.endswith(".sample")]
+        elif version := read_version(path):
+            found[path] = version
+    return found
+
+
+def _targets(path: Path, version: Version, is_linked: bool) -> list[Path]:
+    if version.kind == "link":
+        targets = [path] if path.name != ".git" else []
+    else:
+        is_config = path.name in autorun.GIT_CONFIGS or is_linked
+        targets = autorun.named_by(path, version.text) if is_config else []
+    return [Path(os.path.realpath(target)) for target in targets]
+
+
+def _is_new(folder: Path, running: Snapshot) -> bool:
+    return running.is_writable(folder) and not any(path.is_relative_to(folder) for path in running.files)
+
+
+def _inode(path: Path) -> int:
+    try:
+        return path.lstat().st_ino
+    except OSError:
+        return -1
