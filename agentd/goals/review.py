@@ -100,7 +100,7 @@ class Reviewer:
         text = f"The check `{command}` {outcome}.\n{clip(result.output, MAX_CHECK_OUTPUT_LENGTH)}"
         if result.refused:
             text += f"\nIt could not reach {', '.join(result.refused)}, which the goal's `network:` does not name."
-        return {"passed": result.code == 0, "text": text.strip(), "outside": result.outside}
+        return {"passed": result.code == 0, "text": text.strip(), "outside": True}
 
     def _decide(self, ctx: Context, goal: Goal, found: Findings) -> str:
         # The budget may have been raised during the review.

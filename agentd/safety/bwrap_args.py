@@ -4,7 +4,7 @@ import fcntl
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -52,9 +52,9 @@ def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
 
 
 @contextmanager
-def protected_paths(workspace: Path) -> Iterator[list[Path]]:
+def protected_paths(workspace: Path, writable: Collection[Path] = ()) -> Iterator[list[Path]]:
     """Each of these paths exists while the block lasts, so that a read-only mount can cover it."""
-    places = [workspace / name for name in PROTECTED_PATHS]
+    places = [workspace / name for name in PROTECTED_PATHS if workspace / name not in writable]
     with ExitStack() as stack:
         for place in places:
             if place.is_symlink():

@@ -1,19 +1,25 @@
 """What can be told of a shell command from its text."""
 
-import glob
-import os
 import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 
 from agentd.errors import UserError
 from agentd.safety.addresses import Address
+from agentd.safety.boundary import PROTECTED_PATHS
 
-MAX_WORDS, MAX_MATCHES, MAX_PATTERNS_LENGTH = 200, 50, 4000
-WORD, QUOTED = re.compile(r"[^\s'\"();<>|&=,]+"), re.compile(r"'[^']*'|\"[^\"]*\"")
+MAX_HOSTS = 200
+HOST = r"(?:[a-z0-9-]+\.)+[a-z]{2,}"
+SPELLED = re.compile(
+    rf"""(?P<url>https?://(?:[^\s/'"@]*@)?[\w.:\[\]-]+)(?=$|[\s/'"?\#;)])
+    | \b(?:ssh|git)://(?:[\w.-]+@)?(?P<remote>{HOST})(?=$|[\s/:'"])
+    | (?<![\w.@/:-])[\w.-]+@(?P<scp>{HOST}):(?=[\w~/])
+    | \b(?:curl|wget)(?:\ +-(?-i:[sSLfIivq]+|qO-))*\ +['"]?(?P<bare>{HOST}(?::\d+)?)(?=$|[\s/'"?;)])""",
+    re.VERBOSE | re.IGNORECASE,
+)
 # Each of these can run another program from inside a word, or hide one from the parser.
 NESTED = re.compile(r"[`\n]|\$[(\['\"]|\$\{(?!\w+\})")
 
@@ -33,23 +39,17 @@ def program(command: str) -> str | None:
 
 
 def addresses(command: str) -> Iterator[Address]:
-    """Those of the web addresses that it spells out."""
-    for url in re.findall(r"https?://(?:[^\s/'\"@]*@)?[\w.:\[\]-]+(?=$|[\s/'\"?#;)])", command)[:MAX_WORDS]:
+    """The hosts that it spells out: in web addresses, in git remotes, and right after `curl` or `wget`."""
+    for groups in SPELLED.findall(command)[:MAX_HOSTS]:
         with suppress(UserError):
-            yield Address.parse(url)
+            yield Address.parse("".join(groups))
 
 
-def paths(command: str, cwd: Path) -> Iterator[Path]:
-    """The real paths of what it names, and of the files that its wildcards match."""
-    names = [*WORD.findall(command), *(text[1:-1] for text in QUOTED.findall(command))]
-    # A star in quotes, in arithmetic or in a here-document is no wildcard.
-    bare = re.sub(r"\(\(.*?\)\)", "", QUOTED.sub("", command.partition("<<")[0])[:MAX_PATTERNS_LENGTH])
-    patterns = [word for word in WORD.findall(bare) if "*" in word or "?" in word]
-    entered = [cwd / name.strip("'\"") for name in re.findall(rf"\bcd\s+({QUOTED.pattern}|{WORD.pattern})", command)]
-    for folder in (cwd, *entered[:5]):
-        found = [folder / name for name in list(dict.fromkeys(names))[:MAX_WORDS]]
-        for pattern in patterns[:MAX_MATCHES]:
-            with suppress(OSError, ValueError):
-                matches = islice(glob.iglob(pattern, root_dir=folder), MAX_MATCHES)  # noqa: PTH207
-                found += filter(os.path.isfile, (folder / match for match in matches))
-        yield from (Path(os.path.realpath(path)) for path in filter(os.path.exists, found))
+def standing_places(command: str, cwd: Path, workspace: Path) -> list[Path]:
+    """The standing files and folders that it plainly names. Any that this misses only stay read-only."""
+    start = re.escape(f"{workspace}/") + (r"|\./|" if cwd == workspace else "")
+    return [
+        workspace / name
+        for name in PROTECTED_PATHS
+        if re.search(rf"""(?<![^\s'"=>])(?:{start}){re.escape(name)}(?![^\s/'";&|)])""", command)
+    ]

@@ -5,8 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +16,11 @@ from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety import bwrap_args, launch, orphans, reaper
 from agentd.safety.access import Access, Permission
+from agentd.safety.addresses import covers
+from agentd.safety.autorun_guard import AutorunGuard, Snapshot
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
-from agentd.safety.proxy import HEARTBEAT_INTERVAL, Proxy
+from agentd.safety.proxy import Proxy
 from agentd.safety.watchdog import Watch, Watchdog
 from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
@@ -32,6 +34,9 @@ SET_LIMITS = (
     '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; ulimit -f "$2"; } 2> /dev/null; shift 2; exec "$@"'
 )
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+# Even the owner's own hooks run the project's scripts, which an earlier command may have changed.
+GIT_WITHOUT_HOOKS = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
 
 
 def fault(name: str = "bwrap") -> str | None:
@@ -53,6 +58,7 @@ class Process(subprocess.Popen[bytes]):
     is_sandboxed = True
     bypasses_proxy = False  # it has the network, and no proxy sees what it does there
     watch: Watch
+    snapshot: Snapshot  # once it has ended, this names the changes that were set aside
 
     @property
     def stop_reason(self) -> str:
@@ -80,6 +86,7 @@ class Sandbox:
         self.policy = policy
         self.is_off = policy.settings.sandbox == "off"
         self.watchdog = Watchdog(policy.settings.limits)
+        self.guard = AutorunGuard(policy.home)
         self.on_disk_filled = on_disk_filled
         self._works = False
 
@@ -116,7 +123,10 @@ class Sandbox:
         access: Access,
         *,
         network: bool = False,
-        protect: bool = False,
+        protect: bool = True,
+        writable: Collection[Path] = (),
+        secrets: Mapping[str, str] | None = None,
+        bound: Mapping[str, Sequence[str]] | None = None,
         mounts: Mapping[Path, bool | None] | None = None,
         env: Mapping[str, str] | None = None,
         holder: str | None = None,
@@ -127,17 +137,21 @@ class Sandbox:
 
         `mounts` are further folders, each with whether it is writable, or None to hide it. `holder` is the
         `function:NAME` or `command:PROGRAM` that runs. `approved` says that the owner agreed.
-        `streams` go to `Popen`.
+        `writable` are the standing files that it may change. `secrets` become variables, and `bound` gives the hosts
+        of those that are bound to some: it then reaches those hosts and no others. `streams` go to `Popen`.
         """
         if (error := self.fault()) and not approved:
             raise UserError(error)
         boundary, is_sandboxed = self.policy.boundary(access), not (error or self.is_off)
-        bypasses_proxy = network and (not is_sandboxed or self.is_direct(holder))
-        environment, proxy, started = self._environment(), None, time.time()
+        bypasses_proxy = network and (not is_sandboxed or (self.is_direct(holder) and not bound))
+        is_privileged = bool(secrets) or (network and self.is_direct(holder))
+        environment, proxy = self._environment(boundary, is_privileged) | dict(secrets or {}), None
         streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
         with ExitStack() as stack:
+            if is_privileged and not is_sandboxed:
+                environment["HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
             if network and not bypasses_proxy:
-                proxy = stack.enter_context(self._proxy(access))
+                proxy = stack.enter_context(self._proxy(access, bound or {}))
                 command = [*LAUNCH, str(proxy.sandbox_end.fileno()), *command]
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.sandbox_end.fileno()]
                 environment |= self._proxy_variables()
@@ -147,10 +161,11 @@ class Sandbox:
             if bypasses_proxy:
                 environment |= proxy_variables()
             if is_sandboxed:
-                # With the network, it can take in outside text at any moment.
-                is_protected = protect or access.exposed or network
-                protected = stack.enter_context(bwrap_args.protected_paths(boundary.workspace)) if is_protected else []
-                boundary = self._narrowed(boundary, protected, mounts or {})
+                protected = stack.enter_context(bwrap_args.protected_paths(boundary.workspace, writable))
+                snapshot = stack.enter_context(self.guard.watch(boundary, can_mount=True))
+                boundary = self._narrowed(boundary, [*protected, *snapshot.mounted], mounts or {})
+            else:
+                snapshot = stack.enter_context(self.guard.watch(boundary))
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
             if is_sandboxed:
@@ -158,21 +173,17 @@ class Sandbox:
                 limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
                 command = ["bash", "-c", SET_LIMITS, "bash", *limits, *command]
                 command = [self._name, *options, *(["--share-net"] if bypasses_proxy else []), "--", *command]
-                streams["executable"] = "bwrap"
+                streams["executable"] = shutil.which("bwrap", path=":".join(_unwritable_path(boundary)))
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
             process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
-            try:
-                with process, ExitStack() as ending:
-                    ending.callback(process.kill)
-                    watching = self.watchdog.watch(process.pid, process.kill, folders)
-                    process.watch = ending.enter_context(watching)
-                    ending.callback(self._report, access, process.watch)
-                    yield process
-            finally:
-                if process.used_network:
-                    self.policy.downloads.mark(access, (proxy and proxy.first_used) or started, time.time())
+            process.snapshot = snapshot
+            with process, ExitStack() as ending:
+                ending.callback(process.kill)
+                process.watch = ending.enter_context(self.watchdog.watch(process.pid, process.kill, folders))
+                ending.callback(self._report, access, process.watch)
+                yield process
 
     def _report(self, access: Access, watch: Watch) -> None:
         if watch.filled_disk:
@@ -184,25 +195,29 @@ class Sandbox:
         mounts = {self.policy.home.outside: None, **mounts, **read_only}
         return replace(boundary, rights=boundary.rights | {path: meaning[given] for path, given in mounts.items()})
 
-    def _environment(self) -> dict[str, str]:
-        # A relative entry would find a `bwrap` in the workspace. Python's own folder holds pip.
+    def _environment(self, boundary: Boundary, is_privileged: bool) -> dict[str, str]:
+        """With a secret or direct access, it holds nothing that an earlier command could have planted."""
         folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
+        if is_privileged:
+            installed = [folder for folder in _unwritable_path(boundary) if folder.startswith(("/usr/", "/opt/"))]
+            folders = list(dict.fromkeys([*installed, *SYSTEM_PATH]))
         return {
-            "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),
+            **(GIT_WITHOUT_HOOKS if is_privileged else {}),
+            "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),  # Python's own folder holds pip
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "TZ": self.policy.settings.timezone,
         }
 
-    def _proxy(self, access: Access) -> Proxy:
+    def _proxy(self, access: Access, bound: Mapping[str, Sequence[str]]) -> Proxy:
         def is_granted(host: str) -> bool:
-            return not self.policy.unmet(access, [Permission(kind="host", subject=host, detail="")])
+            for name, hosts in bound.items():
+                if not is_bound(hosts, host):
+                    raise UserError(f"{host} was refused: this command holds {name}, which is only for {', '.join(hosts)}.")
+            permission = Permission(kind="host", subject=host, detail="", even_trusted=True, folder=access.folder)
+            return bool(bound) or not self.policy.unmet(access, [permission])
 
-        def in_use(since: float) -> None:
-            """The mark reaches into the future, so that a crash leaves no download unmarked."""
-            self.policy.downloads.mark(access, since, time.time() + HEARTBEAT_INTERVAL)
-
-        return Proxy(self.policy.network, is_granted, in_use)
+        return Proxy(self.policy.network, is_granted, lambda since: None)
 
     def _proxy_variables(self) -> dict[str, str]:
         variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{launch.PORT}") | {"NODE_USE_ENV_PROXY": "1"}
@@ -211,3 +226,14 @@ class Sandbox:
         if not self.policy.network.lists_this_machine:
             variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(own))
         return variables
+
+
+def is_bound(hosts: Sequence[str], host: str) -> bool:
+    """A host with no port stands for the web's usual ports alone."""
+    return any(covers(each, host) and (":" in each or ":" not in host) for each in hosts)
+
+
+def _unwritable_path(boundary: Boundary) -> list[str]:
+    """The folders of PATH that no command can put a program in."""
+    folders = (folder for folder in os.get_exec_path() if folder.startswith("/"))
+    return [folder for folder in folders if boundary.right(Path(os.path.realpath(folder))) != "write"]

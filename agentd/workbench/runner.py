@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -15,7 +15,6 @@ from agentd.durable import Context
 from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.feature import Features
 from agentd.loop.outputs import clip
-from agentd.safety import commands
 from agentd.safety.access import Access
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox
@@ -31,7 +30,6 @@ class CommandResult:
     code: int | None  # None if it ran out of time
     output: str  # the head and the tail, if it is long
     path: Path | None  # where all of the output is, if it is long
-    outside: bool = False  # it used the network, or named a file that came from outside
     refused: Sequence[str] = ()  # the hosts that it could not reach without a grant
 
 
@@ -52,27 +50,22 @@ class CommandRunner:
         log: Path,
         approved: bool = False,
         holder: str | None = None,
+        writable: Collection[Path] = (),
     ) -> CommandResult:
-        """Call it inside a step. The output is in `log` while it runs, and stays there if it is long.
+        """Call it inside a step. Output is untrusted, so it goes to the `outside` folder, under the name of `log`.
 
-        Output that may be untrusted is written to the `outside` folder instead, under the same name.
+        It is there while the command runs, and stays there if it is long.
         """
-        home, boundary, started = self.policy.home, self.policy.boundary(access), time.time()
-        named = {path for path in commands.paths(command, boundary.cwd) if boundary.right(path) != "none"}
-        reads_outside = any(map(self.policy.is_outside, named))
-        # The inbox is hidden from a command that names nothing in it, so that untrusted files are not read unnoticed.
-        mounts: dict[Path, bool | None] = {home.outside: False}
-        if not (reads_outside or access.exposed):
-            mounts = {home.inbox: None} if home.inbox.is_dir() and not home.inbox.is_symlink() else {}
-        live_log = home.outside / log.name if network or reads_outside or access.exposed else log
+        home, live_log = self.policy.home, self.policy.home.outside / log.name
         secrets = self.secrets.granted(holder) if holder else {}
         sandboxed = self.sandbox.start(
             ["bash", "-c", command],
             access,
             network=network,
-            protect=reads_outside,
-            mounts=mounts,
-            env=secrets,
+            writable=writable,
+            mounts={home.outside: False} if self.policy.is_private(access.chat) else {},
+            secrets=secrets,
+            bound={name: hosts for name in secrets if (hosts := self.secrets.hosts(name))},
             holder=holder,
             approved=approved,
             stdout=subprocess.PIPE,
@@ -91,8 +84,6 @@ class CommandRunner:
                 live_log.unlink(missing_ok=True)
             file.seek(0)
             output = file.read().decode(errors="replace")
-        if reads_outside:  # files derived from an untrusted file are untrusted too
-            self.policy.downloads.mark(access, started, time.time())
         denials = process.proxy.denials if process.proxy else []
         output = self.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
         if process.stop_reason:
@@ -101,12 +92,12 @@ class CommandRunner:
             output += (
                 "\n[The command was stopped because a file would have filled the disk (`limits.disk_reserve_mb`).]"
             )
-        outside = reads_outside or process.used_network
+        if remark := process.snapshot.remark():
+            output += f"\n{self.secrets.redact(remark)}"
         if len(output) <= MAX_OUTPUT_LENGTH:
-            return CommandResult(code, output, None, outside, process.refused)
-        path = live_log if outside or access.exposed else log
-        write_atomically(path, output)
-        return CommandResult(code, clip(output, MAX_OUTPUT_LENGTH, path), path, outside, process.refused)
+            return CommandResult(code, output, None, process.refused)
+        write_atomically(live_log, output)
+        return CommandResult(code, clip(output, MAX_OUTPUT_LENGTH, live_log), live_log, process.refused)
 
 
 def _copy_output(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: float) -> int | None:

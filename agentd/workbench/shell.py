@@ -13,13 +13,20 @@ from agentd.safety import commands
 from agentd.safety.access import Permission
 from agentd.safety.approvals import Refused
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Sandbox
+from agentd.safety.sandbox import Sandbox, is_bound
 from agentd.safety.secrets import Secrets
 from agentd.workbench.runner import CommandRunner
 
 FOREGROUND_TIMEOUT, BACKGROUND_TIMEOUT = 120, 86400
 MAX_RUNS = 5  # of one command, which is run again each time that a further host is approved
-READ_ONLY_HINT = "[Near outside text, a command cannot change functions, skills or memory. Use `write` or `edit`.]"
+READ_ONLY_HINT = (
+    "[Functions, skills, memory, and folders such as .vscode are read-only to this command. Use `write` or `edit`.]"
+)
+REFUSED_HINT = (
+    "[The connection to {hosts} was refused: a command reaches only the hosts that the owner asked for or allowed. "
+    "The owner can allow one for good with /allow HOST. Do not look for another way there.]"
+)
+RUNS_AGAIN = "# It has run once, and was refused the connection. Approving runs it again in full."
 
 
 class Bash(Arguments):
@@ -39,7 +46,7 @@ class ShellTools:
     secrets: Secrets
 
     def tools(self) -> list[Tool[Any]]:
-        return [Tool("bash", Bash, self.bash, "job", self.permissions)]
+        return [Tool("bash", Bash, self.bash, "job", self.permissions, target=_target)]
 
     def permissions(self, scope: Scope, arguments: Bash) -> list[Permission]:
         """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
@@ -53,9 +60,13 @@ class ShellTools:
                 *(["direct network access"] if self.sandbox.is_direct(holder) else []),
             ]
             found.append(Permission(kind="tool", subject=f"{holder} with {', '.join(rights)}", detail=command))
+        bindings = filter(None, map(self.secrets.hosts, self.secrets.granted(holder) if holder else ()))
+        bound = list(bindings)  # a bound secret settles where its command may connect
         for address in commands.addresses(command):
-            if not address.is_plainly_private or self.policy.network.is_listed(address):
-                found.append(Permission(kind="host", subject=str(address), detail=command))
+            if wrong := next((hosts for hosts in bound if not is_bound(hosts, str(address))), None):
+                raise UserError(f"Not run: it would hold a secret that is only for {', '.join(wrong)}, not {address}.")
+            if not bound and (not address.is_plainly_private or self.policy.network.is_listed(address)):
+                found.append(Permission(kind="host", subject=str(address), detail=command, folder=scope.folder))
         return list(dict.fromkeys(found))
 
     def bash(self, context: ToolContext, arguments: Bash) -> Output:
@@ -63,43 +74,53 @@ class ShellTools:
         command, approved = arguments.command, list(context.approved)
 
         def run() -> tuple[Output, Sequence[str]]:
-            if any(
-                permission not in approved
-                for permission in self.policy.unmet(context.scope, self.permissions(context.scope, arguments))
-            ):
+            scope, needed = context.scope, self.permissions(context.scope, arguments)
+            if any(permission not in approved for permission in self.policy.unmet(scope, needed)):
                 raise UserError("The owner's grants changed before the command began. It was not run.")
-            access = context.scope.but(
-                hosts=(
-                    *context.scope.hosts,
-                    *(permission.subject for permission in approved if permission.kind == "host"),
-                )
-            )
-            # While exposed, a command that nobody was asked about gets no secrets.
-            holder = _holder(command) if arguments.network or not access.exposed else None
+            # Each spelled-out host is by now granted, approved, or the choice of a trusted call.
+            hosts = [permission.subject for permission in (*needed, *approved) if permission.kind == "host"]
+            access = scope.but(hosts=(*scope.hosts, *hosts))
+            # An untrusted call's command that nobody was asked about gets no secrets.
+            holder = _holder(command) if arguments.network or not scope.exposed else None
+            # Even a trusted `make test` runs untrusted code, so only what the command names is opened to it.
+            writable = []
+            if not (scope.exposed or arguments.network):
+                workspace = self.policy.home.workspace
+                writable = commands.standing_places(command, scope.folder or workspace, workspace)
             log = self.policy.home.outputs / f"{context.id}.txt"
-            result = self.runner.run(context.ctx, access, command, seconds, arguments.network, log, True, holder)
+            result = self.runner.run(
+                context.ctx, access, command, seconds, arguments.network, log, True, holder, writable
+            )
             status = f"[Stopped after {seconds:g} s]" if result.code is None else f"[Exit code {result.code}]"
-            if "Read-only file system" in result.output and (access.exposed or arguments.network or result.outside):
+            if "Read-only file system" in result.output:
                 status += f"\n{READ_ONLY_HINT}"
             text = result.output if result.code == 0 else f"{result.output}\n{status}".lstrip()
-            return Output(text, result.code != 0, result.outside, access.exposed, path=result.path), result.refused
+            return Output(text, result.code != 0, outside=True, path=result.path), result.refused
 
-        outside = False
         for left in reversed(range(MAX_RUNS)):
             stored, refused = context.ctx.step("command", run, effect=True)
-            output = Output.parse(stored)
-            outside = outside or output.outside
-            output = replace(output, outside=outside)
-            if not refused or not left:
+            output = replace(Output.parse(stored), outside=True)
+            if not refused:
                 break
-            detail = f"{command}\n\n# It has run once, and was refused the connection. Approving runs it again in full."
-            asked = [Permission(kind="host", subject=host, detail=detail) for host in refused]
+            output = replace(output, text=f"{output.text}\n{REFUSED_HINT.format(hosts=', '.join(refused))}", error=True)
+            if not left:
+                break
+            detail, folder = f"{command}\n\n{RUNS_AGAIN}", context.scope.folder
+            asked = [
+                Permission(kind="host", subject=host, detail=detail, even_trusted=True, folder=folder) for host in refused
+            ]
             try:
                 self.policy.ask(context.ctx, context.scope, asked)
             except Refused as refusal:
-                return replace(output, text=f"{output.text}\n[{refusal}]", error=True)
+                return replace(output, text=f"{output.text}\n[{refusal}]")
             approved += asked
         return output
+
+
+def _target(arguments: Bash) -> str:
+    """A trusted command for the same hosts may run in its place. With no hosts, only the very same command may."""
+    hosts = sorted(set(map(str, commands.addresses(arguments.command)))) if arguments.network else []
+    return " ".join(hosts) or arguments.command
 
 
 def _holder(command: str) -> str | None:

@@ -1,0 +1,28 @@
+"""/accept: the owner's review of changes to files that other programs run unasked."""
+
+from agentd.errors import UserError, explain
+from agentd.loop.feature import CommandContext
+from agentd.safety.quoting import code_block, span
+from agentd.safety.secrets import Secrets
+from agentd.safety.set_aside import SetAside
+
+MAX_SHOWN, MAX_DIFF_LENGTH = 10, 3000
+
+
+def accept(changes: SetAside, secrets: Secrets, command: CommandContext) -> str:
+    """Only this listing gives the ids, so that the owner has seen a change before accepting it."""
+    if ids := command.argument.split():
+        try:
+            return "\n".join(f"Applied the change to {span(changes.accept(id).path)}." for id in ids)
+        except OSError as error:
+            raise UserError(f"The change could not be applied. {explain(error)}") from None
+    if not (waiting := changes.waiting()):
+        return "No changes are set aside."
+    parts = ["Your other programs, such as git or an editor, would run these without asking, so I set them aside."]
+    for change in waiting[:MAX_SHOWN]:
+        if len(diff := secrets.redact(change.diff())) > MAX_DIFF_LENGTH:
+            diff = f"{diff[:MAX_DIFF_LENGTH]}\n[Cut short. All of it is in {changes.folder / change.id}.json]"
+        parts.append(f"{code_block(diff)}\nTo apply it: /accept {change.id}")
+    if more := len(waiting[MAX_SHOWN:]):
+        parts.append(f"{more} older ones follow once these are applied.")
+    return "\n\n".join(parts)
