@@ -100,7 +100,9 @@ def _settings(text: str) -> tuple[Setting, ...] | None:
     environment = {"PATH": os.environ.get("PATH", os.defpath)}
     done = subprocess.run(command, input=os.fsencode(text), capture_output=True, cwd="/", env=environment, check=False)
     entries = (entry.partition("\n") for entry in os.fsdecode(done.stdout).split("\0")[:-1])
-    return None if done.returncode else tuple((key, value if has_value else "true") for key, has_value, value in entries)
+    return (
+        None if done.returncode else tuple((key, value if has_value else "true") for key, has_value, value in entries)
+    )
 
 
 def _written(setting: Setting) -> str:

@@ -48,7 +48,9 @@ class Snapshot:
         return [place for place in (*found, *self.linked) if self.is_writable(place)]
 
     def dumps(self) -> str:
-        tables = ({str(path): value for path, value in each.items()} for each in (self.rights, self.files, self.folders))
+        tables = (
+            {str(path): value for path, value in each.items()} for each in (self.rights, self.files, self.folders)
+        )
         return json.dumps([self.taken, *tables, list(map(str, self.linked))])
 
     @classmethod

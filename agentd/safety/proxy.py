@@ -4,7 +4,6 @@ import re
 import select
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -21,7 +20,6 @@ MAX_CONNECTIONS = 128
 MAX_REFUSED = 20
 MAX_HEAD_LENGTH = 65_536
 HEAD_TIMEOUT = 30
-HEARTBEAT_INTERVAL = 5
 REWRITTEN = re.compile(rb"(host|connection|keep-alive|proxy-[\w-]+)\s*:", re.IGNORECASE)
 DROPPED = (b"expect", b"upgrade")
 TLS_HANDSHAKE = b"\x16"
@@ -33,12 +31,10 @@ class Proxy:
     relay: "Relay | None" = None  # if set, packages can be read with no grant
     is_for_installs_only = False
 
-    def __init__(self, network: Network, is_granted: Callable[[str], bool], in_use: Callable[[float], None]) -> None:
-        """`in_use` is given the time of the first connection: then, and every few seconds from then on."""
+    def __init__(self, network: Network, is_granted: Callable[[str], bool]) -> None:
         self.network = network
         self.is_granted = is_granted
-        self.in_use = in_use
-        self.first_used: float | None = None
+        self.was_used = False
         self.refused: list[str] = []
         self.denials: list[str] = []  # why other connections failed, which few clients print
         self._channel, self.sandbox_end = socket.socketpair()
@@ -64,14 +60,11 @@ class Proxy:
             return
         with socket.socket(fileno=descriptors[0]) as listener:
             listener.setblocking(False)
-            watched, last_heartbeat = select.poll(), time.monotonic()
+            watched = select.poll()
             watched.register(listener, select.POLLIN)
             watched.register(self._channel, select.POLLIN)
             while not self._closed:
-                if self.first_used and time.monotonic() - last_heartbeat > HEARTBEAT_INTERVAL / 2:
-                    last_heartbeat = time.monotonic()
-                    self.in_use(self.first_used)
-                if watched.poll(HEARTBEAT_INTERVAL / 2 * 1000) and self._slots.acquire(timeout=0.1):
+                if watched.poll() and self._slots.acquire(timeout=0.1):
                     try:
                         threading.Thread(target=self._serve, args=(listener.accept()[0],), daemon=True).start()
                     except OSError:
@@ -123,9 +116,7 @@ class Proxy:
             try:
                 if self._closed:
                     return
-                if not self.first_used:
-                    self.first_used = time.time()
-                    self.in_use(self.first_used)
+                self.was_used = True
                 for end in (client, server):
                     end.settimeout(None)
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -67,7 +67,7 @@ class Process(subprocess.Popen[bytes]):
 
     @property
     def used_network(self) -> bool:
-        return self.bypasses_proxy or bool(self.proxy and self.proxy.first_used)
+        return self.bypasses_proxy or bool(self.proxy and self.proxy.was_used)
 
     @property
     def refused(self) -> list[str]:
@@ -213,11 +213,13 @@ class Sandbox:
         def is_granted(host: str) -> bool:
             for name, hosts in bound.items():
                 if not is_bound(hosts, host):
-                    raise UserError(f"{host} was refused: this command holds {name}, which is only for {', '.join(hosts)}.")
+                    raise UserError(
+                        f"{host} was refused: this command holds {name}, which is only for {', '.join(hosts)}."
+                    )
             permission = Permission(kind="host", subject=host, detail="", even_trusted=True, folder=access.folder)
             return bool(bound) or not self.policy.unmet(access, [permission])
 
-        return Proxy(self.policy.network, is_granted, lambda since: None)
+        return Proxy(self.policy.network, is_granted)
 
     def _proxy_variables(self) -> dict[str, str]:
         variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{launch.PORT}") | {"NODE_USE_ENV_PROXY": "1"}

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
@@ -83,6 +84,9 @@ def run(
     logs.configure(home, role, app.secrets.redact)
     runner, presence = Runner(app.engine, process_name(), settings.runs.lease), Presence(app.engine)
     orphans.end(home)
+    if role == "worker":
+        with suppress(OSError):  # the disk may be full
+            app.sandbox.guard.recover()
     presence.release_dead(role, alone=not settings.redis_url)
     presence.join(role, runner.owner)
     if role == "worker":  # after the fork, since only this process needs the SDK

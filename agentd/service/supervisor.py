@@ -110,6 +110,8 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
                 with suppress(OSError):  # the disk may be full
                     checksums.update(home)
             orphans.end(home)
+            with suppress(OSError):
+                app.sandbox.guard.recover()
             home.pid.unlink(missing_ok=True)
 
 

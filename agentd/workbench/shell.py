@@ -107,7 +107,8 @@ class ShellTools:
                 break
             detail, folder = f"{command}\n\n{RUNS_AGAIN}", context.scope.folder
             asked = [
-                Permission(kind="host", subject=host, detail=detail, even_trusted=True, folder=folder) for host in refused
+                Permission(kind="host", subject=host, detail=detail, even_trusted=True, folder=folder)
+                for host in refused
             ]
             try:
                 self.policy.ask(context.ctx, context.scope, asked)

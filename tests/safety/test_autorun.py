@@ -82,7 +82,13 @@ def test_everyday_git_works_and_keeps_the_owner_s_own_settings(world, tmp_path_f
 
 def test_files_of_shells_and_editors_stay_as_the_owner_left_them(world, tmp_path_factory):
     shop = repository(tmp_path_factory.mktemp("opened") / "shop")
-    mine = {".vscode/tasks.json": "{}", "env.sh": "mine", ".mcp.json": "{}", "hooks/pre-commit": "mine", "mise.toml": ""}
+    mine = {
+        ".vscode/tasks.json": "{}",
+        "env.sh": "mine",
+        ".mcp.json": "{}",
+        "hooks/pre-commit": "mine",
+        "mise.toml": "",
+    }
     for name, text in mine.items():
         (shop / name).parent.mkdir(exist_ok=True)
         (shop / name).write_text(text)
@@ -138,4 +144,6 @@ def test_the_index_follows_changes_and_with_watches_lists_only_what_changed(tmp_
         assert sorted(index.find([tmp_path])) == [tmp_path / "d2/e2/.mcp.json", tmp_path / "moved/e1/.envrc"]
     assert listing.call_count < 20 or not watches
     shell("touch moved/e3/.envrc d1/e1/.envrc; rm -r d2", tmp_path)
-    assert {path.parent for path in index.find([tmp_path])} == {tmp_path / at for at in ("moved/e1", "moved/e3", "d1/e1")}
+    assert {path.parent for path in index.find([tmp_path])} == {
+        tmp_path / at for at in ("moved/e1", "moved/e3", "d1/e1")
+    }

@@ -149,7 +149,7 @@ def test_a_command_sends_the_owners_proxy_only_the_request_that_was_judged(web, 
     monkeypatch.setenv("http_proxy", web.proxy.url("http"))
     first = f"POST {web.http} HTTP/1.1\r\nHost: x\r\nContent-Length: 5\r\n\r\nbasil"
     with (
-        Proxy(Network([]), lambda host: host.startswith(NAME), lambda since: None) as proxy,
+        Proxy(Network([]), lambda host: host.startswith(NAME)) as proxy,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         socket.send_fds(proxy.sandbox_end, [b"x"], [listener.fileno()])
