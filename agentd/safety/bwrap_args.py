@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Collection, Iterator
@@ -16,6 +17,7 @@ from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 # sandbox's first process out of the group that is killed, before it is set to die with its parent.
 ISOLATION = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # Only these parts of /etc: the rest holds passwords, keys and the environment of services.
 ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nsswitch.conf os-release passwd pki"
 ETC += " protocols resolv.conf services ssl/certs ssl/openssl.cnf timezone"
@@ -29,10 +31,15 @@ def system(ram_disk_size: int = 2**20) -> list[str]:
     return [*ISOLATION, *tmpfs, "/", *binds, "--proc", "/proc", *devices, *tmpfs, "/tmp"]
 
 
+def executable() -> str | None:
+    """The system's comes first: the daemon's own PATH may hold a folder that commands can write to."""
+    return shutil.which("bwrap", path=":".join(SYSTEM_PATH)) or shutil.which("bwrap")
+
+
 @cache
 def _has_size_option() -> bool:
     """Ubuntu 22.04's bubblewrap lacks it. There, only the limit on memory bounds what is written to a RAM disk."""
-    return b"--size" in subprocess.run(["bwrap", "--help"], capture_output=True, check=False).stdout
+    return b"--size" in subprocess.run([executable() or "bwrap", "--help"], capture_output=True, check=False).stdout
 
 
 def around(boundary: Boundary, ram_disk_size: int) -> list[str]:

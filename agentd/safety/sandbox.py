@@ -34,7 +34,6 @@ SET_LIMITS = (
     '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; ulimit -f "$2"; } 2> /dev/null; shift 2; exec "$@"'
 )
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 # Even the owner's own hooks run the project's scripts, which an earlier command may have changed.
 GIT_WITHOUT_HOOKS = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
 
@@ -44,7 +43,7 @@ def fault(name: str = "bwrap") -> str | None:
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed, so commands ask first. `agentd setup` installs it."
     command = [name, *bwrap_args.system(), "true"]
-    trial = subprocess.run(command, executable="bwrap", capture_output=True, text=True, check=False)
+    trial = subprocess.run(command, executable=bwrap_args.executable(), capture_output=True, text=True, check=False)
     if trial.returncode:
         return (
             f"The sandbox cannot start ({trial.stderr.strip()}), so commands ask first. On Ubuntu 24.04, `agentd setup`"
@@ -173,7 +172,7 @@ class Sandbox:
                 limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
                 command = ["bash", "-c", SET_LIMITS, "bash", *limits, *command]
                 command = [self._name, *options, *(["--share-net"] if bypasses_proxy else []), "--", *command]
-                streams["executable"] = shutil.which("bwrap", path=":".join(_unwritable_path(boundary)))
+                streams["executable"] = bwrap_args.executable()
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
@@ -200,7 +199,7 @@ class Sandbox:
         folders = [folder for folder in os.get_exec_path() if folder.startswith("/")]
         if is_privileged:
             installed = [folder for folder in _unwritable_path(boundary) if folder.startswith(("/usr/", "/opt/"))]
-            folders = list(dict.fromkeys([*installed, *SYSTEM_PATH]))
+            folders = list(dict.fromkeys([*installed, *bwrap_args.SYSTEM_PATH]))
         return {
             **(GIT_WITHOUT_HOOKS if is_privileged else {}),
             "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),  # Python's own folder holds pip

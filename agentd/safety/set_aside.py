@@ -35,7 +35,7 @@ def read_version(path: Path) -> Version | None:
         if stat.S_ISLNK(status.st_mode):
             return Version("link", str(path.readlink()))
         if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE_BYTES:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 return Version("file", os.fsdecode(file.read(MAX_FILE_BYTES) or b""), status.st_mode & 0o777)
     return Version("other", f"{status.st_size:,} bytes, changed at {status.st_ctime_ns}")
 
@@ -56,7 +56,8 @@ def put_version(path: Path, version: Version | None) -> None:
         if version.kind == "link":
             os.symlink(version.text, draft, dir_fd=folder)
         else:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, version.mode, dir_fd=folder), "wb") as file:
+            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, version.mode, dir_fd=folder)
+            with os.fdopen(descriptor, "wb") as file:
                 file.write(os.fsencode(version.text))
         os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
 

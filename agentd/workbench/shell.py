@@ -95,11 +95,11 @@ class ShellTools:
             if "Read-only file system" in result.output:
                 status += f"\n{READ_ONLY_HINT}"
             text = result.output if result.code == 0 else f"{result.output}\n{status}".lstrip()
-            return Output(text, result.code != 0, outside=True, path=result.path), result.refused
+            return Output(text, result.code != 0, path=result.path), result.refused
 
         for left in reversed(range(MAX_RUNS)):
             stored, refused = context.ctx.step("command", run, effect=True)
-            output = replace(Output.parse(stored), outside=True)
+            output = replace(Output.parse(stored), outside=arguments.network or None)  # untrusted either way
             if not refused:
                 break
             output = replace(output, text=f"{output.text}\n{REFUSED_HINT.format(hosts=', '.join(refused))}", error=True)

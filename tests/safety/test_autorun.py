@@ -67,8 +67,9 @@ def test_everyday_git_works_and_keeps_the_owner_s_own_settings(world, tmp_path_f
     shop = repository((opened := tmp_path_factory.mktemp("opened")) / "shop")
     shell(f"git config core.pager less; {HOOK.format('.git/hooks/post-merge')}", shop)
     script = (
-        f"set -e; git init -qb main --bare hub; cd shop; touch a; git add a; {GIT} commit -qm a; git config user.name B;"
-        "git remote add origin ../hub; git push -qu origin main; cd ..; git clone -q hub copy; cd copy;"
+        f"set -e; git init -qb main --bare hub; cd shop; touch a; git add a; {GIT} commit -qm a;"
+        "git config user.name B; git remote add origin ../hub; git push -qu origin main; cd ..; "
+        "git clone -q hub copy; cd copy;"
         f"git worktree add -q ../tree; {GIT} submodule -q add {opened}/hub sub; cd ..; mv shop moved; touch done"
     )
     agent = world()

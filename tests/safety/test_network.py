@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import re
 import shutil
 import stat
 import subprocess
@@ -182,20 +181,6 @@ def test_pip_git_npm_and_curl_work_in_the_sandbox(daemon, site, chat):
     assert not result.is_error, result.text
     assert all((daemon.workspace / chat / name).exists() for name in made)
     assert site.hits("/form")[0].body == b"basil"
-
-
-def test_downloads_stay_outside_text(daemon, site, chat):
-    daemon.use(call("write", path=f"{chat}/mine.txt", content="mine"))
-    assert daemon.use(online(f"curl -s {site.page('/note', 'theirs')} | tee {chat}/got.txt")).text.startswith(
-        "<outside>"
-    )
-    for step in (
-        call("read", path=f"{chat}/got.txt"),
-        call("bash", command=f"cd {chat} && cp g*.txt copy && echo theirs"),
-    ):
-        assert re.fullmatch(r"<outside>\s+theirs\s+</outside>", daemon.use(step).text)
-    assert daemon.use(call("read", path=f"{chat}/copy")).text.startswith("<outside>")
-    assert daemon.use(call("read", path=f"{chat}/mine.txt")).text == "mine"
 
 
 def test_a_host_that_a_command_hides_is_refused_and_then_asked_about(daemon, site, chat):
