@@ -44,12 +44,15 @@ def picture(content: bytes) -> bytes:
 
 
 def html(content: bytes, url: str, charset: str) -> bytes:
-    import trafilatura
+    from agentd.safety import pages
 
-    page: Any = content.decode(charset, errors="replace") if charset else content
-    text = trafilatura.extract(page, url=url, output_format="markdown", include_links=True, include_tables=True)
-    text = text or trafilatura.html2txt(page) or "(The page has no text. It may need JavaScript.)"
-    return text.encode(errors="replace")
+    return pages.page(content.decode(charset, errors="replace") if charset else content, url).encode(errors="replace")
+
+
+def feed(content: bytes, url: str) -> bytes:
+    from agentd.safety import pages
+
+    return pages.feed(content, url).encode(errors="replace")
 
 
 def pdf(content: bytes) -> bytes:
