@@ -10,4 +10,4 @@ from agentd.reminders.tools import tools
 
 
 def feature(core: Core, reminders: ReminderService) -> Feature:
-    return Feature(tools=tools(reminders), runs=[Handler(REMINDER, ReminderRuns(core.chats).remind)])
+    return Feature(tools=tools(reminders), runs=[Handler(REMINDER, ReminderRuns(core.chats, reminders).remind)])

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from agentd.durable import Kind
 from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
+from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
+from agentd.safety.links import read_permission, urls_in
 
 PREFIX = "reminder:"  # before its id, in the name of its schedule and of the group of its runs
 
@@ -19,6 +21,8 @@ class ScheduleRequest(BaseModel, frozen=True):
     zone: str | None = None
     say: str | None = None
     task: str | None = None
+    reads: list[str] | None = None
+    hosts: list[str] | None = None
 
 
 class ReminderRow(TypedDict):
@@ -32,6 +36,8 @@ class ReminderRow(TypedDict):
     conversation: str
     text: str
     outside: bool
+    reads: list[str]
+    hosts: list[str]
 
 
 class ReminderInput(BaseModel, frozen=True):
@@ -43,7 +49,24 @@ class ReminderInput(BaseModel, frozen=True):
     chat: str
     route: str | None
     private: bool
-    exposed: bool  # the text was written after outside text was read
+    exposed: bool  # the text was written by an untrusted call
+    reads: tuple[str, ...] = ()  # addresses that a task may read, beside those in its text
+    hosts: tuple[str, ...] = ()  # those that it may send anything to
+
+    @property
+    def job(self) -> Job:
+        return Job(kind="schedule", id=self.id, title=self.text[:MAX_TITLE_LENGTH])
+
+    @property
+    def reach(self) -> list[Permission]:
+        if not self.is_task:
+            return []
+        found = dict.fromkeys(urls_in(self.text))
+        # An address that ends a sentence is found with and without the full stop, and the owner should see it once.
+        in_text = [url for url in found if url == (bare := url.rstrip(".,;:!?")) or bare not in found]
+        reading = map(read_permission, [*in_text, *self.reads])
+        sending = (Permission(kind="host", subject=host, detail="") for host in self.hosts)
+        return list(dict.fromkeys([*reading, *sending]))
 
 
 class Reminder(ReminderInput, frozen=True):
@@ -78,6 +101,8 @@ class Reminder(ReminderInput, frozen=True):
             "conversation": self.chat,
             "text": self.text,
             "outside": self.exposed,
+            "reads": [each.subject for each in self.reach if each.kind == "read"],
+            "hosts": list(self.hosts),
         }
 
 

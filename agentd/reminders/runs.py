@@ -10,13 +10,15 @@ from agentd.loop.models import work_of
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.store.chats import Chats
 from agentd.reminders.models import PREFIX, ReminderInput, format_time
+from agentd.reminders.service import ReminderService
 
 LATE_AFTER_SECONDS = 30
 
 
 class ReminderRuns:
-    def __init__(self, chats: Chats) -> None:
+    def __init__(self, chats: Chats, reminders: ReminderService) -> None:
         self.chats = chats
+        self.reminders = reminders
         self._started = time.time()
 
     def remind(self, ctx: Context, scheduled: Scheduled[ReminderInput]) -> str:
@@ -27,10 +29,11 @@ class ReminderRuns:
         if reminder.is_task:
             if is_busy:
                 return "skipped, because the run before it has not ended"
-            origin = reminder.model_dump(include={"chat", "route", "exposed"})
-            scope = Scope(**origin, conversation=reminder.chat, role="scheduled", private=is_private)
+            origin = reminder.model_dump(include={"chat", "route", "exposed"}) | {"job": reminder.job}
+            scope = Scope(**origin, conversation=reminder.chat, role="scheduled", private=is_private, attended=False)
             task = f"<notes>Scheduled task {reminder.id}, due {due}.</notes>\n{text}"
             outcome = subagents.supervise(ctx, scope, task, subagents.BACKGROUND_SECONDS, work_of(reminder.chat))
+            ctx.step("end grants", self._end_grants, ctx, reminder)
             if outcome.final:
                 return "silent"
             text, outside = _result_text(reminder, outcome), outside or outcome.exposed
@@ -38,6 +41,11 @@ class ReminderRuns:
             text += f"\n\n(This is late. It was due {due}.)"
         ctx.step("send", lambda: self.chats.notify(ctx.tx, reminder.chat, text, reminder.route, outside=outside))
         return "sent"
+
+    def _end_grants(self, ctx: Context, reminder: ReminderInput) -> None:
+        """After the last run."""
+        if not self.reminders.schedules.get(PREFIX + reminder.id):
+            self.reminders.policy.grants.end(ctx.tx, reminder.job.holder)
 
     def _look(self, ctx: Context, reminder: ReminderInput, due: float) -> tuple[bool, bool, bool]:
         """Whether it is late, whether its previous run is still going, and whether its chat is still private."""

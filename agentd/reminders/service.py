@@ -8,10 +8,14 @@ from agentd.durable.schedules import Schedules, Timetable, zone_named
 from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.reminders.models import PREFIX, REMINDER, Reminder, ScheduleRequest, format_time
+from agentd.safety.addresses import Address
+from agentd.safety.links import canonical
+from agentd.safety.policy import Policy
 from agentd.storage.config import Settings
 
 MAX_PENDING = 100_000
 MAX_TEXT_LENGTH = 20_000
+MAX_REACH = 50  # addresses and hosts of one task
 
 
 def timetable_for(request: ScheduleRequest, zone: str, now: float) -> Timetable:
@@ -38,9 +42,10 @@ def timetable_for(request: ScheduleRequest, zone: str, now: float) -> Timetable:
 
 
 class ReminderService:
-    def __init__(self, settings: Settings, engine: Engine) -> None:
+    def __init__(self, settings: Settings, engine: Engine, policy: Policy) -> None:
         self.settings = settings
         self.engine = engine
+        self.policy = policy
         self.schedules = Schedules(engine)
 
     def all(self, scope: Scope | None = None) -> list[Reminder]:
@@ -55,13 +60,22 @@ class ReminderService:
             raise UserError(f"Nothing pending has the id {id!r}. {listing}.")
         return reminder
 
+    def named(self, id_or_words: str, scope: Scope) -> Reminder:
+        """By its id, or by words that only its text holds: a call on the clean view has seen no ids."""
+        words = id_or_words.strip().lower()
+        is_id = not words or self.schedules.get(PREFIX + words)
+        found = [] if is_id else [each for each in self.all(scope) if words in each.text.lower()]
+        if len(found) > 1:
+            raise UserError(f"{len(found):,} pending ones hold those words. Give an id: `schedules` lists them.")
+        return found[0] if found else self.find(id_or_words, scope)
+
     def draft(self, id: str, scope: Scope, request: ScheduleRequest) -> Reminder:
         """A new one for the scope's chat, not yet saved."""
         if self.schedules.count() >= MAX_PENDING:
             raise UserError(f"{MAX_PENDING:,} schedules are pending, which is the limit. Cancel some first.")
         timetable = timetable_for(request, self.settings.timezone, self.engine.now())
         origin = scope.model_dump(include={"chat", "route", "private", "exposed"})
-        return Reminder(id=id, timetable=timetable, **content_of(request), **origin)
+        return _checked(Reminder(id=id, timetable=timetable, **content_of(request), **reach_of(request), **origin))
 
     def revised(self, old: Reminder, request: ScheduleRequest, exposed: bool = False) -> Reminder:
         """A changed copy, not yet saved."""
@@ -73,12 +87,17 @@ class ReminderService:
         if request.at or request.cron:
             changes["timetable"] = timetable_for(request, old.timetable.zone, self.engine.now())
         if request.say or request.task:
-            changes |= {**content_of(request), "exposed": exposed}
+            changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": ()}
+        changes |= reach_of(request)
         if not changes:
-            raise UserError("Give what should change: `at`, `cron`, `zone`, `say` or `task`.")
-        return old.model_copy(update=changes)
+            raise UserError("Give what should change: `at`, `cron`, `zone`, `say`, `task`, `reads` or `hosts`.")
+        return _checked(old.model_copy(update=changes))
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
+        """Its earlier grants end, and it is granted its reach."""
+        if self.schedules.get(PREFIX + reminder.id):
+            self.policy.grants.end(tx, reminder.job.holder)
+        self.policy.grant(tx, reminder.job, reminder.reach)
         name, input = PREFIX + reminder.id, reminder.model_dump(exclude={"timetable", "due"})
         self.schedules.set(tx, name, reminder.timetable, REMINDER, input, group=name, conversation=reminder.chat)
 
@@ -86,10 +105,29 @@ class ReminderService:
         """Also stops its task, if that is running."""
         self.schedules.remove(tx, PREFIX + reminder.id)
         tx.cancel(PREFIX + reminder.id)
+        self.policy.grants.end(tx, reminder.job.holder)
 
 
 def _may_see(scope: Scope | None, reminder: Reminder) -> bool:
     return not scope or scope.private or scope.chat == reminder.chat
+
+
+def _checked(reminder: Reminder) -> Reminder:
+    if not reminder.is_task and (reminder.reads or reminder.hosts):
+        raise UserError("Only a `task` has `reads` or `hosts`. The text of `say` is sent as it is.")
+    if len(reminder.reads) + len(reminder.hosts) > MAX_REACH:
+        raise UserError(f"Give at most {MAX_REACH} `reads` and `hosts`.")
+    return reminder
+
+
+def reach_of(request: ScheduleRequest) -> dict[str, Any]:
+    """The lists that it gives, spelled as grants are."""
+    reach = {}
+    if request.reads is not None:
+        reach["reads"] = tuple(map(canonical, request.reads))
+    if request.hosts is not None:
+        reach["hosts"] = tuple(str(Address.parse(host)) for host in request.hosts)
+    return reach
 
 
 def content_of(request: ScheduleRequest) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.reminders.models import Reminder, ScheduleRequest, format_time
 from agentd.reminders.service import ReminderService
+from agentd.reminders.wording import in_words
 from agentd.safety.access import Permission
 
 MAX_LISTED = 50
@@ -23,11 +24,13 @@ class Schedule(Arguments):
     say: str | None = Field(None, description="Sent as it is")
     task: str | None = Field(None, description="For a sub-agent, so it must stand alone")
     zone: str | None = None
-    id: str | None = Field(None, description="To change one")
+    reads: list[str] | None = Field(None, description="URLs that the task reads, beside those in its text")
+    hosts: list[str] | None = Field(None, description="Only if it must send to them")
+    id: str | None = Field(None, description="To change one: its id, or words of its text")
 
 
 class Schedules(Arguments):
-    """List reminders and tasks, or cancel one by id."""
+    """List reminders and tasks, or cancel one by its id or words of its text."""
 
     cancel: str | None = None
     containing: str = ""
@@ -39,21 +42,54 @@ class EndSilently(Arguments):
 
 def tools(reminders: ReminderService) -> list[Tool[Any]]:
     return [
-        Tool("schedule", Schedule, partial(schedule, reminders), "keyed", partial(_to_set, reminders), in_chat),
-        Tool("schedules", Schedules, partial(schedules, reminders), "keyed", partial(_to_cancel, reminders), in_chat),
-        Tool("end_silently", EndSilently, end_silently, "read", offered=lambda scope: scope.role == "scheduled"),
+        Tool(
+            "schedule",
+            Schedule,
+            partial(schedule, reminders),
+            "keyed",
+            partial(_to_set, reminders),
+            in_chat,
+            trusted=True,
+            target=lambda arguments: "change" if arguments.id else "new",
+            # Even a plain reminder: only a trusted one is safe from being cancelled unasked.
+            wants_trust=lambda scope, arguments: True,
+        ),
+        Tool(
+            "schedules",
+            Schedules,
+            partial(schedules, reminders),
+            "keyed",
+            partial(_to_cancel, reminders),
+            in_chat,
+            trusted=True,
+            target=lambda arguments: "cancel" if arguments.cancel else "list",
+        ),
+        Tool(
+            "end_silently",
+            EndSilently,
+            end_silently,
+            "read",
+            offered=lambda scope: scope.role == "scheduled",
+            trusted=True,
+        ),
     ]
 
 
 def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedule) -> str:
     _, new = _planned(reminders, context.scope, arguments, context.id)
+    if context.scope.exposed:
+        # Only what the question showed. A grant that the asker already had does not pass to the task.
+        shown = {(permission.kind, permission.subject) for permission in context.approved}
+        reads = tuple(url for url in new.reads if ("read", url) in shown)
+        hosts = tuple(host for host in new.hosts if ("host", host) in shown)
+        new = new.model_copy(update={"reads": reads, "hosts": hosts})
     reminders.save(context.ctx.tx, new)
     return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(context.ctx.clock())}."
 
 
 def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:
     if arguments.cancel:
-        reminder = reminders.find(arguments.cancel, context.scope)
+        reminder = reminders.named(arguments.cancel, context.scope)
         reminders.cancel(context.ctx.tx, reminder)
         return f"Cancelled {reminder.id}."
     found = [each for each in reminders.all(context.scope) if arguments.containing.lower() in each.text.lower()]
@@ -79,12 +115,12 @@ def _planned(
     request = ScheduleRequest(**arguments.model_dump(exclude={"id"}))
     if not arguments.id:
         return None, reminders.draft(id, scope, request)
-    old = reminders.find(arguments.id, scope)
+    old = reminders.named(arguments.id, scope)
     return old, reminders.revised(old, request, scope.exposed)
 
 
 def _needs_approval(reminder: Reminder) -> bool:
-    """After reading untrusted text, a model may freely change only plain reminders that were also written so."""
+    """An untrusted call may freely change only the plain reminders that an untrusted call wrote."""
     return reminder.is_task or not reminder.exposed
 
 
@@ -92,14 +128,18 @@ def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> li
     old, new = _planned(reminders, scope, arguments, "")
     if not (new.is_task or (old and _needs_approval(old))):
         return []
-    lead = f"Change {_line(old)}\nto" if old else "Schedule"
-    return [_permission(f"{lead} {new.when(reminders.engine.now())}, {new.kind}: {new.text}")]
+    replacing = [_about(reminders, old, "stop doing this")] if old else []
+    # The grants are made when it is saved, since a new one has no id yet and a change ends the old ones.
+    job = new.job.model_copy(update={"id": ""})
+    permissions = [*replacing, _about(reminders, new, "do this" if new.is_task else "say this"), *new.reach]
+    return [permission.model_copy(update={"job": job, "once": True}) for permission in permissions]
 
 
 def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
-    old = reminders.find(arguments.cancel, scope) if arguments.cancel else None
-    return [_permission(f"Cancel {_line(old)}")] if old and _needs_approval(old) else []
+    old = reminders.named(arguments.cancel, scope) if arguments.cancel else None
+    return [_about(reminders, old, "stop doing this")] if old and _needs_approval(old) else []
 
 
-def _permission(detail: str) -> Permission:
-    return Permission(kind="standing", subject="schedules", detail=detail)
+def _about(reminders: ReminderService, reminder: Reminder, action: str) -> Permission:
+    subject = f"{action} {in_words(reminder.timetable, reminders.settings.zone)}"
+    return Permission(kind="standing", subject=subject, detail=reminder.text, once=True)

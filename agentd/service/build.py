@@ -74,7 +74,7 @@ def build(home: Home, settings: Settings) -> App:
     core = _core(home, settings, connection.client(home, settings))
     runner = CommandRunner(core.policy, core.sandbox, core.secrets, core.features)
     goals = GoalService(home, settings, core.policy, core.chats, core.models.spending)
-    reminders = ReminderService(settings, core.engine)
+    reminders = ReminderService(settings, core.engine, core.policy)
     mcp = McpService(Servers(home, core.secrets))
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)

@@ -8,6 +8,7 @@ from agentd.durable import Engine
 from agentd.durable.migrations import KIND_NAMES
 from agentd.durable.presence import Presence
 from agentd.errors import UserError
+from agentd.reminders.migrations import TASK_REACH
 from agentd.service.repair import store
 from agentd.storage import migrations
 from agentd.storage.files import read_text
@@ -16,6 +17,7 @@ from agentd.storage.home import FORMAT, Home, check_format
 # In the order in which they run. Add a new step at the end.
 STEPS = [
     KIND_NAMES,
+    TASK_REACH,
 ]
 RESTORING = "restoring"  # stands in for the format until a restore is complete
 VANISHED = (

@@ -15,6 +15,8 @@ Cron = Annotated[str | None, typer.Option(help="A recurring time, such as '30 8 
 Zone = Annotated[str | None, typer.Option(help="The time zone, such as Europe/Oslo.")]
 Say = Annotated[str | None, typer.Option(help="Text to send as it is.")]
 Task = Annotated[str | None, typer.Option(help="Work for a sub-agent.")]
+Reads = Annotated[list[str] | None, typer.Option("--read", help="An address that the task may read. May repeat.")]
+Hosts = Annotated[list[str] | None, typer.Option("--host", help="A host that it may send anything to. May repeat.")]
 Conversation = Annotated[str | None, typer.Option("--conversation", "-c", help="The conversation that it goes to.")]
 
 
@@ -45,6 +47,8 @@ def add(
     say: Say = None,
     task: Task = None,
     zone: Zone = None,
+    reads: Reads = None,
+    hosts: Hosts = None,
     conversation: Conversation = None,
 ) -> None:
     """Add one: --at or --cron, with --say or --task."""
@@ -59,15 +63,25 @@ def add(
     check_name(app, name)
     reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
-    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
+    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts)
     _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
 
 
-def change(id: Id, at: At = None, cron: Cron = None, say: Say = None, task: Task = None, zone: Zone = None) -> None:
-    """Change its time or its text."""
+def change(
+    id: Id,
+    at: At = None,
+    cron: Cron = None,
+    say: Say = None,
+    task: Task = None,
+    zone: Zone = None,
+    reads: Reads = None,
+    hosts: Hosts = None,
+) -> None:
+    """Change its time, its text or its reach."""
     from agentd.reminders.models import ScheduleRequest
 
-    reminders, wish = _reminders(), ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task)
+    reminders = _reminders()
+    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts)
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
 
 

@@ -1,0 +1,23 @@
+"""A timetable as a person would say it."""
+
+import re
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from agentd.durable.schedules import Timetable
+
+
+def in_words(timetable: Timetable, zone: ZoneInfo) -> str:
+    """Such as `every day at 07:00`, for an owner who lives in `zone`."""
+    if not timetable.cron:
+        moment = datetime.fromtimestamp(timetable.at or 0, zone)
+        return f"on {moment:%A} {moment.day} {moment:%B %Y at %H:%M}"
+    from cronsim import CronSim
+
+    from agentd.durable.triggers import NICKNAMES
+
+    words = CronSim(NICKNAMES.get(timetable.cron.lower(), timetable.cron), datetime.now(zone)).explain()
+    words = re.sub(r"^At (\d\d:\d\d) (.+)", r"\2 at \1", words)
+    # The offset between two zones changes over the year, so a recurring time cannot be converted.
+    elsewhere = "" if timetable.zone == zone.key else f" ({timetable.zone} time)"
+    return words[0].lower() + words[1:] + elsewhere
