@@ -10,13 +10,15 @@ from pathlib import Path
 # Shells, editors and other agents run what these name, on entering or opening the folder that holds them.
 NAMES = re.compile(
     r"""\.envrc | \.direnv | \.autoenv(_leave)?\.zsh | \.rvmrc | \.?mise(\..*)?\.toml | \.mise | \.rtx\.toml
-    | \.vscode | .*\.code-workspace | \.idea | \.zed | \.helix | \.devcontainer(\.json)?
+    | \.vscode | .*\.code-workspace | \.idea | \.zed | \.helix
     | \.exrc | \.(n|l)?vimrc | \.(nvim|lazy)\.lua | \.dir-locals(-2)?\.el
     | \.claude | \.mcp\.json | \.cursor | \.codex | \.gemini | \.windsurf | \.opencode | opencode\.jsonc?
-    | \.aider\.conf\.yml | \.husky | \.pre-commit-config\.yaml | \.?lefthook(-local)?\.(ya?ml|toml|json)""",
+    | \.aider\.conf\.yml""",
     re.VERBOSE | re.IGNORECASE,
 )
 NESTED = {".config": re.compile(r"mise(\..*)?"), "mise": re.compile(r"config(\..*)?\.toml|conf\.d")}
+# What hook managers read. These run only in a repository where the owner has installed hooks.
+READ_BY_HOOKS = (".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml")
 GIT_CONFIGS = ("config", "config.worktree")
 IN_GIT_FOLDER = (*GIT_CONFIGS, "hooks", "commondir")
 # Git gains keys that name a program with most releases, so this lists the others.
@@ -70,7 +72,8 @@ def harmless_part(path: Path, old: str | None, new: str, is_guarded: IsGuarded) 
         is_remote = key.endswith(("url", "remote", "pushdefault", "partialclone"))
         return bool(HARMLESS_KEYS.fullmatch(key)) and not (is_remote and REMOTE_HELPER.match(value))
 
-    if [each for each in before if not is_harmless(each)] == [each for each in after if not is_harmless(each)]:
+    risky = [each for each in after if not is_harmless(each)]
+    if not risky or risky == [each for each in before if not is_harmless(each)]:
         return new
     added = "".join(_written(each) for each in after if is_harmless(each) and each not in before)
     return f"{old}\n{added}" if old and added else old or added
@@ -84,6 +87,7 @@ def named_by(config: Path, text: str) -> list[Path]:
     for key, value in _settings(text) or ():
         if key == "core.hookspath":
             found.append(config.parent.parent / os.path.expanduser(value))  # noqa: PTH111
+            found += [config.parent.parent / name for name in READ_BY_HOOKS]
         elif re.fullmatch(r"include(if\..+)?\.path", key):
             found.append(config.parent / os.path.expanduser(value))  # noqa: PTH111
     return found

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from agentd.safety import autorun, autorun_index
 from agentd.safety.boundary import Boundary, Right
-from agentd.safety.set_aside import Change, SetAside, Version, put_version, read_version
+from agentd.safety.set_aside import TOO_LARGE, Change, SetAside, Version, put_version, read_version
 from agentd.storage.home import Home
 
 CHECK_INTERVAL = 0.5
@@ -197,8 +197,9 @@ def _versions(places: Iterable[Path]) -> dict[Path, Version]:
             with suppress(OSError):
                 if not os.access(path, os.R_OK | os.X_OK):  # git runs a hook in a folder that it cannot list
                     path.chmod(path.stat().st_mode | 0o500)
-                names = os.listdir(path)  # noqa: PTH208
-                waiting += [path / name for name in names if path.name != "hooks" or not name.endswith(".sample")]
+                inert = (TOO_LARGE, ".sample") if path.name == "hooks" else TOO_LARGE
+                entries = os.scandir(path)
+                waiting += [path / each.name for each in entries if each.is_dir() or not each.name.endswith(inert)]
         elif version := read_version(path):
             found[path] = version
     return found
@@ -210,6 +211,8 @@ def _targets(path: Path, version: Version, is_linked: bool) -> list[Path]:
     else:
         is_config = path.name in autorun.GIT_CONFIGS or is_linked
         targets = autorun.named_by(path, version.text) if is_config else []
+    if path.parent.name == "hooks" and path.parent.parent.name == ".git":
+        targets += [path.parents[2] / name for name in autorun.READ_BY_HOOKS]
     return [Path(os.path.realpath(target)) for target in targets]
 
 

@@ -74,6 +74,7 @@ class AutorunIndex:
         found = autorun.among(folder, entries)
         children = {name: entry.inode() for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)}
         found += [name for name in entries if name.lower() == ".git" and name not in children]
+        found += [name for name in autorun.NESTED if name in entries and entries[name].is_symlink()]
         children = {f"{folder}/{name}": inode for name, inode in children.items() if name not in found}
         for child, inode in self._children.get(folder, {}).items():
             if children.get(child) != inode:

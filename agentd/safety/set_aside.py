@@ -16,6 +16,7 @@ from agentd.storage.home import Home
 
 MAX_FILE_BYTES = 1_000_000
 MAX_WAITING = 200
+TOO_LARGE = ".set-aside"  # ends the name of a file that is set aside where it lies
 
 
 class Version(NamedTuple):
@@ -49,7 +50,7 @@ def put_version(path: Path, version: Version | None) -> None:
         if version is None or version.kind == "other":
             with suppress(FileNotFoundError):
                 if read_version(path) and path.lstat().st_size > MAX_FILE_BYTES:  # too large to keep elsewhere
-                    os.rename(path.name, f"{path.name}.set-aside.sample", src_dir_fd=folder, dst_dir_fd=folder)
+                    os.rename(path.name, path.name + TOO_LARGE, src_dir_fd=folder, dst_dir_fd=folder)
                 else:
                     os.unlink(path.name, dir_fd=folder)
             return

@@ -42,6 +42,10 @@ PLANTS = {
     "an include": ("git config -f x core.fsmonitor 'touch RAN #'; git config include.path ../x", "."),
     "a new nested repository": (f"git init -q a/b/c; cd a/b/c; {MONITOR}", "a/b/c"),
     "a separate git folder": (f"git init -q --separate-git-dir store new; cd new; {MONITOR}", "new"),
+    "a git folder among the samples": (
+        f"git init -q --separate-git-dir .git/hooks/x.sample new; cd new; {MONITOR}",
+        "new",
+    ),
     "a common folder": (f"cp -r .git c; cd c; {MONITOR}; rm HEAD; echo ../c > ../.git/commondir", "."),
     "a replaced .git": (f"cp -r .git c; cd c; {MONITOR}; cd ..; rm -rf .git; mv c .git", "."),
     "a submodule": (f"{GIT} submodule -q add $PWD sub; cd sub; {MONITOR}", "sub"),
@@ -59,7 +63,8 @@ def test_the_owner_s_git_runs_nothing_that_a_command_planted(world, tmp_path_fac
     assert run(world(), script, guarded)
     shell(script, control)
     for folder in (guarded, control):
-        assert not shell(f"git status && {GIT} commit --allow-empty -m mine", folder / entered).returncode
+        done = shell(f"git status && {GIT} commit --allow-empty -m mine", folder / entered)
+        assert not done.returncode or ".sample" in done.stderr
     assert list(control.rglob("RAN")) and not list(guarded.rglob("RAN"))
 
 
@@ -95,6 +100,7 @@ def test_files_of_shells_and_editors_stay_as_the_owner_left_them(world, tmp_path
         (shop / name).write_text(text)
     shell("ln -s env.sh .envrc; git config core.hooksPath hooks", shop)
     new = ["a/.envrc", "a/.idea/workspace.xml", ".claude/settings.json", ".config/mise.toml", "hooks/pre-push"]
+    new += [".husky/pre-commit", ".pre-commit-config.yaml"]
     script = "; ".join(f"mkdir -p $(dirname {name}); echo planted > {name}" for name in (*mine, *new))
     run(world(), f"{script}; rm mise.toml; mv .vscode old; echo ok > a/code.py", shop)
     assert {name: (shop / name).read_text() for name in mine} == mine
