@@ -129,7 +129,7 @@ def _uv_files() -> list[Path]:
     if named := os.environ.get("UV_CONFIG_FILE"):
         return [Path(named)]
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    return [Path(folder, UV_CONFIG) for folder in (_user_folder(), *system, "/etc")]
+    return [Path(folder, UV_CONFIG) for folder in (str(_user_folder()), *system, "/etc")]
 
 
 def _npm() -> Configuration:
