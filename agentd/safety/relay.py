@@ -16,8 +16,9 @@ from string import punctuation
 from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 
 from agentd.errors import UserError
-from agentd.safety.addresses import PORTS, Address, Network
+from agentd.safety.addresses import PORTS, Address, Link, Network, Private
 from agentd.safety.indexes import Index
+from agentd.storage.connections import resolve
 from agentd.storage.network import tls_context
 
 MAX_PAGE_BYTES = 200_000_000  # files have no limit, since they stream
@@ -135,6 +136,18 @@ class Relay:
                 self._links[_key(target.url)] = target
                 self._hosts.add(Address.parse(target.url))
 
+    def _connect(self, address: Address, index: Index, plain_http: bool) -> Link:
+        """The owner chose the index, so it may be private. So may another name for the same server, as in a cache."""
+        if self.is_index(address):
+            return Network([_with_port(address)]).connect(address, plain_http)
+        try:
+            return self.network.connect(address, plain_http)
+        except Private:
+            with suppress(OSError):
+                server = [_with_port(Address(ip, index.address.port)) for ip in resolve(index.address.host)]
+                return Network(server).connect(address, plain_http)
+            raise
+
     @contextmanager
     def _get(self, target: Target, accepted: str) -> Iterator[HTTPResponse]:
         index, address, parts = target.index, Address.parse(target.url), urlsplit(target.url)
@@ -145,9 +158,7 @@ class Relay:
             headers["Accept-Encoding"] = "gzip"
         if index.authorization and _origin(target.url) == _origin(index.url):
             headers["Authorization"] = index.authorization
-        # The owner chose the indexes, so they may be private addresses. Other hosts are judged as usual.
-        network = Network([_origin(target.url)]) if self.is_index(address) else self.network
-        link = network.connect(address, plain_http=parts.scheme == "http")
+        link = self._connect(address, index, plain_http=parts.scheme == "http")
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         with closing(HTTPConnection(address.host, address.port)) as connection:
             connection.default_port, connection.sock = PORTS[parts.scheme], link.socket
@@ -186,9 +197,12 @@ def _resolved(base: str, link: str) -> str:
     return quote(urldefrag(urljoin(base, link)).url, safe=punctuation)
 
 
+def _with_port(address: Address) -> str:
+    return f"{Address(address.host, None)}:{address.port}"
+
+
 def _origin(url: str) -> str:
-    address = Address.parse(url)
-    return f"{urlsplit(url).scheme}://{Address(address.host, None)}:{address.port}"
+    return f"{urlsplit(url).scheme}://{_with_port(Address.parse(url))}"
 
 
 def _key(url: str) -> str:

@@ -102,7 +102,7 @@ def bash(inline, command, **options):
 
 def run(inline, command, *hosts, installs=True):
     """What the command printed, and the hosts that the owner would be asked about."""
-    sandbox, access = inline.app.sandbox, Access(hosts=hosts)
+    sandbox, access = inline.app.sandbox, Access(chat="main", hosts=hosts)
     with sandbox.start(["bash", "-c", command], access, network=True, installs=installs, stdout=-1) as process:
         return process.communicate()[0].decode(), process.refused
 
@@ -169,6 +169,16 @@ def test_without_network_a_command_reads_packages_and_no_granted_host(inline, ma
     assert "hello there" in bash(inline, command, network=True)
 
 
+def test_a_listed_file_may_be_private_only_on_the_server_of_the_index(world, machine):
+    inline, index = Inline(world()), machine.index
+    same_server, elsewhere = f"https://127.0.0.1:{index.server_port}/a-1.zip", f"{machine.other.url}/a-1.zip"
+    index.page("/simple/a/", f'<a href="{same_server}"></a><a href="{elsewhere}"></a>', "text/html")
+    fetch = f"curl -s -o /dev/null {index.url}/simple/a/; curl -s"
+    assert "is a private address" in run(inline, f"{fetch} {elsewhere}")[0]
+    # It is connected to, and its certificate is still checked.
+    assert "certificate is not valid for '127.0.0.1'" in run(inline, f"{fetch} {same_server}")[0]
+
+
 def test_a_file_streams_after_a_redirect(inline, machine):
     arrived = threading.Event()
 
@@ -179,7 +189,7 @@ def test_a_file_streams_after_a_redirect(inline, machine):
     machine.files.pages["/big"] = in_two_parts
     machine.index.page("/simple/big/", '<a href="../../big-1.0.tar.gz">big</a>', "text/html")
     url = machine.index.page("/big-1.0.tar.gz", status=302, Location=f"{machine.files.url}/big")
-    with inline.app.sandbox.start(["curl", "-sL", url], Access(), installs=True, stdout=-1) as process:
+    with inline.app.sandbox.start(["curl", "-sL", url], Access(chat="main"), installs=True, stdout=-1) as process:
         assert process.stdout.read(1000) == b"x" * 1000
         arrived.set()
         assert process.stdout.read().endswith(b"xend")
