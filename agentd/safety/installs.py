@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.safety import indexes
-from agentd.safety.addresses import Network
+from agentd.safety.addresses import Address, Network
 from agentd.safety.relay import Relay
-from agentd.storage.network import CA_VARIABLES
+from agentd.storage.network import CA_VARIABLES, ca_bundle
 
 INSTALLER = re.compile(r"(?<![\w.-])(pip[\d.]*|pipx|uvx?|np[mx]|pnp[mx]|yarn)(?![\w./-])")
 
@@ -19,6 +19,10 @@ INSTALLER = re.compile(r"(?<![\w.-])(pip[\d.]*|pipx|uvx?|np[mx]|pnp[mx]|yarn)(?!
 def names_installer(command: str) -> bool:
     """Only a guess at what is worth preparing: the relay is safe whatever runs."""
     return bool(INSTALLER.search(command))
+
+
+def is_index(address: Address) -> bool:
+    return any(index.address == address for index in indexes.configured().indexes)
 
 
 @dataclass(frozen=True)
@@ -39,19 +43,20 @@ class Installers:
         return variables | {
             "PATH": f"{base['PATH']}:{self.folder / 'bin'}",
             "PIP_CONFIG_FILE": str(self.folder / indexes.PIP_CONFIG),
+            "UV_LINK_MODE": "copy",  # its cache is on another file system, which it would warn of
             "XDG_CONFIG_DIRS": str(self.folder),
             "NPM_CONFIG_GLOBALCONFIG": str(self.folder / indexes.NPM_CONFIG),
         }
 
 
 @contextmanager
-def prepared(network: Network, owner_bundle: Path | None) -> Iterator[Installers]:
+def prepare_installers(network: Network, local: Path) -> Iterator[Installers]:
     import certifi
 
     from agentd.safety.certificates import authority
 
     configuration = indexes.configured()
-    trusted = Path(owner_bundle or ssl.get_default_verify_paths().cafile or certifi.where()).read_text()
+    trusted = Path(ca_bundle(local) or ssl.get_default_verify_paths().cafile or certifi.where()).read_text()
     with tempfile.TemporaryDirectory(prefix="agentd-installers-") as name:
         folder = Path(name).resolve()
         for path, text in {**configuration.files, "ca-bundle.pem": authority() + trusted}.items():

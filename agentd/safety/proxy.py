@@ -155,6 +155,7 @@ class Proxy:
         method, url = request[1], f"{scheme}://{Address(address.host, None)}:{address.port}{request[2]}"
         has_own_login = re.search(r"(?im)^authorization:", text) and self._may_reach(address)
         client.settimeout(None)
+        self.was_used = True
         if method in ("GET", "HEAD") and not has_own_login and (target := relay.find(url)):
             if method == "HEAD":  # uv asks whether it can read parts of a file, and then reads all of it
                 client.sendall(_answer("405 Method Not Allowed"))

@@ -19,6 +19,7 @@ from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
 from agentd.safety.autorun_guard import AutorunGuard, Snapshot
 from agentd.safety.boundary import Boundary, Right
+from agentd.safety.installs import prepare_installers
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import Proxy
 from agentd.safety.watchdog import Watch, Watchdog
@@ -122,6 +123,7 @@ class Sandbox:
         access: Access,
         *,
         network: bool = False,
+        installs: bool = False,
         protect: bool = True,
         writable: Collection[Path] = (),
         secrets: Mapping[str, str] | None = None,
@@ -136,6 +138,7 @@ class Sandbox:
 
         `mounts` are further folders, each with whether it is writable, or None to hide it. `holder` is the
         `function:NAME` or `command:PROGRAM` that runs. `approved` says that the owner agreed.
+        `installs` lets it read the machine's package indexes, with or without `network`, unless it holds a secret.
         `writable` are the standing files that it may change. `secrets` become variables, and `bound` gives the hosts
         of those that are bound to some: it then reaches those hosts and no others. `streams` go to `Popen`.
         """
@@ -144,17 +147,22 @@ class Sandbox:
         boundary, is_sandboxed = self.policy.boundary(access), not (error or self.is_off)
         bypasses_proxy = network and (not is_sandboxed or (self.is_direct(holder) and not bound))
         is_privileged = bool(secrets) or (network and self.is_direct(holder))
+        installs = installs and is_sandboxed and not (bypasses_proxy or secrets)
         environment, proxy = self._environment(boundary, is_privileged) | dict(secrets or {}), None
         streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
         with ExitStack() as stack:
             if is_privileged and not is_sandboxed:
                 environment["HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
-            if network and not bypasses_proxy:
+            if installs or (network and not bypasses_proxy):
                 proxy = stack.enter_context(self._proxy(access, bound or {}))
                 command = [*LAUNCH, str(proxy.sandbox_end.fileno()), *command]
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.sandbox_end.fileno()]
                 environment |= self._proxy_variables()
-            if network and (bundle := ca_bundle(self.policy.home.local)):
+            if proxy and installs:
+                installers = stack.enter_context(prepare_installers(self.policy.network, self.policy.home.local))
+                proxy.relay, proxy.is_for_installs_only = installers.relay, not network
+                environment, mounts = installers.environment(environment), {**(mounts or {}), **installers.mounts}
+            elif network and (bundle := ca_bundle(self.policy.home.local)):
                 environment |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO", "PIP_CERT"), str(bundle))
                 mounts = {**(mounts or {}), bundle: False}
             if bypasses_proxy:

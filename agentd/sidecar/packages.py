@@ -14,6 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agentd.errors import UserError
+from agentd.safety import indexes
 from agentd.safety.access import Access
 from agentd.safety.sandbox import PYTHON, Sandbox
 from agentd.sidecar.models import digest
@@ -73,19 +74,21 @@ def sweep(home: Home, needed: Iterable[list[str]], before: float) -> None:
 
 
 def _install(sandbox: Sandbox, access: Access, wanted: list[str], draft: Path, approved: bool) -> None:
-    from uv import find_uv_bin
-
-    uv = os.path.realpath(find_uv_bin())
+    uv, config = indexes.uv_program(), draft / "uv.toml"
+    config.write_text(indexes.configured().files[indexes.UV_CONFIG])
     # No configuration from the workspace, and no cache that one package's build could spoil for another's.
-    command = [uv, "pip", "install", "--quiet", "--no-config", "--system-certs", "--compile-bytecode"]
+    command = [uv, "pip", "install", "--quiet", "--config-file", str(config), "--system-certs", "--compile-bytecode"]
     command += ["--python", PYTHON, "--cache-dir", f"{draft}/cache", "--target", f"{draft}/packages"]
-    env = {name: os.environ[name] for name in INDEX_VARIABLES if name in os.environ}
+    # These may hold a password. They are needed only with no sandbox, where uv reads the index itself.
+    names = INDEX_VARIABLES if sandbox.is_off or sandbox.fault() else ()
+    env = {name: os.environ[name] for name in names if name in os.environ}
     with sandbox.start(
         [*command, "--", *wanted],
         access,
         network=True,
+        installs=True,
         approved=approved,
-        mounts={draft: True, Path(uv): False},
+        mounts={draft: True},
         env=env,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -16,6 +16,7 @@ from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.feature import Features
 from agentd.loop.outputs import clip
 from agentd.safety.access import Access
+from agentd.safety.installs import names_installer
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
@@ -62,6 +63,8 @@ class CommandRunner:
             ["bash", "-c", command],
             access,
             network=network,
+            # Nothing that is downloaded may go straight into a standing file.
+            installs=not writable and (network or names_installer(command)),
             writable=writable,
             mounts={home.outside: False} if self.policy.is_private(access.chat) else {},
             secrets=secrets,

@@ -9,7 +9,7 @@ from pydantic import Field
 from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
-from agentd.safety import commands
+from agentd.safety import commands, installs
 from agentd.safety.access import Permission
 from agentd.safety.approvals import Refused
 from agentd.safety.policy import Policy
@@ -65,6 +65,8 @@ class ShellTools:
         for address in commands.addresses(command):
             if wrong := next((hosts for hosts in bound if not is_bound(hosts, str(address))), None):
                 raise UserError(f"Not run: it would hold a secret that is only for {', '.join(wrong)}, not {address}.")
+            if scope.exposed and installs.names_installer(command) and installs.is_index(address):
+                continue  # reading it needs no grant, and anything else is asked about once it is refused
             if not bound and (not address.is_plainly_private or self.policy.network.is_listed(address)):
                 found.append(Permission(kind="host", subject=str(address), detail=command, folder=scope.folder))
         return list(dict.fromkeys(found))

@@ -10,6 +10,7 @@ import ssl
 import tarfile
 import threading
 import zipfile
+from subprocess import PIPE
 from types import SimpleNamespace
 
 import pytest
@@ -18,10 +19,12 @@ from agentd.safety import indexes
 from agentd.safety.access import Access
 from agentd.safety.installs import names_installer
 from agentd.safety.sandbox import PYTHON, fault
+from agentd.sidecar import packages
 from tests.support.inline import Inline
 from tests.support.scripted.model import call
 from tests.support.scripted.proxy import make_certificates
 from tests.support.scripted.site import Site
+from tests.support.trusting import expose
 
 pytestmark = pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
 needs_npm = pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
@@ -100,18 +103,39 @@ def bash(inline, command, **options):
     return inline.use(call("bash", command=command, **options), "main").text
 
 
-def run(inline, command, *hosts, installs=True):
+def run(inline, command, *hosts, installs=True, **options):
     """What the command printed, and the hosts that the owner would be asked about."""
     sandbox, access = inline.app.sandbox, Access(chat="main", hosts=hosts)
-    with sandbox.start(["bash", "-c", command], access, network=True, installs=installs, stdout=-1) as process:
-        return process.communicate()[0].decode(), process.refused
+    options |= {"network": True, "installs": installs, "stdout": PIPE}
+    with sandbox.start(["bash", "-c", command], access, **options) as process:
+        return process.communicate()[0].decode(errors="replace"), process.refused
 
 
 def test_pip_installs_unasked_in_an_untrusted_chat_and_sees_no_credentials(inline, machine):
+    expose(inline, "main")
     settings = bash(inline, "env; cat $PIP_CONFIG_FILE $NPM_CONFIG_GLOBALCONFIG $XDG_CONFIG_DIRS/uv/uv.toml # pip")
-    assert "<outside>" in settings and machine.index.host in settings and "hunter" not in settings
-    assert "tiny works" in bash(inline, f"{PYTHON} -m pip install -t lib tiny && {PYTHON} lib/tiny.py", network=True)
+    assert machine.index.host in settings and "hunter" not in settings
+    assert "tiny works" in bash(inline, f"{PYTHON} -m pip install -t lib tiny && {PYTHON} lib/tiny.py")
     assert [request.headers["Authorization"] for request in machine.files.requests] == [None]
+
+
+def test_naming_the_index_asks_nothing_either(world, machine):
+    inline = Inline(world(allow_private=[machine.index.host, machine.files.host]))
+    expose(inline, "main")
+    command = f"uv pip install -p {PYTHON} --target lib --default-index {machine.index.url}/simple tiny"
+    assert "+ tiny==1.0" in bash(inline, command, network=True)
+
+
+def test_a_function_gets_its_dependencies_with_no_grant(inline):
+    version = SimpleNamespace(sources={"a.py": '# /// script\n# dependencies = ["tiny"]\n# ///'})
+    folder = packages.provide(inline.app.sandbox, Access(chat="main", exposed=True, function="a"), version, False)
+    assert (folder / "tiny.py").exists()
+
+
+def test_a_command_with_a_secret_reads_no_index(inline, machine):
+    page = f"{machine.index.url}/simple/tiny/"
+    run(inline, f"curl -s {page}", secrets={"KEY": "tiny"})
+    assert not machine.index.requests
 
 
 def test_uv_locks_the_real_addresses_and_installs_from_the_lock_alone(inline, machine):
@@ -189,7 +213,7 @@ def test_a_file_streams_after_a_redirect(inline, machine):
     machine.files.pages["/big"] = in_two_parts
     machine.index.page("/simple/big/", '<a href="../../big-1.0.tar.gz">big</a>', "text/html")
     url = machine.index.page("/big-1.0.tar.gz", status=302, Location=f"{machine.files.url}/big")
-    with inline.app.sandbox.start(["curl", "-sL", url], Access(chat="main"), installs=True, stdout=-1) as process:
+    with inline.app.sandbox.start(["curl", "-sL", url], Access(chat="main"), installs=True, stdout=PIPE) as process:
         assert process.stdout.read(1000) == b"x" * 1000
         arrived.set()
         assert process.stdout.read().endswith(b"xend")
