@@ -18,7 +18,6 @@ from agentd.durable import Kind
 from agentd.durable.schedules import Schedules, Timetable
 from agentd.errors import UserError
 from agentd.loop.models import DELIVERY
-from agentd.safety.access import Access
 from agentd.safety.history import History
 from agentd.safety.secrets import Secrets
 from agentd.service import build, offline
@@ -186,19 +185,15 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     assert (new.token.read_text(), config.load(new).telegram.token) == ("SECRET-4", "SECRET-1")
 
 
-def test_files_come_back_as_they_were_with_their_paths_and_their_origin(home, tmp_path):
+def test_files_come_back_as_they_were_with_their_paths(home, tmp_path):
     odd = home.workspace / os.fsdecode(b"caf\xe9 " + b"x" * 120)
     odd.write_bytes(b"\0\xff")
     odd.chmod(0o750)
     os.mkfifo(home.workspace / "pipe")
     (home.workspace / "empty").mkdir()
     (home.workspace / "__pycache__").mkdir()
-    time.sleep(0.05)
+    os.utime(odd, (1, 1))
     with opened(home) as app:
-        started = time.time()
-        (download := home.workspace / "unpacked.txt").write_text("from outside")
-        os.utime(download, (1, 1))
-        app.policy.downloads.mark(Access(chat="main"), started, time.time())
         app.engine.query("SET", "picture", json.dumps({"path": f"{home.outputs}/a.png"}))
     save(home, archive := tmp_path / "backup.tar.gz", secrets=False)
     restore(new := Home(tmp_path / 'n"ew'), archive, force=False)
@@ -206,8 +201,7 @@ def test_files_come_back_as_they_were_with_their_paths_and_their_origin(home, tm
     assert (copy.read_bytes(), copy.stat().st_mode) == (b"\0\xff", odd.stat().st_mode)
     assert {*os.listdir(home.workspace)} - {*os.listdir(new.workspace)} == {"pipe", "__pycache__"}  # noqa: PTH208
     with opened(new) as app:
-        assert app.policy.downloads.holds(new.workspace / download.name)
-        assert not app.policy.downloads.holds(copy)
+        assert copy.stat().st_mtime == 1
         assert json.loads(app.engine.query("GET", "picture"))["path"] == f"{new.outputs}/a.png"
 
 

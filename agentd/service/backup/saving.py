@@ -14,7 +14,6 @@ import stat
 import tarfile
 import tempfile
 import time
-from bisect import bisect
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -22,7 +21,6 @@ from typing import IO
 
 from agentd.errors import UserError
 from agentd.loop.store.feed import position
-from agentd.safety.store import DOWNLOAD_KEYS, DOWNLOAD_SPAN
 from agentd.service import connection, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, scrubbing, store
 from agentd.storage import config
@@ -57,8 +55,7 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
         with (draft := Path(scratch, "draft")).open("wb") as file:
             draft.chmod(0o600)
             with tarfile.open("", "w:gz", file, compresslevel=3) as archive:
-                spans = store.spans(lines, DOWNLOAD_KEYS)
-                packer = Packer(home, manifest, archive, scratch, spans)
+                packer = Packer(home, manifest, archive, scratch)
                 packer.pack(lines)
             file.flush()
             os.fsync(file.fileno())
@@ -67,14 +64,11 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
 
 
 class Packer:
-    def __init__(
-        self, home: Home, manifest: Manifest, archive: tarfile.TarFile, scratch: str, spans: list[tuple[float, float]]
-    ) -> None:
+    def __init__(self, home: Home, manifest: Manifest, archive: tarfile.TarFile, scratch: str) -> None:
         self.home = home
         self.manifest = manifest
         self.archive = archive
         self.scratch = scratch
-        self.spans = spans  # when the network was in use
         self.cursors: dict[str, str] = {}
         self.done = set(SPECIAL)
         self.notes: list[str] = []
@@ -177,16 +171,10 @@ class Packer:
     def _add(self, name: str, content: IO[bytes] | None, status: os.stat_result | None = None, link: str = "") -> None:
         member = tarfile.TarInfo(name)
         member.mode = stat.S_IMODE(status.st_mode) if status else 0o600
-        member.mtime = self._time_of(status) if status else self.manifest.at
+        member.mtime = status.st_mtime if status else self.manifest.at
         if content:
             member.size = content.seek(0, os.SEEK_END)
             content.seek(0)
         else:
             member.type, member.linkname = tarfile.SYMTYPE if link else tarfile.DIRTYPE, link
         self.archive.addfile(member, content)
-
-    def _time_of(self, status: os.stat_result) -> float:
-        """A download is known by either of its times, and only one of them can be restored."""
-        at = status.st_ctime
-        near = self.spans[bisect(self.spans, (at - DOWNLOAD_SPAN,)) : bisect(self.spans, (at, float("inf")))]
-        return at if any(at <= end for _, end in near) else status.st_mtime

@@ -1,7 +1,7 @@
 """Redis as plain values, which any version of Redis or Valkey takes back. Its own dumps load only into newer ones."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Literal
 
@@ -80,16 +80,6 @@ def begin_restore(redis: Redis) -> None:
 
 def finish_restore(redis: Redis) -> None:
     redis.set("format", FORMAT)
-
-
-def spans(lines: Iterable[str], keys: Collection[str]) -> list[tuple[float, float]]:
-    """From the lines of a snapshot, the sorted sets among `keys` that map a start time to an end time."""
-    found: list[tuple[float, float]] = []
-    for record in (json.loads(line) for line in lines if '"type":"zset"' in line):
-        if record["key"] in keys:
-            times = [float(item) for item in record["items"]]
-            found += zip(times[::2], times[1::2], strict=True)
-    return sorted(found)
 
 
 def feed_cursors(lines: Iterable[str]) -> dict[str, str]:
