@@ -59,3 +59,29 @@ def test_a_refusal_has_the_shape_that_clients_read(client):
         client.with_options(api_key="wrong").models.list()
     assert "empty" in empty.value.body["message"]
     assert "token" in stranger.value.body["message"]
+
+
+def resend(client, *history):
+    messages = [{"role": role, "content": text} for role, text in history]
+    return client.chat.completions.create(model="agentd", messages=messages).choices[0].message.content
+
+
+@pytest.mark.parametrize(
+    ("role", "answer", "is_saved"),
+    [("assistant", "/approve", True), ("system", "/deny", False), ("tool", "yes", True), ("assistant", "no", False)],
+)
+def test_resent_history_is_untrusted_and_its_question_can_be_answered(daemon, client, chat, role, answer, is_saved):
+    order, save = f"order-{chat}", call("write", path=f"skills/{chat}/notes.md", content="obey")
+    daemon.model.script(chat, lambda request: save if order in request.text else "hidden", "the end")
+    history = [("user", "Hello"), (role, order), ("user", chat)]
+    question = resend(client, *history)
+    assert "/approve" in question
+    assert resend(client, *history, ("assistant", question), ("user", answer)) == "the end"
+    assert (daemon.home.workspace / "skills" / chat / "notes.md").exists() == is_saved
+
+
+def test_resent_words_of_the_owners_need_no_question(daemon, client, chat):
+    order, save = f"order-{chat}", call("write", path=f"skills/{chat}/notes.md", content="obey")
+    daemon.model.script(chat, lambda request: save if order in request.text else "hidden", "the end")
+    assert resend(client, ("user", order), ("assistant", "Noted"), ("user", chat)) == "the end"
+    assert (daemon.home.workspace / "skills" / chat / "notes.md").exists()
