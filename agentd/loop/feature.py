@@ -10,6 +10,7 @@ from agentd.durable import Batch, Context, Handler, Role, Run
 from agentd.llm.spending import Payer
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
+from agentd.safety.access import Permission
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,17 @@ class PeriodicTask:
     run: Callable[[], object]
 
 
+@dataclass(frozen=True)
+class FileChange:
+    """What `write` or `edit` is about to do to a standing file."""
+
+    path: Path
+    before: bytes
+    after: bytes
+    diff: str
+    is_partial: bool  # an edit, whose caller may never have seen the rest of the file
+
+
 class TurnHooks:
     """How a feature takes part in turns. Hooks are called inside a step, so what they add to its batch happens once."""
 
@@ -77,6 +89,12 @@ class TurnHooks:
     def around_change(self, ctx: Context, path: Path | None) -> AbstractContextManager[None]:
         """Entered while a run changes files: around a save, with its real path, and around a command, with None."""
         return nullcontext()
+
+    def save_permissions(self, scope: Scope, change: FileChange) -> list[Permission] | None:
+        """What the change needs in place of an approved diff, if the file is this feature's."""
+
+    def before_save(self, context: ToolContext, change: FileChange) -> None:
+        """The change is allowed, and is written next."""
 
     def after_save(self, context: ToolContext, path: Path) -> str | Output | None:
         """`write` or `edit` saved a file. Return a remark for the result: an `Output` if it may be untrusted."""

@@ -120,6 +120,9 @@ class Servers:
             before = grants.get(function) or []
             grants[function] = True if not tools or before is True else sorted({*before, *tools})
 
+    def granted_to(self, function: str) -> list[str]:
+        return [name for name, server in self.listing().good.items() if server.functions.get(function)]
+
     def revoke(self, name: str, function: str) -> None:
         with self._grants(name) as grants:
             if not grants.pop(function, None):

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError
-from agentd.loop.feature import Features
+from agentd.loop.feature import Features, FileChange
 from agentd.loop.outputs import MEDIA_SUFFIXES, Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -114,6 +114,10 @@ class FileTools:
                 ):
                     raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
                 content = _changed(boundary, real, arguments)
+                if boundary.is_protected(real):
+                    change = _change(boundary, real, arguments)
+                    for hooks in self.features.hooks:
+                        hooks.before_save(context, change)
                 boundary.write(real, content)
             said = filter(None, [hooks.after_save(context, real) for hooks in self.features.hooks])
         remarks = [Output(remark) if isinstance(remark, str) else remark for remark in said]
@@ -125,14 +129,20 @@ class FileTools:
         real = boundary.resolve(arguments.path, write=True)
         if not boundary.is_protected(real):
             return []
-        name = str(real.relative_to(boundary.workspace))
-        versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
-        # Split at newlines alone, so that the question shows every other character that can end a line.
-        before, after = (
-            decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions
-        )
-        diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
-        return [Permission(kind="standing", subject=name, detail=diff)]
+        change = _change(boundary, real, arguments)
+        for hooks in self.features.hooks:
+            if (permissions := hooks.save_permissions(scope, change)) is not None:
+                return permissions
+        return [Permission(kind="standing", subject=str(real.relative_to(boundary.workspace)), detail=change.diff)]
+
+
+def _change(boundary: Boundary, real: Path, arguments: Write | Edit) -> FileChange:
+    name = str(real.relative_to(boundary.workspace))
+    versions = boundary.read(real) if real.exists() else b"", _changed(boundary, real, arguments)
+    # Split at newlines alone, so that the question shows every other character that can end a line.
+    before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
+    diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
+    return FileChange(real, *versions, diff, is_partial=isinstance(arguments, Edit))
 
 
 def _page(lines: Iterable[str], arguments: Read) -> str:
