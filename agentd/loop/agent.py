@@ -34,6 +34,7 @@ class Agent:
         Without `say`, the outcome is all that anyone reads. It then includes the words written with the last calls
         if those calls only changed something, since a model often gives its answer and saves a note in one reply.
         """
+        scope = scope.but(run=scope.run or ctx.run.id)
         spoke = False
         unsent: list[str] = []
         rounds: list[list[ToolCallRecord]] = []

@@ -26,7 +26,7 @@ RESERVED_HEADERS = re.compile(r"host|content-length|transfer-encoding|connection
 
 
 class BadRedirect(UserError):
-    """Its text may quote the server."""
+    """Its text may quote the server, so it is untrusted."""
 
 
 @dataclass(frozen=True)

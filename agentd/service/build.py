@@ -51,7 +51,7 @@ from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
-from agentd.workbench import disk_notice
+from agentd.workbench import disk_notice, web
 from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
 
@@ -87,6 +87,7 @@ def build(home: Home, settings: Settings) -> App:
         conversations.feature(core),
         outages.feature(core),
         workbench_feature(core, runner),
+        web.feature(core),
         permissions_feature(core),
         channels_feature(core, channels),
         skills_feature(core, skills),

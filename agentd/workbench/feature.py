@@ -1,9 +1,9 @@
-"""The tools for files, commands and the web, and the history of functions, skills and memory."""
+"""The tools for files and commands, and the history of functions, skills and memory."""
 
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature
 from agentd.safety.history import History
-from agentd.workbench import files, search, send, shell, web
+from agentd.workbench import files, search, send, shell
 from agentd.workbench.history import RESCAN_SECONDS, SHARED_RESCAN_SECONDS, HistoryRecorder
 from agentd.workbench.runner import CommandRunner
 
@@ -15,7 +15,6 @@ def feature(core: Core, runner: CommandRunner) -> Feature:
             *files.FileTools(core.policy, core.outputs, core.features).tools(),
             *search.SearchTools(core.policy, core.secrets).tools(),
             *shell.ShellTools(runner, core.policy, core.sandbox, core.secrets).tools(),
-            *web.WebTools(core.policy, core.secrets, core.outputs, core.transcripts).tools(),
             *send.ChatTools(core.policy, core.outputs, core.chats).tools(),
         ],
         hooks=recorder,

@@ -1,22 +1,21 @@
 """web_fetch and web_search."""
 
 import codecs
-import hashlib
 import json
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from string import punctuation
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote_plus, urlencode
 
-from pydantic import Field
+from filelock import FileLock
+from pydantic import BaseModel, Field
 
+from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.llm.entries import Call, Entry, Reply, UserEntry
+from agentd.llm.entries import Media, UserEntry
+from agentd.loop.core import Core
+from agentd.loop.feature import Feature, TurnHooks
 from agentd.loop.outputs import Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.store.transcripts import Transcripts
@@ -26,7 +25,10 @@ from agentd.safety.access import Permission
 from agentd.safety.addresses import Network
 from agentd.safety.convert import convert
 from agentd.safety.converters import SEARCH_RESULTS
-from agentd.safety.fetching import BadRedirect, Page, address_of, download
+from agentd.safety.fetching import Page, address_of, download
+from agentd.safety.links import Links, canonical, urls_in
+from agentd.safety.links.service import request_of
+from agentd.safety.links.store import digest
 from agentd.safety.policy import Policy
 from agentd.safety.secrets import Secrets
 from agentd.storage import network
@@ -35,8 +37,7 @@ from agentd.storage.files import write_atomically
 PAGE_LENGTH = 20_000  # characters
 SEARCH_MEMORY_MB = 1500  # its HTTP clients start a thread for each core, and every stack counts
 SEARCH_URL = "https://duckduckgo.com"  # stands for all the engines that need no key
-# What these return was written elsewhere. Any other tool can be made to repeat what the model composed.
-FROM_ELSEWHERE = ("web_fetch", "web_search", "mcp_call")
+NOT_FETCHED_AGAIN = "[As fetched earlier. An address is fetched only once for each request.]\n"
 
 
 class WebFetch(Arguments):
@@ -52,104 +53,99 @@ class WebSearch(Arguments):
     query: str = Field(min_length=1, max_length=400)
 
 
+class Copy(BaseModel):
+    """What came of fetching an address. A failure is kept too, or a server could invite repeats by failing."""
+
+    text: str
+    failed: bool = False
+    media: tuple[Media, ...] = ()
+
+
+def feature(core: Core) -> Feature:
+    links = Links(core.policy)
+    tools = WebTools(core.policy, links, core.secrets, core.outputs)
+    return Feature(tools=tools.tools(), hooks=RequestRecorder(links, core.transcripts))
+
+
+@dataclass(frozen=True)
+class RequestRecorder(TurnHooks):
+    """Records the addresses in the owner's words, and in any other trusted text that starts work."""
+
+    links: Links
+    transcripts: Transcripts
+
+    def before_think(self, ctx: Context, scope: Scope) -> None:
+        transcript = self.transcripts.load(scope.conversation)
+        for entry in transcript.entries[transcript.seen :]:
+            if isinstance(entry, UserEntry) and not entry.exposes and (entry.origin == "owner" or entry.wakes):
+                self.links.record_words(scope.chat, entry.text)
+
+
 @dataclass(frozen=True)
 class WebTools:
     policy: Policy
+    links: Links
     secrets: Secrets
     outputs: Outputs
-    transcripts: Transcripts
 
     def tools(self) -> list[Tool[Any]]:
         return [
-            Tool("web_fetch", WebFetch, self.fetch, "read", self.permissions),
+            Tool("web_fetch", WebFetch, self.fetch, "read", self.permissions, target=_site),
             Tool("web_search", WebSearch, self.search, "read"),
         ]
 
     def permissions(self, scope: Scope, arguments: WebFetch) -> list[Permission]:
-        url = _complete(arguments.url)
-        self.policy.network.check(address_of(url))
-        is_cached = arguments.offset and self._cache_path(scope, url).exists()
-        return [] if not scope.exposed or is_cached or self._was_given(scope, url) else [_host_permission(url)]
+        url = canonical(arguments.url)
+        return [] if self._copy_path(scope, url).exists() else self.links.permissions(scope, url)
 
-    def _was_given(self, scope: Scope, url: str) -> bool:
-        """Whether the address stood in text that the model did not write, and so carries nothing that it chose."""
-        bare = url.partition("://")[2].removesuffix("/")
-        # Only the escapes that sending adds anyway: a free choice of them could spell anything.
-        plain = unquote(bare) if quote(unquote(bare), safe=punctuation) == bare else bare
-        spellings = "|".join(map(re.escape, {bare, plain}))
-        pattern = re.compile(rf"(?<![\w.@-])(?:{spellings})/?(?![\w/%=&-]|[.?:]\w)")
-        for conversation in {scope.conversation, scope.chat}:
-            transcript = self.transcripts.load(conversation)
-            if any(map(pattern.search, transcript.current_sections().values())):
-                return True
-            composed, exposed_at, latest = False, None, 0.0
-            calls: dict[str, Call] = {}
-            for entry in transcript.entries:
-                latest = latest if entry.exposed else getattr(entry, "at", 0) or latest
-                if exposed_at is None and entry.exposes:
-                    exposed_at = latest
-                if isinstance(entry, Reply):
-                    calls |= {call.id: call for call in entry.calls}
-                    composed = composed or any(pattern.search(text) for call in entry.calls for text in _texts(call))
-                elif pattern.search(entry.text):
-                    if entry.origin == "owner":
-                        return True
-                    if not composed and (exposed_at is None or self._is_foreign(scope, entry, calls, exposed_at)):
-                        return True
-        return False
-
-    def _is_foreign(self, scope: Scope, entry: Entry, calls: dict[str, Call], exposed_at: float) -> bool:
-        """For an entry that came once the model was exposed: whether the model can have had no hand in it."""
-        if isinstance(entry, UserEntry):  # not a notice, which a scheduled task or a goal may have written
-            return entry.sender == "guest" or entry.kind == "quote"
-        if not (call := calls.get(getattr(entry, "call", ""))) or getattr(entry, "error", False):
-            return False
-        if call.name == "read":
-            with suppress(UserError, OSError):
-                return self.policy.boundary(scope).resolve(call.object["path"]).stat().st_ctime < exposed_at
-        return call.name in FROM_ELSEWHERE
-
-    def _cache_path(self, scope: Scope, url: str) -> Path:
-        """Where a long page is cached, so that reading on needs no second request."""
-        return (
-            self.policy.home.outside
-            / f"page-{hashlib.sha256(f'{scope.conversation} {url}'.encode()).hexdigest()[:16]}.txt"
-        )
+    def _copy_path(self, scope: Scope, url: str) -> Path:
+        return self.outputs.folder(outside=True) / f"page-{digest(f'{request_of(scope)} {url}')}.json"
 
     def fetch(self, context: ToolContext, arguments: WebFetch) -> Output:
-        url, start = _complete(arguments.url), arguments.offset
-        cached, failed = self._cache_path(context.scope, url), False
-        if start and cached.exists():
-            text = cached.read_bytes().decode()
-        else:
-            try:
-                page = download(context.ctx, self.policy.network, url, partial(self._may_follow, context, url))
-            except BadRedirect as error:
-                return Output(str(error), error=True, outside=True)
-            failed = page.status >= 400
-            if failed and not page.body:
-                raise UserError(f"The server answered with status {page.status}.")
-            if page.type.startswith("image/") and "svg" not in page.type:
-                media = self.outputs.media(page.body, outside=True)
-                return Output(f"A picture ({media.type})", outside=True, media=(media,))
-            text = f"[Status {page.status}]\n{_text(context, page)[:2000]}" if failed else _text(context, page)
-            text = self.secrets.redact(text).encode(errors="replace").decode()
-            if len(text) > PAGE_LENGTH:
-                write_atomically(cached, text)
-        if start and start >= len(text):
+        url, start = canonical(arguments.url), arguments.offset
+        path = self._copy_path(context.scope, url)
+        with FileLock(f"{path}.lock"):  # so that calls side by side make one request
+            is_kept = path.exists() and (start > 0 or not self.links.may_compose(context.scope, url))
+            if not is_kept:
+                try:
+                    copy = self._download(context, url)
+                except UserError as error:
+                    copy = Copy(text=str(error), failed=True)
+                write_atomically(path, copy.model_dump_json())
+            else:
+                copy = Copy.model_validate_json(path.read_bytes())
+        text, end = copy.text, start + PAGE_LENGTH
+        if start >= len(text) and start and not copy.failed:
             raise UserError(f"The page has only {len(text):,} characters.")
-        end = start + PAGE_LENGTH
-        more = (
-            f"\n[There is more, {len(text):,} characters in all: read on with offset={end}]" if end < len(text) else ""
-        )
-        return Output(text[start:end] + more, error=failed, outside=True)
+        shown = text if copy.failed else text[start:end]
+        if end < len(text):
+            shown += f"\n[There is more, {len(text):,} characters in all: read on with offset={end}]"
+        if is_kept and not start:
+            shown = NOT_FETCHED_AGAIN + shown
+        return Output(shown, error=copy.failed, outside=True, media=copy.media)
 
-    def _may_follow(self, context: ToolContext, first: str, following: str) -> bool:
-        """An open redirect on a granted host must not carry a composed address to any other."""
-        sites = {str(address_of(url)).removeprefix("www.") for url in (first, following)}
-        if len(sites) == 1 or context.approved or not self.policy.unmet(context.scope, [_host_permission(following)]):
-            return True
-        return self._was_given(context.scope, first)
+    def _download(self, context: ToolContext, url: str) -> Copy:
+        scope = context.scope
+        is_composed = self.links.is_composed(scope, url)
+        if is_composed:
+            self.links.record_composed(scope, url)
+
+        def may_follow(following: str) -> bool:
+            return not is_composed or self.links.may_redirect(scope, url, following)
+
+        page = download(context.ctx, self.policy.network, url, may_follow)
+        failed = page.status >= 400
+        if failed and not page.body:
+            raise UserError(f"The server answered with status {page.status}.")
+        if page.type.startswith("image/") and "svg" not in page.type:
+            media = self.outputs.media(page.body, outside=True)
+            return Copy(text=f"A picture ({media.type})", media=(media,))
+        text = self.secrets.redact(_text(context, page)).encode(errors="replace").decode()
+        if failed:
+            return Copy(text=f"[Status {page.status}]\n{text[:2000]}", failed=True)
+        if not is_composed:
+            self.links.record_page(scope, url, page.url, text)
+        return Copy(text=text)
 
     def search(self, context: ToolContext, arguments: WebSearch) -> Output:
         settings, query = self.policy.settings.search, arguments.query
@@ -178,25 +174,21 @@ class WebTools:
                 convert(converters.search, query.encode(), ctx=context.ctx, env=given, memory_mb=SEARCH_MEMORY_MB)
             )
             fields = "title", "href", "body"
-        results = [
-            "\n".join(str(result.get(field) or "")[:1000] for field in fields)
-            for result in (found or [])[:SEARCH_RESULTS]
-        ]
-        return Output("\n\n".join(results), outside=True) if results else Output("No results.")
+        rows = [[str(result.get(field) or "")[:1000] for field in fields] for result in (found or [])[:SEARCH_RESULTS]]
+        urls = [url for _, url, _ in rows if not (context.scope.exposed and _repeats(url, query))]
+        self.links.record_results(context.scope, urls)
+        results = ["\n".join(row) for row in rows]
+        return Output("\n\n".join(results), outside=True) if results else Output("No results.", outside=False)
 
 
-def _host_permission(url: str) -> Permission:
-    return Permission(kind="host", subject=str(address_of(url)), detail=url)
+def _site(arguments: WebFetch) -> str:
+    return str(address_of(canonical(arguments.url))).removeprefix("www.")
 
 
-def _complete(url: str) -> str:
-    """With a scheme, and without the fragment, which is never sent."""
-    url = url.strip().partition("#")[0]
-    return url if re.match(r"[\w+.-]+://", url) else f"https://{url}"
-
-
-def _texts(call: Call) -> Iterator[str]:
-    return (value if isinstance(value, str) else json.dumps(value) for value in call.object.values())
+def _repeats(url: str, query: str) -> bool:
+    """Some engines answer with the address that the query names, or with a link to the same search elsewhere."""
+    is_named = not set(urls_in(url)).isdisjoint(urls_in(query, typed=True))
+    return is_named or query.lower() in unquote_plus(url.partition("?")[2]).lower()
 
 
 def _text(context: ToolContext, page: Page) -> str:
@@ -206,6 +198,9 @@ def _text(context: ToolContext, page: Page) -> str:
         charset = ""
     if page.body.startswith(b"%PDF-"):
         return convert(converters.pdf, page.body, ctx=context.ctx).decode()
+    is_feed = any(tag in page.body[:2000] for tag in (b"<rss", b"<feed", b"<rdf:RDF")) and page.type != "text/html"
+    if is_feed and (items := convert(converters.feed, page.body, page.url, ctx=context.ctx)):
+        return items.decode()
     if page.type in ("text/html", "application/xhtml+xml"):
         return convert(converters.html, page.body, page.url, charset, ctx=context.ctx).decode()
     if not charset and b"\0" in page.body[:8192]:

@@ -75,7 +75,7 @@ class Links:
         """The daemon fetched a page, by an address that was not composed. A function's links wait for `pass_on`."""
         if not all(self._vouches(access, Address.parse(each)) for each in (url, final_url)):
             return
-        urls = [canonical(url), canonical(final_url), *dict.fromkeys(urls_in(text))]
+        urls = [canonical(url), canonical(final_url), *dict.fromkeys(urls_in(text.replace("\\/", "/")))]  # as in JSON
         if access.function:
             self.store.add("function", access.function, urls)
         else:
