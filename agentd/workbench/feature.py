@@ -1,9 +1,12 @@
 """The tools for files and commands, and the history of functions, skills and memory."""
 
+from functools import partial
+
 from agentd.loop.core import Core
-from agentd.loop.feature import Daemon, Feature
+from agentd.loop.feature import Command, Daemon, Feature
 from agentd.safety.history import History
 from agentd.workbench import files, search, send, shell
+from agentd.workbench.accept import accept
 from agentd.workbench.history import RESCAN_SECONDS, SHARED_RESCAN_SECONDS, HistoryRecorder
 from agentd.workbench.runner import CommandRunner
 
@@ -16,6 +19,13 @@ def feature(core: Core, runner: CommandRunner) -> Feature:
             *search.SearchTools(core.policy, core.secrets).tools(),
             *shell.ShellTools(runner, core.policy, core.sandbox, core.secrets).tools(),
             *send.ChatTools(core.policy, core.outputs, core.chats).tools(),
+        ],
+        commands=[
+            Command(
+                "accept",
+                "Review changes that were set aside, or apply one: /accept [ID]",
+                partial(accept, core.sandbox.guard.changes, core.secrets),
+            )
         ],
         hooks=recorder,
         daemons=[Daemon("gateway", recorder.watch)],
