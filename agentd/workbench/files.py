@@ -16,6 +16,7 @@ from agentd.loop.outputs import MEDIA_SUFFIXES, Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
+from agentd.safety.autorun_guard import AutorunGuard
 from agentd.safety.boundary import Boundary, is_protected
 from agentd.safety.policy import Policy
 from agentd.storage.locks import edit_lock
@@ -118,7 +119,10 @@ class FileTools:
                     change = _change(boundary, real, arguments)
                     for hooks in self.features.hooks:
                         hooks.before_save(context, change)
-                boundary.write(real, content)
+                with AutorunGuard(self.policy.home).watch(boundary) as snapshot:
+                    boundary.write(real, content)
+            if snapshot.set_aside:  # it may name files that a running command chose
+                return Output(snapshot.remark(), exposed=snapshot.set_aside != [real])
             said = filter(None, [hooks.after_save(context, real) for hooks in self.features.hooks])
         remarks = [Output(remark) if isinstance(remark, str) else remark for remark in said]
         text = "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *(remark.text for remark in remarks)])
