@@ -26,10 +26,9 @@ class CommandResult(Protocol):
     @property
     def code(self) -> int | None: ...  # None if it ran out of time
     @property
-    def output(self) -> str: ...
-    @property
-    def outside(self) -> bool: ...  # the output may hold untrusted text
-    @property
+    def output(self) -> str:
+        ... @ property
+
     def refused(self) -> Sequence[str]: ...  # hosts that it was not allowed to reach
 
 
@@ -44,7 +43,6 @@ class RunCommand(Protocol):
 class CheckResult(TypedDict):
     passed: bool
     text: str
-    outside: bool
 
 
 class Reviewer:
@@ -79,7 +77,7 @@ class Reviewer:
         tampering = before or ctx.step("protect", lambda: self._violations(goal, with_added=False))
         found.failed = bool(tampering) or not all(each["passed"] for each in results)
         found.checks = "\n\n".join(filter(None, [tampering, *(each["text"] for each in results)]))
-        found.exposed = any(each["outside"] for each in results)
+        found.exposed = bool(found.checks)  # the output of commands, and the names of files
 
     def _violations(self, goal: Goal, with_added: bool) -> str:
         violations = self.protection.violations(goal)
@@ -100,7 +98,7 @@ class Reviewer:
         text = f"The check `{command}` {outcome}.\n{clip(result.output, MAX_CHECK_OUTPUT_LENGTH)}"
         if result.refused:
             text += f"\nIt could not reach {', '.join(result.refused)}, which the goal's `network:` does not name."
-        return {"passed": result.code == 0, "text": text.strip(), "outside": True}
+        return {"passed": result.code == 0, "text": text.strip()}
 
     def _decide(self, ctx: Context, goal: Goal, found: Findings) -> str:
         # The budget may have been raised during the review.

@@ -90,7 +90,7 @@ class GoalTools:
             )
             if jobs_of(self.chats, goal):
                 answer += " That waits for the background jobs, so first stop those that are not needed."
-        self.store.post(tx, goal, "note", goal.move, claim=claim)
+        self.store.post(tx, goal, "note", goal.move, claim=claim, exposed=goal.exposed or context.scope.exposed)
         # End the owner's turn here, or the model's claim of success would stream into the chat before it is verified.
         return Output(answer, final=True) if by_owner and claim.status == "complete" else answer
 

@@ -78,6 +78,7 @@ def test_resent_history_is_untrusted_and_its_question_can_be_answered(daemon, cl
     assert "/approve" in question
     assert resend(client, *history, ("assistant", question), ("user", answer)) == "the end"
     assert (daemon.home.workspace / "skills" / chat / "notes.md").exists() == is_saved
+    assert not [each for each in daemon.app.policy.approvals.pending() if each.id in question]
 
 
 def test_resent_words_of_the_owners_need_no_question(daemon, client, chat):

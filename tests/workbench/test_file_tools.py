@@ -88,14 +88,14 @@ def test_long_output_is_capped_and_saved_where_read_can_page_it(daemon):
     assert len(text) < 31_000
     assert text.endswith("500000\n\n[Exit code 3]")
     path = re.search(r"full text is in (\S+)", text)[1]
-    assert daemon.use(call("read", path=path, offset=250_000, limit=1)).text.startswith("250000\n")
+    assert daemon.use(call("read", path=path, offset=250_000, limit=1)).text.startswith("<outside>\n250000\n")
 
 
 def test_a_group_reads_its_own_long_output_but_cannot_look_for_others(daemon, chat):
     with daemon.app.engine.batch() as tx:
         daemon.app.chats.update(tx, chat, private=0)
     path = re.search(r"full text is in (\S+)", daemon.use(call("bash", command="seq 20000"), chat).text)[1]
-    assert daemon.use(call("read", path=path, limit=1), chat).text.startswith("1\n")
+    assert daemon.use(call("read", path=path, limit=1), chat).text.startswith("<outside>\n1\n")
     for step in (call("read", path="../outputs"), call("grep", pattern="1", path="../outputs")):
         assert "outside the folders" in daemon.use(step, chat).text
     assert daemon.use(call("bash", command="cat ../outputs/*"), chat).is_error
