@@ -7,7 +7,7 @@ from contextlib import closing
 
 from agentd.mcp.service import McpService
 from agentd.mcp.store import Servers
-from agentd.safety.models import Grant
+from agentd.safety.grants import Grant
 from benchmarks.measure import report, report_ms, running_daemon, timed
 from benchmarks.turns import tool_steps
 from tests.support.mcp_servers import PROGRAM, configure, reference_on_http, scripted

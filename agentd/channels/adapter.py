@@ -102,6 +102,9 @@ class Channel(ABC, Generic[Part]):
     async def send(self, address: str, part: Part, buttons: Sequence[Button] = ()) -> float | None:
         """Returns the new message's position in its chat, if the platform has such a thing."""
 
+    async def mark_answered(self, address: str, position: float, part: Part, outcome: str) -> None:
+        """Replace the buttons of the message at this position, whose text is `part`, with the outcome."""
+
     async def send_file(self, address: str, name: str, content: bytes) -> None:
         raise UserError("This channel takes no files.")
 

@@ -16,7 +16,7 @@ from agentd.channels.store import ChannelStore
 from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature
-from agentd.loop.models import DELIVERY
+from agentd.loop.models import ANSWER_MARK, DELIVERY
 
 
 def service(core: Core, specs: Sequence[ChannelSpec[Any]]) -> ChannelService:
@@ -34,6 +34,7 @@ def feature(core: Core, channels: ChannelService) -> Feature:
         commands=commands(core, channels.store) if links else [],
         runs=[
             Handler(DELIVERY, outbox.deliver),
+            Handler(ANSWER_MARK, outbox.mark_answered),
             Handler(ARRIVAL, arrivals.gather),
             Handler(PREVIEW_CLEANUP, previews.clean_up),
         ],

@@ -10,7 +10,7 @@ from agentd.channels.previews import Previews
 from agentd.channels.service import ChannelService
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.models import DELIVERY, Button, ChatMessage
+from agentd.loop.models import DELIVERY, AnswerMark, Button, ChatMessage
 from agentd.safety.boundary import Boundary
 from agentd.storage.home import Home
 
@@ -53,6 +53,16 @@ class Outbox:
             ctx.step("part", send, part, number)
         for file in message.files:
             ctx.step("file", send_file, Path(file))
+
+    def mark_answered(self, ctx: Context, mark: AnswerMark) -> None:
+        """The question may have been deleted, or its chat closed, so a refusal is no failure."""
+        if not (position := self.channels.chats.delivered_at(mark.route, mark.message)):
+            return
+        with suppress(UserError):
+            link, address = self.links.find(mark.route)
+            channel = link.ready()
+            part = channel.split(mark.text)[-1]
+            link.run(ctx, lambda: channel.mark_answered(address, position, part, mark.outcome))
 
     async def _send(self, link: Link, address: str, part: Any, buttons: Sequence[Button]) -> float | None:
         position = await link.channel.send(address, part, buttons)

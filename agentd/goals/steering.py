@@ -69,7 +69,8 @@ class Steering:
             for job in jobs_of(self.chats, old):
                 tx.cancel(report_id(job.id))
                 tx.cancel(job.id)
-        if not new or new.status in ENDED:
+        # A goal that is blocked or out of budget can be resumed, so it keeps its grants.
+        if not new or new.id != old.id or new.status in ("complete", "failed"):
             self.policy.grants.end(tx, f"goal:{old.id}")
         if old.baseline and (not new or new.baseline != old.baseline):
             self.protection.forget(tx, old)

@@ -6,7 +6,7 @@ from typing import Any
 from agentd.durable import Batch, Context, Run
 from agentd.goals.decisions import WAIT_TIMEOUT
 from agentd.goals.models import RUNNING, WORKING, Claim, Goal
-from agentd.goals.service import GoalService
+from agentd.goals.service import RESET, GoalService
 from agentd.goals.steering import Steering, scope_of
 from agentd.llm.entries import UserEntry
 from agentd.llm.spending import Payer
@@ -115,6 +115,13 @@ class GoalTurns(TurnHooks):
 
     def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
         self.steering.on_abort(run, reason, tx)
+
+    def on_grant(self, conversation: str, tx: Batch) -> bool:
+        goal = self.store.get(conversation)
+        if not goal or goal.status not in ("blocked", "waiting"):
+            return False
+        self.store.post(tx, goal, "resume", news="The owner has granted a permission that was lacking.", **RESET)
+        return True
 
     def on_stop(self, conversation: str, tx: Batch) -> None:
         goal = self.store.get(conversation)

@@ -55,6 +55,7 @@ def status(core: Core, context: CommandContext) -> str:
     lines += [f"{run.subject or run.kind.title()} {run.id}: {run.error or run.status}" for run in work]
     if not work:
         lines.append("Nothing is running.")
+    lines += [line for hooks in core.features.hooks for line in hooks.status(context.conversation)]
     lines += [f"Problem: {problem}" for problem in (*core.features.faults(), *core.features.problems())]
     return _bullets(lines)
 

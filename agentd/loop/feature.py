@@ -65,6 +65,17 @@ class FileChange:
 class TurnHooks:
     """How a feature takes part in turns. Hooks are called inside a step, so what they add to its batch happens once."""
 
+    def on_message(self, message: CommandContext) -> str | None:
+        """The owner wrote `message.argument`. Return a reply to handle it as a command, with no turn."""
+
+    def status(self, conversation: str) -> list[str]:
+        """Lines for /status."""
+        return []
+
+    def on_grant(self, conversation: str, tx: Batch) -> bool:
+        """The owner granted what work in this conversation lacked. Return whether that work was resumed."""
+        return False
+
     def on_open(self, ctx: Context, opening: Opening) -> None:
         """A turn is about to start. Its scope and its first entries may be changed."""
 

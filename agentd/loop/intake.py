@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -15,7 +15,7 @@ from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext
 from agentd.loop.models import TURN, ChatMessage, work_of
 from agentd.loop.outputs import MEDIA_SUFFIXES
-from agentd.loop.store.feed import position
+from agentd.loop.store.feed import position, question_of
 from agentd.safety.boundary import Boundary
 
 MAX_MESSAGE_LENGTH = 200_000
@@ -120,23 +120,34 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
 
 
 def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
-    """The reply, if the message is a chat command."""
-    match = COMMAND.fullmatch(message.text.strip())
-    if not match:
-        return None
-    name, argument = match[1].lower(), (match[2] or "").strip()
-    if name not in core.features.commands:
-        # With more words it is an ordinary message, such as "/tmp is full".
-        return None if argument else f"There is no command /{name}. /help lists them."
-    if message.sender != "owner":
-        return "Only the owner can use commands."
+    """The reply, if the message is a chat command, or a plain answer that stands for one."""
+    context = CommandContext(message.conversation, message.route, message.text, tx, message.position, message.as_of)
     before = len(tx.arguments)
     try:
-        invocation = CommandContext(message.conversation, message.route, argument, tx, message.position, message.as_of)
-        return core.features.commands[name].run(invocation)
+        if match := COMMAND.fullmatch(message.text.strip()):
+            return _run(core, message, match[1].lower(), replace(context, argument=(match[2] or "").strip()))
+        if message.sender != "owner" or message.files or (message.quoted and not _quotes_question(core, message)):
+            return None
+        return next(filter(None, (hooks.on_message(context) for hooks in core.features.hooks)), None)
     except UserError as error:
         del tx.arguments[before:]
         return str(error)
+
+
+def _run(core: Core, message: Incoming, name: str, context: CommandContext) -> str | None:
+    if name not in core.features.commands:
+        # With more words it is an ordinary message, such as "/tmp is full".
+        return None if context.argument else f"There is no command /{name}. /help lists them."
+    if message.sender != "owner":
+        return "Only the owner can use commands."
+    return core.features.commands[name].run(context)
+
+
+def _quotes_question(core: Core, message: Incoming) -> bool:
+    """Whether it replies to the chat's latest message, and that is a question."""
+    latest = core.feed.messages(message.conversation, 1) if message.quotes_me else []
+    words = MARKUP.sub("", message.quoted)
+    return any(question_of(each) and words in MARKUP.sub("", each["text"]) for each in latest)
 
 
 def _is_untrusted_tap(core: Core, text: str) -> bool:

@@ -44,6 +44,15 @@ class ChatMessage(BaseModel, frozen=True):
     interim: bool = False  # part of a reply whose turn goes on
 
 
+class AnswerMark(BaseModel, frozen=True):
+    """A question on a channel that is to be shown as answered."""
+
+    route: str
+    message: str  # the id of its `ChatMessage`
+    text: str
+    outcome: str
+
+
 class TurnInput(BaseModel, frozen=True):
     route: str | None = None
     tag: list[str | int] | None = None  # lets the feature that started the turn recognise it
@@ -82,6 +91,7 @@ class ReflectionInput(BaseModel, frozen=True):
 TURN: Kind[TurnInput, str | None] = Kind("turn", TurnInput, str | None, attempts=12)
 # One run for each message to a channel, in order for each route.
 DELIVERY: Kind[ChatMessage, None] = Kind("delivery", ChatMessage, None, queue="gateway", quiet=True)
+ANSWER_MARK: Kind[AnswerMark, None] = Kind("answer-mark", AnswerMark, None, queue="gateway", quiet=True)
 JOB = Kind("job", JobInput, Result, quiet=True)
 REPORT: Kind[ReportInput, None] = Kind("report", ReportInput, None, quiet=True)
 SUBAGENT = Kind("subagent", SubagentInput, Outcome, attempts=12)

@@ -4,17 +4,21 @@ from functools import partial
 
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
-from agentd.permissions.commands import PermissionCommands
-from agentd.permissions.prompts import PermissionHooks, secrets_section
+from agentd.permissions.answers import Answers
+from agentd.permissions.commands import GrantCommands
+from agentd.permissions.prompts import secrets_section
+from agentd.permissions.questions import Questions
+from agentd.permissions.turns import PermissionTurns
 
 
 def feature(core: Core) -> Feature:
-    policy = core.policy
+    approvals = core.policy.approvals
+    answers = Answers(approvals, Questions(core.chats, core.features), core.chats)
     return Feature(
-        commands=PermissionCommands(policy, core.chats).commands(),
+        commands=[*answers.commands(), *GrantCommands(core).commands()],
         sections={"Secrets": partial(secrets_section, core.secrets)},
-        hooks=PermissionHooks(policy),
-        periodic_tasks=[PeriodicTask(3600, policy.approvals.sweep), PeriodicTask(3600, policy.grants.sweep)],
+        hooks=PermissionTurns(answers),
+        periodic_tasks=[PeriodicTask(600, approvals.sweep)],
         problems=lambda: [core.sandbox.fault() or ""],
-        details=lambda: {"approvals": f"{count} waiting" if (count := len(policy.approvals.pending())) else ""},
+        details=lambda: {"approvals": f"{count} waiting" if (count := len(approvals.pending())) else ""},
     )

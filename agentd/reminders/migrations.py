@@ -7,7 +7,7 @@ from redis import Redis
 from redis.client import Pipeline
 
 from agentd.reminders.models import PREFIX, ReminderInput
-from agentd.safety.models import Grant
+from agentd.safety.grants import Grant
 from agentd.storage.home import Home
 from agentd.storage.migrations import Migration
 

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 class Kind:
     action: str  # completes "It will …", with the subject in place of {}
     lasting: bool = True  # False: a yes covers only the very thing that was shown
+    verb: str = "will"  # or "may", for what is made possible and need not happen
 
 
 KINDS = {
     "read": Kind("read {}"),  # a GET of exactly this address
-    "host": Kind("be able to send anything to {}"),
-    "links": Kind("follow more links"),
+    "host": Kind("send anything to {}", verb="may"),
+    "links": Kind("follow more links", verb="may"),
     "tool": Kind("use {}"),
     "secret": Kind("use the secret {}"),
     "standing": Kind("change {}", lasting=False),  # an identity, memory, skill or function file, or a schedule
+    "schedule": Kind("{}", lasting=False),  # the subject is a phrase such as "do this every day at 07:00"
     "unsandboxed": Kind("run {} with no sandbox"),
     # Only /allow grants these two.
     "folder": Kind("use the folder {}"),

@@ -1,102 +1,89 @@
-"""Grants, and requests for approval."""
+"""A question to the owner, and its answer."""
 
-import hashlib
-import time
-from collections.abc import Sequence
 from typing import TypedDict
 
 from pydantic import BaseModel
 
-from agentd.safety.access import Access, Permission
-from agentd.safety.addresses import covers
+from agentd.safety import wording
+from agentd.safety.access import Access, Job, Permission
+from agentd.safety.grants import Grant, can_widen, folder_of, job_of
 from agentd.safety.kinds import KINDS
 from agentd.safety.quoting import code_block, span
 
 NOTE = "a note"  # the subject of an offer to keep something in memory
-ALWAYS = "always"
-DAYS_KEPT = 30  # for a chat or a goal
-
-
-class Grant(BaseModel, frozen=True):
-    kind: str  # one of `KINDS`
-    subject: str
-    holder: str = ALWAYS  # or `chat:NAME`, `goal:ID`, `function:NAME`
-    until: float | None = None
-
-    @property
-    def id(self) -> str:
-        return hashlib.sha256(f"{self.kind} {self.holder} {self.subject}".encode()).hexdigest()[:10]
-
-    def meets(self, access: Access, permission: Permission) -> bool:
-        # A function runs unattended, so what was allowed in its chat does not pass to it.
-        holders = ALWAYS, holder_of(access), None if access.function else f"chat:{access.chat}"
-        job = permission.job or access.job
-        if self.kind != permission.kind or self.holder not in (*holders, job and job.holder):
-            return False
-        return covers(self.subject, permission.subject) if self.kind == "host" else self.subject == permission.subject
-
-
-def holder_of(access: Access) -> str:
-    if access.goal:
-        return f"goal:{access.goal}"
-    return f"function:{access.function}" if access.function else f"chat:{access.chat}"
-
-
-def grants_for(access: Access, permissions: Sequence[Permission], always: bool) -> list[Grant]:
-    """Protected files are opened only for a while, to a chat or a goal: any page read later could rewrite them."""
-    holder = holder_of(access)
-    until = None if holder.startswith("function:") else time.time() + DAYS_KEPT * 86400
-    return [
-        Grant(kind=permission.kind, subject=permission.subject)
-        if always and permission.kind != "standing"
-        else Grant(kind=permission.kind, subject=permission.subject, holder=holder, until=until)
-        for permission in permissions
-        if until or permission.kind != "standing"
-    ]
 
 
 class ApprovalRequest(BaseModel, frozen=True):
     id: str
-    run: str
+    run: str  # that waits for the answer; empty if the work was unattended and went on without it
     access: Access
     needs: tuple[Permission, ...]
     at: float
-    until: float
+    until: float | None
+    held: tuple[Grant, ...] = ()  # the reach that the job had already
+
+    @property
+    def job(self) -> Job | None:
+        return next((permission.job for permission in self.needs if permission.job), job_of(self.access))
 
     @property
     def is_offer(self) -> bool:
         return all(permission.kind == "standing" and permission.subject == NOTE for permission in self.needs)
 
     @property
+    def summary(self) -> str:
+        if self.is_offer:
+            return "Notes are offered for your memory"
+        return f"{wording.sentence(wording.job_name(self.job))} wants to {wording.reach(self.needs)}"
+
+    @property
     def text(self) -> str:
         """Markdown that shows all of what is approved, in which none of that can act as markup."""
-        parts = [f"Approval needed ({self.id})."]
-        for detail in dict.fromkeys(permission.detail for permission in self.needs):
-            actions = (
-                KINDS[permission.kind].action.format(span(permission.subject))
-                for permission in self.needs
-                if permission.detail == detail
-            )
-            parts += [
-                "Keep this in memory?" if self.is_offer else f"May I {' and '.join(actions)}?",
-                code_block(detail),
-            ]
-        if self.access.exposed:
-            parts.append("I ask because text from outside was read, and could be behind this.")
-        return "\n\n".join(parts)
+        subjects = {permission.subject for permission in self.needs if permission.kind == "read"}
+        details = dict.fromkeys(permission.detail for permission in self.needs)
+        blocks = [code_block(detail) for detail in details if detail and detail not in subjects]
+        if self.is_offer:
+            return "\n\n".join(["Keep this in memory?", *blocks])
+        name = wording.sentence(wording.job_name(self.job))
+        opening = f"{name} needs your OK." if self.run else f"{name} had to leave something out. It needs your OK."
+        reach = "\n".join(f"- It {verb} {action}." for verb, action in wording.actions(self.needs))
+        held = f"It may already {wording.reach(self.held)}." if self.held else ""
+        return "\n\n".join(filter(None, [opening, reach, *blocks, held, self._closing]))
+
+    @property
+    def _closing(self) -> str:
+        lasting = [
+            permission
+            for permission in self.needs
+            if KINDS[permission.kind].lasting and (permission.job or not permission.once or not self.run)
+        ]
+        if not (lasting and self.job):
+            return "OK?"
+        where = f" “This folder” is {span(self._folder)}." if self._folder and self._offers_always else ""
+        return f"A yes holds {wording.SPANS[self.job.kind]}.{where} OK?"
+
+    @property
+    def _offers_always(self) -> bool:
+        return any(can_widen(permission) and not permission.once for permission in self.needs)
+
+    @property
+    def _folder(self) -> str:
+        """The one folder that all of it happens in, if there is one."""
+        folders = {folder_of(self.access, permission) for permission in self.needs if can_widen(permission)}
+        return str(folders.pop() or "") if len(folders) == 1 else ""
 
     @property
     def choices(self) -> dict[str, str]:
-        """The chat command for each label."""
+        """The chat command for each label. The first is the plain yes, and the last is no."""
+        approve, deny = f"/approve {self.id}", f"/deny {self.id}"
         if self.is_offer:
-            return {"Keep": f"/approve {self.id}", "Discard": f"/deny {self.id}"}
-        holder = holder_of(self.access).partition(":")[0]
-        choices = {"Approve once": f"/approve {self.id}"}
-        if grants_for(self.access, self.needs, always=False):
-            choices[f"For this {holder}"] = f"/approve {self.id} chat"
-        if any(permission.kind != "standing" for permission in self.needs):
-            choices["Always"] = f"/approve {self.id} always"
-        return choices | {"Deny": f"/deny {self.id}"}
+            return {"Keep": approve, "Not now": deny}
+        choices = {"Yes": approve}
+        if self._offers_always:
+            if self._folder:
+                choices["Always in this folder"] = f"{approve} folder"
+            choices["Always"] = f"{approve} always"
+        return choices | {"No": deny}
 
 
 class Answer(TypedDict):

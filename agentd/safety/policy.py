@@ -8,10 +8,10 @@ from pathlib import Path
 from agentd.durable import Batch, Context, Engine
 from agentd.errors import UserError
 from agentd.safety.access import Access, Job, Permission
-from agentd.safety.addresses import Address, Network, covers
-from agentd.safety.approvals import Approvals
+from agentd.safety.addresses import Address, Network
+from agentd.safety.approvals import Approvals, Messenger
 from agentd.safety.boundary import Boundary, check_folder, is_protected
-from agentd.safety.models import ApprovalRequest, Grant
+from agentd.safety.grants import Grant, job_grant, reaches
 from agentd.safety.store import DownloadStore, GrantStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -23,7 +23,7 @@ class Policy:
         home: Home,
         settings: Settings,
         engine: Engine,
-        post: Callable[[Batch, ApprovalRequest], None],
+        messenger: Messenger,
         is_private: Callable[[str], bool],
     ) -> None:
         self.home = home
@@ -31,7 +31,7 @@ class Policy:
         self.engine = engine
         self.is_private = is_private  # whether a chat may see the owner's memory
         self.grants = GrantStore(engine)
-        self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, post)
+        self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, messenger)
         self.network = Network(settings.allow_private)
         self.downloads = DownloadStore(engine)
 
@@ -45,17 +45,21 @@ class Policy:
             permission
             for permission in guarded
             if not any(grant.meets(access, permission) for grant in grants)
-            and not (permission.kind == "host" and any(covers(host, permission.subject) for host in access.hosts))
+            and (permission.job or not any(reaches(host, permission) for host in access.hosts))
         ]
 
     def ask(self, ctx: Context, access: Access, permissions: Sequence[Permission]) -> None:
-        """Return once the owner has approved, or raise `Refused`. Call it outside any step."""
+        """Return once the owner has approved, or raise `Refused`: at once, if unattended. Call it outside any step."""
         self.approvals.ask(ctx, access, permissions)
+
+    def report(self, tx: Batch, access: Access, permissions: Sequence[Permission]) -> None:
+        """Tell the owner, once and with a button, what unattended work had to go without."""
+        self.approvals.report(tx, access, permissions)
 
     def grant(self, tx: Batch, job: Job, permissions: Sequence[Permission]) -> None:
         """Give a job the reach that the owner or a trusted call spelled out for it."""
         for permission in permissions:
-            self.grants.add(tx, Grant(kind=permission.kind, subject=permission.subject, holder=job.holder))
+            self.grants.add(tx, job_grant(job, permission))
 
     def allow(self, tx: Batch, text: str) -> tuple[Grant, str]:
         """Grant for good the folder, the host or `direct command:PROGRAM` that the owner typed, and say so."""
@@ -74,7 +78,8 @@ class Policy:
             grant = Grant(kind="host", subject=str(address))
             if address.is_plainly_private and not self.network.is_listed(address):
                 remark = " It is a private address, so it must also be listed in AGENTD_ALLOW_PRIVATE."
-        self.grants.add(tx, grant)
+        if self.approvals.give(tx, [grant]):
+            remark += " That also answers the question that waited for it."
         return grant, f"{'Opened' if grant.kind == 'folder' else 'Allowed'} {grant.subject}.{remark}"
 
     def folder(self, text: str) -> Path:

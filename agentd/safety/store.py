@@ -1,13 +1,13 @@
 """Grants, approvals and the times of downloads, in Redis."""
 
 import json
-import time
 from pathlib import Path
 
 from agentd.durable import Batch, Engine
 from agentd.errors import UserError
-from agentd.safety.access import Access
-from agentd.safety.models import ALWAYS, Answer, ApprovalRequest, Grant
+from agentd.safety.access import Access, Job, Permission
+from agentd.safety.grants import ALWAYS, CHAT_GRANT_SECONDS, Grant, job_of
+from agentd.safety.models import Answer, ApprovalRequest
 
 ANSWER_TTL = 90 * 86400  # long, in case the run is paused or the daemon is off
 DOWNLOAD_SPAN = 60  # seconds: a long span is stored in pieces, so that a look-up reads only its neighbours
@@ -23,8 +23,14 @@ class GrantStore:
         self.engine = engine
 
     def all(self) -> list[Grant]:
-        live = (grant for grant in self._stored() if not _expired(grant))
+        # An expired grant is hidden and not deleted, in case the clock is ahead and will be corrected.
+        stored = self._stored()
+        now = self.engine.now() if any(grant.until for grant in stored) else 0
+        live = (grant for grant in stored if grant.until is None or grant.until >= now)
         return sorted(live, key=lambda grant: (grant.kind, grant.subject, grant.holder))
+
+    def held(self, job: Job) -> list[Grant]:
+        return [grant for grant in self.all() if grant.holder == job.holder]
 
     def subjects(self, kind: str) -> list[str]:
         return [grant.subject for grant in self.all() if grant.kind == kind and grant.holder == ALWAYS]
@@ -39,20 +45,19 @@ class GrantStore:
         return found
 
     def end(self, tx: Batch, holder: str) -> None:
+        """A job has ended: drop its grants and its open notices."""
+        tx.redis("DEL", f"reported:{holder}")
         for grant in self._stored():
             if grant.holder == holder:
                 tx.redis("HDEL", "grants", grant.id)
 
-    def sweep(self) -> None:
-        for grant in filter(_expired, self._stored()):
-            self.engine.query("HDEL", "grants", grant.id)
+    def realign(self, tx: Batch, now: float) -> None:
+        for grant in self._stored():
+            if grant.until and grant.until > now + CHAT_GRANT_SECONDS:
+                self.add(tx, grant.model_copy(update={"until": now + CHAT_GRANT_SECONDS}))
 
     def _stored(self) -> list[Grant]:
         return [Grant.model_validate_json(stored) for stored in self.engine.query("HVALS", "grants")]
-
-
-def _expired(grant: Grant) -> bool:
-    return grant.until is not None and grant.until < time.time()
 
 
 class ApprovalStore:
@@ -61,6 +66,10 @@ class ApprovalStore:
 
     def all(self) -> list[ApprovalRequest]:
         return [ApprovalRequest.model_validate_json(stored) for stored in self.engine.query("HVALS", "questions")]
+
+    def get(self, id: str) -> ApprovalRequest | None:
+        stored = self.engine.query("HGET", "questions", id)
+        return ApprovalRequest.model_validate_json(stored) if stored else None
 
     def add(self, tx: Batch, request: ApprovalRequest) -> None:
         tx.redis("HSET", "questions", request.id, tx.encode(request))
@@ -80,6 +89,27 @@ class ApprovalStore:
     def delete(self, tx: Batch, id: str) -> None:
         tx.redis("HDEL", "questions", id)
         tx.redis("DEL", f"answer:{id}")
+
+    def reported(self, request: ApprovalRequest) -> dict[str, str]:
+        """For each permission that its job has lacked, the id of the notice that said so."""
+        return dict(self.engine.query("HGETALL", self._reported_key(request)))
+
+    def mark_reported(self, tx: Batch, request: ApprovalRequest) -> None:
+        for permission in request.needs:
+            tx.redis("HSET", self._reported_key(request), self.field(permission), request.id)
+
+    def unmark_reported(self, tx: Batch, request: ApprovalRequest) -> None:
+        tx.redis("HDEL", self._reported_key(request), *map(self.field, request.needs))
+
+    @staticmethod
+    def field(permission: Permission) -> str:
+        """A digest, since a subject may hold a secret."""
+        return Grant(kind=permission.kind, subject=permission.subject).id
+
+    @staticmethod
+    def _reported_key(request: ApprovalRequest) -> str:
+        job = job_of(request.access)
+        return f"reported:{job.holder if job else f'chat:{request.access.chat}'}"
 
 
 class DownloadStore:

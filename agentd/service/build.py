@@ -35,7 +35,7 @@ from agentd.mcp.store import Servers
 from agentd.memory.feature import feature as memory_feature
 from agentd.memory.service import MemoryService
 from agentd.permissions.feature import feature as permissions_feature
-from agentd.permissions.prompts import post_request
+from agentd.permissions.questions import Questions
 from agentd.reminders.feature import feature as reminders_feature
 from agentd.reminders.service import ReminderService
 from agentd.safety.policy import Policy
@@ -119,7 +119,7 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
     engine = Engine(redis, secrets.redact, features.handlers)
     feed = Feed(home, engine)
     chats = Chats(settings, engine, feed)
-    policy = Policy(home, settings, engine, partial(post_request, chats), chats.is_private)
+    policy = Policy(home, settings, engine, Questions(chats, features), chats.is_private)
     models = Models(home, settings, engine, secrets.get, partial(outages.tell, chats, features), chats.model_of)
     outputs = Outputs(home, secrets.redact)
     transcripts = Transcripts(home, engine)

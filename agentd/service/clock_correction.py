@@ -20,6 +20,7 @@ def feature(core: Core, scheduler: Scheduler, channels: ChannelService) -> Featu
         Presence(core.engine).realign(tx)
         core.chats.realign(tx, core.engine.now())
         core.models.outage_store.clear_all(tx)  # a model that is still down is noted again by its next call
+        core.policy.approvals.realign(tx)
         channels.realign(tx)
 
     def correct(ctx: Context, seconds: float) -> None:

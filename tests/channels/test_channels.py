@@ -216,7 +216,7 @@ def test_notices_still_reach_a_chat_after_it_was_written_to_from_elsewhere(side,
 def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):
     monkeypatch.setattr(side.server, "limits", False)
     app, name = side.daemon.app, f"skills/{unique()}/notes.md"
-    with side.server.hold(side.sending, lambda fields: name in fields["text"] and "May I" in fields["text"]) as reached:
+    with side.server.hold(side.sending, lambda fields: name in fields["text"] and "OK?" in fields["text"]) as reached:
         side.say(side.script(expose(side.daemon), call("write", path=name, content="new"), "Written."))
         assert reached.wait(40)
         early = side.command(side.chat, "approve")
@@ -229,8 +229,9 @@ def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):
         side.say("!approve", ts=f"{float(early.ts) - 1:.6f}")
     until(lambda: sum("does not count" in text for text in side.texts()) == 2)
     assert app.policy.approvals.pending(side.route())
-    side.command(side.chat, "approve")
+    side.say("Yes")
     side.heard("Written.")
+    until(lambda: "Approved" in str(side.heard("needs your OK").fields), what="the question to show its answer")
 
 
 def test_an_event_that_cannot_be_read_blocks_nothing(pocket):

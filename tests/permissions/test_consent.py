@@ -5,6 +5,7 @@ import time
 import pytest
 
 from agentd.loop.intake import Incoming, receive
+from agentd.safety.access import Access, Permission
 from tests.support.scripted.model import call
 from tests.support.trusting import begin, expose, question
 
@@ -19,7 +20,10 @@ def asking(w):
 @pytest.mark.parametrize(("loser", "winner"), [("/approve {} always", "/deny {}"), ("/deny {}", "/approve {} always")])
 def test_the_answer_that_loses_a_race_changes_nothing_and_is_told_so(world, monkeypatch, loser, winner):
     w = world()
-    id, approvals = asking(w).id, w.app.policy.approvals
+    approvals, need = w.app.policy.approvals, Permission(kind="host", subject="a.example", detail="")
+    with w.app.engine.batch() as tx:
+        approvals.report(tx, Access(chat="main", function="feed"), [need])
+    id = approvals.pending()[0].id
 
     def overtaken(id):
         monkeypatch.delattr(approvals, "find")

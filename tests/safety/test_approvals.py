@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agentd.safety.access import Access, Permission
+from agentd.safety.access import Access, Job, Permission
 from agentd.safety.models import ApprovalRequest
 from agentd.safety.quoting import visible
 from tests.support.harness import unique, until
@@ -34,15 +34,23 @@ def test_the_owner_sees_the_diff_and_approves_exactly_that(daemon, chat):
     assert (daemon.workspace / "skills" / chat / "notes.txt").read_text() == "first"
 
 
-def test_a_grant_for_the_chat_covers_that_subject_there_until_it_is_revoked(daemon, chat):
+def test_a_yes_to_a_standing_file_never_covers_the_next_diff(daemon, chat):
     result = begin(daemon, chat, expose(daemon), plant(chat, "first"), plant(chat, "second"))
-    assert "for this chat" in daemon.command(chat, f"/approve {question(daemon, chat).id} always")
-    assert not result().is_error
-    assert len(questions_in(daemon, chat)) == 1
+    assert "this change only" in daemon.command(chat, f"/approve {question(daemon, chat).id} always")
+    assert "+second" in question(daemon, chat).text
+    daemon.command(chat, "no")
+    assert result().is_error
 
-    policy, need = daemon.app.policy, Permission(kind="standing", subject=f"skills/{chat}/notes.txt", detail="")
+
+def test_a_grant_for_the_chat_covers_that_subject_there_until_it_is_revoked(daemon, chat):
+    result = begin(daemon, chat, expose(daemon), call("bash", command="true http://chat-grant.example", network=True))
+    assert "in the chat" in daemon.command(chat, f"/approve {question(daemon, chat).id} chat")
+    assert not result().is_error
+
+    policy, need = daemon.app.policy, Permission(kind="host", subject="chat-grant.example", detail="")
+    assert not policy.unmet(Access(chat=chat, exposed=True), [need])
     assert policy.unmet(Access(chat="another", exposed=True), [need])
-    assert policy.unmet(Access(chat=chat, exposed=True), [need.model_copy(update={"subject": "SOUL.md"})])
+    assert policy.unmet(Access(chat=chat, exposed=True), [need.model_copy(update={"subject": "other.example"})])
     assert policy.unmet(Access(chat=chat, exposed=True, function="repaired"), [need])
     assert need.subject in daemon.command(chat, "/grants")
     daemon.command(chat, f"/revoke {need.subject}")
@@ -83,10 +91,12 @@ def test_the_output_so_far_of_an_exposed_command_exposes_whoever_reads_it(daemon
 @given(st.text(st.sampled_from("`~\n\r <>*[]()\x1b\u202e\u200b") | st.characters(codec="utf-8")))
 def test_a_question_shows_everything_as_inert_text(text):
     need = Permission(kind="tool", subject=f"x{text}x", detail=text)
-    shown = ApprovalRequest(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0).text
+    access = Access(chat="c", job=Job(kind="goal", id="1", title=f"x{text}x"))
+    shown = ApprovalRequest(id="1", run="1", access=access, needs=(need,), at=0, until=0).text
     tokens = MarkdownIt().parse(shown)
-    assert [token.content for token in tokens if token.type == "fence"] == [f"{visible(text)}\n"]
-    assert [child.type for token in tokens for child in token.children or ()] == ["text", "text", "code_inline", "text"]
+    assert [token.content for token in tokens if token.type == "fence"] == [f"{visible(text)}\n"] * bool(text)
+    inline = [child.type for token in tokens for child in token.children or ()]
+    assert inline == ["text", "code_inline", "text"] * 2 + ["text"]
     assert not [char for char in shown if unicodedata.category(char)[0] == "C" and char not in "\n\t"]
 
 
@@ -94,4 +104,4 @@ def test_a_note_is_offered_with_a_keep_button():
     need = Permission(kind="standing", subject="a note", detail="Likes basil")
     offer = ApprovalRequest(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0)
     assert "Keep this in memory?\n\n```\nLikes basil\n```" in offer.text
-    assert offer.choices == {"Keep": "/approve 1", "Discard": "/deny 1"}
+    assert offer.choices == {"Keep": "/approve 1", "Not now": "/deny 1"}

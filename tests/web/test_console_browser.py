@@ -119,9 +119,10 @@ def test_nothing_is_written_until_the_owner_taps_approve(page, daemon, chat):
     page.goto(f"{page.base}/runs")
     page.get_by_role("link", name=f"An approval is waiting in {chat}").click()
     assert not file.exists()
-    press(page, "Approve once")
+    press(page, "Yes")
     expect(page.locator("#log")).to_contain_text("Written.")
     expect(page.locator(".question .actions")).to_be_hidden()
+    expect(page.locator(".question .answer")).to_have_text("Approved")
     assert file.read_text() == HOSTILE
     file.unlink()
 
@@ -136,11 +137,11 @@ def test_a_double_click_answers_only_the_question_that_was_read(page, daemon, ch
     page.evaluate("""() => new MutationObserver(() => {
         document.querySelectorAll(".question")[1]?.querySelector("button").click();
     }).observe(document.getElementById("log"), { childList: true })""")
-    press(page, "Approve once")
+    press(page, "Yes")
     second = page.locator(".question", has_text="second.txt")
-    expect(second.get_by_role("button", name="Approve once")).to_be_enabled()
-    second.get_by_role("button", name="Approve once").dispatch_event("click", {"detail": 2})
-    second.get_by_role("button", name="Deny").click()
+    expect(second.get_by_role("button", name="Yes")).to_be_enabled()
+    second.get_by_role("button", name="Yes").dispatch_event("click", {"detail": 2})
+    second.get_by_role("button", name="No").click()
     expect(page.locator("#log")).to_contain_text("Finished.")
     expect(page.locator("#log")).to_contain_text("Two files, then.")
     assert [file.name for file in (daemon.workspace / "skills" / chat).iterdir()] == ["first.txt"]

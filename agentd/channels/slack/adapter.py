@@ -220,9 +220,14 @@ class Slack(Channel[str]):
             fields = {"user": payload["user"]["id"], "thread_ts": question.get("thread_ts")}
             await self._api("chat_postEphemeral", channel=channel, text="Only the owner can answer this.", **fields)
         else:
-            text = slack_text.unlinked(question["text"])
-            blocks = [_section(text), {"type": "context", "elements": [payload["actions"][0]["text"]]}]
-            await self._api("chat_update", channel=channel, ts=question["ts"], text=text, blocks=blocks)
+            text, label = slack_text.unlinked(question["text"]), payload["actions"][0]["text"]["text"]
+            await self.mark_answered(channel, float(question["ts"]), text, label)
+
+    async def mark_answered(self, address: str, position: float, part: str, outcome: str) -> None:
+        blocks = [_section(part), {"type": "context", "elements": [{"type": "plain_text", "text": outcome}]}]
+        await self._api(
+            "chat_update", channel=address.partition(":")[0], ts=f"{position:.6f}", text=part, blocks=blocks
+        )
 
     def respell(self, answer: str) -> str:
         """Commands start with `!` here, because Slack intercepts a leading slash. A code block is left as it is."""

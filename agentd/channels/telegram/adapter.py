@@ -175,6 +175,12 @@ class Telegram(Channel[Part]):
                 sent = await send(**_fields(plain))
         return float(sent.message_id)
 
+    async def mark_answered(self, address: str, position: float, part: Part, outcome: str) -> None:
+        try:  # an edit that names no buttons removes them
+            await self.preview(address, (f"{part[0]}\n\n— {outcome}", part[1]), str(int(position)))
+        except errors.BadRequest:  # no room is left for the outcome
+            await self.bot.edit_message_reply_markup(address.partition(":")[0], int(position))
+
     async def _data(self, button: Button) -> str:
         command = button.command.encode()
         if len(command) <= MAX_BUTTON_BYTES and not command.startswith(b"#"):

@@ -23,7 +23,10 @@ def list_grants(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand:
         return
     rows = [{"id": grant.id, **grant.model_dump()} for grant in _policy().grants.all()]
-    table(rows if as_json else [row | {"until": moment(row["until"])} for row in rows], as_json, empty="No grants.")
+    if not as_json:
+        shown = "id", "kind", "subject", "holder", "title"
+        rows = [{name: row[name] for name in shown} | {"until": moment(row["until"])} for row in rows]
+    table(rows, as_json, empty="No grants.")
 
 
 def add(what: Annotated[list[str], typer.Argument(help="A folder, a host, or `direct command:PROGRAM`.")]) -> None:

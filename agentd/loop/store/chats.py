@@ -116,10 +116,15 @@ class Chats:
     def note_delivery(self, tx: Batch, route: str, id: str, position: float | None) -> None:
         tx.redis("SET", f"delivered:{route}:{id}", position or 0, "EX", DELIVERY_TTL)
 
+    def delivered_at(self, route: str, id: str) -> float | None:
+        """The position in a chat of a message with buttons, once it has reached that chat."""
+        position = self.engine.query("GET", f"delivered:{route}:{id}")
+        return None if position is None else float(position)
+
     def was_delivered(self, route: str, id: str, before: float | None = None) -> bool:
         """Whether a message with buttons has reached a chat, and came before the given position there."""
-        position = self.engine.query("GET", f"delivered:{route}:{id}")
-        return position is not None and (before is None or float(position) < before)
+        position = self.delivered_at(route, id)
+        return position is not None and (before is None or position < before)
 
     def notify(
         self,

@@ -4,7 +4,7 @@ import json
 import mmap
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from agentd.storage.home import Home
 Event = dict[str, Any]
 LIVE = "live"  # the channel on which every event of every conversation is published as it happens
 MAX_EVENTS = 200
+OUTCOME_TTL = 90 * 86400
 
 
 class Feed:
@@ -31,6 +32,12 @@ class Feed:
         if not is_temporary(conversation):
             tx.redis("SADD", "unarchived", conversation)
         tx.redis("PUBLISH", LIVE, event)
+
+    def add_answer(self, tx: Batch, conversations: Iterable[str], question: str, outcome: str) -> None:
+        """Record how a question ended, for the messages that asked it."""
+        tx.redis("SET", f"outcome:{question}", outcome, "NX", "EX", OUTCOME_TTL)
+        for conversation in conversations:
+            self.add(tx, conversation, "answered", question=question, answer=outcome)
 
     def flash(self, conversation: str, type: str, **data: Any) -> None:
         """Publish an event to current listeners, without storing it."""
@@ -55,13 +62,18 @@ class Feed:
         return [json.loads(fields["event"]) | {"cursor": id} for id, fields in stored]
 
     def messages(self, conversation: str, limit: int = 200) -> list[Event]:
-        """The newest messages, oldest first."""
+        """The newest messages, oldest first. A question has an `answer`, which is None while it is open."""
         # Read before the file, so that an archiving in between cannot hide a message.
         events = self.after(conversation, "0-0")
         archived = list(islice(_backwards(self.file(conversation)), limit))[::-1]
         last = position(archived[-1]["cursor"]) if archived else (0, 0)
         recent = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
-        return (archived + recent)[-limit:]
+        messages = (archived + recent)[-limit:]
+        if questions := [message for message in messages if question_of(message)]:
+            outcomes = self.engine.query("MGET", *(f"outcome:{question_of(message)}" for message in questions))
+            for message, outcome in zip(questions, outcomes, strict=True):
+                message["answer"] = outcome
+        return messages
 
     def file(self, conversation: str) -> Path:
         """One message on each line, only ever appended to. A crash may leave a line that is not JSON."""
@@ -100,6 +112,12 @@ class Feed:
         self.engine.query("SREM", "unarchived", conversation)
         if events and self.cursor(conversation) != events[-1]["cursor"]:  # more arrived meanwhile
             self.engine.query("SADD", "unarchived", conversation)
+
+
+def question_of(message: Event) -> str:
+    """The id of the request for approval that a message shows, if any."""
+    command: str = message["buttons"][-1]["command"] if message.get("buttons") else ""
+    return command.removeprefix("/deny ") if command.startswith("/deny ") else ""
 
 
 def position(cursor: str) -> tuple[int, int]:

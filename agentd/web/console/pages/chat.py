@@ -15,7 +15,7 @@ from starlette.routing import Route
 from agentd.errors import UserError
 from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
 from agentd.loop.models import work_of
-from agentd.loop.store.feed import Event, position
+from agentd.loop.store.feed import Event, position, question_of
 from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.service.app import App
 from agentd.web.console.site import Done, Site, parsed
@@ -35,7 +35,7 @@ PICTURES = {
 def add(site: Site) -> None:
     app = site.app
     site.templates.tests["picture"] = lambda file: Path(file).suffix.lower() in PICTURES
-    site.templates.tests["denial"] = lambda command: command.startswith("/deny ")
+    site.templates.filters["question"] = question_of
     site.templates.filters["file"] = lambda file: _relative(app, file)
 
     @site.page("/", "chat.html", "Chat")
@@ -90,10 +90,10 @@ async def _stream(site: Site, request: Request, name: str, cursor: str) -> Async
         ended = event["run"] if event["type"] == "done" else None
         state = {
             "busy": any(run.id != ended for run in app.engine.members(work_of(name))),
-            "questions": [question.id for question in app.policy.approvals.pending(name)],
+            "questions": [question.id for question in app.policy.approvals.pending()],
             "html": template.render(event=event) if event["type"] in ("message", "tool") else "",
         }
-        fields = {field: event.get(field) for field in ("type", "cursor", "role", "notice")}
+        fields = {field: event.get(field) for field in ("type", "cursor", "role", "notice", "question", "answer")}
         return f"data: {json.dumps(fields | state)}\n\n"
 
     yield await asyncio.to_thread(told, QUIET)

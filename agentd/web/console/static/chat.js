@@ -37,6 +37,7 @@ function show(event) {
     get("working").hidden = !event.busy || event.questions.length > 0;
     for (const card of log.querySelectorAll(".question")) {
       card.classList.toggle("settled", !event.questions.includes(card.dataset.question));
+      if (event.question === card.dataset.question) card.querySelector(".answer").textContent = event.answer;
     }
   }
   page.cursor = event.cursor ?? page.cursor;

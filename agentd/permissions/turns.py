@@ -1,0 +1,76 @@
+"""How questions and grants take part in a conversation's turns."""
+
+from agentd.durable import Batch, Context
+from agentd.llm.entries import UserEntry
+from agentd.loop.feature import CommandContext, TurnHooks
+from agentd.loop.models import JOB, report_id
+from agentd.loop.scope import Ending, Opening, Scope
+from agentd.loop.temporary import is_temporary
+from agentd.permissions.answers import Answers
+from agentd.safety.access import Job
+
+
+class PermissionTurns(TurnHooks):
+    def __init__(self, answers: Answers) -> None:
+        self.answers = answers
+        self.approvals = answers.approvals
+        self.questions = answers.questions
+        self.chats = answers.chats
+
+    def on_message(self, message: CommandContext) -> str | None:
+        return self.answers.in_words(message)
+
+    def status(self, conversation: str) -> list[str]:
+        waiting = self.answers.visible_from(conversation)
+        return [f"Waiting for you: {request.summary}. `/approve {request.id}`" for request in waiting]
+
+    def on_open(self, ctx: Context, opening: Opening) -> None:
+        scope = opening.scope
+        if any(entry.sender == "owner" for entry in opening.entries):
+            # So that the model can answer the owner's questions about them.
+            for request in self.approvals.pending(scope.chat):
+                text = f"A question waits for the owner to tap its button or send /approve {request.id}."
+                opening.entries.insert(0, UserEntry(text=f"<notes>{text}</notes>"))
+            self._bring_along(ctx.tx, scope)
+        elif scope.job and scope.job.kind == "request" and (earlier := self._continued(ctx, opening)):
+            opening.scope = scope.but(job=earlier)
+
+    def _bring_along(self, tx: Batch, scope: Scope) -> None:
+        """When the owner turns up on another channel, show there, once, the questions that hold up work."""
+        route = scope.route or ""
+        for request in self.answers.visible_from(scope.chat) if not is_temporary(scope.chat) else ():
+            channels = {copy.route.partition(":")[0] for copy in self.questions.shown(request)}
+            if request.run and not request.is_offer and route.partition(":")[0] not in channels:
+                self.questions.repeat(tx, request, scope.chat, route)
+
+    def _continued(self, ctx: Context, opening: Opening) -> Job | None:
+        """The request that this turn goes on with, if only the end of one of its background calls woke it."""
+        id = (ctx.run.cause or "").removeprefix(report_id(""))
+        run = ctx.engine.get(id) if id and sum(entry.wakes for entry in opening.entries) == 1 else None
+        job = JOB.input_of(run).scope.job if run and run.kind == JOB.name and id != ctx.run.cause else None
+        return job if job and job.kind == "request" else None
+
+    def on_close(self, ctx: Context, ending: Ending) -> None:
+        chat = ending.scope.chat
+        going_on = (JOB.input_of(run).scope.job for run in self.chats.jobs(chat))
+        self._end_requests(ctx.tx, chat, but={job.holder for job in going_on if job})
+
+    def on_stop(self, conversation: str, tx: Batch) -> None:
+        self.approvals.grants.end(tx, f"chat:{conversation}")
+        self._end_requests(tx, conversation, but=set())
+        stopped = {run.id for run in self.chats.runs(conversation)}
+        for request in self.approvals.pending(conversation):
+            if self._descends_from(request.run, stopped):
+                self.approvals.withdraw(tx, request)
+
+    def _descends_from(self, id: str | None, ancestors: set[str]) -> bool:
+        while id and id not in ancestors:
+            run = self.chats.engine.get(id)
+            id = run.parent if run else None
+        return bool(id)
+
+    def _end_requests(self, tx: Batch, chat: str, but: set[str]) -> None:
+        grants = self.approvals.grants
+        for holder in {grant.holder for grant in grants.all() if grant.chat == chat} - but:
+            if holder.startswith("request:"):
+                grants.end(tx, holder)
