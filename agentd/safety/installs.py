@@ -1,17 +1,19 @@
 """What lets pip, uv and npm install inside a sandbox: their settings, and a certificate for the daemon's relay."""
 
 import re
-import ssl
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentd.safety import indexes
 from agentd.safety.addresses import Address, Network
-from agentd.safety.relay import Relay
 from agentd.storage.network import CA_VARIABLES, ca_bundle
+
+if TYPE_CHECKING:
+    from agentd.safety.relay import Relay
 
 INSTALLER = re.compile(r"(?<![\w.-])(pip[\d.]*|pipx|uvx?|np[mx]|pnp[mx]|yarn)(?![\w./-])")
 
@@ -27,7 +29,7 @@ def is_index(address: Address) -> bool:
 
 @dataclass(frozen=True)
 class Installers:
-    relay: Relay
+    relay: "Relay"
     folder: Path
 
     @property
@@ -51,9 +53,12 @@ class Installers:
 
 @contextmanager
 def prepare_installers(network: Network, local: Path) -> Iterator[Installers]:
+    import ssl
+
     import certifi
 
     from agentd.safety.certificates import authority
+    from agentd.safety.relay import Relay
 
     configuration = indexes.configured()
     trusted = Path(ca_bundle(local) or ssl.get_default_verify_paths().cafile or certifi.where()).read_text()

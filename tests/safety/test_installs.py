@@ -20,9 +20,10 @@ from agentd.safety.access import Access
 from agentd.safety.installs import names_installer
 from agentd.safety.sandbox import PYTHON, fault
 from agentd.sidecar import packages
+from agentd.storage import connections
 from tests.support.inline import Inline
 from tests.support.scripted.model import call
-from tests.support.scripted.proxy import make_certificates
+from tests.support.scripted.proxy import UpstreamProxy, make_certificates
 from tests.support.scripted.site import Site
 from tests.support.trusting import expose
 
@@ -112,7 +113,7 @@ def run(inline, command, *hosts, installs=True, **options):
 
 
 def test_pip_installs_unasked_in_an_untrusted_chat_and_sees_no_credentials(inline, machine):
-    expose(inline, "main")
+    inline.use(expose(inline), "main")
     settings = bash(inline, "env; cat $PIP_CONFIG_FILE $NPM_CONFIG_GLOBALCONFIG $XDG_CONFIG_DIRS/uv/uv.toml # pip")
     assert machine.index.host in settings and "hunter" not in settings
     assert "tiny works" in bash(inline, f"{PYTHON} -m pip install -t lib tiny && {PYTHON} lib/tiny.py")
@@ -121,7 +122,7 @@ def test_pip_installs_unasked_in_an_untrusted_chat_and_sees_no_credentials(inlin
 
 def test_naming_the_index_asks_nothing_either(world, machine):
     inline = Inline(world(allow_private=[machine.index.host, machine.files.host]))
-    expose(inline, "main")
+    inline.use(expose(inline), "main")
     command = f"uv pip install -p {PYTHON} --target lib --default-index {machine.index.url}/simple tiny"
     assert "+ tiny==1.0" in bash(inline, command, network=True)
 
@@ -217,6 +218,17 @@ def test_a_file_streams_after_a_redirect(inline, machine):
         assert process.stdout.read(1000) == b"x" * 1000
         arrived.set()
         assert process.stdout.read().endswith(b"xend")
+
+
+def test_an_index_is_read_through_the_owners_proxy(inline, machine, monkeypatch):
+    port = machine.other.server_port
+    machine.other.page("/simple/tiny/", "listing")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://index.example:{port}/simple")
+    monkeypatch.setattr(connections, "resolve", lambda host: [host] if host == "127.0.0.1" else [])
+    with UpstreamProxy([port], [port]) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url("http"))
+        assert run(inline, f"curl -s http://index.example:{port}/simple/tiny/") == ("listing", [])
+        assert len(proxy.asked) == 1
 
 
 def test_without_settings_the_installers_name_their_own_defaults(machine, monkeypatch):
