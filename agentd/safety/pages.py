@@ -134,8 +134,10 @@ def _markdown(tree: Any) -> str:
     for table in tree.xpath("//table[.//table or ancestor::table]"):
         for each in list(table.iter("table", "tbody", "tr", "td", "th")):
             each.tag, each.tail = "span" if each.tag in ("td", "th") else "div", f" {each.tail or ''}"
-    options = {"heading_style": "atx", "bullets": "-", "escape_underscores": False, "escape_asterisks": False}
-    text = Markdown(table_infer_header=True, **options).convert(tostring(tree, encoding="unicode"))
+    converter = Markdown(
+        heading_style="atx", bullets="-", escape_underscores=False, escape_asterisks=False, table_infer_header=True
+    )
+    text = converter.convert(tostring(tree, encoding="unicode"))
     return re.sub(r"\n\s*\n", "\n\n", text).strip()
 
 

@@ -96,24 +96,31 @@ class WebTools:
 
     def permissions(self, scope: Scope, arguments: WebFetch) -> list[Permission]:
         url = canonical(arguments.url)
-        return [] if self._copy_path(scope, url).exists() else self.links.permissions(scope, url)
+        return [] if self._copy_path(scope, url, arguments.offset).exists() else self.links.permissions(scope, url)
 
-    def _copy_path(self, scope: Scope, url: str) -> Path:
-        return self.outputs.folder(outside=True) / f"page-{digest(f'{request_of(scope)} {url}')}.json"
+    def _copy_path(self, scope: Scope, url: str, offset: int) -> Path:
+        """The request's own copy. To read on, the conversation's newest copy will do."""
+        newest = self._path(scope.conversation, url)
+        return newest if offset and newest.exists() else self._path(request_of(scope), url)
+
+    def _path(self, holder: str, url: str) -> Path:
+        return self.outputs.folder(outside=True) / f"page-{digest(f'{holder} {url}')}.json"
 
     def fetch(self, context: ToolContext, arguments: WebFetch) -> Output:
-        url, start = canonical(arguments.url), arguments.offset
-        path = self._copy_path(context.scope, url)
+        scope, url, start = context.scope, canonical(arguments.url), arguments.offset
+        path = self._copy_path(scope, url, start)
         with FileLock(f"{path}.lock"):  # so that calls side by side make one request
-            is_kept = path.exists() and (start > 0 or not self.links.may_compose(context.scope, url))
-            if not is_kept:
+            is_kept = path.exists() and (start > 0 or not self.links.may_compose(scope, url))
+            if is_kept:
+                copy = Copy.model_validate_json(path.read_bytes())
+            else:
                 try:
                     copy = self._download(context, url)
                 except UserError as error:
                     copy = Copy(text=str(error), failed=True)
                 write_atomically(path, copy.model_dump_json())
-            else:
-                copy = Copy.model_validate_json(path.read_bytes())
+        if not start and len(copy.text) > PAGE_LENGTH:
+            write_atomically(self._path(scope.conversation, url), copy.model_dump_json())
         text, end = copy.text, start + PAGE_LENGTH
         if start >= len(text) and start and not copy.failed:
             raise UserError(f"The page has only {len(text):,} characters.")

@@ -20,6 +20,7 @@ from agentd.storage.home import Home
 from tests.support.harness import unique
 from tests.support.scripted.model import call, calls
 from tests.support.scripted.site import Site
+from tests.support.world import is_clean_view
 
 UNTRUSTED = Access(chat="main", exposed=True, job=Job(kind="request", id="one"))
 
@@ -68,6 +69,21 @@ def test_the_owners_address_is_read_unasked_after_a_compaction(agent, site):
     assert url not in agent.last.system and "sunny" in agent.last.results[-1].text
     assert asked(agent, fetch(f"{url}?for=me")) == ["host"]
     assert len(site.requests) == 1
+
+
+def test_a_composed_address_is_replaced_by_the_clean_views(agent, site):
+    url = site.page("/forecast", "rain")
+    assert not asked(agent)
+    agent.model.when(is_clean_view, fetch(f"{url}?city=Oslo"))
+    assert not asked(agent, fetch(f"{url}?city=Oslo&letter=A"))
+    assert [request.path for request in site.requests] == ["/forecast?city=Oslo"]
+
+
+def test_a_feed_is_shown_as_items_whose_links_are_followed(agent, site):
+    item = f"<item><title>Tide</title><link>{site.page('/tide', 'high')}?a=1&amp;b=2</link></item>"
+    feed = site.page("/rss", f'<rss version="2.0"><channel>{item}</channel></rss>', "application/xml")
+    assert not asked(agent, fetch(feed), fetch(f"{site.url}/tide?a=1&b=2"), words=feed)
+    assert "high" in agent.last.results[-1].text
 
 
 def test_a_pages_links_are_followed_and_none_is_fetched_twice(agent, site, other):

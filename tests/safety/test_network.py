@@ -132,7 +132,7 @@ def test_allow_grants_a_host_until_it_is_revoked(daemon, site, chat):
     assert "hello" in begin(daemon, chat, expose(daemon), fetch(site.page(f"/{chat}", "hello")))().text
     (grant,) = json.loads(daemon.cli("grants", "--json").stdout)
     assert daemon.cli("grants", "revoke", grant["id"]).returncode == 0
-    begin(daemon, chat, fetch(f"{site.url}/{chat}?again"))
+    begin(daemon, chat, expose(daemon), fetch(f"{site.url}/{chat}?again"))
     assert question(daemon, chat)
     daemon.command(chat, "/stop")
 

@@ -18,6 +18,7 @@ from agentd.storage.files import read_text
 
 MAX_FOLLOWED = 40
 MAX_STANDING_URLS = 2000
+MAX_SCANNED_URLS = 10_000  # in one page, with repeats
 STANDING_FILES = ("SOUL.md", "IDENTITY.md", "USER.md", "MEMORY.md", "skills/*/*.md", "skills/*/*/*.md")
 
 
@@ -75,7 +76,8 @@ class Links:
         """The daemon fetched a page, by an address that was not composed. A function's links wait for `pass_on`."""
         if not all(self._vouches(access, Address.parse(each)) for each in (url, final_url)):
             return
-        urls = [canonical(url), canonical(final_url), *dict.fromkeys(urls_in(text.replace("\\/", "/")))]  # as in JSON
+        found = islice(urls_in(text.replace("\\/", "/")), MAX_SCANNED_URLS)  # JSON may escape slashes
+        urls = [canonical(url), canonical(final_url), *dict.fromkeys(found)]
         if access.function:
             self.store.add("function", access.function, urls)
         else:
