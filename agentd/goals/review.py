@@ -26,9 +26,8 @@ class CommandResult(Protocol):
     @property
     def code(self) -> int | None: ...  # None if it ran out of time
     @property
-    def output(self) -> str:
-        ... @ property
-
+    def output(self) -> str: ...
+    @property
     def refused(self) -> Sequence[str]: ...  # hosts that it was not allowed to reach
 
 

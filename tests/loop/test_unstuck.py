@@ -13,9 +13,9 @@ from tests.support.world import is_summary
 MODELS = ["anthropic:claude-sonnet-5-6", "openai:gpt-5"]
 
 
-def awaiting_approval(w, message="change it"):
+def awaiting_approval(w):
     w.model.script("change it", w.file("inbox/page", "outside words"), call("write", path="SOUL.md", content="new"))
-    w.send(message)
+    w.send("change it")
     w.rig.settle()
     assert w.app.policy.approvals.pending("main")
 
@@ -28,10 +28,13 @@ def approve(w):
     assert "has ended" in w.model.requests[before].text
 
 
-@pytest.mark.parametrize("message", ["change it", "/goal change it"])
-def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, message):
+@pytest.mark.parametrize("has_goal", [False, True])
+def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, has_goal):
     w = world()
-    awaiting_approval(w, message)
+    if has_goal:  # only a turn of the owner's waits for an answer, so the goal's own must be over
+        w.model.script("tidy up", call("update_goal", status="waiting", until="2h"), "later")
+        w.ask("/goal tidy up")
+    awaiting_approval(w)
     w.wake("main")
     assert "rounds" not in w.last.text
     (turn,) = w.app.engine.runs(kind="turn", status="waiting")
@@ -43,7 +46,7 @@ def test_a_question_left_open_holds_up_a_wake_up_only_for_a_while(world, message
     assert "rounds" in w.last.text
     approve(w)
     (woken, *_) = (request for request in w.model.requests if "has ended" in request.text)
-    assert ("Go on with the goal" in woken.text.partition("has ended")[2]) == message.startswith("/goal")
+    assert ("Go on with the goal" in woken.text.partition("has ended")[2]) == has_goal
 
 
 def test_a_job_still_reports_if_its_call_was_summarised(world):
