@@ -110,9 +110,12 @@ class Answers:
     def _could_have_read(self, command: CommandContext, request: ApprovalRequest) -> bool:
         copies = self.questions.shown(request)
         # The order of a chat's messages is exact, and clocks are not.
-        if here := [copy for copy in copies if copy.route and copy.route == command.route]:
-            return any(self.chats.was_delivered(copy.route, copy.message, before=command.position) for copy in here)
+        here = (copy for copy in copies if copy.route and copy.route == command.route)
+        if any(self.chats.was_delivered(copy.route, copy.message, before=command.position) for copy in here):
+            return True
         route = copies[0].route
+        if route and route == command.route:
+            return False
         if route and command.route and not self.chats.was_delivered(route, request.id):
             return False
         return command.as_of is None or request.at <= command.as_of

@@ -7,6 +7,7 @@ import pytest
 
 from agentd.loop.feature import Feature
 from agentd.loop.intake import Incoming, receive
+from agentd.loop.store.feed import question_of
 from agentd.loop.tools import Arguments, Tool
 from agentd.safety.access import Access, Job, Permission
 from agentd.safety.grants import CHAT_GRANT_SECONDS, Grant
@@ -55,7 +56,7 @@ def send(w, text, chat="main"):
 
 
 def questions(w, chat="main"):
-    return [message for message in w.app.feed.messages(chat) if message["buttons"]]
+    return list(filter(question_of, w.app.feed.messages(chat)))
 
 
 def report(w, *permissions, access=UNATTENDED):
