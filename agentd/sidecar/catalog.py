@@ -1,5 +1,6 @@
 """Connects live functions to their triggers and to the chats that they report to."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Protocol
 from zoneinfo import ZoneInfo
@@ -7,6 +8,7 @@ from zoneinfo import ZoneInfo
 from agentd.durable import Batch, Engine
 from agentd.durable.events import engine_name
 from agentd.durable.schedules import Schedules
+from agentd.loop.models import Button
 from agentd.sidecar.models import FUNCTION, Function, FunctionInput, Origin, Source, Trigger
 from agentd.sidecar.store import FunctionStore
 from agentd.storage.config import Settings
@@ -18,7 +20,7 @@ class Chats(Protocol):
     def default(self) -> str: ...
 
     def notify(
-        self, tx: Batch, conversation: str | None, text: str, route: str | None = None, *, outside: bool = False
+        self, tx: Batch, conversation: str | None, text: str, route: str | None = None, *, outside: bool = False, buttons: Sequence[Button] = ()
     ) -> None: ...
 
     def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str: ...
@@ -68,12 +70,12 @@ class Catalog:
         source = self.store.source(file)
         for name in source.names if source else ():
             status = self.store.status(name)
-            if status.removed or not status.chat:
-                self.store.update_status(tx, name, chat=chat, route=route, removed=None)
+            if not status.chat or status.orphaned:
+                self.store.update_status(tx, name, chat=chat, route=route, orphaned=None)
 
-    def notify(self, tx: Batch, name: str, text: str, outside: bool = False) -> None:
+    def notify(self, tx: Batch, name: str, text: str, outside: bool = False, buttons: Sequence[Button] = ()) -> None:
         status = self.store.status(name)
-        self.chats.notify(tx, status.chat, text, status.route, outside=outside)
+        self.chats.notify(tx, status.chat, text, status.route, outside=outside, buttons=buttons)
 
     def replace(self, tx: Batch, old: Function | None, new: Function | None, is_paused: bool = False) -> None:
         """Put a version in the place of another, with its triggers unless it is paused."""

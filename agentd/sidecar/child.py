@@ -5,15 +5,13 @@ import select
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from agentd.safety.access import Access
-from agentd.safety.policy import Policy
+from agentd.safety.boundary import OWN_CODE, Boundary
 from agentd.safety.sandbox import Process
 from agentd.sidecar.guest import MAX_MESSAGE_BYTES, MAX_PATHS
 from agentd.sidecar.models import Error
@@ -41,34 +39,23 @@ class ChildMessage(Outcome):
     key: str = ""
     arguments: dict[str, Any] = {}
     read: Annotated[list[str], Field(max_length=MAX_PATHS)] = []  # files, since the last message
-    wrote: bool = False
+    spawned: bool = False  # a process, which may read anything
 
 
 class Files:
-    """Tracks whether a child has read an untrusted file. What it writes after reading outside text is untrusted too."""
+    """Tracks whether a child has read any file of the workspace or of an opened folder, all of which are untrusted."""
 
-    def __init__(self, policy: Policy, access: Access) -> None:
-        self.policy = policy
-        self.access = access
+    def __init__(self, boundary: Boundary) -> None:
+        self.boundary = boundary
         self.read_outside = False
-        self._started, self._has_written = time.time(), False
 
     def see(self, message: ChildMessage) -> None:
-        self._has_written |= message.wrote
-        self.read_outside = (
-            self.read_outside or len(message.read) == MAX_PATHS or any(map(self._is_outside, message.read))
-        )
-
-    def mark(self) -> None:
-        if self._has_written:
-            self.policy.downloads.mark(self.access, self._started, time.time())
+        is_unknown = message.spawned or len(message.read) == MAX_PATHS
+        self.read_outside = self.read_outside or is_unknown or any(map(self._is_outside, message.read))
 
     def _is_outside(self, path: str) -> bool:
-        with suppress(OSError):
-            real = Path(os.path.realpath(path))
-            # Packages are downloads too, but the function's author chose them.
-            return not real.is_relative_to(self.policy.home.local) and self.policy.is_outside(real)
-        return False
+        real = Path(os.path.realpath(path))
+        return self.boundary.right(real) != "none" and not any(map(real.is_relative_to, OWN_CODE))
 
 
 class Child:

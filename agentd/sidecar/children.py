@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from agentd.safety.access import Access
@@ -12,6 +13,7 @@ from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Child, Files
 from agentd.sidecar.guest import errors, main
 from agentd.sidecar.models import Function
+from agentd.sidecar.reach import Reach
 from agentd.sidecar.versions import Version
 from agentd.storage.files import read_text
 from agentd.storage.home import PACKAGE, STARTER
@@ -24,9 +26,10 @@ IMPORT_TIMEOUT = 10
 
 
 class Children:
-    def __init__(self, sandbox: Sandbox, catalog: Catalog) -> None:
+    def __init__(self, sandbox: Sandbox, catalog: Catalog, reach: Reach) -> None:
         self.sandbox = sandbox
         self.catalog = catalog
+        self.reach = reach
 
     def may_run(self, version: Version) -> bool:
         """Where no sandbox works, only what came with agentd, and what the owner has read and approved."""
@@ -46,14 +49,20 @@ class Children:
             seconds = IMPORT_TIMEOUT
             overtime = f"It took more than {seconds} s. Do no work at import, only inside the function."
         zone = (function and function.timezone) or settings.timezone
-        access = Access(chat=self.catalog.chats.default(), function=name)
+        trust = self.reach.trust(version)
+        access = self.reach.access(function, trust) if function else Access(chat=self.catalog.chats.default())
+        boundary = self.sandbox.policy.boundary(access)
         folder = packages.provide(self.sandbox, access, version, approved)
+        mounts: dict[Path, bool] = {folder: False} if folder else {}
+        if trust.free:  # nobody has read it, so it may not keep changing the owner's own folders
+            writable = (path for path, right in boundary.rights.items() if right == "write")
+            mounts |= {path: False for path in writable if path != boundary.workspace}
         with self.sandbox.start(
             [PYTHON, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
             access,
-            network=bool(function),
+            network=bool(function) and not trust.free,
             protect=True,
-            mounts={folder: False} if folder else {},
+            mounts=mounts,
             env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
             holder=f"function:{name}" if name else None,
             approved=approved,
@@ -63,6 +72,6 @@ class Children:
         ) as process:
             order = {"file": version.file, "sources": version.sources, "packages": folder, "zone": zone}
             yield (
-                Child(process, Files(self.sandbox.policy, access), seconds, overtime),
+                Child(process, Files(boundary), seconds, overtime),
                 order | {"memory": settings.functions.memory_mb * 2**20},
             )

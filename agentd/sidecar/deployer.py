@@ -27,12 +27,17 @@ class Clash(UserError):
     """Another file already has a function of that name."""
 
 
+class ImportFailed(UserError):
+    """The import may have read files before it failed, and its error may quote them."""
+
+
 class Deployer:
     def __init__(self, catalog: Catalog, versions: Versions, children: Children) -> None:
         self.catalog = catalog
         self.store = catalog.store
         self.versions = versions
         self.children = children
+        self.reach = children.reach
 
     def watch(self, polling: bool) -> None:
         """Deploy each change, for ever. Syncs run in parallel, so that an import that hangs delays no other file."""
@@ -104,7 +109,8 @@ class Deployer:
             with self.store.changing() as tx:
                 if _id(self._read(file)) == _id(version):  # or else it was saved again meanwhile
                     tx.cause = cause
-                    self._record(tx, file, _id(version), found)
+                    is_untrusted = isinstance(version, Version) and self.reach.trust(version).untrusted
+                    self._record(tx, file, _id(version), found, is_untrusted or isinstance(found, ImportFailed))
                     return
 
     def seek_consent(self, ctx: Context, input: ConsentInput) -> None:
@@ -117,7 +123,9 @@ class Deployer:
             ctx.flush()
             self.sync([version.file], again=True, cause=ctx.run)
             self.catalog.adopt(ctx.tx, version.file, access.chat, None)
-            self.catalog.chats.notify(ctx.tx, access.chat, self.catalog.describe(version.file))
+            source = self.store.source(version.file)
+            report, outside = self.catalog.describe(version.file), bool(source and source.outside)
+            self.catalog.chats.notify(ctx.tx, access.chat, report, outside=outside)
 
         self.children.sandbox.seek_approval(ctx, access, f"functions/{version.file}", code)
         ctx.step("deploy", deploy)
@@ -140,14 +148,15 @@ class Deployer:
             with self.children.start(version) as (guest, order):
                 ended = Outcome.model_validate(guest.exchange(order).arguments)
         except Fault as fault:
-            raise UserError(f"The import did not finish. {fault}") from None
+            raise ImportFailed(f"The import did not finish. {fault}") from None
         if ended.error:
-            raise UserError(ended.error.text)
+            raise (ImportFailed if guest.files.read_outside else UserError)(ended.error.text)
         if not ended.value:
             raise UserError("It has no @function. The name of a shared helper file must start with `_`.")
         functions = [self._checked(version, declared) for declared in ended.value]
         if twice := [name for name, count in Counter(function.name for function in functions).items() if count > 1]:
             raise UserError(f"Duplicate name: it defines {twice[0]} twice.")
+        self.reach.check(version, functions)
         self.versions.store(version)
         return functions
 
@@ -159,7 +168,7 @@ class Deployer:
         function.timetables(self.catalog.settings.timezone)
         return function
 
-    def _record(self, tx: Batch, file: str, version: str, found: list[Function] | UserError) -> None:
+    def _record(self, tx: Batch, file: str, version: str, found: list[Function] | UserError, outside: bool) -> None:
         before = self.store.source(file)
         if before and before.version == version and not before.error:
             return
@@ -168,12 +177,12 @@ class Deployer:
             found = self._clash(found) or found
         if isinstance(found, UserError):
             log.warning("functions/%s is not live: %s", file, str(found).partition("\n")[0])
-            source = Source(version=version, names=names, error=str(found), clashes=isinstance(found, Clash))
+            source = Source(version=version, names=names, error=str(found), clashes=isinstance(found, Clash), outside=outside)
         else:
-            source = Source(version=version, names=tuple(function.name for function in found))
+            source = Source(version=version, names=tuple(function.name for function in found), outside=outside)
             self._retire(tx, file, set(names) - set(source.names))
             for function in found:
-                self._publish(tx, function)
+                self._publish(tx, function, outside)
         self.store.put_source(tx, file, source)
 
     def _clash(self, functions: list[Function]) -> Clash | None:
@@ -183,24 +192,29 @@ class Deployer:
                 return Clash(f"Duplicate name: {other.path} already defines {function.name}. Rename one of them.")
         return None
 
-    def _publish(self, tx: Batch, function: Function) -> None:
+    def _publish(self, tx: Batch, function: Function, outside: bool) -> None:
         old, status = self.store.get(function.name), self.store.status(function.name)
         if old == function:  # a broken edit was undone
             return
+        if status.removed:
+            self.store.update_status(tx, function.name, removed=None, removed_version=None, orphaned=1)
+            if not old and status.removed_version != function.version:
+                self.reach.end_grants(tx, function.name)
         if status.paused == "failing":
             status = status.model_copy(update={"paused": "no"})
         self.store.update_status(
             tx, function.name, paused=status.paused, failures=None, failing_since=None, repairs=None
         )
         self.catalog.replace(tx, old, function, status.pauses(function))
-        tx.emit(FUNCTION_DEPLOYED, {"function": function.name, "file": function.file, "version": function.version})
+        event = {"function": function.name, "file": function.file, "version": function.version}
+        tx.emit(FUNCTION_DEPLOYED, {**event, "outside": True} if outside else event)
 
     def _retire(self, tx: Batch, file: str, names: Collection[str]) -> None:
         """Their state stays, in case they come back."""
         for function in filter(None, map(self.store.get, names)):
             if function.file == file:
                 self.catalog.replace(tx, function, None)
-                self.store.update_status(tx, function.name, removed=1)
+                self.store.update_status(tx, function.name, removed=1, removed_version=function.version)
 
     def _remove(self, file: str) -> None:
         with self.store.changing() as tx:

@@ -20,6 +20,8 @@ def _count_failure(catalog: Catalog, ctx: Context, run: str, error: Error) -> No
     function, status, outside = store.get(name), store.status(name), "outside" in metadata
     if not function or metadata.get("function_version") not in (None, function.version):
         return
+    if error.blame == "permission":  # the owner has been told, and the next run may be allowed
+        return
     failures, since = status.failures + 1, status.failing_since or ctx.clock()
     store.update_status(ctx.tx, name, failures=failures, failing_since=since)
     if error.blame == "code" and store.record_error(ctx.tx, _fingerprint(function, error)):

@@ -5,14 +5,16 @@ from functools import partial
 
 from agentd.durable import Handler, Kind
 from agentd.loop.core import Core
-from agentd.loop.feature import Daemon, Feature, PeriodicTask
+from agentd.loop.feature import Command, Daemon, Feature, PeriodicTask
 from agentd.sidecar import llm, sweeping
+from agentd.sidecar.commands import HELP, functions_command
 from agentd.sidecar.failures import handle_failure
 from agentd.sidecar.models import CONSENT, DELAYED_EVENT, FAILURE, FUNCTION, LLM, REPAIR
 from agentd.sidecar.repair import repair
 from agentd.sidecar.runs import FunctionRunner, emit_delayed
+from agentd.sidecar.saving import SaveHooks
 from agentd.sidecar.service import FunctionService
-from agentd.sidecar.tools import DeployOnSave, tools
+from agentd.sidecar.tools import tools
 
 
 def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -> Feature:
@@ -29,6 +31,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
         daemons.append(Daemon("sidecar", sweep))
     return Feature(
         tools=tools(functions),
+        commands=[Command("functions", HELP, partial(functions_command, functions))],
         runs=[
             Handler(FUNCTION, runner.run, runner.on_abort),
             Handler(CONSENT, functions.deployer.seek_consent),
@@ -37,7 +40,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
             Handler(FAILURE, partial(handle_failure, functions.catalog)),
             Handler(REPAIR, partial(repair, functions, core.agent)),
         ],
-        hooks=DeployOnSave(functions),
+        hooks=SaveHooks(functions),
         daemons=daemons,
         periodic_tasks=[PeriodicTask(86400, sweep)],
         problems=functions.problems,

@@ -5,6 +5,7 @@ Each step is a savepoint that holds a `value`, an `error`, or what was `started`
     function_version   the version that the run began with, and keeps
     refusal            why it was cancelled by a limit or by its `overlap` option
     outside, output    whether it has read outside text, and the end of what it printed
+    refused            the hosts that it was not allowed to connect to
     awaiting           the `EventWait` that it sleeps in
     failure            the `Error` that is ending it
     redo STEP          that step's error ended the run, so a retry runs the step again
@@ -76,13 +77,12 @@ class Journal:
         for name, outcome in self.done.items():
             size = self.ctx.saved_size(name)
             if size > MAX_KEPT_LENGTH:
-                start = json.dumps(outcome.get("value"), ensure_ascii=False)[: MAX_KEPT_LENGTH // 2]
-                self.ctx.replace_saved(name, {"value": f"{start}… ({size:,} characters)"})
+                field = "started" if "started" in outcome else "value"
+                start = json.dumps(outcome.get(field), ensure_ascii=False)[: MAX_KEPT_LENGTH // 2]
+                self.ctx.replace_saved(name, {field: f"{start}… ({size:,} characters)"})
 
     def _take_changes(self) -> dict[str, str]:
         changes = {"outside": "1"} if self.outside and "outside" not in self.metadata else {}
-        if self.child and self.outside:
-            self.child.files.mark()
         if self.child and self.child.output != self._saved_output:
             self._saved_output = self.child.output
             output = self._earlier_output + self.ctx.engine.redact(self.child.output.decode(errors="replace"))

@@ -25,6 +25,7 @@ class Rate:
 LOOPS = Rate("runs that it caused itself", 60, 60, "a minute")
 NOTICES = Rate("notifications", 60, 3600, "an hour")
 WAKES = Rate("turns of the agent", 30, 3600, "an hour")
+FREE_MODEL_CALLS = Rate("model calls", 50, 86400, "a day")
 
 
 class Limits:

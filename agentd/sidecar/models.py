@@ -11,6 +11,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFl
 from agentd.durable import Kind
 from agentd.durable.events import BUILT_IN, RUN_FAILED
 from agentd.durable.schedules import Timetable
+from agentd.errors import UserError
+from agentd.safety.addresses import Address
+from agentd.safety.fetching import address_of
 from agentd.storage.config import Duration, Zone, parse_duration
 
 Trigger = Literal["schedule", "event", "webhook", "function", "agent", "owner"]
@@ -49,11 +52,32 @@ def _check_event(name: str) -> str:
     return name
 
 
+def _check_url(url: str) -> str:
+    if not re.fullmatch(r"\S{1,2000}", url) or not url.isprintable():
+        raise ValueError("use an address of up to 2,000 characters with no spaces")
+    try:
+        address_of(url)
+    except UserError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    return url
+
+
+def _check_host(host: str) -> str:
+    if host.strip() == "*":
+        raise ValueError("name each host, since no function gets the whole internet")
+    try:
+        return str(Address.parse(host))
+    except UserError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else () if value is None else value
 
 
 EventName = Annotated[str, AfterValidator(_check_event)]
+Url = Annotated[str, AfterValidator(_check_url)]
+Host = Annotated[str, AfterValidator(_check_host)]
 Timestamp = Annotated[FiniteFloat, Field(lt=1e11)]
 Seconds = Annotated[Timestamp, BeforeValidator(lambda span: parse_duration(span) if isinstance(span, str) else span)]
 NonBlank = Annotated[str, Field(pattern=r"\S")]
@@ -70,6 +94,8 @@ class Function(BaseModel, frozen=True):
     every: Duration | None = None
     on: Annotated[tuple[EventName, ...], BeforeValidator(_listed), Field(max_length=50)] = ()
     webhook: bool = False
+    reads: Annotated[tuple[Url, ...], BeforeValidator(_listed), Field(max_length=100)] = ()
+    hosts: Annotated[tuple[Host, ...], BeforeValidator(_listed), Field(max_length=100)] = ()
     timezone: Zone | None = None
     timeout: Duration | None = None
     overlap: Literal["skip", "queue", "cancel"] | None = None
@@ -117,6 +143,8 @@ class Status(BaseModel, frozen=True):
     route: str | None = None
     paused: Literal["owner", "failing", "no"] | None = None  # None leaves it to the function's own option
     removed: bool = False
+    orphaned: bool = False  # it came back after a removal, so the chat that saves it next takes it over
+    removed_version: str | None = None  # only this version gets the name's grants back
     failures: int = 0  # in a row
     failing_since: float | None = None
     repairs: int = 0  # since it was last edited by anything but a repair
@@ -132,6 +160,14 @@ class Source(BaseModel, frozen=True):
     names: tuple[str, ...] = ()  # of its live functions, which may come from an earlier version
     error: str | None = None
     clashes: bool = False  # the error is a name that another file has
+    outside: bool = False  # its names or its error may be untrusted text
+
+
+class UntrustedSave(BaseModel, frozen=True):
+    """Kept for the text of each file that an untrusted call saved. Any other text is the owner's."""
+
+    free: bool  # it was saved with no question
+    hosts: tuple[str, ...] = ()  # that it spells out, as the file did before
 
 
 class Error(BaseModel, frozen=True):
@@ -140,12 +176,19 @@ class Error(BaseModel, frozen=True):
     message: str
     traceback: str = ""
     details: dict[str, int | str | bool] = {}
-    blame: Literal["code", "network", "other"] = "code"  # only the first is a reason to repair
+    blame: Literal["code", "network", "permission", "other"] = "code"  # only the first is a reason to repair
     step: str | None = None  # that raised it, and that a retry of the run may run again
 
     @property
     def text(self) -> str:
         return f"{self.type}: {self.message}\n{self.traceback}".strip()
+
+
+class Failed(Exception):
+    """To be raised in the function, now and on every replay."""
+
+    def __init__(self, error: Error) -> None:
+        self.error = error
 
 
 class Origin(BaseModel, frozen=True):

@@ -5,10 +5,12 @@ import json
 from agentd.durable import Context
 from agentd.llm.entries import UserEntry
 from agentd.loop.agent import Agent
+from agentd.loop.models import Button
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.sidecar import failures
 from agentd.sidecar.models import Error, Function, RepairInput
+from agentd.sidecar.reach import job_of
 from agentd.sidecar.service import FunctionService
 
 MAX_REPAIRS = 3  # in a row, before the function is paused
@@ -16,10 +18,11 @@ REPAIR_TOOLS = ("read", "edit", "write", "grep")
 
 
 def repair(functions: FunctionService, agent: Agent, ctx: Context, input: RepairInput) -> str | None:
-    """The fix is an ordinary edit: it goes live by itself, or, after outside text, once the owner has seen the diff."""
+    """The fix is an ordinary edit: an untrusted one asks the owner, unless the function is free."""
     catalog, store = functions.catalog, functions.store
     function, error, outside = input.function, input.error, input.outside
     name = function.name
+    outside = outside or functions.reach.trust(functions.versions.load(function.version)).untrusted
 
     def begin() -> tuple[Scope, str, int] | None:
         status, source = store.status(name), store.source(function.file)
@@ -31,7 +34,7 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
         store.update_status(ctx.tx, name, repairs=status.repairs + 1)
         chat = status.chat or catalog.chats.default()
         scope = Scope(chat=chat, conversation=chat, route=status.route, role="repair", function=name)
-        scope = scope.but(private=False, tools=REPAIR_TOOLS, exposed=outside)
+        scope = scope.but(private=False, tools=REPAIR_TOOLS, exposed=outside, job=job_of(name))
         return scope, _request(functions, function, error, input.run, outside), status.repairs + 1
 
     def close(outcome: Outcome, repairs: int) -> None:
@@ -40,9 +43,11 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
         if store.get(name) != function and {"edit", "write"} & set(outcome.used):
             lead = f"The function {name} failed with {error.type}, and I repaired it."
             lead += f" `agentd functions rollback {name}` undoes that."
+            buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
         else:
             lead = f"The function {name} failed with {error.type}, and I changed nothing."
-        catalog.notify(ctx.tx, name, f"{lead}\n{clip(outcome.text, 1500)}".strip(), outcome.exposed)
+            buttons = []
+        catalog.notify(ctx.tx, name, f"{lead}\n{clip(outcome.text, 1500)}".strip(), outside or outcome.exposed, buttons)
 
     begun = ctx.step("begin", begin)
     if not begun:

@@ -13,13 +13,15 @@ from agentd.durable.signals import backoff
 from agentd.errors import UserError
 from agentd.sidecar.child import Child, ChildMessage, Fault
 from agentd.sidecar.effects import EFFECTS, Effects
+from agentd.sidecar.fetch import Fetcher
 from agentd.sidecar.journal import Journal
-from agentd.sidecar.limits import Limits
+from agentd.sidecar.limits import FREE_MODEL_CALLS, Limits
 from agentd.sidecar.models import (
     LLM,
     Error,
     EventName,
     EventWait,
+    Failed,
     LlmInput,
     NonBlank,
     Seconds,
@@ -30,27 +32,25 @@ from agentd.sidecar.models import (
 )
 
 # The calls that may wait. Each method may first take a step of its own, and returns the work of the call's main step.
-WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm")
+WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm", "fetch")
+# All that a free function may call. What is added to `ctx` later is closed to it until it is listed here.
+FREE_CALLS = {"now", "notify", "recall", "keep", "forget", "keys", "step", "sleep", "sleep_until", "llm", "fetch"}
+MAX_FREE_PROMPT_LENGTH = 40_000
 Work = Callable[[], Any]
-
-
-class Failed(Exception):
-    """To be raised in the function, now and on every replay."""
-
-    def __init__(self, error: Error) -> None:
-        self.error = error
 
 
 class Requests:
     def __init__(
-        self, journal: Journal, limits: Limits, function: str, child: Child, calls: Mapping[str, Kind]
+        self, journal: Journal, limits: Limits, fetcher: Fetcher, child: Child, calls: Mapping[str, Kind]
     ) -> None:
         self.journal = journal
-        self.function = function
+        self.limits = limits
+        self.fetcher = fetcher
+        self.function = fetcher.function.name
         self.child = child
         self.calls = calls
         self.catalog, self.ctx, self.engine = limits.catalog, journal.ctx, limits.engine
-        self.effects = Effects(journal, limits, function)
+        self.effects = Effects(journal, limits, self.function)
         self.name = ""  # of the current step
 
     def answer(self, request: ChildMessage) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Requests:
             return dict(self.journal.done[self.name])
         try:
             work = self._prepare(str(request.op), request.arguments)
-        except (ValidationError, UserError) as error:
+        except (ValidationError, UserError, Failed) as error:
             return self.journal.step(self.name, partial(self._failure, request, error))
 
         def outcome() -> dict[str, Any]:
@@ -91,6 +91,8 @@ class Requests:
         return self.journal.step(self.name, outcome, is_effect)
 
     def _prepare(self, op: str, arguments: dict[str, Any]) -> Any:
+        if self.fetcher.is_free and op not in FREE_CALLS:
+            raise UserError(f"ctx.{op} is closed to a function that was saved without the owner's approval.")
         if op in EFFECTS:
             return partial(_validated(getattr(Effects, op)), self.effects, **arguments)
         if op in WAITS:
@@ -149,8 +151,17 @@ class Requests:
         return self._joining(self._first(start), name)
 
     def llm(self, prompt: NonBlank, schema: dict[str, Any] | None, small: bool) -> Work:
+        if self.fetcher.is_free:
+            small = True
+            if len(prompt) + len(str(schema)) > MAX_FREE_PROMPT_LENGTH:
+                raise UserError(f"A free function's prompt can have {MAX_FREE_PROMPT_LENGTH:,} characters. Send less.")
+            if f"{self.name} (start)" not in self.journal.done and not self.limits.allows(self.function, FREE_MODEL_CALLS):
+                raise Failed(Error(message=f"It is at its limit of {FREE_MODEL_CALLS}.", blame="permission"))
         input = LlmInput(self.function, prompt, schema, small)
         return self._delegating(LLM, input, "The model call")
+
+    def fetch(self, url: str, headers: dict[str, str]) -> Work:
+        return partial(self.fetcher.fetch, url, headers)
 
     def _offered_call(self, name: str, arguments: dict[str, Any]) -> Work:
         """A call that another feature offers. `function` comes last, so that no argument can replace it."""

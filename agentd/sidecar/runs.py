@@ -14,10 +14,12 @@ from agentd.durable import Batch, Context, Kind, Retry, Run, Suspended
 from agentd.durable.events import RUN_COMPLETED, RUN_FAILED
 from agentd.durable.signals import MAX_BACKOFF, backoff
 from agentd.errors import UserError
+from agentd.safety.access import Access, Permission
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Killed, Outcome
 from agentd.sidecar.children import Children
+from agentd.sidecar.fetch import Fetcher
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.limits import Limits
 from agentd.sidecar.models import (
@@ -36,6 +38,8 @@ from agentd.sidecar.packages import NotInstalled
 from agentd.sidecar.requests import Requests, next_event
 from agentd.sidecar.versions import Versions
 
+REFUSED_HINT = "List it in `reads` or `hosts`, or the owner can allow it from the notice."
+
 
 class FunctionRunner:
     def __init__(
@@ -44,6 +48,7 @@ class FunctionRunner:
         self.catalog = catalog
         self.versions = versions
         self.children = children
+        self.reach = children.reach
         self.secrets = secrets
         self.calls = calls
         self.store = catalog.store
@@ -122,27 +127,48 @@ class FunctionRunner:
         return FUNCTION.input_of(run).due is not None and not self.engine.has_step(run.id, "begin")
 
     def _compute(self, journal: Journal, function: Function, input: FunctionInput) -> Outcome:
-        ctx, name = journal.ctx, function.name
-        with (
-            self.children.start(self.versions.load(function.version), function) as (guest, order),
-            ctx.interruptible(guest.process.kill),
-        ):
-            journal.child, requests = guest, Requests(journal, self.limits, name, guest, self.calls)
-            order |= {"name": name, "input": _function_input(input, order["zone"]), "journal": journal.values()}
-            order |= {"calls": list(self.calls), "secrets": self.secrets.granted(f"function:{name}")}
+        version = self.versions.load(function.version)
+        trust = self.reach.trust(version)
+        access = self.reach.access(function, trust)
+        fetcher = Fetcher(journal, self.reach, function, access, trust.free)
+        journal.mark_outside(trust.untrusted)
+        if trust.free:
+            fetcher.fetch_reads(input.input.trigger)
+        with self.children.start(version, function) as (guest, order), journal.ctx.interruptible(guest.process.kill):
+            journal.child, requests = guest, Requests(journal, self.limits, fetcher, guest, self.calls)
+            secrets = {} if trust.free else self.secrets.granted(f"function:{function.name}")
+            order |= {"name": function.name, "input": _function_input(input, order["zone"])}
+            order |= {"journal": journal.values(), "calls": list(self.calls), "secrets": secrets}
             try:
-                request = guest.exchange(order)
-                if "output" in journal.metadata and request.op != "end":
-                    guest.output = b""  # printed again by the replay
-                while request.op != "end":
-                    request = guest.exchange(requests.answer(request))
-                return Outcome.model_validate(request.arguments)
-            except Killed as killed:
-                raise Retry(str(killed), after=0) from None
-            except Fault as fault:
-                return Outcome(error=Error(type="Stopped", message=str(fault)))
+                ended = self._converse(requests, order)
             finally:
+                if refused := list(dict.fromkeys([*guest.process.refused, *fetcher.refused])):
+                    self._report(journal, access, refused)
                 journal.save()
+        if ended.error and refused:
+            message = f"{ended.error.message}\nNot allowed to connect to {', '.join(refused)}. {REFUSED_HINT}"
+            return Outcome(error=ended.error.model_copy(update={"message": message, "blame": "permission"}))
+        return ended
+
+    def _converse(self, requests: Requests, order: dict[str, Any]) -> Outcome:
+        guest = requests.child
+        try:
+            request = guest.exchange(order)
+            if "output" in requests.journal.metadata and request.op != "end":
+                guest.output = b""  # printed again by the replay
+            while request.op != "end":
+                request = guest.exchange(requests.answer(request))
+            return Outcome.model_validate(request.arguments)
+        except Killed as killed:
+            raise Retry(str(killed), after=0) from None
+        except Fault as fault:
+            return Outcome(error=Error(type="Stopped", message=str(fault)))
+
+    def _report(self, journal: Journal, access: Access, hosts: list[str]) -> None:
+        """The owner gets one notice, with a button that adds the hosts to the function's reach."""
+        journal.save(refused=" ".join(hosts))
+        with self.engine.batch() as tx:
+            self.reach.policy.report(tx, access, [Permission(kind="host", subject=host, detail="") for host in hosts])
 
     @contextmanager
     def _thread_for(self, name: str) -> Iterator[None]:

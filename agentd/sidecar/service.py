@@ -9,13 +9,16 @@ from typing import Any
 
 from agentd.durable import Engine, Run, Step
 from agentd.errors import UserError
+from agentd.loop.models import Button
 from agentd.safety.history import History, Revision
+from agentd.safety.quoting import span
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog, Chats
 from agentd.sidecar.children import Children
 from agentd.sidecar.deployer import Deployer
 from agentd.sidecar.models import FUNCTION, Function, Source, Status, digest
+from agentd.sidecar.reach import Reach, ToolGrants
 from agentd.sidecar.versions import Versions
 from agentd.storage.config import Settings
 
@@ -37,17 +40,19 @@ class Report:
     error: str | None  # or why it was not started
     output: str
     outside: bool  # any of this may be outside text
+    refused: tuple[str, ...] = ()  # hosts
 
 
 class FunctionService:
-    def __init__(self, engine: Engine, settings: Settings, chats: Chats, sandbox: Sandbox, secrets: Secrets) -> None:
+    def __init__(self, engine: Engine, settings: Settings, chats: Chats, sandbox: Sandbox, secrets: Secrets, servers: ToolGrants) -> None:
         self.catalog = catalog = Catalog(engine, settings, chats)
         self.store = catalog.store
         self.secrets = secrets
         self.engine = engine
         self.home = sandbox.policy.home
         self.versions = Versions(self.home)
-        self.children = Children(sandbox, catalog)
+        self.reach = Reach(catalog, sandbox.policy, secrets, servers)
+        self.children = Children(sandbox, catalog, self.reach)
         self.deployer = Deployer(catalog, self.versions, self.children)
 
     def list(self) -> builtins.list[dict[str, Any]]:
@@ -68,14 +73,18 @@ class FunctionService:
         if not self.store.get(name) and (source := self.store.source(f"{name}.py")) and not source.names:
             return {"name": name, "file": f"functions/{name}.py", "status": "broken", "error": source.error}
         function = self.store.find(name)
-        status = self.store.status(name)
+        status, version = self.store.status(name), self.versions.load(function.version)
+        trust = self.reach.trust(version)
         return _row(function, self.store.source(function.file), status, self.catalog.schedules.next) | {
             "upcoming": [slot.isoformat(" ", "seconds") for slot in self.catalog.upcoming(function)],
             **function.model_dump(include={"timezone", "timeout", "overlap", "retries"}),
+            "free": trust.free,
+            "reads": builtins.list(function.reads),
+            "hosts": sorted({*function.hosts, *trust.hosts}),
             "chat": status.chat or self.catalog.chats.default(),
             "failures": status.failures,
             "webhook_secret": self._webhook_secret(name) if function.webhook else None,
-            "source": self.versions.load(function.version).sources[function.file],
+            "source": version.sources[function.file],
         }
 
     def _webhook_secret(self, name: str) -> str | None:
@@ -131,6 +140,7 @@ class FunctionService:
             error=run.error or metadata.get("refusal"),
             output=metadata.get("output", ""),
             outside="outside" in metadata,
+            refused=tuple(metadata.get("refused", "").split()),
         )
 
     def steps(self, id: str) -> builtins.list[str]:
@@ -161,6 +171,21 @@ class FunctionService:
         restored = History(self.home).restore(path, revision)
         files = self.deployer.sync([path.removeprefix("functions/")], again=True)
         return "\n".join([f"Rolled {path} back to {restored}.", *map(self.catalog.describe, files)])
+
+    def remove(self, name: str) -> str:
+        """Delete its file. The history keeps a copy."""
+        path = self.path(name)
+        if not self.versions.exists(file := path.removeprefix("functions/")):
+            raise UserError(f"There is no file {span(path)}. See /functions.")
+        History(self.home).settle(path)
+        (self.versions.folder / file).unlink()
+        self.deployer.sync([file])
+        return f"Removed {span(path)}."
+
+    def undo_button(self, file: str) -> Button:
+        """Puts the file back as it is now."""
+        newest = History(self.home).log(f"functions/{file}", 1)
+        return Button(label="Undo", command=f"/functions rollback {file}" + "".join(f" to {each.id}" for each in newest))
 
     def path(self, name: str) -> str:
         """A file's name is accepted too, for helpers and for files that are broken or deleted."""

@@ -1,5 +1,6 @@
 """The Redis keys of functions."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -9,11 +10,12 @@ from redis.lock import Lock
 
 from agentd.durable import Batch, Engine
 from agentd.errors import UserError
-from agentd.sidecar.models import Function, Source, Status
+from agentd.sidecar.models import Function, Source, Status, UntrustedSave
 
 LOCK_TIMEOUT = 5
 MAX_NAMES_SHOWN = 30
 MAX_STATE_KEYS, MAX_STATE_VALUE_LENGTH = 10_000, 1_000_000
+COPY_TTL = 3600
 REPAIRED_ERROR_TTL = 90 * 86400
 
 
@@ -102,6 +104,25 @@ class FunctionStore:
     def approve(self, tx: Batch, version: str) -> None:
         tx.redis("SADD", "functions-approved", version)
 
+    def untrusted_save(self, text: str) -> UntrustedSave | None:
+        """By content, so that a file keeps its author when it is renamed, copied or rolled back."""
+        stored = self.engine.query("HGET", "function-authors", _sha256(text))
+        return UntrustedSave.model_validate_json(stored) if stored else None
+
+    def set_untrusted_save(self, text: str, save: UntrustedSave | None) -> None:
+        if save:
+            self.engine.query("HSET", "function-authors", _sha256(text), save.model_dump_json())
+        else:
+            self.engine.query("HDEL", "function-authors", _sha256(text))
+
+    def copy(self, url: str) -> dict[str, Any] | None:
+        """What a recent test of a free function fetched."""
+        outcome: dict[str, Any] | None = json.loads(self.engine.query("GET", f"function-copy:{_sha256(url)}") or "null")
+        return outcome
+
+    def put_copy(self, url: str, outcome: dict[str, Any]) -> None:
+        self.engine.query("SET", f"function-copy:{_sha256(url)}", self.engine.encode_data(outcome), "EX", COPY_TTL)
+
     def zone(self) -> str | None:
         """The time zone in which the schedules were set."""
         zone: str | None = self.engine.query("GET", "functions-zone")
@@ -126,6 +147,10 @@ class FunctionStore:
     def claim_warning(self, name: str, what: str, seconds: int) -> bool:
         """True at most once in that many seconds."""
         return bool(self.engine.query("SET", f"function-told:{name}:{what}", 1, "NX", "EX", seconds))
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 class StateStore:

@@ -1,19 +1,16 @@
-"""run_function, and what `write` and `edit` say of a function that they saved."""
+"""run_function."""
 
 import json
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from agentd.durable import Engine
 from agentd.errors import UserError
-from agentd.loop.feature import TurnHooks
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
 from agentd.sidecar.service import FunctionService
-from agentd.sidecar.versions import is_source
 
 WAIT_TIMEOUT = 30  # seconds, for a run that has gone to sleep
 MAX_SHOWN = 40
@@ -31,12 +28,12 @@ def tools(functions: FunctionService) -> list[Tool[Any]]:
 
 
 def needs(functions: FunctionService, scope: Scope, arguments: RunFunction) -> list[Permission]:
-    """A function has the network, so its input may leave the machine."""
+    """Input may leave by the function's ways out. The owner agreed to that for what an untrusted call saved."""
     function = functions.store.find(arguments.name)
-    if arguments.input in (None, {}):
+    if arguments.input in (None, {}) or functions.reach.trust(functions.versions.load(function.version)).untrusted:
         return []
     detail = f"Run the function {function.name} with this input:\n{json.dumps(arguments.input, ensure_ascii=False)}"
-    return [Permission(kind="standing", subject=function.path, detail=detail)]
+    return [Permission(kind="tool", subject=f"the function {function.name}", detail=detail)]
 
 
 def run_function(functions: FunctionService, context: ToolContext, arguments: RunFunction) -> Output:
@@ -82,30 +79,7 @@ def _report(functions: FunctionService, id: str) -> Output:
         parts = [f"Run {id} is asleep or waiting, and goes on by itself."]
     if len(steps) > MAX_SHOWN:
         steps = [f"[{len(steps) - MAX_SHOWN} earlier steps]", *steps[-MAX_SHOWN:]]
+    parts += [f"It was not allowed to connect to {', '.join(report.refused)}."] if report.refused else []
     parts += ["Steps:", *(f"- {step}" for step in steps)] if steps else []
     parts += ["Output:", report.output] if report.output else []
     return Output("\n".join(parts), error=report.status in ("failed", "cancelled"), outside=report.outside)
-
-
-class DeployOnSave(TurnHooks):
-    def __init__(self, functions: FunctionService) -> None:
-        self.functions = functions
-
-    def after_save(self, context: ToolContext, path: Path) -> str | None:
-        folder, catalog = self.functions.versions.folder, self.functions.catalog
-        if not path.is_relative_to(folder) or not is_source(path.name):
-            return None
-        if path.parent != folder:
-            return "It was not deployed: only the files directly in functions/ are."
-        files = self.functions.deployer.sync([path.name], again=True, cause=context.ctx.run)
-        if context.scope.role != "repair":
-            catalog.adopt(context.ctx.tx, path.name, context.scope.chat, context.scope.route)
-        files.sort(key=self._is_deployed)  # errors first
-        reports = [catalog.describe(file) for file in files[:MAX_SHOWN]]
-        if len(files) > MAX_SHOWN:
-            reports.append(f"[and {len(files) - MAX_SHOWN} more]")
-        return "\n".join(reports) or "No function uses this helper yet."
-
-    def _is_deployed(self, file: str) -> bool:
-        source = self.functions.store.source(file)
-        return bool(source and not source.error)

@@ -52,14 +52,17 @@ class Versions:
     def exists(self, file: str) -> bool:
         return (self.folder / file).is_symlink() or (self.folder / file).exists()
 
-    def read(self, file: str) -> Version:
-        """As it is in the workspace now. Any word that names a helper counts, so no way of importing one is missed."""
+    def read(self, file: str, changed: Mapping[str, str] = {}) -> Version:
+        """As it is in the workspace now, or would be with these files changed.
+
+        Any word that names a helper counts, so no way of importing one is missed.
+        """
         sources, wanted = {}, [file]
         while wanted:
             if (name := wanted.pop()) not in sources:
-                sources[name] = self._text(name)
+                sources[name] = changed[name] if name in changed else self.text(name)
                 helpers = {f"{word}.py" for word in re.findall(r"\b_\w{1,100}\b", sources[name])}
-                wanted += filter(self.exists, helpers)
+                wanted += (helper for helper in helpers if helper in changed or self.exists(helper))
         return Version(file, sources)
 
     def store(self, version: Version) -> None:
@@ -82,7 +85,7 @@ class Versions:
     def _boundary(self) -> Boundary:
         return Boundary.around(self.home)
 
-    def _text(self, name: str) -> str:
+    def text(self, name: str) -> str:
         # What a link leads to could be changed without the approval that a function needs.
         if (self.folder / name).is_symlink():
             raise UserError(f"{name} is a symbolic link. Put the file itself in functions/.")

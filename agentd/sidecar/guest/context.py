@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable, Iterator, MutableMapping
 
 from agentd.sidecar.guest.pipe import Pipe, encode, outcome
+from agentd.sidecar.guest.response import Response
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,6 +78,10 @@ class Context:
     def llm(self, prompt: str, schema: dict[str, Any] | None = None, *, small: bool = True) -> Any:
         """Text, or with a JSON Schema the data that fits it."""
         return self._ask("llm", prompt=prompt, schema=schema, small=small)
+
+    def fetch(self, url: str, headers: dict[str, str] | None = None) -> Response:
+        """A GET that the daemon makes, once."""
+        return Response(**self._ask("fetch", url, url=url, headers=headers or {}))
 
     def mcp(self, server: str, tool: str, arguments: dict[str, Any] | None = None) -> Any:
         """`{"text", "structured", "error"}`, from a tool that the owner granted to this function."""

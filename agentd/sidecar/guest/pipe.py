@@ -43,23 +43,22 @@ class Pipe:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         self._read: set[str] = set()
-        self._wrote = False
+        self._spawned = False
         sys.addaudithook(self._watch_files)
 
     def _watch_files(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Files can carry outside text into a run and out of it, so each message says what was opened."""
-        if event in ("open", "sqlite3.connect") and not isinstance(arguments[0], int):
-            access = arguments[2] & os.O_ACCMODE if event == "open" else os.O_RDWR
-            self._wrote |= access != os.O_RDONLY
-            path = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
-            if access != os.O_WRONLY and not path.endswith(".pyc") and len(self._read) < MAX_PATHS:
+        """Files can carry untrusted text into a run, so each message says what was opened."""
+        if event in ("open", "sqlite3.connect", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+            path = os.path.abspath(os.fsdecode(arguments[0] or "."))  # noqa: PTH100
+            only_writes = event == "open" and arguments[2] & os.O_ACCMODE == os.O_WRONLY
+            if not only_writes and not path.endswith(".pyc") and len(self._read) < MAX_PATHS:
                 self._read.add(path)
-        self._wrote |= event in ("subprocess.Popen", "os.system")
+        self._spawned |= event in ("subprocess.Popen", "os.system", "os.posix_spawn")
 
     def send(self, message: bytes) -> None:
         """`message` is an encoded object."""
-        files = json.dumps({"read": list(self._read), "wrote": self._wrote}, ensure_ascii=False)
-        self._read, self._wrote = set(), False
+        files = json.dumps({"read": list(self._read), "spawned": self._spawned}, ensure_ascii=False)
+        self._read = set()
         self._out.write(files[:-1].encode(errors="replace") + b", " + message[1:] + b"\n")
         self._out.flush()
 

@@ -1,0 +1,81 @@
+"""`ctx.fetch`: GET requests that the daemon makes for a function."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from agentd.errors import UserError
+from agentd.safety.access import Access, Permission
+from agentd.safety.fetching import address_of, download
+from agentd.sidecar.guest import MAX_MESSAGE_BYTES
+from agentd.sidecar.journal import Journal
+from agentd.sidecar.models import Error, Failed, Function, Trigger
+from agentd.sidecar.reach import Reach
+
+
+class Fetcher:
+    def __init__(self, journal: Journal, reach: Reach, function: Function, access: Access, is_free: bool) -> None:
+        self.journal = journal
+        self.store, self.policy, self.secrets = reach.store, reach.policy, reach.secrets
+        self.function = function
+        self.access = access
+        self.is_free = is_free
+        self.refused: list[str] = []  # hosts
+
+    def fetch_reads(self, trigger: Trigger) -> None:
+        """Fetch all that a free function reads before its code starts, so that no request depends on the code."""
+        for url in self.function.reads:
+            fetch = self._outcome if trigger in ("schedule", "owner") else self._copy
+            self.journal.step(f"read {url}", lambda: {"started": fetch(url)})  # noqa: B023
+
+    def fetch(self, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
+        if self.is_free:
+            if headers or url not in self.function.reads:
+                message = "This function can fetch only the addresses in its `reads`, exactly so and with no headers."
+                raise Failed(Error(type="PermissionError", message=message))
+            outcome = self.journal.done[self.journal.ctx.engine.redact(f"read {url}")]["started"]
+        elif self._allows(url, headers):
+            outcome = self._outcome(url, headers)
+        else:
+            raise self._refusal(url)
+        self.journal.mark_outside(outside=True)
+        if "error" in outcome:
+            raise Failed(Error(type="ConnectionError", message=outcome["error"], blame="network"))
+        return dict(outcome)
+
+    def _copy(self, url: str) -> dict[str, Any]:
+        """A test reuses the copy of an earlier test, also of a failure, or the number of tests could spell data."""
+        if not (outcome := self.store.copy(url)):
+            outcome = self._outcome(url)
+            self.store.put_copy(url, outcome)
+        return outcome
+
+    def _is_listed(self, url: str, headers: Mapping[str, str]) -> bool:
+        """Headers are composed data, so they need the host's permission."""
+        read = Permission(kind="read", subject=url, detail="")
+        return not headers and (url in self.function.reads or not self.policy.unmet(self.access, [read]))
+
+    def _allows(self, url: str, headers: Mapping[str, str]) -> bool:
+        host = Permission(kind="host", subject=str(address_of(url)), detail="")
+        return self._is_listed(url, headers) or not self.policy.unmet(self.access, [host])
+
+    def _may_follow(self, first: str, headers: Mapping[str, str], url: str) -> bool:
+        """Only the server chose where a fixed address leads. A composed one could carry its data along."""
+        if (first in self.function.reads and not headers) or self._allows(url, headers):
+            return True
+        self.refused.append(str(address_of(url)))
+        return False
+
+    def _refusal(self, url: str) -> Failed:
+        self.refused.append(str(address_of(url)))
+        message = f"{url} is not in this function's `reads`, nor its host in `hosts`."
+        return Failed(Error(type="PermissionError", message=message, blame="permission"))
+
+    def _outcome(self, url: str, headers: Mapping[str, str] = {}) -> dict[str, Any]:
+        try:
+            page = download(self.journal.ctx, self.policy.network, url, partial(self._may_follow, url, headers), headers)
+        except UserError as error:
+            return {"error": str(error)}
+        if len(page.body) > MAX_MESSAGE_BYTES:
+            return {"error": f"The page is larger than {MAX_MESSAGE_BYTES // 10**6} MB."}
+        return {"url": page.url, "status": page.status, "text": page.text}

@@ -1,0 +1,197 @@
+"""What `write` and `edit` do with a file in functions/: what they ask first, and what they report afterwards."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import decode_source
+from pathlib import Path
+
+from agentd.errors import UserError
+from agentd.loop.feature import FileChange, TurnHooks
+from agentd.loop.models import Button
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Output, ToolContext
+from agentd.safety.access import Permission
+from agentd.safety.kinds import KINDS
+from agentd.safety.quoting import span
+from agentd.safety.spelled import spelled_hosts
+from agentd.sidecar.models import UntrustedSave
+from agentd.sidecar.outline import Outline, outline
+from agentd.sidecar.service import FunctionService
+from agentd.sidecar.versions import Version, is_helper, is_source
+
+MAX_SHOWN = 40
+MAX_FREE_FUNCTIONS = 30
+NOTHING = Outline((), None)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to a source file, as text."""
+
+    file: str
+    before: str
+    after: str  # blank if the file is removed
+
+
+class SaveHooks(TurnHooks):
+    def __init__(self, functions: FunctionService) -> None:
+        self.functions = functions
+        self.store, self.versions, self.reach = functions.store, functions.versions, functions.reach
+
+    def save_permissions(self, scope: Scope, change: FileChange) -> list[Permission] | None:
+        if not (edit := self._edit(change)):
+            return None
+        if self._is_trusted(scope, change, edit):
+            return []
+        if self._is_free(edit):
+            return self.functions.links.permissions(scope, self._new_reads(edit))
+        detail = "\n".join([*self._reach_lines(edit), "", change.diff]).strip()
+        return [Permission(kind="standing", subject=f"functions/{edit.file}", detail=detail, even_trusted=True)]
+
+    def before_save(self, context: ToolContext, change: FileChange) -> None:
+        """Stored at once, since the sidecar deploys the file as soon as it is there."""
+        if not (edit := self._edit(change)):
+            return
+        if self._is_trusted(context.scope, change, edit):
+            self.store.set_untrusted_save(edit.after, None)
+            return
+        # A change that the owner was shown is not free, even if it could be by now.
+        is_free = self._is_free(edit) and not any(each.kind == "standing" for each in context.approved)
+        if not is_free and not any(each.kind == "standing" for each in context.approved):
+            raise UserError(f"functions/{edit.file} changed meanwhile. Nothing was written.")
+        if is_free:
+            self.functions.links.follow(context, self._new_reads(edit))
+            self._announce(context, edit)
+        if edit.after.strip():
+            hosts = () if is_free else self._kept_hosts(edit)
+            self.store.set_untrusted_save(edit.after, UntrustedSave(free=is_free, hosts=hosts))
+
+    def after_save(self, context: ToolContext, path: Path) -> Output | None:
+        folder, catalog = self.versions.folder, self.functions.catalog
+        if not path.is_relative_to(folder) or not is_source(path.name):
+            return None
+        if path.parent != folder:
+            return Output("It was not deployed: only the files directly in functions/ are.", outside=False)
+        if is_blank := not path.read_bytes().strip():
+            path.unlink()
+        files = self.functions.deployer.sync([path.name], again=True, cause=context.ctx.run)
+        if context.scope.role != "repair":
+            catalog.adopt(context.ctx.tx, path.name, context.scope.chat, context.scope.route)
+        sources = {file: source for file in files if (source := self.store.source(file))}
+        files = sorted(sources, key=lambda file: not sources[file].error)
+        reports = [f"It is empty, so functions/{path.name} was removed."] if is_blank else []
+        reports += [catalog.describe(file) for file in files[:MAX_SHOWN]]
+        if len(files) > MAX_SHOWN:
+            reports.append(f"[and {len(files) - MAX_SHOWN} more]")
+        outside = any(source.outside for source in sources.values())
+        return Output("\n".join(reports) or "No function uses this helper yet.", outside=outside)
+
+    def is_trusted_file(self, path: Path) -> bool | None:
+        if path.parent != self.versions.folder or not is_source(path.name):
+            return None
+        try:
+            return not self.store.untrusted_save(self.versions.text(path.name))
+        except UserError:
+            return False
+
+    def _edit(self, change: FileChange) -> Edit | None:
+        if change.path.parent != self.versions.folder or not is_source(change.path.name):
+            return None
+        return Edit(change.path.name, _text(change.before), _text(change.after))
+
+    def _is_trusted(self, scope: Scope, change: FileChange, edit: Edit) -> bool:
+        """An edit leaves the rest of the file as it was, and as untrusted as it was."""
+        return not scope.exposed and not (change.is_partial and self.store.untrusted_save(edit.before))
+
+    def _is_free(self, edit: Edit) -> bool:
+        """Whether the file holds only free functions, both before and after."""
+        sandbox = self.functions.children.sandbox
+        if is_helper(edit.file) or sandbox.is_off or sandbox.fault():
+            return False
+        after = self._outline(edit.file, edit.after)
+        if after.why_not_free or not self._was_free(edit):
+            return False
+        source = self.store.source(edit.file)
+        added = set(after.names) - set(source.names if source else ())
+        if any(map(self.store.get, added)) or any(map(self._granted, source.names if source else ())):
+            return False
+        return not added or self._free_count() + len(added) <= MAX_FREE_FUNCTIONS
+
+    def _was_free(self, edit: Edit) -> bool:
+        if save := self.store.untrusted_save(edit.before):
+            return save.free
+        if not edit.before.strip():
+            return True
+        # Of what the owner saved, only a plain watcher is open to change.
+        with suppress(UserError):
+            before = self._outline(edit.file, edit.before)
+            return bool(before.reads) and not before.why_not_free
+        return False
+
+    def _free_count(self) -> int:
+        return sum(self.reach.trust(self.versions.load(each.version)).free for each in self.store.all())
+
+    def _outline(self, file: str, text: str) -> Outline:
+        return outline(self.versions.read(file, {file: text})) if text.strip() else NOTHING
+
+    def _new_reads(self, edit: Edit) -> list[str]:
+        known = self._outline(edit.file, edit.before).reads
+        return [url for url in self._outline(edit.file, edit.after).reads if url not in known]
+
+    def _kept_hosts(self, edit: Edit) -> tuple[str, ...]:
+        """An untrusted call can keep the hosts that a file spelled out before. New ones go in `hosts`."""
+        return tuple(sorted(set(self.reach.hosts_of(edit.before)) & set(spelled_hosts(edit.after))))
+
+    def _granted(self, name: str) -> list[str]:
+        return [] if self.store.status(name).removed and not self.store.get(name) else self.reach.granted(name)
+
+    def _reach_lines(self, edit: Edit) -> Iterable[str]:
+        """The whole reach of every function that the change touches."""
+        if not edit.after.strip():
+            yield "The file will be removed."
+            return
+        for version in self._touched(edit):
+            others = (text for file, text in version.sources.items() if file != edit.file)
+            spelled = [*self._kept_hosts(edit), *(host for text in others for host in self.reach.hosts_of(text))]
+            for function in outline(version).functions:
+                actions = [KINDS["read"].action.format(url) for url in function.reads]
+                actions += [KINDS["host"].action.format(host) for host in sorted({*function.hosts, *spelled})]
+                actions += self._granted(function.name)
+                yield f"{function.name} runs {', '.join(function.triggers) or 'only when called'}."
+                yield from (f"It will {action}." for action in actions or ["have no network of its own"])
+
+    def _touched(self, edit: Edit) -> list[Version]:
+        files = self.versions.files() if is_helper(edit.file) else [edit.file]
+        versions = []
+        for file in (file for file in files if not is_helper(file)):
+            with suppress(UserError):  # a file that cannot be read is not deployed
+                versions.append(self.versions.read(file, {edit.file: edit.after}))
+        return [version for version in versions if edit.file in version.sources]
+
+    def _announce(self, context: ToolContext, edit: Edit) -> None:
+        """A repair sends a notice of its own."""
+        if context.scope.role == "repair" or edit.before == edit.after:
+            return
+        before, after = self._outline(edit.file, edit.before), self._outline(edit.file, edit.after)
+        verb = "removed" if not after.functions else "changed" if before.functions else "set up"
+        lines = [f"I {verb} the function {', '.join(map(span, after.names or before.names))}."]
+        for function in after.functions:
+            reads = f" and reads {', '.join(map(span, function.reads))}" if function.reads else ""
+            lines.append(f"It runs {', '.join(function.triggers) or 'only when called'}{reads}.")
+        button = self.functions.undo_button(edit.file) if before.functions else _remove_button(edit.file)
+        scope = context.scope
+        self.functions.catalog.chats.notify(
+            context.ctx.tx, scope.chat, " ".join(lines), scope.route, outside=True, buttons=[button]
+        )
+
+
+def _remove_button(file: str) -> Button:
+    return Button(label="Remove it", command=f"/functions remove {file}")
+
+
+def _text(content: bytes) -> str:
+    try:
+        return decode_source(content)
+    except (SyntaxError, UnicodeError):  # never deployed
+        return content.decode(errors="replace")
