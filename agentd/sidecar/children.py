@@ -61,7 +61,7 @@ class Children:
             [PYTHON, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
             access,
             network=bool(function) and not trust.free,
-            protect=True,
+            secrets=self.reach.readable_secrets(name, trust) if name else None,
             mounts=mounts,
             env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
             holder=f"function:{name}" if name else None,

@@ -5,21 +5,26 @@ from functools import partial
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.safety.access import Access, Permission
-from agentd.safety.fetching import address_of, download
+from agentd.safety.access import Permission
+from agentd.safety.fetching import Page, address_of, download, secrets_in
+from agentd.safety.links import read_permission
 from agentd.sidecar.guest import MAX_MESSAGE_BYTES
 from agentd.sidecar.journal import Journal
 from agentd.sidecar.models import Error, Failed, Function, Trigger
-from agentd.sidecar.reach import Reach
+from agentd.sidecar.reach import Reach, spelled_secrets
+from agentd.sidecar.versions import Version
 
 
 class Fetcher:
-    def __init__(self, journal: Journal, reach: Reach, function: Function, access: Access, is_free: bool) -> None:
+    def __init__(self, journal: Journal, reach: Reach, function: Function, version: Version) -> None:
         self.journal = journal
         self.store, self.policy, self.secrets = reach.store, reach.policy, reach.secrets
         self.function = function
-        self.access = access
-        self.is_free = is_free
+        self.version = version
+        self.links = reach.links
+        self.trust = reach.trust(version)
+        self.is_free = self.trust.free
+        self.access = reach.access(function, self.trust, journal.ctx.run.id)
         self.refused: list[str] = []  # hosts
 
     def fetch_reads(self, trigger: Trigger) -> None:
@@ -35,6 +40,7 @@ class Fetcher:
                 raise Failed(Error(type="PermissionError", message=message))
             outcome = self.journal.done[self.journal.ctx.engine.redact(f"read {url}")]["started"]
         elif self._allows(url, headers):
+            self._check_secrets(headers)
             outcome = self._outcome(url, headers)
         else:
             raise self._refusal(url)
@@ -50,18 +56,23 @@ class Fetcher:
             self.store.put_copy(url, outcome)
         return outcome
 
+    def _check_secrets(self, headers: Mapping[str, str]) -> None:
+        """The function may send those that it was granted, and those that whoever saved or approved it saw."""
+        allowed = {*self.secrets.granted(f"function:{self.function.name}"), *spelled_secrets(self.version)}
+        if others := secrets_in(headers) - allowed:
+            raise UserError(f"Write {{secret:{min(others)}}} out in the function's source.")
+
     def _is_listed(self, url: str, headers: Mapping[str, str]) -> bool:
         """Headers are composed data, so they need the host's permission."""
-        read = Permission(kind="read", subject=url, detail="")
-        return not headers and (url in self.function.reads or not self.policy.unmet(self.access, [read]))
+        return not headers and (url in self.function.reads or not self.policy.unmet(self.access, [read_permission(url)]))
 
     def _allows(self, url: str, headers: Mapping[str, str]) -> bool:
         host = Permission(kind="host", subject=str(address_of(url)), detail="")
         return self._is_listed(url, headers) or not self.policy.unmet(self.access, [host])
 
-    def _may_follow(self, first: str, headers: Mapping[str, str], url: str) -> bool:
+    def _may_follow(self, first: str, url: str) -> bool:
         """Only the server chose where a fixed address leads. A composed one could carry its data along."""
-        if (first in self.function.reads and not headers) or self._allows(url, headers):
+        if self._is_listed(first, {}) or self.links.may_redirect(self.access, first, url):
             return True
         self.refused.append(str(address_of(url)))
         return False
@@ -72,10 +83,21 @@ class Fetcher:
         return Failed(Error(type="PermissionError", message=message, blame="permission"))
 
     def _outcome(self, url: str, headers: Mapping[str, str] = {}) -> dict[str, Any]:
+        may_follow = partial(self._may_follow, url)
         try:
-            page = download(self.journal.ctx, self.policy.network, url, partial(self._may_follow, url, headers), headers)
+            page = download(self.journal.ctx, self.policy.network, url, may_follow, headers, self.secrets)
         except UserError as error:
             return {"error": str(error)}
         if len(page.body) > MAX_MESSAGE_BYTES:
             return {"error": f"The page is larger than {MAX_MESSAGE_BYTES // 10**6} MB."}
-        return {"url": page.url, "status": page.status, "text": page.text}
+        text = _text(page)
+        if self._is_listed(url, headers):
+            self.links.record_page(self.access, url, page.url, text)
+        return {"url": page.url, "status": page.status, "text": text}
+
+
+def _text(page: Page) -> str:
+    try:
+        return page.body.decode(page.charset or "utf-8", errors="replace").removeprefix("\ufeff")
+    except LookupError:  # the server named a charset that does not exist
+        return page.body.decode(errors="replace")

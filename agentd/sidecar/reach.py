@@ -1,19 +1,26 @@
 """What a function may reach, which depends on who saved its source."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
 from agentd.durable import Batch
 from agentd.errors import UserError
 from agentd.safety.access import Access, Job
+from agentd.safety.addresses import Address
 from agentd.safety.kinds import KINDS
+from agentd.safety.links import Links
 from agentd.safety.policy import Policy
-from agentd.safety.secrets import Secrets
-from agentd.safety.spelled import spelled_hosts
+from agentd.safety.secrets import PLACEHOLDER, Secrets
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.models import Function
 from agentd.sidecar.outline import outline
 from agentd.sidecar.versions import Version
+
+HOST_IN_URL = r"\b(?:https?|wss?)://(?:[^\s/\"'@]*@)?((?:[\w.-]+|\[[0-9a-f:]+\])(?::\d+)?)(?![\w.{%$-])"
+QUOTED_HOST = r"[\"']((?:[a-z0-9-]+\.)+[a-z]{2,}(?::\d+)?|\d+\.\d+\.\d+\.\d+(?::\d+)?)[\"']"
+FILE_SUFFIXES = (".py", ".md", ".txt", ".json", ".csv", ".log", ".db", ".html", ".xml", ".zip", ".sh", ".sqlite")
 
 
 class ToolGrants(Protocol):
@@ -37,11 +44,27 @@ def job_of(name: str) -> Job:
     return Job(kind="function", id=name, title=name)
 
 
+def spelled_hosts(source: str) -> list[str]:
+    """Those of its addresses, and strings that are a host name, unless they look like a file's name."""
+    quoted = (name for name in re.findall(QUOTED_HOST, source) if not name.endswith(FILE_SUFFIXES))
+    hosts = set()
+    for host in (*re.findall(HOST_IN_URL, source, re.IGNORECASE), *quoted):
+        with suppress(UserError):
+            hosts.add(str(Address.parse(host)))
+    return sorted(hosts)
+
+
+def spelled_secrets(version: Version) -> set[str]:
+    """Those that it asks the daemon to put into headers."""
+    return {name for text in version.sources.values() for name in PLACEHOLDER.findall(text)}
+
+
 class Reach:
     def __init__(self, catalog: Catalog, policy: Policy, secrets: Secrets, servers: ToolGrants) -> None:
         self.catalog = catalog
         self.store = catalog.store
         self.policy = policy
+        self.links = Links(policy)
         self.secrets = secrets
         self.servers = servers
 
@@ -57,7 +80,7 @@ class Reach:
         save = self.store.untrusted_save(text)
         return list(save.hosts if save else spelled_hosts(text))
 
-    def access(self, function: Function, trust: Trust) -> Access:
+    def access(self, function: Function, trust: Trust, run: str = "") -> Access:
         """`exposed`, so that the policy holds it to its reach whatever it has read so far."""
         status = self.store.status(function.name)
         return Access(
@@ -67,6 +90,7 @@ class Reach:
             attended=False,
             job=job_of(function.name),
             function=function.name,
+            run=run,
             hosts=(*function.hosts, *trust.hosts),
         )
 
@@ -80,12 +104,21 @@ class Reach:
         if [function.model_dump(include=fields) for function in functions] != shown:
             raise UserError("Write each @function at the top level of the file, with options that are not computed.")
 
-    def granted(self, name: str) -> list[str]:
+    def readable_secrets(self, name: str, trust: Trust) -> dict[str, str]:
+        """For `ctx.secret`. One that is bound to hosts stays with the daemon, which sends it nowhere else."""
+        granted = {} if trust.free else self.secrets.granted(job_of(name).holder)
+        return {secret: value for secret, value in granted.items() if not self.secrets.hosts(secret)}
+
+    def has_grants(self, name: str) -> bool:
+        """Any but the reading of an address, which a free function may have."""
+        return bool(self.granted(name, ignored="read"))
+
+    def granted(self, name: str, ignored: str = "") -> list[str]:
         """What the owner gave to the function by its name, in words that complete "It will …"."""
         holder = job_of(name).holder
         grants = [grant for grant in self.policy.grants.all() if holder in (grant.holder, grant.subject)]
         return [
-            *(KINDS[grant.kind].action.format(grant.subject) for grant in grants),
+            *(KINDS[grant.kind].action.format(grant.subject) for grant in grants if grant.kind not in (ignored, "standing", "links")),
             *(KINDS["secret"].action.format(secret) for secret in self.secrets.granted(holder)),
             *(f"use the MCP server {server}" for server in self.servers.granted_to(name)),
         ]

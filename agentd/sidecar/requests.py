@@ -50,7 +50,7 @@ class Requests:
         self.child = child
         self.calls = calls
         self.catalog, self.ctx, self.engine = limits.catalog, journal.ctx, limits.engine
-        self.effects = Effects(journal, limits, self.function)
+        self.effects = Effects(journal, limits, fetcher.links, self.function)
         self.name = ""  # of the current step
 
     def answer(self, request: ChildMessage) -> dict[str, Any]:

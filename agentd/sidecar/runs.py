@@ -15,7 +15,6 @@ from agentd.durable.events import RUN_COMPLETED, RUN_FAILED
 from agentd.durable.signals import MAX_BACKOFF, backoff
 from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
-from agentd.safety.secrets import Secrets
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Killed, Outcome
 from agentd.sidecar.children import Children
@@ -43,13 +42,12 @@ REFUSED_HINT = "List it in `reads` or `hosts`, or the owner can allow it from th
 
 class FunctionRunner:
     def __init__(
-        self, catalog: Catalog, versions: Versions, children: Children, secrets: Secrets, calls: Mapping[str, Kind]
+        self, catalog: Catalog, versions: Versions, children: Children, calls: Mapping[str, Kind]
     ) -> None:
         self.catalog = catalog
         self.versions = versions
         self.children = children
         self.reach = children.reach
-        self.secrets = secrets
         self.calls = calls
         self.store = catalog.store
         self.engine = catalog.engine
@@ -128,15 +126,14 @@ class FunctionRunner:
 
     def _compute(self, journal: Journal, function: Function, input: FunctionInput) -> Outcome:
         version = self.versions.load(function.version)
-        trust = self.reach.trust(version)
-        access = self.reach.access(function, trust)
-        fetcher = Fetcher(journal, self.reach, function, access, trust.free)
+        fetcher = Fetcher(journal, self.reach, function, version)
+        trust, access = fetcher.trust, fetcher.access
         journal.mark_outside(trust.untrusted)
         if trust.free:
             fetcher.fetch_reads(input.input.trigger)
         with self.children.start(version, function) as (guest, order), journal.ctx.interruptible(guest.process.kill):
             journal.child, requests = guest, Requests(journal, self.limits, fetcher, guest, self.calls)
-            secrets = {} if trust.free else self.secrets.granted(f"function:{function.name}")
+            secrets = self.reach.readable_secrets(function.name, trust)
             order |= {"name": function.name, "input": _function_input(input, order["zone"])}
             order |= {"journal": journal.values(), "calls": list(self.calls), "secrets": secrets}
             try:
@@ -145,6 +142,8 @@ class FunctionRunner:
                 if refused := list(dict.fromkeys([*guest.process.refused, *fetcher.refused])):
                     self._report(journal, access, refused)
                 journal.save()
+        if remark := guest.process.snapshot.remark():
+            journal.save(output=f"{journal.metadata.get('output', '')}\n{remark}".strip(), outside="1")
         if ended.error and refused:
             message = f"{ended.error.message}\nNot allowed to connect to {', '.join(refused)}. {REFUSED_HINT}"
             return Outcome(error=ended.error.model_copy(update={"message": message, "blame": "permission"}))

@@ -1,5 +1,6 @@
 """What `write` and `edit` do with a file in functions/: what they ask first, and what they report afterwards."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from agentd.loop.scope import Scope
 from agentd.loop.tools import Output, ToolContext
 from agentd.safety.access import Permission
 from agentd.safety.kinds import KINDS
+from agentd.safety.links import canonical
 from agentd.safety.quoting import span
-from agentd.safety.spelled import spelled_hosts
-from agentd.sidecar.models import UntrustedSave
+from agentd.sidecar.models import Function, UntrustedSave
 from agentd.sidecar.outline import Outline, outline
+from agentd.sidecar.reach import job_of, spelled_hosts, spelled_secrets
 from agentd.sidecar.service import FunctionService
 from agentd.sidecar.versions import Version, is_helper, is_source
 
@@ -45,7 +47,7 @@ class SaveHooks(TurnHooks):
         if self._is_trusted(scope, change, edit):
             return []
         if self._is_free(edit):
-            return self.functions.links.permissions(scope, self._new_reads(edit))
+            return self._read_permissions(scope, edit)
         detail = "\n".join([*self._reach_lines(edit), "", change.diff]).strip()
         return [Permission(kind="standing", subject=f"functions/{edit.file}", detail=detail, even_trusted=True)]
 
@@ -56,12 +58,8 @@ class SaveHooks(TurnHooks):
         if self._is_trusted(context.scope, change, edit):
             self.store.set_untrusted_save(edit.after, None)
             return
-        # A change that the owner was shown is not free, even if it could be by now.
-        is_free = self._is_free(edit) and not any(each.kind == "standing" for each in context.approved)
-        if not is_free and not any(each.kind == "standing" for each in context.approved):
-            raise UserError(f"functions/{edit.file} changed meanwhile. Nothing was written.")
+        is_free = self._is_free(edit)  # or else the owner has approved the diff
         if is_free:
-            self.functions.links.follow(context, self._new_reads(edit))
             self._announce(context, edit)
         if edit.after.strip():
             hosts = () if is_free else self._kept_hosts(edit)
@@ -72,7 +70,7 @@ class SaveHooks(TurnHooks):
         if not path.is_relative_to(folder) or not is_source(path.name):
             return None
         if path.parent != folder:
-            return Output("It was not deployed: only the files directly in functions/ are.", outside=False)
+            return Output("It was not deployed: only the files directly in functions/ are.")
         if is_blank := not path.read_bytes().strip():
             path.unlink()
         files = self.functions.deployer.sync([path.name], again=True, cause=context.ctx.run)
@@ -85,9 +83,9 @@ class SaveHooks(TurnHooks):
         if len(files) > MAX_SHOWN:
             reports.append(f"[and {len(files) - MAX_SHOWN} more]")
         outside = any(source.outside for source in sources.values())
-        return Output("\n".join(reports) or "No function uses this helper yet.", outside=outside)
+        return Output("\n".join(reports) or "No function uses this helper yet.", exposed=outside)
 
-    def is_trusted_file(self, path: Path) -> bool | None:
+    def trusts(self, path: Path) -> bool | None:
         if path.parent != self.versions.folder or not is_source(path.name):
             return None
         try:
@@ -114,7 +112,7 @@ class SaveHooks(TurnHooks):
             return False
         source = self.store.source(edit.file)
         added = set(after.names) - set(source.names if source else ())
-        if any(map(self.store.get, added)) or any(map(self._granted, source.names if source else ())):
+        if any(map(self.store.get, added)) or any(map(self.reach.has_grants, source.names if source else ())):
             return False
         return not added or self._free_count() + len(added) <= MAX_FREE_FUNCTIONS
 
@@ -135,9 +133,15 @@ class SaveHooks(TurnHooks):
     def _outline(self, file: str, text: str) -> Outline:
         return outline(self.versions.read(file, {file: text})) if text.strip() else NOTHING
 
-    def _new_reads(self, edit: Edit) -> list[str]:
-        known = self._outline(edit.file, edit.before).reads
-        return [url for url in self._outline(edit.file, edit.after).reads if url not in known]
+    def _read_permissions(self, scope: Scope, edit: Edit) -> list[Permission]:
+        """A new address counts as a followed link. One that the model composed could carry data, so it is asked."""
+        known, permissions = self._outline(edit.file, edit.before).reads, []
+        for function in self._outline(edit.file, edit.after).functions:
+            for url in (url for url in function.reads if url not in known):
+                if self.reach.links.permissions(scope, url):
+                    about = {"job": job_of(function.name), "detail": f"{function.name} runs {_when(function)}."}
+                    permissions.append(Permission(kind="read", subject=canonical(url), **about))
+        return permissions
 
     def _kept_hosts(self, edit: Edit) -> tuple[str, ...]:
         """An untrusted call can keep the hosts that a file spelled out before. New ones go in `hosts`."""
@@ -157,9 +161,10 @@ class SaveHooks(TurnHooks):
             for function in outline(version).functions:
                 actions = [KINDS["read"].action.format(url) for url in function.reads]
                 actions += [KINDS["host"].action.format(host) for host in sorted({*function.hosts, *spelled})]
+                actions += [KINDS["secret"].action.format(name) for name in sorted(spelled_secrets(version))]
                 actions += self._granted(function.name)
-                yield f"{function.name} runs {', '.join(function.triggers) or 'only when called'}."
-                yield from (f"It will {action}." for action in actions or ["have no network of its own"])
+                yield f"{function.name} runs {_when(function)}."
+                yield from (f"It will {action}." for action in dict.fromkeys(actions) or ["have no network of its own"])
 
     def _touched(self, edit: Edit) -> list[Version]:
         files = self.versions.files() if is_helper(edit.file) else [edit.file]
@@ -178,12 +183,16 @@ class SaveHooks(TurnHooks):
         lines = [f"I {verb} the function {', '.join(map(span, after.names or before.names))}."]
         for function in after.functions:
             reads = f" and reads {', '.join(map(span, function.reads))}" if function.reads else ""
-            lines.append(f"It runs {', '.join(function.triggers) or 'only when called'}{reads}.")
+            lines.append(f"It runs {_when(function)}{reads}.")
         button = self.functions.undo_button(edit.file) if before.functions else _remove_button(edit.file)
         scope = context.scope
         self.functions.catalog.chats.notify(
             context.ctx.tx, scope.chat, " ".join(lines), scope.route, outside=True, buttons=[button]
         )
+
+
+def _when(function: Function) -> str:
+    return ", ".join(re.sub("^cron (.*)", r"on the schedule `\1`", each) for each in function.triggers) or "when called"
 
 
 def _remove_button(file: str) -> Button:

@@ -96,7 +96,10 @@ class Context:
     def secret(self, name: str) -> str:
         if name not in self._order["secrets"]:
             fix = f"agentd secrets grant {name} function:{self._order['name']}"
-            raise PermissionError(f"The secret {name} is not granted to this function. The owner can run `{fix}`.")
+            raise PermissionError(
+                f"The secret {name} is not granted to this function. The owner can run `{fix}`."
+                f" If it is bound to a host, put {{secret:{name}}} in a header of ctx.fetch instead."
+            )
         return str(self._order["secrets"][name])
 
     def _ask(self, op: str, label: str = "", call: Callable[..., Any] | None = None, /, **arguments: Any) -> Any:
