@@ -20,7 +20,14 @@ class Chats(Protocol):
     def default(self) -> str: ...
 
     def notify(
-        self, tx: Batch, conversation: str | None, text: str, route: str | None = None, *, outside: bool = False, buttons: Sequence[Button] = ()
+        self,
+        tx: Batch,
+        conversation: str | None,
+        text: str,
+        route: str | None = None,
+        *,
+        outside: bool = False,
+        buttons: Sequence[Button] = (),
     ) -> None: ...
 
     def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str: ...

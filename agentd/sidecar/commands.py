@@ -11,8 +11,11 @@ HELP = "List the functions, or pause, resume, rollback or remove one"
 def functions_command(functions: FunctionService, context: CommandContext) -> str:
     action, _, name = " ".join(context.argument.split()).partition(" ")
     match action.lower(), name:
-        case ("" | "list"), "":
-            rows = (f"- {span(row['name'])}: {', '.join([row['status'], *map(span, row['triggers'])])}" for row in functions.list())
+        case (("" | "list"), ""):
+            rows = (
+                f"- {span(row['name'])}: {', '.join([row['status'], *map(span, row['triggers'])])}"
+                for row in functions.list()
+            )
             return "\n".join(rows) or "There are no functions yet. Ask me to watch something."
         case "pause", name if name:
             functions.pause(name)

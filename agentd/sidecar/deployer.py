@@ -177,7 +177,9 @@ class Deployer:
             found = self._clash(found) or found
         if isinstance(found, UserError):
             log.warning("functions/%s is not live: %s", file, str(found).partition("\n")[0])
-            source = Source(version=version, names=names, error=str(found), clashes=isinstance(found, Clash), outside=outside)
+            source = Source(
+                version=version, names=names, error=str(found), clashes=isinstance(found, Clash), outside=outside
+            )
         else:
             source = Source(version=version, names=tuple(function.name for function in found), outside=outside)
             self._retire(tx, file, set(names) - set(source.names))

@@ -64,7 +64,9 @@ class Fetcher:
 
     def _is_listed(self, url: str, headers: Mapping[str, str]) -> bool:
         """Headers are composed data, so they need the host's permission."""
-        return not headers and (url in self.function.reads or not self.policy.unmet(self.access, [read_permission(url)]))
+        return not headers and (
+            url in self.function.reads or not self.policy.unmet(self.access, [read_permission(url)])
+        )
 
     def _allows(self, url: str, headers: Mapping[str, str]) -> bool:
         host = Permission(kind="host", subject=str(address_of(url)), detail="")

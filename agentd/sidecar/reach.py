@@ -118,7 +118,11 @@ class Reach:
         holder = job_of(name).holder
         grants = [grant for grant in self.policy.grants.all() if holder in (grant.holder, grant.subject)]
         return [
-            *(KINDS[grant.kind].action.format(grant.subject) for grant in grants if grant.kind not in (ignored, "standing", "links")),
+            *(
+                KINDS[grant.kind].action.format(grant.subject)
+                for grant in grants
+                if grant.kind not in (ignored, "standing", "links")
+            ),
             *(KINDS["secret"].action.format(secret) for secret in self.secrets.granted(holder)),
             *(f"use the MCP server {server}" for server in self.servers.granted_to(name)),
         ]

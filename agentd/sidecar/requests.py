@@ -155,7 +155,9 @@ class Requests:
             small = True
             if len(prompt) + len(str(schema)) > MAX_FREE_PROMPT_LENGTH:
                 raise UserError(f"A free function's prompt can have {MAX_FREE_PROMPT_LENGTH:,} characters. Send less.")
-            if f"{self.name} (start)" not in self.journal.done and not self.limits.allows(self.function, FREE_MODEL_CALLS):
+            if f"{self.name} (start)" not in self.journal.done and not self.limits.allows(
+                self.function, FREE_MODEL_CALLS
+            ):
                 raise Failed(Error(message=f"It is at its limit of {FREE_MODEL_CALLS}.", blame="permission"))
         input = LlmInput(self.function, prompt, schema, small)
         return self._delegating(LLM, input, "The model call")

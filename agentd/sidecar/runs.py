@@ -41,9 +41,7 @@ REFUSED_HINT = "List it in `reads` or `hosts`, or the owner can allow it from th
 
 
 class FunctionRunner:
-    def __init__(
-        self, catalog: Catalog, versions: Versions, children: Children, calls: Mapping[str, Kind]
-    ) -> None:
+    def __init__(self, catalog: Catalog, versions: Versions, children: Children, calls: Mapping[str, Kind]) -> None:
         self.catalog = catalog
         self.versions = versions
         self.children = children

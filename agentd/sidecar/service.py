@@ -44,7 +44,9 @@ class Report:
 
 
 class FunctionService:
-    def __init__(self, engine: Engine, settings: Settings, chats: Chats, sandbox: Sandbox, secrets: Secrets, servers: ToolGrants) -> None:
+    def __init__(
+        self, engine: Engine, settings: Settings, chats: Chats, sandbox: Sandbox, secrets: Secrets, servers: ToolGrants
+    ) -> None:
         self.catalog = catalog = Catalog(engine, settings, chats)
         self.store = catalog.store
         self.secrets = secrets
@@ -185,7 +187,9 @@ class FunctionService:
     def undo_button(self, file: str) -> Button:
         """Puts the file back as it is now."""
         newest = History(self.home).log(f"functions/{file}", 1)
-        return Button(label="Undo", command=f"/functions rollback {file}" + "".join(f" to {each.id}" for each in newest))
+        return Button(
+            label="Undo", command=f"/functions rollback {file}" + "".join(f" to {each.id}" for each in newest)
+        )
 
     def path(self, name: str) -> str:
         """A file's name is accepted too, for helpers and for files that are broken or deleted."""
