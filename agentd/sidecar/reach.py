@@ -19,8 +19,7 @@ from agentd.sidecar.outline import outline
 from agentd.sidecar.versions import Version
 
 HOST_IN_URL = r"\b(?:https?|wss?)://(?:[^\s/\"'@]*@)?((?:[\w.-]+|\[[0-9a-f:]+\])(?::\d+)?)(?![\w.{%$-])"
-QUOTED_HOST = r"[\"']((?:[a-z0-9-]+\.)+[a-z]{2,}(?::\d+)?|\d+\.\d+\.\d+\.\d+(?::\d+)?)[\"']"
-FILE_SUFFIXES = (".py", ".md", ".txt", ".json", ".csv", ".log", ".db", ".html", ".xml", ".zip", ".sh", ".sqlite")
+NAMED_HOST = r"(?:Connection\(|(?:host|hostname|domain|server) *=)\s*[\"']([\w-]+(?:\.[\w-]+)+(?::\d+)?)[\"']"
 
 
 class ToolGrants(Protocol):
@@ -45,10 +44,9 @@ def job_of(name: str) -> Job:
 
 
 def spelled_hosts(source: str) -> list[str]:
-    """Those of its addresses, and strings that are a host name, unless they look like a file's name."""
-    quoted = (name for name in re.findall(QUOTED_HOST, source) if not name.endswith(FILE_SUFFIXES))
+    """Those of its addresses, and those in the likes of `HOST = "example.com"` and `HTTPSConnection("example.com")`."""
     hosts = set()
-    for host in (*re.findall(HOST_IN_URL, source, re.IGNORECASE), *quoted):
+    for host in (host for pattern in (HOST_IN_URL, NAMED_HOST) for host in re.findall(pattern, source, re.IGNORECASE)):
         with suppress(UserError):
             hosts.add(str(Address.parse(host)))
     return sorted(hosts)
