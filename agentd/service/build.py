@@ -78,7 +78,7 @@ def build(home: Home, settings: Settings) -> App:
     mcp = McpService(Servers(home, core.secrets))
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)
-    functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets)
+    functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets, mcp.servers)
     channels = channel_service(core, CHANNELS)
     scheduler = periodic.Scheduler(lambda: core.features.periodic_tasks)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.

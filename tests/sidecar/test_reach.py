@@ -44,7 +44,7 @@ class Home(Bench):
     def last_result(self):
         self.world.rig.settle()
         if not any(question.run for question in self.questions):
-            return self.world.model.seen(self.marker)[-1].results[-1]
+            return self.world.model.seen(self.marker)[-1].results[-1].text
         return None
 
     def write(self, text, file="watch.py", **options):
