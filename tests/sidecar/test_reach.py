@@ -75,13 +75,13 @@ def watcher(url, body=None, options='every="1h"'):
 
 
 def test_fetch_is_checkpointed_and_makes_the_run_untrusted(home, site):
-    url = site.page("/low", '{"low": "−3"}', "application/json")
+    url = site.page("/low", '{"low": "3°"}', "application/json")
     body = f"page = ctx.fetch({url!r})\nctx.wait_for('go')\nreturn page.status, page.json()"
     id = home.start(home.define(body, f"reads=[{url!r}]"))
     home.asleep(id)
     home.emit("go")
     report = home.ended(id)
-    assert (report.result, report.outside, len(site.requests)) == ([200, {"low": "−3"}], True, 1)
+    assert (report.result, report.outside, len(site.requests)) == ([200, {"low": "3°"}], True, 1)
 
 
 def test_a_free_function_is_written_changed_and_removed_unasked_with_a_way_back(home, site):
