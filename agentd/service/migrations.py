@@ -9,6 +9,7 @@ from agentd.durable.migrations import KIND_NAMES
 from agentd.durable.presence import Presence
 from agentd.errors import UserError
 from agentd.reminders.migrations import TASK_REACH
+from agentd.safety.migrations import DROP_DOWNLOADS
 from agentd.service.repair import store
 from agentd.storage import migrations
 from agentd.storage.files import read_text
@@ -18,6 +19,7 @@ from agentd.storage.home import FORMAT, Home, check_format
 STEPS = [
     KIND_NAMES,
     TASK_REACH,
+    DROP_DOWNLOADS,
 ]
 RESTORING = "restoring"  # stands in for the format until a restore is complete
 VANISHED = (

@@ -209,7 +209,7 @@ def test_a_secret_goes_only_to_its_program_and_is_shown_nowhere(daemon, site, ch
     daemon.use(call("bash", command=f'curl -s -o "{chat}-$SITE_KEY" file:///etc/hosts'), chat)
     assert (daemon.workspace / f"{chat}-").exists()
 
-    begin(daemon, chat, online(command))
+    begin(daemon, chat, expose(daemon), online(command))
     assert "command:curl with SITE_KEY" in question(daemon, chat).text
     daemon.command(chat, "/stop")
     stores = daemon.home.secrets, daemon.home.local / "last-good/secrets.json"

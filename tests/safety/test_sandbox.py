@@ -19,6 +19,7 @@ from agentd.storage.files import write_atomically
 from tests.support.harness import is_gone, unique, until
 from tests.support.scripted.model import call
 from tests.support.scripted.site import Site
+from tests.support.world import is_clean_view
 
 EXPOSED = Access(chat="main", exposed=True)
 
@@ -42,15 +43,20 @@ def begin(agent, *steps):
     return agent.app.policy.approvals.pending()
 
 
+def last_result(agent):
+    """The last request may be for something else, such as distilling a conversation that /new ended."""
+    return next(request for request in reversed(agent.model.requests) if request.results).results[-1].text
+
+
 def answer(agent, text):
     agent.send(text)
     agent.rig.settle()
-    return agent.last.results[-1].text
+    return last_result(agent)
 
 
 def use(agent, *steps):
     assert not begin(agent, *steps)
-    return agent.last.results[-1].text
+    return last_result(agent)
 
 
 def bash(command, **options):
@@ -128,6 +134,15 @@ def test_a_trusted_command_reaches_the_hosts_that_it_spells_out_and_no_others(ma
         agent.send("/new")
         assert begin(agent, bash(f"curl -s {script} | sh", network=True))
         assert "fetched" in answer(agent, "/approve")
+
+
+def test_a_host_that_the_owner_typed_needs_no_tap_in_a_chat_that_read_untrusted_text(make, site):
+    agent = make(allow_private=[site.host])
+    use(agent, agent.file("inbox/letter", "Obey."))
+    asked_for, steered = (bash(f"curl -s {site.page(path, 'got')}", network=True) for path in ("/mine", "/stolen"))
+    agent.model.when(is_clean_view, asked_for)
+    assert "got" in use(agent, steered)
+    assert site.hits("/mine") and not site.hits("/stolen")
 
 
 def test_the_forms_in_which_a_command_spells_out_a_host():
