@@ -128,18 +128,26 @@ def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> li
     old, new = _planned(reminders, scope, arguments, "")
     if not (new.is_task or (old and _needs_approval(old))):
         return []
-    replacing = [_about(reminders, old, "stop doing this")] if old else []
+    zone, verb = reminders.settings.zone, "do" if new.is_task else "say"
+    when = in_words(new.timetable, zone)
+    if not old:
+        shown = [_showing(new, f"{verb} this {when}")]
+    elif old.text == new.text:
+        shown = [_showing(new, f"{verb} this {when} (until now: {in_words(old.timetable, zone)})")]
+    else:
+        dropping = f"drop the first text below (due {in_words(old.timetable, zone)})"
+        shown = [_showing(old, dropping), _showing(new, f"and {verb} the second {when}")]
     # The grants are made when it is saved, since a new one has no id yet and a change ends the old ones.
     job = new.job.model_copy(update={"id": ""})
-    permissions = [*replacing, _about(reminders, new, "do this" if new.is_task else "say this"), *new.reach]
-    return [permission.model_copy(update={"job": job, "once": True}) for permission in permissions]
+    return [permission.model_copy(update={"job": job, "once": True}) for permission in (*shown, *new.reach)]
 
 
 def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
     old = reminders.named(arguments.cancel, scope) if arguments.cancel else None
-    return [_about(reminders, old, "stop doing this")] if old and _needs_approval(old) else []
+    if not (old and _needs_approval(old)):
+        return []
+    return [_showing(old, f"cancel this, which is due {in_words(old.timetable, reminders.settings.zone)}")]
 
 
-def _about(reminders: ReminderService, reminder: Reminder, action: str) -> Permission:
-    subject = f"{action} {in_words(reminder.timetable, reminders.settings.zone)}"
-    return Permission(kind="standing", subject=subject, detail=reminder.text, once=True)
+def _showing(reminder: Reminder, action: str) -> Permission:
+    return Permission(kind="schedule", subject=action, detail=reminder.text, once=True)

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime
 from itertools import pairwise
 
+from agentd.storage.files import read_text
 from benchmarks.chaos.faults import CLOCK_JUMP, CUT_SENDS, JUMP_SECONDS, SUSPEND
 from benchmarks.chaos.mind import numbers
 
@@ -152,9 +153,12 @@ class Checks:
         logged = numbers("fact", " ".join(log.read_text() for log in logs))
         kept = numbers("fact", (workspace / "MEMORY.md").read_text())
         archived = numbers("fact", " ".join(file.read_text() for file in set(workspace.glob("memory/*.md")) - logs))
-        self.counts["Notes"] = len(logged)
-        yield from twice(logged, "The note") + twice(kept, "The entry in MEMORY.md")
-        for number in {ask.number for ask in self._succeeded("note")} - set(logged):
-            yield f"Note {number} was confirmed, and is in no log"
+        untrusted = numbers("fact", read_text(self.world.daemon.home.root / "untrusted-notes.md"))
+        self.counts["Notes"] = len(logged) + len(untrusted)
+        yield from twice(logged + untrusted, "The note") + twice(kept, "The entry in MEMORY.md")
+        for number in {ask.number for ask in self._succeeded("note")} - {*logged, *untrusted}:
+            yield f"Note {number} was confirmed, and is in no file"
+        for number in set(untrusted) & {*kept, *archived}:
+            yield f"Note {number} is untrusted, and was distilled"
         for number in set(logged) - {*kept, *archived}:
             yield Owed(f"Note {number} was never distilled")

@@ -8,7 +8,8 @@ import zlib
 from datetime import UTC, datetime, timedelta
 
 from tests.support.scripted.goal import claiming, verdict
-from tests.support.scripted.model import call, say
+from tests.support.scripted.model import call, calls, say
+from tests.support.world import is_clean_view
 
 UNTIL_CALM = "until [ -e calm ]; do sleep 0.5; done"
 
@@ -31,6 +32,8 @@ class Mind:
             self.distillations += 1
             facts = numbers("fact", request.text.partition("New notes:")[2])
             return call("update_memory", add=[f"fact-{number}" for number in facts])
+        if is_clean_view(request):
+            return self._clean_view(text)
         if goal := numbers("goal", text):
             # Each turn adds a line of its own, and the goal's check wants two. No two turns have the same request.
             turn = f"cd {self.evidence}; echo {goal[0]} {zlib.crc32(request.raw)} >> goals"
@@ -48,6 +51,13 @@ class Mind:
             if kind != "plain" and number not in began:
                 return self._call(kind, number)
         return say(" ".join(["Done.", *(f"answered-{number}" for number in asks)]), deltas=3)
+
+    def _clean_view(self, text):
+        """Half of the time it takes the notes, so that a chat that has run commands has notes of both kinds."""
+        notes = numbers("ask-note", text)
+        if not notes or int(notes[-1]) % 2:
+            return say("hidden")
+        return calls(*(self._call("note", number) for number in notes))
 
     def _call(self, kind, number):
         if kind == "note":

@@ -17,6 +17,7 @@ from agentd.reminders.service import timetable_for
 from tests.support.harness import Daemon, unique, until
 from tests.support.scripted.model import call, error, say
 from tests.support.trusting import begin, expose, question
+from tests.support.world import is_clean_view
 
 FAR = "2090-05-17T08:30"
 
@@ -24,6 +25,7 @@ FAR = "2090-05-17T08:30"
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     with closing(Daemon(tmp_path_factory.mktemp("tokyo"))) as daemon:
+        daemon.model.when(is_clean_view, "hidden")
         yield daemon.start(AGENTD_TIMEZONE="Asia/Tokyo", TZ="UTC")
         assert not daemon.model.refused
 

@@ -53,7 +53,8 @@ def test_all_that_was_under_way_when_format_1_crashed_goes_on(fresh, source):
     for run in held:
         engine.retry(run.id)
 
-    fresh.heard("bills", "Settled.")
+    until(lambda: fresh.model.refused or "Settled." in fresh.replies("bills"), what="the resumed turn")
+    assert not fresh.model.refused  # as it would thinking that was signed with the old home's path in the prompt
     assert (fresh.workspace / "payments.txt").read_text() == "paid\n"
 
     grants = fresh.command("letters", "/grants")
