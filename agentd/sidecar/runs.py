@@ -114,13 +114,16 @@ class FunctionRunner:
             if function.overlap == "cancel":
                 ctx.tx.set_metadata(earlier.id, refusal=f"Run {run.id} took its place.")
                 ctx.tx.cancel(earlier.id)
-            elif input.due is None or not self._is_unstarted_slot(earlier):
+            elif input.due is None or not self._gives_way(earlier):
                 return f"Skipped, since run {earlier.id} had not ended."
         return None
 
-    def _is_unstarted_slot(self, run: Run) -> bool:
-        """Such a run gives way to the run of a later slot."""
-        return FUNCTION.input_of(run).due is not None and not self.engine.has_step(run.id, "begin")
+    def _gives_way(self, run: Run) -> bool:
+        """The run of a slot gives way to that of a later one, unless it is under way."""
+        if FUNCTION.input_of(run).due is None:
+            return False
+        # In this order, since it may be refused at any moment, which stores its first step and ends it at once.
+        return not self.engine.has_step(run.id, "begin") or "refusal" in self.engine.metadata(run.id)
 
     def _compute(self, journal: Journal, function: Function, input: FunctionInput) -> Outcome:
         version = self.versions.load(function.version)

@@ -33,7 +33,7 @@ def needs(functions: FunctionService, scope: Scope, arguments: RunFunction) -> l
     if arguments.input in (None, {}) or functions.reach.trust(functions.versions.load(function.version)).untrusted:
         return []
     detail = f"Run the function {function.name} with this input:\n{json.dumps(arguments.input, ensure_ascii=False)}"
-    return [Permission(kind="tool", subject=f"the function {function.name}", detail=detail)]
+    return [Permission(kind="tool", subject=f"{function.name}()", detail=detail)]
 
 
 def run_function(functions: FunctionService, context: ToolContext, arguments: RunFunction) -> Output:

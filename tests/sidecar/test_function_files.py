@@ -4,7 +4,6 @@ import hmac
 import io
 import json
 import re
-import time
 import zipfile
 from pathlib import Path
 
@@ -194,31 +193,27 @@ def test_outside_text_stays_marked_wherever_a_function_passes_it(inline, site):
     assert re.search(r"<outside>\n.*Result: 200", inline.use(call("run_function", name=name, input=1)).text)
 
 
-def test_outside_text_stays_marked_through_a_file(inline):
+def test_a_run_that_reads_any_file_is_untrusted(inline):
     bench = Bench(inline)
     name = bench.define("return open(*ctx.input).write('text') if ctx.input[1] == 'w' else open(*ctx.input).read()")
-    for outside in (False, True):
-        time.sleep(0.05)  # marks are spans of time
-        bench.run(name, [file := unique(), "w"], outside=outside)
-        assert inline.app.policy.is_outside(inline.workspace / file) == outside
-        assert bench.run(name, [file, "r"]).outside == outside
+    assert not bench.run(name, [file := unique(), "w"]).outside
+    assert bench.run(name, [file, "r"]).outside
 
 
-def test_an_exposed_chat_asks_before_a_save_and_one_tap_covers_that_function(bench, daemon, chat):
+def test_an_untrusted_call_asks_before_a_save_and_before_input_to_the_owners_function(bench, daemon, chat):
     name, other = new_name(), bench.define("return 'other'")
     bench.written.add(path := f"{name}.py")
     steps = [
         expose(daemon),
         call("run_function", name=other),
-        call("write", path=f"functions/{path}", content=source_of(name, "return 1")),
-        call("edit", path=f"functions/{path}", old="return 1", new="return ctx.input"),
+        call("write", path=f"functions/{path}", content=source_of(name, "return ctx.input", "webhook=True")),
         call("run_function", name=name, input="covered"),
         call("run_function", name=other, input="private data"),
     ]
     result = begin(daemon, chat, *steps)
     saving = question(daemon, chat)
-    assert "+    return 1" in saving.text and not bench.store.get(name)
-    daemon.command(chat, f"/approve {saving.id} chat")
+    assert "+    return ctx.input" in saving.text and not bench.store.get(name)
+    daemon.command(chat, f"/approve {saving.id}")
     until(lambda: len(questions_in(daemon, chat)) == 2)
     assert bench.completed(name)[0].result == "covered"
     assert "private data" in question(daemon, chat).text
