@@ -32,8 +32,8 @@ class PermissionTurns(TurnHooks):
                 text = f"A question waits for the owner to tap its button or send /approve {request.id}."
                 opening.entries.insert(0, UserEntry(text=f"<notes>{text}</notes>"))
             self._bring_along(ctx.tx, scope)
-        elif scope.job and scope.job.kind == "request" and (earlier := self._continued(ctx, opening)):
-            opening.scope = scope.but(job=earlier)
+        elif not scope.goal and sum(entry.wakes for entry in opening.entries) == 1:
+            opening.scope = self._continued(ctx, scope)
 
     def _bring_along(self, tx: Batch, scope: Scope) -> None:
         """When the owner turns up on another channel, show there, once, the questions that hold up work."""
@@ -43,12 +43,17 @@ class PermissionTurns(TurnHooks):
             if request.run and not request.is_offer and route.partition(":")[0] not in channels:
                 self.questions.repeat(tx, request, scope.chat, route)
 
-    def _continued(self, ctx: Context, opening: Opening) -> Job | None:
-        """The request that this turn goes on with, if only the end of one of its background calls woke it."""
-        id = (ctx.run.cause or "").removeprefix(report_id(""))
-        run = ctx.engine.get(id) if id and sum(entry.wakes for entry in opening.entries) == 1 else None
-        job = JOB.input_of(run).scope.job if run and run.kind == JOB.name and id != ctx.run.cause else None
-        return job if job and job.kind == "request" else None
+    def _continued(self, ctx: Context, scope: Scope) -> Scope:
+        """A turn that a background call or a function woke goes on with the job that started it."""
+        cause = ctx.run.cause or ""
+        run = ctx.engine.get(cause.removeprefix(report_id(""))) if cause else None
+        if run and run.kind == "function" and run.subject:
+            return scope.but(job=Job(kind="function", id=run.subject, title=run.subject), attended=False)
+        if run and run.kind == JOB.name and run.id != cause:
+            earlier = JOB.input_of(run).scope
+            if earlier.job and not earlier.goal:
+                return scope.but(job=earlier.job, attended=earlier.attended)
+        return scope
 
     def on_close(self, ctx: Context, ending: Ending) -> None:
         chat = ending.scope.chat

@@ -11,7 +11,7 @@ from agentd.safety.quoting import span
 MAX_SHOWN_TITLE = 100
 JOBS = {"request": "your request", "goal": "the goal", "schedule": "the scheduled task", "function": "the function"}
 SPANS = {
-    "request": "until this request is done",
+    "request": "for the rest of this request",
     "goal": "until the goal ends",
     "schedule": "for every run of this task",
     "function": "for every run of this function",

@@ -12,6 +12,7 @@ from agentd.loop.tools import Arguments, Tool
 from agentd.safety.access import Access, Job, Permission
 from agentd.safety.grants import CHAT_GRANT_SECONDS, Grant
 from agentd.safety.models import ApprovalRequest
+from agentd.sidecar.models import FUNCTION
 from tests.support.scripted.model import call
 
 NEWS = Job(kind="schedule", id="7", title="Every day at 07:00, summarise the news")
@@ -69,7 +70,7 @@ def test_a_question_names_the_job_and_its_reach_and_shows_its_answer(w):
     (asked,) = questions(w)
     assert asked["text"] == (
         "Your request `share my plan` needs your OK.\n\n- It may send anything to `a.example`.\n\n"
-        "A yes holds until this request is done. OK?"
+        "A yes holds for the rest of this request. OK?"
     )
     assert [button["label"] for button in asked["buttons"]] == ["Yes", "Always", "No"]
     assert asked["answer"] is None
@@ -219,6 +220,26 @@ def test_unattended_work_is_reported_once_and_the_button_grants_only_that_job(w)
     for number in range(10):
         report(w, host(f"{number}.example"))
     assert len(w.pending()) == 3
+
+
+def test_a_turn_that_a_function_woke_does_not_wait_and_asks_once_for_that_function(w):
+    def wake():
+        with w.app.engine.batch() as tx:
+            id = tx.spawn(FUNCTION, {}, at=w.app.engine.now() + 3600, subject="parcel")
+        with w.app.engine.batch() as tx:
+            tx.cause = w.app.engine.get(id)
+            w.app.chats.wake(tx, "main", "It has shipped.")
+        w.rig.settle()
+
+    w.model.script("It has shipped", call("post", to="a.example"), "Done.")
+    wake()
+    wake()
+    (notice,) = questions(w)
+    assert "The function `parcel`" in notice["text"]
+    assert (w.said().count("Done."), w.posted) == (2, [])
+    w.send(notice["buttons"][0]["command"])
+    wake()
+    assert w.posted == ["a.example"]
 
 
 def test_a_job_that_ends_leaves_no_grant_and_no_button_to_its_namesake(w):
