@@ -10,9 +10,9 @@ from agentd.errors import UserError
 from agentd.safety.access import Access, Job, Permission
 from agentd.safety.addresses import Address, Network
 from agentd.safety.approvals import Approvals, Messenger
-from agentd.safety.boundary import Boundary, check_folder, is_protected
+from agentd.safety.boundary import Boundary, check_folder
 from agentd.safety.grants import Grant, job_grant, reaches
-from agentd.safety.store import DownloadStore, GrantStore
+from agentd.safety.store import GrantStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 
@@ -33,7 +33,6 @@ class Policy:
         self.grants = GrantStore(engine)
         self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, messenger)
         self.network = Network(settings.allow_private)
-        self.downloads = DownloadStore(engine)
 
     def unmet(self, access: Access, permissions: Sequence[Permission]) -> list[Permission]:
         """The permissions that the owner must approve first. Call it inside a step."""
@@ -100,10 +99,3 @@ class Policy:
     def boundary(self, access: Access) -> Boundary:
         # The chat's privacy also applies to its sub-agents, tasks, checks and judges, since they all report there.
         return Boundary.around(self.home, self.folders(), access.folder, self.is_private(access.chat))
-
-    def is_outside(self, path: Path) -> bool:
-        """Whether reading this file, given by its real path, exposes the reader."""
-        if path.is_relative_to(self.home.outside) or path.is_relative_to(self.home.inbox):
-            return True
-        is_guarded = path.is_relative_to(self.home.outputs) or is_protected(self.home.workspace, path)
-        return not is_guarded and self.downloads.holds(path)

@@ -124,7 +124,6 @@ class Sandbox:
         *,
         network: bool = False,
         installs: bool = False,
-        protect: bool = True,
         writable: Collection[Path] = (),
         secrets: Mapping[str, str] | None = None,
         bound: Mapping[str, Sequence[str]] | None = None,

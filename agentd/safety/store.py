@@ -1,21 +1,14 @@
-"""Grants, approvals and the times of downloads, in Redis."""
+"""Grants and approvals, in Redis."""
 
 import json
-from pathlib import Path
 
 from agentd.durable import Batch, Engine
 from agentd.errors import UserError
-from agentd.safety.access import Access, Job, Permission
+from agentd.safety.access import Job, Permission
 from agentd.safety.grants import ALWAYS, CHAT_GRANT_SECONDS, Grant, job_of
 from agentd.safety.models import Answer, ApprovalRequest
 
 ANSWER_TTL = 90 * 86400  # long, in case the run is paused or the daemon is off
-DOWNLOAD_SPAN = 60  # seconds: a long span is stored in pieces, so that a look-up reads only its neighbours
-FILE_CLOCK_LAG = 0.01  # the clock that stamps files runs a tick behind
-MAX_DOWNLOAD_SPANS = 10_000
-# Apart, so that a function that polls every minute does not push out what commands fetched.
-COMMANDS, FUNCTIONS = "downloads:commands", "downloads:functions"
-DOWNLOAD_KEYS = COMMANDS, FUNCTIONS
 
 
 class GrantStore:
@@ -110,33 +103,3 @@ class ApprovalStore:
     def _reported_key(request: ApprovalRequest) -> str:
         job = job_of(request.access)
         return f"reported:{job.holder if job else f'chat:{request.access.chat}'}"
-
-
-class DownloadStore:
-    """Which files came from outside: those last changed while a command or a function was using the network.
-
-    Storing times instead of names needs no walk through the open folders, and still works when a file is moved.
-    """
-
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
-
-    def mark(self, access: Access, start: float, end: float) -> None:
-        """Marking again from the same start moves the end."""
-        key, start = FUNCTIONS if access.function else COMMANDS, start - FILE_CLOCK_LAG
-        pieces = [start + DOWNLOAD_SPAN * number for number in range(int((end - start) // DOWNLOAD_SPAN) + 1)]
-        pipeline = self.engine.redis.pipeline(transaction=False)
-        pipeline.zadd(key, {repr(piece): min(piece + DOWNLOAD_SPAN, end) for piece in pieces})
-        pipeline.zremrangebyrank(key, 0, -MAX_DOWNLOAD_SPANS - 1)
-        pipeline.execute()
-
-    def holds(self, path: Path) -> bool:
-        if not path.is_file():
-            return False
-        status, pipeline = path.stat(), self.engine.redis.pipeline(transaction=False)
-        # Unpacking an archive sets the first time back, and moving a file sets the second.
-        searches = [(key, at) for key in DOWNLOAD_KEYS for at in {status.st_mtime, status.st_ctime}]
-        for key, at in searches:
-            pipeline.zrangebyscore(key, at, at + DOWNLOAD_SPAN)
-        found = zip(searches, pipeline.execute(), strict=True)
-        return any(float(start) <= at for (_, at), starts in found for start in starts)
