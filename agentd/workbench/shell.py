@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -48,6 +49,10 @@ class ShellTools:
     def tools(self) -> list[Tool[Any]]:
         return [Tool("bash", Bash, self.bash, "job", self.permissions, target=_target)]
 
+    def _holds_untrusted_code(self, folder: Path) -> bool:
+        """What a command saves counts as the owner's, so `sed -i` would make such code trusted without reading it."""
+        return any(hooks.trusts(file) is False for file in folder.glob("*.py") for hooks in self.runner.features.hooks)
+
     def permissions(self, scope: Scope, arguments: Bash) -> list[Permission]:
         """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
         command = arguments.command
@@ -88,7 +93,8 @@ class ShellTools:
             writable = []
             if not (scope.exposed or arguments.network):
                 workspace = self.policy.home.workspace
-                writable = commands.standing_places(command, scope.folder or workspace, workspace)
+                places = commands.standing_places(command, scope.folder or workspace, workspace)
+                writable = [place for place in places if not self._holds_untrusted_code(place)]
             log = self.policy.home.outputs / f"{context.id}.txt"
             result = self.runner.run(
                 context.ctx, access, command, seconds, arguments.network, log, True, holder, writable

@@ -198,6 +198,17 @@ def test_a_trusted_edit_does_not_make_untrusted_source_trusted(home, site):
     assert home.functions.show("watch")["free"]
 
 
+def test_a_trusted_command_cannot_make_untrusted_source_trusted(home, site):
+    command = call("bash", command="sed -i s/1h/2h/ functions/watch.py")
+    url = site.page("/feed", "news")
+    home.save("watch.py", watcher(url))
+    home.use(command, trusted=True, chat="first")
+    assert "2h" in (home.folder / "watch.py").read_text()
+    home.write(watcher(url, "return 1"))
+    assert "read-only" in home.use(command, trusted=True, chat="second")
+    assert "2h" not in (home.folder / "watch.py").read_text()
+
+
 def test_a_refused_host_gives_one_notice_whose_button_allows_it(home, site):
     url = site.page("/data", "data")
     name = home.define("return ctx.fetch(ctx.input).text", chat="main")
