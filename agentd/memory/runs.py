@@ -20,7 +20,7 @@ class NoteFacts(TurnHooks):
 
 
 def noting(memory: MemoryService, policy: Policy, ctx: Context, input: NotingInput) -> str:
-    # In format 1 this run asked about each untrusted note, and its question may still be open.
+    # Only a run from format 1 has stored True here: it asked about an untrusted note, and may still be waiting.
     was_asked = ctx.step("check", lambda: False)
     is_kept = was_asked and _is_approved(policy, ctx, input.scope, input.notes)
     if was_asked and not is_kept:

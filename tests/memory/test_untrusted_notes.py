@@ -115,6 +115,17 @@ def test_facts_from_an_untrusted_summary_are_untrusted(world):
     assert not noted(world) and len(world.app.memory.untrusted.all()) == 1
 
 
+@pytest.mark.parametrize(("button", "kept"), [(0, ["A boat"]), (-1, [])])
+def test_a_note_that_format_1_had_begun_to_ask_about_follows_the_answer(world, button, kept):
+    world, scope = world(), Scope(chat="main", conversation="main", exposed=True)
+    with world.app.engine.batch() as tx:
+        id = tx.spawn(NOTING, NotingInput(scope=scope, notes=["A boat"]))
+        tx.redis("HSET", f"steps:{id}", "check", json.dumps({"at": 1.0, "value": True, "done": True}))
+    (question,) = offers(world)
+    world.ask(question["buttons"][button]["command"])
+    assert noted(world) == kept
+
+
 def test_a_full_file_refuses_more_and_loses_nothing(world, monkeypatch):
     notes = world().app.memory.untrusted
     monkeypatch.setattr(untrusted, "MAX_NOTES", 1)

@@ -146,15 +146,14 @@ def test_a_run_that_lacks_a_permission_goes_on_and_one_tap_covers_the_next(world
     world = world(allow_private=[site.host])
     saved(world, exposed=True, cron="0 7 * * *", task="Summarise the news")
     world.model.script("Scheduled task", call("web_fetch", url=f"http://{site.host}/x"), "What I could")
-    run_now(world)
-    assert "What I could" in world.said()[-1]
+    for _ in range(2):
+        run_now(world)
+    assert sum("What I could" in text for text in world.said()) == 2
     assert not site.paths
     (notice,) = questions(world)
-    assert not world.app.engine.members("reminder:abc")
     world.send(notice["buttons"][0]["command"])
-    (task,) = world.app.reminders.all()
-    later = MAIN.but(exposed=True, job=task.job, attended=False)
-    assert not Links(world.app.policy).permissions(later, f"http://{site.host}/x")
+    run_now(world)
+    assert site.paths == ["/x"]
     assert Links(world.app.policy).permissions(MAIN.but(exposed=True), f"http://{site.host}/x")
 
 
