@@ -77,7 +77,7 @@ class ApprovalRequest(BaseModel, frozen=True):
         """The chat command for each label. The first is the plain yes, and the last is no."""
         approve, deny = f"/approve {self.id}", f"/deny {self.id}"
         if self.is_offer:
-            return {"Keep": approve, "Not now": deny}
+            return {"Keep": approve, "No": deny}
         choices = {"Yes": approve}
         if self._offers_always:
             if self._folder:

@@ -104,4 +104,4 @@ def test_a_note_is_offered_with_a_keep_button():
     need = Permission(kind="standing", subject="a note", detail="Likes basil")
     offer = ApprovalRequest(id="1", run="1", access=Access(chat="c"), needs=(need,), at=0, until=0)
     assert "Keep this in memory?\n\n```\nLikes basil\n```" in offer.text
-    assert offer.choices == {"Keep": "/approve 1", "Not now": "/deny 1"}
+    assert offer.choices == {"Keep": "/approve 1", "No": "/deny 1"}
