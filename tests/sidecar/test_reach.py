@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from agentd.safety.links import service as links
+from agentd.sidecar import requests
+from agentd.sidecar.limits import Rate
 from agentd.sidecar.outline import outline
 from agentd.sidecar.reach import spelled_hosts
 from agentd.sidecar.versions import Version
@@ -142,6 +144,24 @@ def test_the_ways_out_that_a_free_function_hides_are_closed_at_run_time(home, si
 
     home.save("watch.py", watcher(url, body) + "# Read and saved by the owner.\n")
     assert len(home.result("watch")) == 7
+
+
+def test_a_free_function_has_a_model_budget(home, monkeypatch):
+    monkeypatch.setattr(requests, "FREE_MODEL_CALLS", Rate("model calls", 2, 86400, "a day"))
+    home.write(source_of("watch", "return [ctx.llm('Rate this.') for _ in range(3)]"))
+    home.world.model.script("Rate this.", "Good.")
+    assert "limit of 2 model calls" in home.run("watch").error
+    assert len(home.world.model.seen("Rate this.")) == 2
+
+
+def test_a_free_function_cannot_change_an_opened_folder(home, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    home.world.send(f"/allow {folder}")
+    source = source_of("watch", f"return open({str(folder / 'file')!r}, 'w').write('x')")
+    home.write(source)
+    assert "Read-only" in home.run("watch").error
+    home.save("watch.py", f"{source}# Read and saved by the owner.\n")
+    assert home.result("watch") == 1
 
 
 def test_options_that_change_at_import_are_not_deployed(home, site):
