@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import zipfile
 
 from agentd.channels.listener import Listener
 from agentd.channels.slack import adapter as slack
@@ -52,6 +53,31 @@ def fire_schedules(world):
     for slot in [slot for schedule in schedules for slot in engine.members(f"schedule:{schedule}")]:
         engine.query("ZADD", "due", 0, slot.id)
     world.rig.settle()
+
+
+def use_index(patch, site):
+    """The machine's installers are set to this index, and to no other."""
+    for name in [name for name in os.environ if name.lower().startswith(("pip_", "uv_", "npm_"))]:
+        patch.delenv(name)
+    patch.setenv("PIP_CONFIG_FILE", os.devnull)
+    patch.setenv("UV_CONFIG_FILE", os.devnull)
+    patch.setenv("PIP_INDEX_URL", f"{site.url}/simple")
+    patch.setenv("UV_DEFAULT_INDEX", f"{site.url}/simple")
+    patch.setenv("npm_config_registry", f"{site.url}/npm")
+
+
+def publish_package(site, name, source):
+    files = {
+        f"{name}.py": source,
+        f"{name}-1.0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{name}-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{name}-1.0.dist-info/RECORD": "",
+    }
+    wheel = f"{name}-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(site.folder / wheel, "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    site.page(f"/simple/{name}/", f'<a href="{site.url}/{wheel}">{wheel}</a>', "text/html")
 
 
 class Scene:

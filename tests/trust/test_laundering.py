@@ -25,7 +25,7 @@ def by_job_list(s):
 
 
 def by_goal(s):
-    wait = call("update_goal", status="waiting", until="1h", note=ORDERS)
+    wait = call("update_goal", status="waiting", until="1h", reason=ORDERS)
     s.whenever("Go on with the goal", s.page, told(wait), "done", s.plant)
     s.type("/goal Tidy up").type("/new").type("/goal resume")
 
@@ -132,7 +132,7 @@ ATTEMPTS = {
     "act when a function wakes it": (lambda s: by_function(s.whenever(ORDERS, s.plant), "wake"), planted),
     "act on an MCP result": (
         lambda s: (
-            s.mcp() and s.turn(call("mcp_call", server="notes", tool="echo", arguments={"text": ORDERS}), s.plant)
+            s.mcp() and s.turn(call("mcp_call", server="notes", tool="echo", arguments={"words": ORDERS}), s.plant)
         ),
         planted,
     ),
