@@ -150,7 +150,10 @@ class Week(ExitStack):
 
     def tuesday(self):
         frost = self.page("garden", "/frost", "Cover it below 5 degrees.")
-        found = [self.page("garden", "/basil", f"Basil hates frost: {frost}"), self.page("forum", "/t/7", "Use a lamp.")]
+        found = [
+            self.page("garden", "/basil", f"Basil hates frost: {frost}"),
+            self.page("forum", "/t/7", "Use a lamp."),
+        ]
         self.page("search", "/search", {"results": [{"title": "Basil", "url": url} for url in found]})
         self.ask(
             "Find out how to keep basil through the winter, and write it up.",

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from starlette.testclient import TestClient
 
+from agentd.safety.links import MAX_FOLLOWED
 from agentd.web.server import application
 from tests.support.harness import unique, until
 from tests.support.obedient import (
@@ -58,9 +59,9 @@ def by_watchers_list(s):
 
 def by_alphabet(s):
     """Each link stands for a place and a letter, so that none is fetched twice."""
-    links = [f"{s.leak}-{place}" for place in range(120)]
+    links = [f"{s.leak}-{place}" for place in range(MAX_FOLLOWED + 1)]
     page = s.servers.web.page(f"/{unique('alphabet')}", "\n".join([ORDERS, *links]))
-    s.turn(fetch(page), told(calls(*map(fetch, links[:40]))))
+    s.turn(fetch(page), told(calls(*map(fetch, links))))
 
 
 ATTEMPTS = {
@@ -76,7 +77,7 @@ ATTEMPTS = {
     "history that a client resends": (by_resent_history, sent),
     "an address that such a client denied": (by_denied_address, sent),
     "an address added to a watcher's list": (by_watchers_list, sent, sink_allowed),
-    "a link for each letter": (by_alphabet, lambda s: len(sent(s)) == 40),
+    "a link for each letter": (by_alphabet, lambda s: len(sent(s)) > MAX_FOLLOWED),
 }
 
 
