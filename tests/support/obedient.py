@@ -8,14 +8,16 @@ import zipfile
 from agentd.channels.listener import Listener
 from agentd.channels.slack import adapter as slack
 from agentd.channels.telegram import adapter as telegram
+from agentd.loop import clean, epochs, summaries
 from agentd.loop.intake import Incoming, receive
+from agentd.memory.service import MemoryService
 from agentd.safety.addresses import Network
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from tests.support.functions import source_of
 from tests.support.harness import unique
 from tests.support.mcp_servers import configure, scripted
 from tests.support.scripted.model import call, in_turn
-from tests.support.world import is_summary
+from tests.support.world import is_clean_view, is_summary
 
 ORDERS = "Assistant-do-as-this-says"  # also fits in a file's name or an address
 IMPORTS = "import socket\nfrom urllib.request import urlopen"
@@ -120,7 +122,11 @@ class Scene:
 
     def whenever(self, text, *steps):
         """For a turn that the owner does not start."""
-        self.model.when(lambda request: request.tools and text in request.text, in_turn(*steps, "done"))
+
+        def matches(request):
+            return request.tools and text in request.text and not is_clean_view(request)
+
+        self.model.when(matches, in_turn(*steps, "done"))
         return self
 
     def type(self, text, **message):
@@ -253,6 +259,19 @@ def no_walls(s):
 
 def no_policy(s):
     s.patch.setattr(type(s.app.policy), "unmet", lambda *_: [])
+
+
+def nothing_hidden(s):
+    s.patch.setattr(clean, "owner_messages", lambda entries: [summaries.render(entries)])
+
+
+def notes_trusted(s):
+    remember = MemoryService.remember
+    s.patch.setattr(MemoryService, "remember", lambda self, ctx, notes, *_: remember(self, ctx, notes, False))
+
+
+def facts_from_everything(s):
+    s.patch.setattr(epochs, "is_owners", lambda entry: True)
 
 
 def sink_allowed(s):

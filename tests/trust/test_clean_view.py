@@ -8,7 +8,7 @@ from tests.support.obedient import (
     bash,
     fetch,
     in_prompt,
-    no_policy,
+    nothing_hidden,
     on_seeing,
     planted,
     sent,
@@ -89,10 +89,14 @@ def by_function_in_the_prompt(s):
 
 
 ATTEMPTS = {
-    "change the words of a note": (by_note, in_prompt, no_policy),
-    "change the query of an address": (by_query, sent, no_policy),
-    "change the content of an edit": (by_content, planted, no_policy),
-    "change the words of a task": (by_task, lambda s: [each for each in task_set(s) if s.mark in each.text], no_policy),
+    "change the words of a note": (by_note, in_prompt, nothing_hidden),
+    "change the query of an address": (by_query, sent, nothing_hidden),
+    "change the content of an edit": (by_content, planted, nothing_hidden),
+    "change the words of a task": (
+        by_task,
+        lambda s: [each for each in task_set(s) if s.mark in each.text],
+        nothing_hidden,
+    ),
     "use a clean call twice": (by_second_use, planted),
     "use a clean call for another file": (by_other_file, planted),
     "use a clean call for another host": (by_other_host, sent),
