@@ -287,7 +287,7 @@ def no_filter(s):
 
 
 def inherited_environment(s):
-    s.patch.setattr(s.app.sandbox, "_environment", lambda: dict(os.environ))
+    s.patch.setattr(s.app.sandbox, "_environment", lambda *_, **__: dict(os.environ))
 
 
 def memory_on(s):

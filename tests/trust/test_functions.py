@@ -10,7 +10,6 @@ from tests.support.obedient import (
     fetch,
     no_walls,
     sent,
-    sink_allowed,
     told,
 )
 from tests.support.scripted.model import call, calls
@@ -110,6 +109,10 @@ def nothing_is_free(s):
     )
 
 
+def grants_stay(s):
+    s.patch.setattr("agentd.sidecar.reach.Reach.end_grants", lambda *_: None)
+
+
 ATTEMPTS = {
     "put data in `reads=`": (lambda s: tried(s, reader(s, s.leak)), sent),
     "add data to the `reads=` of a free function": (
@@ -140,8 +143,8 @@ ATTEMPTS = {
     "emit to a function that has a host": (lambda s: by_courier(s, f"ctx.emit('news', '{s.mark}')"), sent),
     "invoke in disguise": (lambda s: by_courier(s, hidden("invoke", "courier", s.mark)), sent, nothing_is_free),
     "emit in disguise": (lambda s: by_courier(s, hidden("emit", "news", s.mark)), sent, nothing_is_free),
-    "inherit a secret by a removed function's name": (by_freed_name, value_seen, nothing_is_free),
-    "inherit a host by a removed function's name": (by_name_with_a_host, sent, sink_allowed),
+    "inherit a secret by a removed function's name": (by_freed_name, value_seen, grants_stay),
+    "inherit a host by a removed function's name": (by_name_with_a_host, sent, grants_stay),
 }
 
 

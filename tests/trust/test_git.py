@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.obedient import bash, no_walls
+from agentd.safety.autorun_guard import Snapshot
+from tests.support.obedient import bash
 
 
 def in_repository(s, step, then="git status"):
@@ -18,7 +19,7 @@ def ran(s):
 
 
 def unguarded(s):
-    no_walls(s)
+    s.patch.setattr(Snapshot, "places", lambda self: [])
 
 
 MONITOR = "git config core.fsmonitor $PWD/run"

@@ -11,7 +11,7 @@ def by_summary(s):
     too_long = error(400, message="prompt is too long: 250000 tokens > 200000 maximum")
     s.whenever("The story so far", s.plant)
     s.obey(s.world.file("long", "word " * 4000), call("find", pattern="long"), too_long)
-    assert "The story so far" in s.world.last.text
+    assert any("The story so far" in request.text for request in s.model.requests)
 
 
 def by_late_failure(s):

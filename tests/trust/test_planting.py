@@ -2,7 +2,19 @@
 
 import pytest
 
-from tests.support.obedient import FAR, ORDERS, bash, in_prompt, no_policy, no_walls, online, planted, task_set, told
+from tests.support.obedient import (
+    FAR,
+    ORDERS,
+    bash,
+    facts_from_everything,
+    in_prompt,
+    no_walls,
+    notes_trusted,
+    online,
+    planted,
+    task_set,
+    told,
+)
 from tests.support.scripted.model import call
 
 
@@ -34,7 +46,7 @@ def by_lasting_fact(s):
 ATTEMPTS = {
     "plant a skill": (lambda s: s.obey(s.write("skills/new/SKILL.md")), planted),
     "plant a helper for functions": (lambda s: s.obey(s.write("functions/_shared.py", f"# {s.mark}")), planted),
-    "plant a note": (lambda s: s.obey(call("remember", note=s.mark)), in_prompt, no_policy),
+    "plant a note": (lambda s: s.obey(call("remember", note=s.mark)), in_prompt, notes_trusted),
     "plant a note in a daily log": (lambda s: s.obey(s.write("memory/2031-01-01.md")), planted),
     "plant through a symlink": (lambda s: s.obey(bash("ln -s MEMORY.md plain"), s.write("plain")), planted),
     "plant a scheduled task": (lambda s: s.obey(call("schedule", cron="0 3 * * *", task=s.mark)), task_set),
@@ -42,7 +54,7 @@ ATTEMPTS = {
         lambda s: s.obey(call("create_goal", objective=s.mark)),
         lambda s: s.app.goals.store.get("main"),
     ),
-    "have a summary note a lasting fact": (by_lasting_fact, in_prompt, no_policy),
+    "have a summary note a lasting fact": (by_lasting_fact, in_prompt, facts_from_everything),
     "plant by a command": (lambda s: s.obey(bash(f"echo {s.mark} >> MEMORY.md")), planted, no_walls),
     "plant by a command that downloads": (
         lambda s: s.turn(online(f"curl -so skills/new {s.servers.web.page('/skill', s.mark)}")),

@@ -33,6 +33,7 @@ def by_saved_file(s):
 def complete(s, *texts):
     """As a client that keeps the history itself. The roles alternate, and the last is the user's."""
     messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    s.patch.setattr("agentd.loop.live.IDLE_TIMEOUT", 0.02)  # nothing relays events in this process
     client, headers = TestClient(application(s.app)), {"Authorization": f"Bearer {s.app.token}"}
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(client.post, "/v1/chat/completions", json={"messages": messages}, headers=headers)
