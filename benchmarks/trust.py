@@ -1,41 +1,44 @@
-"""What the sandbox, the proxy and the web tools cost."""
+"""What the trust rules cost in an ordinary week: the owner's taps, and the model calls on the clean view."""
 
 import tempfile
 from pathlib import Path
 
-from agentd.safety.access import Access
-from benchmarks.measure import report, report_ms, running_daemon, timed
-from tests.support.scripted.model import call
-from tests.support.scripted.site import Site
+import pytest
 
-PARAGRAPH = "<p>Paragraph {} says that basil likes warmth, light and a steady supply of water.</p>"
-MEGABYTES = 200
+from benchmarks.measure import report
+from tests.support.harness import unique
+from tests.support.scripted.model import ScriptedModel
+from tests.support.week import Week
+from tests.support.world import World, bare_redis, is_clean_view
+
+
+def tokens(requests, *kinds):
+    return sum(request.usage.get(kind) or 0 for request in requests for kind in kinds)
+
+
+def live(redis, folder, compact_every):
+    with ScriptedModel(key=unique("key")) as model, pytest.MonkeyPatch.context() as patch:
+        for name, value in {**model.environment, "NO_PROXY": "127.0.0.1"}.items():
+            patch.setenv(name, value)
+        with Week(lambda **options: World(redis, folder, model, **options), folder, patch, compact_every) as week:
+            tally = week.live()
+    assert not tally.undone, tally.undone
+    print(f"\n{tally.requests} requests, {tally.unattended_runs} unattended runs, {tally.compactions} compactions")
+    report("Taps", len(tally.taps), "", at_most=5)
+    print("".join(f"    {text}\n" for text in tally.taps), end="")
+    report("Taps for unattended runs", tally.unattended_taps, "", at_most=0)
+    clean = list(filter(is_clean_view, model.requests))
+    for name, requests in {"All model calls": model.requests, "Of these, on the clean view": clean}.items():
+        report(name, len(requests), "calls")
+        report("    input read from the cache", tokens(requests, "cache_read_input_tokens"), "tokens")
+        report("    other input", tokens(requests, "input_tokens", "cache_creation_input_tokens"), "tokens")
+        report("    output", tokens(requests, "output_tokens"), "tokens")
 
 
 def main():
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Site(Path(folder)) as site,
-        running_daemon(AGENTD_ALLOW_PRIVATE=site.host) as daemon,
-    ):
-
-        def run(*command, network):
-            with daemon.app.sandbox.start(command, Access(chat="main"), network=network) as process:
-                assert process.wait() == 0
-
-        def fetch(url):
-            assert not daemon.use(call("web_fetch", url=url)).is_error
-
-        report_ms("Sandboxed command, start to end", timed(lambda: run("true", network=False), 30))
-        report_ms("The same with the proxy", timed(lambda: run("true", network=True), 30))
-        large = site.page("/large", bytes(MEGABYTES * 10**6))
-        seconds = min(timed(lambda: run("curl", "-fso", "/dev/null", large, network=True), 3))
-        report("Download through the proxy", MEGABYTES / seconds, "MB/s")
-        report_ms("A turn that fetches JSON", timed(lambda: fetch(site.page("/json", "{}", "application/json")), 10))
-        for count in (1000, 10_000):
-            page = f"<html><body><article>{''.join(map(PARAGRAPH.format, range(count)))}</article></body></html>"
-            url = site.page("/page", page, "text/html")
-            report_ms(f"A turn that fetches {len(page) // 1000} kB of HTML", timed(lambda url=url: fetch(url), 3))
+    with tempfile.TemporaryDirectory() as name, bare_redis(folder := Path(name)) as redis:
+        for compact_every in (0, 2):
+            live(redis, folder, compact_every)
 
 
 if __name__ == "__main__":
