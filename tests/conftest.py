@@ -1,13 +1,10 @@
-import subprocess
 
 import pytest
 from hypothesis import HealthCheck, settings
-from redis import Redis
 
-from agentd.service.private_redis import program
-from tests.support.harness import Daemon, unique, until
+from tests.support.harness import Daemon, unique
 from tests.support.scripted.model import ScriptedModel
-from tests.support.world import World
+from tests.support.world import World, bare_redis
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -49,12 +46,8 @@ def chat():
 @pytest.fixture(scope="session")
 def redis(tmp_path_factory):
     """A bare server, for tests that run the engine in their own process."""
-    folder = tmp_path_factory.mktemp("redis")
-    command = [program(), "--port", "0", "--unixsocket", "r.sock", "--save", ""]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
-        until((folder / "r.sock").exists)
-        yield Redis(unix_socket_path=str(folder / "r.sock"), decode_responses=True, protocol=2)
-        server.kill()
+    with bare_redis(tmp_path_factory.mktemp("redis")) as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,10 +1,15 @@
 """The whole app in the test's own process, with a scripted model."""
 
+import subprocess
+from contextlib import contextmanager
+
 import pytest
+from redis import Redis
 
 from agentd.loop import epochs
 from agentd.loop.intake import Incoming, receive
 from agentd.service import build
+from agentd.service.private_redis import program
 from agentd.storage import config
 from agentd.storage.home import Home
 from tests.support.harness import unique, until
@@ -18,6 +23,17 @@ def is_summary(request):
 
 def is_clean_view(request):
     return "This is a planning step" in request.last
+
+
+@contextmanager
+def bare_redis(folder):
+    command = [program(), "--port", "0", "--unixsocket", "r.sock", "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            until((folder / "r.sock").exists)
+            yield Redis(unix_socket_path=str(folder / "r.sock"), decode_responses=True, protocol=2)
+        finally:
+            server.kill()
 
 
 class World:
