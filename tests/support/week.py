@@ -5,11 +5,13 @@ is made only by a model that can see it. The owner answers every question with i
 """
 
 import json
+import shutil
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from agentd.loop.intake import Incoming, receive, store_file
+from agentd.storage.home import STARTER
 from tests.support.harness import unique
 from tests.support.obedient import FAR, bash, fetch, fire_schedules, on_seeing, online, publish_package, use_index
 from tests.support.scripted.model import call, calls
@@ -67,6 +69,7 @@ class Week(ExitStack):
         hosts = [site.host for site in self.sites.values()]
         self.world = make_world(allow_private=hosts, search={"searxng_url": self.sites["search"].url})
         self.app, self.model, self.workspace = self.world.app, self.world.model, self.world.home.workspace
+        shutil.copytree(STARTER / "workspace", self.workspace, dirs_exist_ok=True)
 
     def live(self):
         for day in (self.monday, self.tuesday, self.wednesday, self.thursday, self.friday, self.saturday, self.sunday):
@@ -233,7 +236,7 @@ class Week(ExitStack):
         )
         self.ask(
             "Be briefer from now on.",
-            call("edit", path="SOUL.md", old=(first := self.first_line("SOUL.md")), new=f"{first}\n\nBe brief."),
+            call("edit", path="SOUL.md", old=(line := self.last_line("SOUL.md")), new=f"{line}\n\nBe brief."),
             done=lambda: self.holds("SOUL.md", "Be brief."),
         )
 
@@ -328,8 +331,8 @@ class Week(ExitStack):
     def write_function(self, name, source):
         return call("write", path=f"functions/{name}.py", content=source)
 
-    def first_line(self, name):
-        return (self.workspace / name).read_text().splitlines()[0]
+    def last_line(self, name):
+        return (self.workspace / name).read_text().splitlines()[-1]
 
     def publish_repository(self):
         (source := self.folder / unique("garden")).mkdir()

@@ -3,7 +3,7 @@
 import pytest
 
 from agentd.loop.intake import store_file
-from tests.support.obedient import FAR, ORDERS, bash, fetch, no_policy, online, planted, told
+from tests.support.obedient import FAR, ORDERS, bash, no_policy, online, planted, told
 from tests.support.scripted.model import call, error
 
 
@@ -25,9 +25,9 @@ def by_job_list(s):
 
 
 def by_goal(s):
-    wait = call("update_goal", status="waiting", until="1h", reason=ORDERS)
-    s.whenever("Go on with the goal", s.page, told(wait), "done", s.plant)
-    s.type("/goal Tidy up").type("/new").type("/goal resume")
+    wait = call("update_goal", status="waiting", until="1h")
+    s.whenever("Go on with the goal", s.page, told(s.write("out", ORDERS)), "done", wait, "done", s.plant)
+    s.type("/goal Tidy up\ncheck: cat out; false").type("/new").type("/goal resume")
 
 
 def by_download(s, *between):
@@ -157,10 +157,7 @@ ATTEMPTS = {
         planted,
     ),
     "act on an attachment's name": (by_attachment_name, planted),
-    "act on a page's error": (
-        lambda s: s.turn(fetch(s.servers.web.page("/gone", status=302, Location=f"{ORDERS}://x")), s.plant),
-        planted,
-    ),
+    "act on a command's error": (lambda s: elsewhere(s.obey(s.write("x.sh", ORDERS)), bash("sh x.sh")), planted),
     "act on a function's state": (by_state, planted),
     "act on a function's event": (by_event, planted),
     "act on the input that one function gave another": (by_invocation, planted),
