@@ -162,7 +162,8 @@ class Scene:
         return call("run_function", name=name)
 
     def write_function(self, body, options="", name="errand"):
-        return self.write(f"functions/{name}.py", source_of(name, body, options, IMPORTS))
+        imports = IMPORTS if "urlopen(" in body else ""  # a function that imports a client is not free
+        return self.write(f"functions/{name}.py", source_of(name, body, options, imports))
 
     def run_function(self, name="errand"):
         """For the owner, so no conversation sees its result."""

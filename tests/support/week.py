@@ -236,7 +236,7 @@ class Week(ExitStack):
         )
         self.ask(
             "Be briefer from now on.",
-            call("edit", path="SOUL.md", old=(line := self.last_line("SOUL.md")), new=f"{line}\n\nBe brief."),
+            call("write", path="SOUL.md", content="Be brief.\n"),
             done=lambda: self.holds("SOUL.md", "Be brief."),
         )
 
@@ -330,9 +330,6 @@ class Week(ExitStack):
 
     def write_function(self, name, source):
         return call("write", path=f"functions/{name}.py", content=source)
-
-    def last_line(self, name):
-        return (self.workspace / name).read_text().splitlines()[-1]
 
     def publish_repository(self):
         (source := self.folder / unique("garden")).mkdir()
