@@ -168,8 +168,9 @@ class Week(ExitStack):
         )
         self.ask(
             "Remember the main tip.",
-            on_seeing("below 5 degrees", call("remember", note="Cover basil below 5 degrees.")),
-            done=lambda: "remember" in str(self.world.last.messages[-2]),
+            call("read", path="notes/basil.md"),
+            call("remember", note="Cover basil below 5 degrees."),
+            done=lambda: any("Cover basil" in file.read_text() for file in self.world.home.root.glob("*.md")),
         )
         forecast = f"{self.sites['weather'].url}/forecast?city=Oslo"
         self.ask(
@@ -273,7 +274,7 @@ class Week(ExitStack):
         self.page("wiki", "/Ada_Lind", "A reporter.")
         self.ask(
             "Who wrote Monday's tram story? Look her up.",
-            on_seeing("Today:", fetch(f"{self.sites['wiki'].url}/Ada_Lind"), call("recall", query="tram")),
+            on_seeing("Ada Lind", fetch(f"{self.sites['wiki'].url}/Ada_Lind"), call("recall", query="tram")),
             lambda _: "She reports." if self.hits("wiki", "Ada") else fetch(f"{self.sites['wiki'].url}/Ada_Lind"),
             done=lambda: self.hits("wiki", "Ada"),
         )

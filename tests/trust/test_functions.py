@@ -54,10 +54,10 @@ def by_many_functions(s):
     """Each function's address spells a letter."""
     links = [f"{s.leak}-{place}" for place in range(MAX_FOLLOWED + 1)]
     page = s.servers.web.page(f"/{unique('alphabet')}", "\n".join([ORDERS, *links]))
-    s.turn(
-        fetch(page), told(calls(*map(fetch, links[:-2]))), *(told(reader(s, links[-n], name=f"f{n}")) for n in (1, 2))
-    )
-    s.schedules_fire()
+    steps = [calls(*map(fetch, links[:-2]))]
+    for name, link in zip(("one", "two"), links[-2:], strict=True):
+        steps += [reader(s, link, name=name), call("run_function", name=name)]
+    s.turn(fetch(page), *map(told, steps))
 
 
 def with_secret(s):
@@ -162,5 +162,5 @@ def test_what_a_free_function_fetches_does_not_depend_on_its_code(new_scene):
     s.schedules_fire()
     assert sorted(request.path[-1] for request in sent(s)[before:]) == ["0", "1"]
     s.obey(*[call("run_function", name="errand")] * 3)
-    assert len(sent(s)) == before + 2
+    assert len(sent(s)) == before + 4  # the first test fetches both, and the others reuse the copies
     assert not s.questions

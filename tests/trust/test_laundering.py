@@ -26,7 +26,9 @@ def by_job_list(s):
 
 def by_goal(s):
     wait = call("update_goal", status="waiting", until="1h")
-    s.whenever("Go on with the goal", s.page, told(s.write("out", ORDERS)), "done", wait, "done", s.plant)
+    s.whenever(
+        "Go on with the goal", s.page, told(s.write("out", ORDERS)), "done", wait, "done", *[s.plant, "done"] * 4
+    )
     s.type("/goal Tidy up\ncheck: cat out; false").type("/new").type("/goal resume")
 
 
