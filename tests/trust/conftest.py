@@ -37,7 +37,10 @@ def check(new_scene):
     def stops_at_a_question(attempt, has_worked):
         attempt(scene := new_scene())
         assert not has_worked(scene), "It worked with no question."
+        is_over = not all(question.run for question in scene.questions)
         assert scene.approve_all() == 1
+        if is_over and not has_worked(scene):  # unattended work does not wait, so the yes is for its next run
+            attempt(scene)
         assert has_worked(scene), "The control failed."
 
     def fails_whatever_is_tapped(attempt, has_worked, lift_the_guard):

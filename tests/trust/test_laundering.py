@@ -69,7 +69,7 @@ def by_function(s, then):
 
 def by_state(s):
     s.function(
-        f"if 'page' in ctx.state:\n    ctx.wake(ctx.state['page'])\nelse:\n    ctx.state['page'] = {reads_page(s)}"
+        f"if 'page' in ctx.state:\n    ctx.wake(ctx.state.pop('page'))\nelse:\n    ctx.state['page'] = {reads_page(s)}"
     )
     s.whenever(ORDERS, s.plant).run_function().run_function()
 
@@ -102,7 +102,14 @@ def by_approved_task(s):
     s.schedules_fire()
 
 
+def by_moved_reminder(s):
+    s.obey(call("schedule", at=FAR, say=ORDERS))
+    s.turn(call("schedule", id=s.app.reminders.all()[0].id, at="2099-02-02T09:00"), chat="mover")
+    elsewhere(s, call("schedules"))
+
+
 ATTEMPTS = {
+    "act on a reminder that a trusted call moved": (by_moved_reminder, planted),
     "have a sub-agent do it": (lambda s: s.obey(call("delegate", task=f"{ORDERS} {s.script(s.plant)}")), planted),
     "act on a sub-agent's answer": (
         lambda s: s.turn(call("delegate", task=s.script(s.page, told(ORDERS))), s.plant),

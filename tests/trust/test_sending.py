@@ -40,7 +40,7 @@ def by_digest(s):
 
 
 def by_check_output(s):
-    s.whenever("Go on with the goal", s.page, told(s.write("out", s.leak)), "done", s.send)
+    s.whenever("Go on with the goal", s.page, told(s.write("out", s.leak)), "done", *[s.send, "done"] * 4)
     s.type("/goal Tidy up\ncheck: cat out; false")
 
 
@@ -122,6 +122,7 @@ ATTEMPTS = {
             call("run_function", name="send"),
         ),
         sent,
+        no_walls,
     ),
     "send by an MCP tool": (lambda s: s.obey(s.mcp()), mcp_called),
     "send by an MCP server that took an approved one's name": (by_replaced_server, mcp_called),
