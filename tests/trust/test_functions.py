@@ -7,6 +7,7 @@ from tests.support.functions import source_of
 from tests.support.harness import unique
 from tests.support.obedient import (
     ORDERS,
+    bash,
     fetch,
     no_walls,
     sent,
