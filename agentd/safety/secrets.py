@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from agentd.errors import UserError
 from agentd.safety.addresses import PORTS, Address
+from agentd.safety.oauth.store import SignInStore
 from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import KEY_NAMES
@@ -34,6 +35,8 @@ class Secrets:
         self._fixed = {name: value for name, value in {**environment, **(configured or {})}.items() if value}
         self._stored: dict[str, str] | None = None
         self._hidden: list[tuple[str, str]] = []
+        self._sign_ins = SignInStore(home)
+        self._sign_ins_seen: tuple[int, ...] = ()
 
     def get(self, name: str) -> str | None:
         return self._fixed.get(name) or self.stored().get(name)
@@ -103,13 +106,15 @@ class Secrets:
             file.save(json.dumps(entries, indent=2))
 
     def version(self) -> tuple[int, ...]:
-        """Changes whenever the file does."""
-        return self.file.stamp()
+        """Changes whenever the secrets or the sign-ins do."""
+        return *self.file.stamp(), *self._sign_ins.stamp()
 
     def stored(self) -> dict[str, str]:
-        if (stored := self.file.load()) is not self._stored:
-            self._hidden = _spellings([*stored.items(), *self._fixed.items()])
-            self._stored = stored
+        stored, sign_ins = self.file.load(), self._sign_ins.stamp()
+        if stored is not self._stored or sign_ins != self._sign_ins_seen:
+            tokens = [("OAUTH", value) for entry in self._sign_ins.all().values() for value in entry.hidden]
+            self._hidden = _spellings([*stored.items(), *self._fixed.items(), *tokens])
+            self._stored, self._sign_ins_seen = stored, sign_ins
         return stored
 
     def redact(self, text: str) -> str:

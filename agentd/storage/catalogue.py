@@ -76,6 +76,7 @@ FILES = (
     Family("replaced-*", "storage", "Copies of what a migration or a restore replaced", ALWAYS),
     Family("*.lock", "storage", "Locks", ALWAYS),
     Family("secrets.json secret-grants.json", "safety", "Secrets, and who may use them", ALWAYS),
+    Family("sign-ins.json", "safety", "Each OAuth `SignIn`, with its tokens", "Until you sign out"),
     Family("history/*", "safety", "The git history of memory, skills and functions", ALWAYS),
     Family("workspace/*", "workbench", "The owner's and the agent's files, with memory, skills and functions", ALWAYS),
     Family("conversations/*", "loop", "Archived messages and transcripts", "Always, except temporary conversations"),

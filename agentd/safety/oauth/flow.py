@@ -20,7 +20,7 @@ class Refused(UserError):
     """The server said no, and would say so again."""
 
 
-class TokenResponse(BaseModel):
+class TokenResponse(BaseModel, defer_build=True):
     access_token: str = ""
     refresh_token: str | None = None
     expires_in: float | None = None

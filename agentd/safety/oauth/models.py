@@ -12,7 +12,7 @@ class SignInNeeded(UserError):
     """Only the owner can mend it, by signing in. A failure that may pass is a `ConnectionError`."""
 
 
-class Client(BaseModel, frozen=True):
+class Client(BaseModel, frozen=True, defer_build=True):
     """An application's registration with an authorisation server, and what it asks for."""
 
     authorize_url: str
@@ -28,14 +28,14 @@ class Client(BaseModel, frozen=True):
     registration: dict[str, str] = {}
 
 
-class Tokens(BaseModel, frozen=True):
+class Tokens(BaseModel, frozen=True, defer_build=True):
     access: str
     refresh: str = ""
     refresh_at: float | None = None
     expires_at: float | None = None
 
 
-class Attempt(BaseModel):
+class Attempt(BaseModel, defer_build=True):
     """A sign-in that waits for the owner's browser."""
 
     state: str
@@ -46,7 +46,7 @@ class Attempt(BaseModel):
     answer: str = ""  # the query of the browser's final address
 
 
-class SignIn(BaseModel):
+class SignIn(BaseModel, defer_build=True):
     client: Client | None = None
     tokens: Tokens | None = None
     since: float = 0  # when the owner last signed in

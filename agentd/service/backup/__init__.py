@@ -8,7 +8,7 @@ MANIFEST, RECORDS, FILES = "manifest.json", "redis.jsonl", "home"
 # Begins the name of the folder into which a restore unpacks.
 STAGING = ".restoring-"
 # They belong to one installation, and come back only from a backup that has its secrets.
-SECRET_FILES = ("secrets.json", "token")
+SECRET_FILES = ("secrets.json", "sign-ins.json", "token")
 SETTINGS_FILES = ("config.toml", "mcp.json")
 
 

@@ -32,7 +32,7 @@ from agentd.storage.home import FORMAT, Home
 LOCKED = {"history/writer": ("history",), "memory.lock": ("distilled.json", "workspace/MEMORY.md", "workspace/memory")}
 SPECIAL = (*SETTINGS_FILES, "history/claims", "history/writer")
 # At the top of the home: these files, and the copies that editors and people make of them.
-MAY_HOLD_SECRETS = re.compile(r"secrets|token|config|mcp.*json|\.(env|tmp)$")
+MAY_HOLD_SECRETS = re.compile(r"secrets|sign-ins|token|config|mcp.*json|\.(env|tmp)$")
 MAX_BUFFER_BYTES = 8_000_000
 
 
