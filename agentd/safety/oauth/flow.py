@@ -81,7 +81,11 @@ def _post(client: Client, url: str, fields: dict[str, str]) -> TokenResponse:
 
     address = Address.parse(url)
     body = _form({**fields, "client_id": client.client_id, "client_secret": client.client_secret})
-    headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json", "User-Agent": "agentd"}
+    headers = {
+        "Content-Type": "application/x-www-form-urlencoded",
+        "Accept": "application/json",
+        "User-Agent": "agentd",
+    }
     # The address is a preset's or the owner's, not one that a server named, so it may be private.
     response = send(Network([url]), "POST", url, headers, body.encode())
     try:
