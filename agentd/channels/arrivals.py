@@ -6,12 +6,12 @@ from pathlib import Path
 from agentd.channels import voice
 from agentd.channels.adapter import Attachment, Message, Verdict
 from agentd.channels.links import Links
-from agentd.channels.models import ARRIVAL, Access, ArrivalInput, Fetched
+from agentd.channels.models import ARRIVAL, DELETION, Access, ArrivalInput, DeletionInput, Fetched
 from agentd.channels.service import ChannelService
 from agentd.durable import Batch, Context
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
-from agentd.loop.intake import COMMAND, Incoming, admit, store_file, store_once
+from agentd.loop.intake import COMMAND, Incoming, admit, holds_secret, store_file, store_once
 
 GATHER_SECONDS = 0.8  # how long to wait for the next piece of a message
 
@@ -64,6 +64,11 @@ class Arrivals:
                 return
         queue = self.store.queue_of(route, message.user)
         must_wait = message.attachments or message.unfinished
+        if holds_secret(self.core, _incoming(route, message, access, [])):
+            at_once = True  # the queue would store it
+            if message.position is not None:  # a slash command on Slack leaves no message
+                deletion = DeletionInput(route=route, id=message.id.partition(" ")[0])
+                tx.spawn(DELETION, deletion, key=f"route:{route}", conversation=access.conversation, subject=route)
         if at_once or not (must_wait or self.store.has_queued(queue)):
             self._admit(tx, route, message, access, [])
             return
@@ -73,23 +78,21 @@ class Arrivals:
         tx.spawn(ARRIVAL, input, at=at, key=queue, conversation=access.conversation, subject=route)
 
     def _admit(self, tx: Batch, route: str, message: Message, access: Access, files: list[Path]) -> None:
-        incoming = Incoming(
-            access.conversation,
-            message.text,
-            route=route,
-            sender="owner" if access.is_owner else "guest",
-            name=message.name,
-            private=None if message.private else access.group == "private",
-            quoted=message.quoted,
-            quotes_me=message.quotes_me,
-            files=files,
-            position=message.position,
-            as_of=message.sent_at,
-        )
         try:
-            admit(self.core, tx, incoming)
+            admit(self.core, tx, _incoming(route, message, access, files))
         except UserError as error:
             self.core.chats.say(tx, access.conversation, str(error), route)
+
+    def delete(self, ctx: Context, input: DeletionInput) -> None:
+        def delete() -> None:
+            try:
+                link, address = self.links.find(input.route)
+                link.run(ctx, lambda: link.channel.delete(address, input.id))
+            except UserError:
+                text = "I may not delete your message here, and it holds a secret. Please delete it yourself."
+                self.core.chats.say(ctx.tx, str(ctx.run.conversation), text, input.route)
+
+        ctx.step("delete", delete)
 
     def gather(self, ctx: Context, input: ArrivalInput) -> None:
         messages = [Message.model_validate_json(text) for text in ctx.step("take", self._take, input)]
@@ -135,6 +138,23 @@ class Arrivals:
             whole = messages[-1].model_copy(update={"text": text, "quoted": quoted})
             access = self.store.access(_account(input.route, whole), input.route)
             self._admit(ctx.tx, input.route, whole, access, files)
+
+
+def _incoming(route: str, message: Message, access: Access, files: list[Path]) -> Incoming:
+    return Incoming(
+        access.conversation,
+        message.text,
+        route=route,
+        sender="owner" if access.is_owner else "guest",
+        name=message.name,
+        private=None if message.private else access.group == "private",
+        quoted=message.quoted,
+        quotes_me=message.quotes_me,
+        files=files,
+        position=message.position,
+        as_of=message.sent_at,
+        tapped=message.tapped,
+    )
 
 
 def _account(route: str, message: Message) -> str:

@@ -7,7 +7,7 @@ from agentd.channels.arrivals import Arrivals
 from agentd.channels.commands import commands
 from agentd.channels.links import Link, Links
 from agentd.channels.listener import Listener
-from agentd.channels.models import ARRIVAL, PREVIEW_CLEANUP
+from agentd.channels.models import ARRIVAL, DELETION, PREVIEW_CLEANUP
 from agentd.channels.outbox import Outbox
 from agentd.channels.previews import Previews
 from agentd.channels.service import ChannelService
@@ -36,6 +36,7 @@ def feature(core: Core, channels: ChannelService) -> Feature:
             Handler(DELIVERY, outbox.deliver),
             Handler(ANSWER_MARK, outbox.mark_answered),
             Handler(ARRIVAL, arrivals.gather),
+            Handler(DELETION, arrivals.delete),
             Handler(PREVIEW_CLEANUP, previews.clean_up),
         ],
         daemons=[Daemon("gateway", listener.serve) for listener in listeners],

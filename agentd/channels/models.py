@@ -49,6 +49,13 @@ class CleanupInput(BaseModel, frozen=True):
     turn: str | None  # the run to wait for first
 
 
+class DeletionInput(BaseModel, frozen=True):
+    route: str
+    id: str  # of the owner's message, on the platform
+
+
+# Deletes a message of the owner's that holds a secret.
+DELETION = Kind("deletion", DeletionInput, None, queue="gateway", quiet=True)
 # One run for each queued message. The newest takes the whole queue, so that an album becomes one message.
 ARRIVAL = Kind("arrival", ArrivalInput, None, queue="gateway", quiet=True)
 # Removes a preview that did not become the reply: its turn was stopped or superseded, or the gateway died.

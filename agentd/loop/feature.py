@@ -8,9 +8,22 @@ from typing import Any
 
 from agentd.durable import Batch, Context, Handler, Role, Run
 from agentd.llm.spending import Payer
+from agentd.loop.models import Button
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
 from agentd.safety.access import Permission
+
+# Tells the model about one topic. The second argument names one item, or is empty. The result says if it is untrusted.
+Lookup = Callable[[Scope, str], Output]
+
+
+@dataclass
+class CommandReply:
+    """What a command may add to the text that it answers with."""
+
+    buttons: list[Button] = field(default_factory=list)
+    # A command line, such as `/secret NAME`. The owner's next message is run as the rest of it, and is never stored.
+    hide_next: str = ""
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class CommandContext:
     tx: Batch
     position: float | None = None  # these two as in `Incoming`
     as_of: float | None = None
+    reply: CommandReply = field(default_factory=CommandReply)
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class Command:
     name: str
     help: str
     run: Callable[[CommandContext], str]
+    conceal: Callable[[str], str] = str  # the argument as it may be shown and stored, if it can hold a secret
 
 
 @dataclass(frozen=True)
@@ -121,6 +136,7 @@ class Feature:
     runs: Sequence[Handler[Any, Any]] = ()
     # Parts of the system prompt, by heading. A change within an epoch reaches the model as a note.
     sections: Mapping[str, Callable[[Scope], str]] = field(default_factory=dict)
+    lookups: Mapping[str, Lookup] = field(default_factory=dict)  # for the `look_up` tool, by topic
     hooks: TurnHooks | None = None
     daemons: Sequence[Daemon] = ()
     periodic_tasks: Sequence[PeriodicTask] = ()
@@ -142,6 +158,7 @@ class Features:
         self.tools = Toolbox(tool for feature in features for tool in feature.tools)
         self.commands = {command.name: command for feature in features for command in feature.commands}
         self.handlers |= {handler.kind.name: handler for feature in features for handler in feature.runs}
+        self.lookups = {topic: lookup for feature in features for topic, lookup in feature.lookups.items()}
         self.hooks = [feature.hooks for feature in features if feature.hooks]
         self.daemons = [daemon for feature in features for daemon in feature.daemons]
         self.periodic_tasks = [task for feature in features for task in feature.periodic_tasks]

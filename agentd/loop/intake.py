@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from agentd.durable import Batch, Conflict, new_id
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
 from agentd.loop.core import Core
-from agentd.loop.feature import CommandContext
+from agentd.loop.feature import CommandContext, CommandReply
 from agentd.loop.models import TURN, ChatMessage, work_of
 from agentd.loop.outputs import MEDIA_SUFFIXES
 from agentd.loop.store.feed import position, question_of
@@ -23,6 +24,9 @@ MAX_NAME_LENGTH = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
 MARKUP = re.compile(r"[\s*_`~#>•-]")  # ignored in comparisons, since platforms change it when they quote
 PLAIN_LABELS = {"yes", "no", "ok"}  # they steer nothing, and the owner types them too
+HIDDEN = "(hidden)"
+HIDDEN_TIMEOUT = 600  # a later message may or may not be the secret, so it is neither used nor stored
+TOO_LATE = "I was still waiting for a secret, so I dropped that message unread. Send it again, or repeat the command."
 T = TypeVar("T")
 
 
@@ -45,6 +49,7 @@ class Incoming:
     position: float | None = None  # its place in the order of the platform's chat
     as_of: float | None = None  # its sender cannot have seen anything later than this time
     history: Sequence[UserEntry] = ()  # what came before, from a client that keeps the conversation itself
+    tapped: bool = False  # the text is a button's
 
 
 @dataclass(frozen=True)
@@ -97,17 +102,28 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     if not (message.text.strip() or message.quoted or message.files):
         raise UserError("The message is empty.")
     is_guest = message.sender == "guest"
+    awaited, since = ("", 0.0) if is_guest else core.chats.awaited_command(name)
+    is_hidden = bool(awaited) and _is_value(core, message)
     outside = is_guest or _is_untrusted_tap(core, message.text)
+    text = HIDDEN if is_hidden else _concealed(core, message.text)
     shown = ChatMessage(
-        id=message.id, role="user", text=message.text, route=message.route, files=tuple(message.files), outside=outside
+        id=message.id, role="user", text=text, route=message.route, files=tuple(message.files), outside=outside
     )
     core.chats.show(tx, name, shown)
     if message.route:
         core.chats.update(tx, name, route=message.route)
     if message.private is not None:
         core.chats.update(tx, name, private=int(message.private))
-    if (reply := _command(core, tx, message)) is not None:
-        core.chats.say(tx, name, reply, message.route)
+    if awaited:
+        core.chats.hide_next(tx, name, "")
+    extras = CommandReply()
+    reply = (
+        _take_hidden(core, tx, message, extras, awaited, since) if is_hidden else _command(core, tx, message, extras)
+    )
+    if reply is not None:
+        if extras.hide_next:
+            core.chats.hide_next(tx, name, extras.hide_next)
+        core.chats.say(tx, name, reply, message.route, buttons=extras.buttons, asks_secret=bool(extras.hide_next))
         return reply
     # Notices follow the owner to the terminal or the console, unless the conversation is a chat app's own.
     if not message.route and not core.chats.own_route(name):
@@ -119,9 +135,50 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     return None
 
 
-def _command(core: Core, tx: Batch, message: Incoming) -> str | None:
+def holds_secret(core: Core, message: Incoming) -> bool:
+    """Whether `admit` would hide some of the message, so that it must not be stored on its way there either."""
+    if message.sender != "owner":
+        return False
+    is_awaited = bool(core.chats.awaited_command(message.conversation)[0]) and _is_value(core, message)
+    return is_awaited or _concealed(core, message.text) != message.text
+
+
+def _is_value(core: Core, message: Incoming) -> bool:
+    """A tap or a command is not the value that is awaited, and ends the wait."""
+    match = COMMAND.fullmatch(message.text.strip())
+    return not message.tapped and not (match and match[1].lower() in core.features.commands)
+
+
+def _concealed(core: Core, text: str) -> str:
+    match = COMMAND.fullmatch(text.strip())
+    command = core.features.commands.get(match[1].lower()) if match else None
+    if not (match and match[2] and command) or (shown := command.conceal(match[2])) == match[2]:
+        return text
+    return f"/{command.name} {shown}"
+
+
+def _take_hidden(core: Core, tx: Batch, message: Incoming, extras: CommandReply, awaited: str, since: float) -> str:
+    if time.time() - since > HIDDEN_TIMEOUT:
+        return TOO_LATE
+    name, _, argument = awaited.removeprefix("/").partition(" ")
+    argument = f"{argument} {message.text.strip()}".strip()
+    before = len(tx.arguments)
+    try:
+        if not message.text.strip():
+            raise UserError("That message has no text of your own.")
+        context = CommandContext(message.conversation, message.route, argument, tx, reply=extras)
+        return core.features.commands[name].run(context)
+    except UserError as error:
+        del tx.arguments[before:]
+        extras.hide_next = awaited  # or a second try would go to the model
+        return f"{error} Send it again, or /cancel."
+
+
+def _command(core: Core, tx: Batch, message: Incoming, extras: CommandReply) -> str | None:
     """The reply, if the message is a chat command, or a plain answer that stands for one."""
-    context = CommandContext(message.conversation, message.route, message.text, tx, message.position, message.as_of)
+    context = CommandContext(
+        message.conversation, message.route, message.text, tx, message.position, message.as_of, extras
+    )
     before = len(tx.arguments)
     try:
         if match := COMMAND.fullmatch(message.text.strip()):

@@ -42,6 +42,7 @@ class ChatMessage(BaseModel, frozen=True):
     buttons: tuple[Button, ...] = ()
     files: tuple[Path, ...] = ()
     interim: bool = False  # part of a reply whose turn goes on
+    asks_secret: bool = False  # so a client masks what is typed next, and keeps it out of its history
 
 
 class AnswerMark(BaseModel, frozen=True):

@@ -1,5 +1,6 @@
 """Each conversation's settings and inbox, and the messages that go out of it."""
 
+import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from agentd.storage.config import Settings
 MAX_NOTICES = 50
 MAX_LABEL_LENGTH = 60
 DELIVERY_TTL = 90 * 86400
+HIDE_NEXT_TTL = 86400
 
 
 class Chats:
@@ -88,6 +90,7 @@ class Chats:
         files: Sequence[Path] = (),
         id: str | None = None,
         interim: bool = False,
+        asks_secret: bool = False,
     ) -> None:
         """Send a message to the people in a conversation. The model is not told."""
         route = self.get(conversation).route if route is None else route
@@ -101,10 +104,23 @@ class Chats:
             buttons=tuple(buttons),
             files=tuple(files),
             interim=interim,
+            asks_secret=asks_secret,
         )
         self.show(tx, conversation, message)
         if route:
             tx.spawn(DELIVERY, message, key=f"route:{route}", conversation=conversation, subject=route)
+
+    def hide_next(self, tx: Batch, conversation: str, command: str) -> None:
+        """Have the owner's next message complete this command line. An empty one ends the wait."""
+        if command:
+            tx.redis("SET", f"hide-next:{conversation}", json.dumps([command, time.time()]), "EX", HIDE_NEXT_TTL)
+        else:
+            tx.redis("DEL", f"hide-next:{conversation}")
+
+    def awaited_command(self, conversation: str) -> tuple[str, float]:
+        """The command line that waits for a hidden message, if any, and since when."""
+        command, since = json.loads(self.engine.query("GET", f"hide-next:{conversation}") or '["", 0]')
+        return command, since
 
     def distrust_labels(self, tx: Batch, labels: Sequence[str]) -> None:
         """Kept for good and for all chats, since a button can be tapped at any time."""
