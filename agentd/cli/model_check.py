@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from agentd.cli.output import note
 from agentd.errors import UserError
 from agentd.llm import local
-from agentd.llm.clients import key_for
+from agentd.llm.base import Blocked
+from agentd.llm.clients import install_sdk, key_for
 from agentd.safety.secrets import Secrets
 from agentd.service import build, checks, connection, offline
 from agentd.service.models import Finding
@@ -19,13 +20,14 @@ def check_model(home: Home) -> None:
         return
     note(f"Trying {settings.model} with a tool.")
     try:
+        install_sdk(settings.model, note)
         with ExitStack() as stack:
             is_alone = stack.enter_context(offline.redis_running(home, settings))  # the calls are metered there
             connection.check_redis(home, settings)
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))
             finding = checks.check_model(build.build(home, settings))
-    except UserError as error:
+    except (Blocked, UserError) as error:
         finding = Finding("model", "failed", str(error))
     note(
         f"{finding.text}."

@@ -4,16 +4,19 @@ import os
 from collections.abc import Callable
 from functools import cache
 
+from agentd.errors import UserError
 from agentd.llm.base import Blocked, Provider
+from agentd.storage import extras
 from agentd.storage.config import Settings
-from agentd.storage.providers import PROVIDERS, provider_of, url_variable
+from agentd.storage.providers import NO_KEY, PROVIDERS, provider_of, url_variable
 
 Secret = Callable[[str], str | None]
+_installed: set[str] = set()  # the extras seen to be there, since looking takes milliseconds
 
 
 def custom_url(provider: str, settings: Settings) -> str | None:
     """The server that the owner named in place of the provider's own."""
-    provider = provider.removesuffix("-chat")
+    provider = provider.removesuffix("-chat").removesuffix("-responses")
     configured = {"openai": settings.openai_url, "ollama": settings.ollama_url}
     return os.environ.get(url_variable(provider)) or configured.get(provider) or None
 
@@ -28,9 +31,11 @@ def base_url(provider: str, settings: Settings) -> str | None:
 def key_for(model: str, settings: Settings, secret: Secret) -> str | None:
     """None if the model needs a key and has none. A server of the owner's own may need none."""
     provider = provider_of(model)
-    is_own_server = model.startswith(("openai:", "openai-chat:")) and custom_url("openai", settings)
+    is_own_server = model.startswith(("openai:", "openai-chat:", "openai-responses:")) and custom_url(
+        "openai", settings
+    )
     is_optional = is_own_server or not provider.needs_key
-    return next(filter(None, map(secret, provider.key_names)), "none" if is_optional else None)
+    return next(filter(None, map(secret, provider.key_names)), NO_KEY if is_optional else None)
 
 
 def small_model(settings: Settings) -> str:
@@ -41,13 +46,24 @@ def small_model(settings: Settings) -> str:
     return settings.small_model or (f"{provider}:{small}" if small and not is_elsewhere else settings.model)
 
 
+def install_sdk(model: str, announce: Callable[[str], object]) -> None:
+    """Install the provider's SDK, if it is an extra that is still missing."""
+    provider = provider_of(model)
+    if not provider.extra or provider.extra in _installed:
+        return
+    if not extras.is_installed(provider.extra):
+        announce(f"Installing the library for {provider.title}. This happens once.")
+        try:
+            extras.ensure(provider.extra)
+        except UserError as error:
+            raise Blocked(f"{model} cannot be used yet. {error}") from None
+    _installed.add(provider.extra)
+
+
 def connect(model: str, settings: Settings, key: str, url: str | None) -> Provider:
     """An SDK is imported only once one of its models is called."""
-    if not url:
-        variable = url_variable(model.partition(":")[0])
-        raise Blocked(f"{provider_of(model).title} has an address for each account. Set {variable} to yours.")
     if provider_of(model).sdk == "anthropic":
-        return _anthropic(key, url, settings.anthropic_workspace)
+        return _anthropic(key, str(url), settings.anthropic_workspace)
     return _direct(model, key, url)
 
 
@@ -59,7 +75,7 @@ def _anthropic(key: str, url: str, workspace: str | None) -> Provider:
 
 
 @cache
-def _direct(model: str, key: str, url: str) -> Provider:
+def _direct(model: str, key: str, url: str | None) -> Provider:
     from agentd.llm.direct import Direct
 
     provider, _, name = model.partition(":")

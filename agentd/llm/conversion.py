@@ -17,12 +17,11 @@ from pydantic_ai.messages import (
 )
 
 from agentd.durable import new_id
+from agentd.llm import reasoning
 from agentd.llm.base import Rejected, parse_arguments
 from agentd.llm.entries import Call, Entry, Media, Reply, Result, UserEntry, paired
 
 RESPONSE = TypeAdapter(ModelResponse)
-# Some chat templates open the tag in the prompt, so the answer holds only its end.
-UNOPENED_THINKING = re.compile(r"\A(?:(?!<think>|```).)*?^</think>$", re.DOTALL | re.MULTILINE)
 
 
 def to_messages(entries: Sequence[Entry], model: str) -> list[ModelMessage]:
@@ -69,8 +68,7 @@ def _content(text: str, media: Sequence[Media]) -> str | list[str | BinaryConten
 
 
 def to_reply(response: ModelResponse, model: str) -> Reply:
-    text = "".join(part.content for part in response.parts if isinstance(part, TextPart))
-    text = UNOPENED_THINKING.sub("", text).lstrip("\n")
+    text = reasoning.visible("".join(part.content for part in response.parts if isinstance(part, TextPart)))
     if response.finish_reason == "content_filter":
         return Reply(stop="refusal")
     if response.finish_reason == "length":

@@ -1,7 +1,9 @@
 """Every provider but Anthropic, through pydantic-ai's direct model API."""
 
+import os
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -17,18 +19,21 @@ from pydantic_ai.messages import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    ThinkingPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
-from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIStreamedResponse
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel, OpenAIStreamedResponse
 from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.providers.gateway import gateway_provider
 from pydantic_ai.tools import ToolDefinition
 
-from agentd.llm import conversion
+from agentd.errors import UserError
+from agentd.llm import conversion, reasoning
 from agentd.llm.base import Blocked, Overflow, Rejected, Unavailable, Usage
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Reply, Request
 from agentd.llm.refusals import classify
 from agentd.storage import network
-from agentd.storage.providers import PROVIDERS
+from agentd.storage.providers import NO_KEY, PROVIDERS
 
 OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt-|codex-|ft:")
 MAX_SENT_LIMIT = 4096
@@ -36,18 +41,22 @@ TIMEOUT = httpx2.Timeout(600, connect=5)
 
 
 class Direct:
-    def __init__(self, provider: str, model: str, key: str, url: str) -> None:
+    def __init__(self, provider: str, model: str, key: str, url: str | None) -> None:
         self.provider = provider
-        self.thinks_untagged = False  # its reasoning has come with no opening tag, so its text is not safe to stream
+        # By effort: whether its reasoning comes with no opening tag. Only a whole reply can tell.
+        self.thinks_untagged: dict[str | None, bool] = {}
         try:
             self.model = _model(provider, model, key, url)
-        except (exceptions.UserError, ImportError) as error:
+        except UserError:
+            raise
+        except Exception as error:  # each SDK has its own errors for missing credentials
             raise Blocked(f"{provider}:{model} cannot be used: {error}") from None
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
-        is_streamed = not self.thinks_untagged
+        is_raw = isinstance(self.model, OpenAIChatModel) and not OPENAI_MODEL.match(model)
+        shown = reasoning.Filter(is_held=is_raw and self.thinks_untagged.get(request.effort, True))
         try:
-            response = await self._read(f"{self.provider}:{model}", request, on_text if is_streamed else None, usage)
+            response = await self._read(f"{self.provider}:{model}", request, shown, on_text, usage)
         except exceptions.ContentFilterError:
             return Reply(stop="refusal")
         except exceptions.ModelContextWindowExceededError:
@@ -63,14 +72,18 @@ class Direct:
         if response.finish_reason in (None, "error"):
             raise Unavailable(f"The answer from {model} ended early or malformed.")
         reply = conversion.to_reply(response, f"{self.provider}:{model}")
-        if not is_streamed:
-            on_text(reply.text)
-        if conversion.UNOPENED_THINKING.match(response.text or ""):
-            self.thinks_untagged = True
+        if reasoning.unopened_length(shown.text):
+            self.thinks_untagged[request.effort] = True
+        elif reply.stop != "length":
+            self.thinks_untagged.setdefault(request.effort, False)
+        elif self.thinks_untagged.get(request.effort):
+            return Reply(stop="length")  # cut short before its reasoning ended
+        if rest := shown.advance(reply.text):
+            on_text(rest)
         return reply
 
     async def _read(
-        self, model: str, request: Request, on_text: Callable[[str], object] | None, usage: Usage
+        self, model: str, request: Request, shown: reasoning.Filter, on_text: Callable[[str], object], usage: Usage
     ) -> ModelResponse:
         async with model_request_stream(
             self.model,
@@ -89,7 +102,9 @@ class Direct:
                     text, is_shown = _piece(event)
                     length += len(text)
                     usage.output = int(length / CHARACTERS_PER_TOKEN)
-                    if on_text and text and is_shown:
+                    if isinstance(event, PartStartEvent) and isinstance(event.part, ThinkingPart):
+                        shown.is_held = False  # the reasoning comes apart from the text
+                    if is_shown and (text := shown.add(text)):
                         on_text(text)
             finally:
                 _count(usage, stream.get())
@@ -102,27 +117,35 @@ class Direct:
             settings["max_tokens"] = request.max_tokens
         if request.effort:
             settings["thinking"] = request.effort
-        if request.cache and self.provider == "openrouter":  # the others cache without being asked
+        if request.cache and self.provider in ("openrouter", "bedrock"):  # the others cache without being asked
             settings["cache"] = request.cache
         if isinstance(self.model, OpenAIResponsesModel):
             settings["openai_store"] = False  # the transcript holds the reasoning, so the provider need keep nothing
         return settings
 
 
-def _model(provider: str, name: str, key: str, url: str) -> Model:
+def _model(provider: str, name: str, key: str, url: str | None) -> Model:
+    """Without a `url`, the library finds the address, from the provider's usual variables if it has any."""
     info, kind = PROVIDERS[provider], provider
     if info.sdk == "compatible" or (provider == "openai" and url != info.url and not OPENAI_MODEL.match(name)):
         kind = "openai-chat"
     elif provider == "azure" and OPENAI_MODEL.match(name):
         kind = "azure-responses"
-    make: Any = infer_provider_class(kind)
-    http = httpx2.AsyncClient(timeout=TIMEOUT, **network.client_options(url))
-    if provider == "azure":
-        client = make(api_key=key, azure_endpoint=url, http_client=http)
-    elif info.sdk == "own":
-        client = make(api_key=key, base_url=url, http_client=http)
+    gateway, _, route = kind.partition("/")
+    make: Any = partial(gateway_provider, route) if gateway == "gateway" else infer_provider_class(kind)
+    # With no key, a cloud's SDK looks for its own credentials.
+    secret = None if key == NO_KEY and info.sdk == "own" else key
+    make = partial(make, **{"token" if provider == "snowflake" else "api_key": secret})
+    address = {"azure_endpoint" if provider.startswith("azure") else "base_url": url} if url else {}
+    if provider == "bedrock":  # boto3 makes its own connections
+        client = make(region_name=os.environ.get("AWS_REGION"), **address)
+        return infer_model(f"{kind}:{name}", lambda _: client)
+    options = network.client_options(url or make().base_url)
+    http = httpx2.AsyncClient(timeout=TIMEOUT, **options)
+    if url and info.sdk != "own":
+        client = make.func(openai_client=AsyncOpenAI(api_key=key, base_url=url, http_client=http))
     else:
-        client = make(openai_client=AsyncOpenAI(api_key=key, base_url=url, http_client=http))
+        client = make(http_client=http, **address)
     return infer_model(f"{kind}:{name}", lambda _: client)
 
 

@@ -156,6 +156,12 @@ class Models:
     ) -> Reply:
         """One metered attempt on one model. Raises `Blocked`, `Unavailable`, `Overflow` or `Rejected`."""
         self.spending.check(payer, model)
+
+        def announce(news: str) -> None:
+            if ctx and payer.attended:
+                self._tell(ctx, payer, news, news)
+
+        clients.install_sdk(model, announce)
         provider, usage = self._provider(model, request), Usage()
         if model != self.small or model == self.settings.model:
             request = replace(request, effort=self.settings.effort)

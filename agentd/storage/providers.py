@@ -3,26 +3,38 @@
 from dataclasses import dataclass
 from typing import Literal
 
+NO_KEY = "none"  # stands in for the key of a server that needs none
+
 
 @dataclass(frozen=True)
 class ProviderInfo:
     title: str
     key: str = ""  # the name of the secret, and of the environment variable, that holds its key
-    url: str | None = None  # None if each account has its own
+    url: str | None = None  # None if pydantic-ai knows it
     model: str | None = None  # what setup proposes
     small: str | None = None  # for background work
     keys_page: str | None = None
     other_keys: tuple[str, ...] = ()  # further names that people keep the key under
     needs_key: bool = True
-    # "openai": pydantic-ai's provider of this name, over OpenAI's SDK. "own": the same, over the provider's own SDK.
+    # "openai": pydantic-ai's provider of this name, over OpenAI's SDK. "own": it makes its own client.
     # "compatible": plain chat completions.
     sdk: Literal["anthropic", "openai", "own", "compatible"] = "openai"
+    extra: str | None = None  # the optional extra that holds its SDK
+    variables: tuple[str, ...] = ()  # what else it reads from the environment, such as an account or a region
 
     @property
     def key_names(self) -> tuple[str, ...]:
         return (self.key, *self.other_keys) if self.key else ()
 
 
+AWS_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
+AZURE = ProviderInfo(
+    "Azure OpenAI", "AZURE_OPENAI_API_KEY", sdk="own", variables=("AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
+)
+BEDROCK = ProviderInfo(
+    "Amazon Bedrock", "AWS_BEARER_TOKEN_BEDROCK", needs_key=False, sdk="own", extra="bedrock", variables=AWS_VARIABLES
+)
+GATEWAY = ProviderInfo("Pydantic AI Gateway", "PYDANTIC_AI_GATEWAY_API_KEY", other_keys=("PAIG_API_KEY",), sdk="own")
 PROVIDERS = {
     "anthropic": ProviderInfo(
         "Anthropic",
@@ -58,6 +70,7 @@ PROVIDERS = {
         keys_page="https://aistudio.google.com/apikey",
         other_keys=("GEMINI_API_KEY",),
         sdk="own",
+        extra="google",
     ),
     "deepseek": ProviderInfo(
         "DeepSeek",
@@ -69,39 +82,56 @@ PROVIDERS = {
     ),
     "ollama": ProviderInfo("Ollama", "OLLAMA_API_KEY", "http://127.0.0.1:11434/v1", needs_key=False),
     "local": ProviderInfo("llama.cpp", needs_key=False, sdk="compatible"),
-    "alibaba": ProviderInfo(
-        "Alibaba Cloud",
-        "ALIBABA_API_KEY",
-        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
-        other_keys=("DASHSCOPE_API_KEY",),
+    "alibaba": ProviderInfo("Alibaba Cloud", "ALIBABA_API_KEY", other_keys=("DASHSCOPE_API_KEY",)),
+    "azure": AZURE,
+    "azure-responses": AZURE,
+    "bedrock": BEDROCK,
+    "bedrock-mantle": BEDROCK,
+    "cerebras": ProviderInfo("Cerebras", "CEREBRAS_API_KEY"),
+    "cloudflare": ProviderInfo(
+        "Cloudflare Workers AI", "CLOUDFLARE_API_TOKEN", sdk="own", variables=("CLOUDFLARE_ACCOUNT_ID",)
     ),
-    "azure": ProviderInfo("Azure OpenAI", "AZURE_OPENAI_API_KEY"),
-    "cerebras": ProviderInfo("Cerebras", "CEREBRAS_API_KEY", "https://api.cerebras.ai/v1"),
-    "cloudflare": ProviderInfo("Cloudflare Workers AI", "CLOUDFLARE_API_TOKEN", sdk="compatible"),
     "cohere": ProviderInfo("Cohere", "CO_API_KEY", "https://api.cohere.ai/compatibility/v1", sdk="compatible"),
-    "crusoe": ProviderInfo("Crusoe", "CRUSOE_API_KEY", "https://api.inference.crusoecloud.com/v1"),
-    "fireworks": ProviderInfo("Fireworks", "FIREWORKS_API_KEY", "https://api.fireworks.ai/inference/v1"),
-    "github-copilot": ProviderInfo("GitHub Copilot", "GITHUB_COPILOT_API_KEY", "https://api.githubcopilot.com"),
+    "crusoe": ProviderInfo("Crusoe", "CRUSOE_API_KEY"),
+    "fireworks": ProviderInfo("Fireworks", "FIREWORKS_API_KEY"),
+    "gateway/openai": GATEWAY,
+    "gateway/anthropic": GATEWAY,
+    "github-copilot": ProviderInfo(
+        "GitHub Copilot",
+        "GITHUB_COPILOT_API_KEY",
+        other_keys=("GITHUB_COPILOT_API_TOKEN", "COPILOT_GITHUB_TOKEN"),
+        variables=("COPILOT_API_URL", "GITHUB_COPILOT_API_BASE", "GITHUB_COPILOT_INTEGRATION_ID"),
+    ),
+    "google-cloud": ProviderInfo(
+        "Google Cloud (Vertex AI)",
+        "GOOGLE_CLOUD_API_KEY",
+        needs_key=False,
+        sdk="own",
+        extra="google",
+        variables=("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
+    ),
     "groq": ProviderInfo("Groq", "GROQ_API_KEY", "https://api.groq.com/openai/v1", sdk="compatible"),
-    "heroku": ProviderInfo("Heroku", "HEROKU_INFERENCE_KEY", "https://us.inference.heroku.com/v1"),
+    "heroku": ProviderInfo("Heroku", "HEROKU_INFERENCE_KEY", variables=("HEROKU_INFERENCE_URL",)),
     "huggingface": ProviderInfo("Hugging Face", "HF_TOKEN", "https://router.huggingface.co/v1", sdk="compatible"),
     "litellm": ProviderInfo("LiteLLM", "LITELLM_API_KEY", "http://127.0.0.1:4000", needs_key=False),
-    "meta": ProviderInfo("Meta", "META_API_KEY", "https://api.meta.ai/v1"),
-    "mistral": ProviderInfo("Mistral", "MISTRAL_API_KEY", "https://api.mistral.ai", sdk="own"),
-    "moonshotai": ProviderInfo("Moonshot", "MOONSHOTAI_API_KEY", "https://api.moonshot.ai/v1"),
-    "nebius": ProviderInfo("Nebius", "NEBIUS_API_KEY", "https://api.studio.nebius.com/v1"),
+    "meta": ProviderInfo("Meta", "META_API_KEY"),
+    "mistral": ProviderInfo("Mistral", "MISTRAL_API_KEY", sdk="own", extra="mistral"),
+    "moonshotai": ProviderInfo("Moonshot", "MOONSHOTAI_API_KEY"),
+    "nebius": ProviderInfo("Nebius", "NEBIUS_API_KEY"),
     "openai-chat": ProviderInfo("OpenAI's chat completions", "OPENAI_API_KEY", "https://api.openai.com/v1"),
-    "otari": ProviderInfo("Otari", "OTARI_API_KEY", "https://api.otari.ai/api/v1"),
-    "ovhcloud": ProviderInfo("OVHcloud", "OVHCLOUD_API_KEY", "https://oai.endpoints.kepler.ai.cloud.ovh.net/v1"),
-    "sambanova": ProviderInfo("SambaNova", "SAMBANOVA_API_KEY", "https://api.sambanova.ai/v1"),
-    "snowflake": ProviderInfo("Snowflake", "SNOWFLAKE_TOKEN"),
-    "stav": ProviderInfo("Stav", "STAV_API_KEY", "https://api.stav.ai/v1"),
-    "together": ProviderInfo("Together", "TOGETHER_API_KEY", "https://api.together.xyz/v1"),
-    "vercel": ProviderInfo("Vercel AI Gateway", "VERCEL_AI_GATEWAY_API_KEY", "https://ai-gateway.vercel.sh/v1"),
+    "openai-responses": ProviderInfo("OpenAI's Responses API", "OPENAI_API_KEY", "https://api.openai.com/v1"),
+    "otari": ProviderInfo("Otari", "OTARI_API_KEY"),
+    "ovhcloud": ProviderInfo("OVHcloud", "OVHCLOUD_API_KEY"),
+    "sambanova": ProviderInfo("SambaNova", "SAMBANOVA_API_KEY"),
+    "snowflake": ProviderInfo("Snowflake", "SNOWFLAKE_TOKEN", variables=("SNOWFLAKE_ACCOUNT",)),
+    "stav": ProviderInfo("Stav", "STAV_API_KEY"),
+    "together": ProviderInfo("Together", "TOGETHER_API_KEY"),
+    "vercel": ProviderInfo("Vercel AI Gateway", "VERCEL_AI_GATEWAY_API_KEY", other_keys=("VERCEL_OIDC_TOKEN",)),
     "vllm": ProviderInfo("vLLM", "VLLM_API_KEY", "http://127.0.0.1:8000/v1", needs_key=False),
     "xai": ProviderInfo("xAI", "XAI_API_KEY", "https://api.x.ai/v1", sdk="compatible"),
-    "zai": ProviderInfo("Z.AI", "ZAI_API_KEY", "https://api.z.ai/api/paas/v4"),
+    "zai": ProviderInfo("Z.AI", "ZAI_API_KEY"),
 }
+VARIABLES = tuple(dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.variables))
 KEY_NAMES = tuple(dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.key_names))
 
 
@@ -111,4 +141,5 @@ def provider_of(model: str) -> ProviderInfo:
 
 def url_variable(provider: str) -> str:
     """The environment variable that points a provider at another server."""
-    return f"{provider.upper().replace('-', '_')}_BASE_URL"
+    name = "pydantic-ai-gateway" if "/" in provider else provider.removesuffix("-chat").removesuffix("-responses")
+    return f"{name.upper().replace('-', '_')}_BASE_URL"

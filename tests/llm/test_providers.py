@@ -5,11 +5,13 @@ import threading
 import pytest
 from PIL import Image
 
+from agentd.errors import UserError
 from agentd.llm import clients
 from agentd.llm.base import Blocked, Usage
 from agentd.llm.entries import Reply, Request, Result, UserEntry
 from agentd.llm.spending import Payer
 from agentd.safety.secrets import Secrets
+from agentd.storage import extras
 from agentd.storage.config import Settings, check_model
 from agentd.storage.providers import KEY_NAMES, PROVIDERS
 from tests.support.harness import until
@@ -26,6 +28,7 @@ MODELS = {
     "openrouter": "openrouter:anthropic/claude-sonnet-5.6",
     "openai": "openai:qwen3",
 }
+OTHER_PROTOCOLS = {"bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic"}
 
 
 @pytest.fixture(params=MODELS)
@@ -163,6 +166,7 @@ def test_a_fallback_takes_over_in_mid_turn(world):
 
 
 def test_a_stream_is_stopped_at_once_and_metered_by_its_length(w, monkeypatch):
+    w.ask("hello")  # a first answer may be held back, in case it is reasoning
     usages = metered(w, monkeypatch)
     w.model.script("essay", say("word " * 1400, deltas=2, gate=threading.Event()))
     w.send("essay")
@@ -220,12 +224,26 @@ def test_thinking_that_the_template_opened_is_left_out_of_the_answer(world, said
     assert w.ask("hi") == kept
 
 
-def test_a_model_known_to_think_without_an_opening_tag_is_not_streamed(world):
-    w, streamed = world(), []
-    w.model.default = call("find", pattern="*").but(text="hidden\n</think>\nVisible", deltas=9)
-    for on_text in (None, streamed.append):
-        w.app.models.call("openai:qwen3", Request([], [UserEntry(text="hi")]), Payer(), on_text=on_text)
-    assert streamed == ["Visible"]
+@pytest.mark.parametrize("deltas", [1, 7, 100])
+@pytest.mark.parametrize(
+    ("said", "kept"),
+    [
+        ("hidden\n</think>\nVisible", "Visible"),
+        ("hidden ```code``` hidden.</think>Visible", "Visible"),
+        ("One. <think>hidden `x`</think>Two.\n<think>\nhidden\n</think>\n\nThree.", "One. Two.\nThree."),
+        ("One.\n<think>hidden and cut", "One.\n"),
+        ("Use `<think>` or\n```\n<think>x</think>\n```\nif a <",) * 2,
+        ("The <think> tag is one.",) * 2,
+    ],
+)
+def test_reasoning_is_streamed_neither_the_first_time_nor_later(world, said, kept, deltas):
+    w = world()
+    clients._direct.cache_clear()
+    w.model.default = call("find", pattern="*").but(text=said, deltas=deltas, thinking=False)
+    for _ in range(2):
+        streamed = []
+        reply = w.app.models.call("openai:qwen3", Request([], [UserEntry(text="hi")]), Payer(), on_text=streamed.append)
+        assert reply.text == "".join(streamed) == kept
 
 
 def test_a_server_may_repeat_its_ids_and_write_broken_calls(world, monkeypatch):
@@ -283,7 +301,7 @@ def test_a_wrong_key_names_its_secret(world, wire):
         w.app.models.call(MODELS[wire], Request([], [UserEntry(text="hi")]), Payer())
 
 
-@pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"}))
+@pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"} - OTHER_PROTOCOLS))
 def test_every_provider_answers_by_name(world, monkeypatch, provider):
     w = world()
     monkeypatch.setattr(clients, "base_url", lambda *_: w.model.url + ("" if provider == "mistral" else "/v1"))
@@ -292,6 +310,58 @@ def test_every_provider_answers_by_name(world, monkeypatch, provider):
         w.app.models.call(f"{provider}:some/model", Request(["Be brief."], [UserEntry(text="hi")]), Payer()).text
         == "ok"
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "variables", "address"),
+    [
+        ("azure:gpt-6", {"AZURE_OPENAI_ENDPOINT": "https://me.example/openai/v1"}, "me.example"),
+        ("bedrock:amazon.nova-pro-v1:0", {"AWS_REGION": "eu-west-3"}, "bedrock-runtime.eu-west-3"),
+        ("bedrock-mantle:openai.gpt-oss-120b", {"AWS_REGION": "eu-west-3"}, "bedrock-mantle.eu-west-3"),
+        ("cloudflare:m", {"CLOUDFLARE_ACCOUNT_ID": "mine"}, "accounts/mine"),
+        ("gateway/anthropic:claude-sonnet-5-6", {"PAIG_BASE_URL": "https://me.example"}, "me.example"),
+        ("google-cloud:gemini-3.8-flash", {}, "aiplatform.googleapis.com"),
+        ("heroku:m", {"HEROKU_INFERENCE_URL": "https://me.example"}, "me.example"),
+        ("snowflake:m", {"SNOWFLAKE_ACCOUNT": "mine"}, "mine.snowflakecomputing.com"),
+    ],
+)
+def test_an_address_follows_from_the_providers_usual_variables(monkeypatch, model, variables, address):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert address in clients.connect(model, Settings(), "key", None).model.base_url
+
+
+def test_the_library_knows_each_address_that_the_table_leaves_out():
+    for name, info in PROVIDERS.items():
+        if not (info.url or info.variables or name == "local" or "/" in name):
+            assert clients.connect(f"{name}:some/model", Settings(), "key", None).model.base_url.startswith("https://")
+
+
+def test_a_missing_account_names_its_variable():
+    with pytest.raises(Blocked, match="CLOUDFLARE_ACCOUNT_ID"):
+        clients.connect("cloudflare:other", Settings(), "key", None)
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_a_missing_sdk_is_installed_or_the_turn_waits_and_says_why(world, monkeypatch, works):
+    def ensure(extra):
+        if not works:
+            raise UserError(f"Run `agentd install {extra}`.")
+
+    monkeypatch.setattr(clients, "_installed", set())
+    monkeypatch.setattr(extras, "is_installed", lambda extra: False)
+    monkeypatch.setattr(extras, "ensure", ensure)
+    w = world(model=MODELS["gemini"])
+    w.send("hi")
+    w.rig.settle()
+    said = str(w.app.feed.after("main", "0-0"))
+    assert "Installing the library for Google Gemini" in said
+    assert bool(w.model.requests) == works != ("agentd install google`. The work is kept" in said)
+
+
+def test_each_sdk_is_an_extra():
+    assert all(extras.requirements(info.extra) for info in PROVIDERS.values() if info.extra)
 
 
 def test_every_providers_key_is_hidden(world, monkeypatch):

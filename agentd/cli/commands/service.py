@@ -14,10 +14,11 @@ from agentd.errors import UserError
 from agentd.storage import network
 from agentd.storage.files import write_atomically
 from agentd.storage.home import STARTER, Home
+from agentd.storage.providers import VARIABLES
 
 UNIT = "agentd.service"
 # What a daemon started from this shell would see, and a service would not, besides the network's variables.
-PASSED_ON = r"(?i)AGENTD_\w+|\w+_BASE_URL|PATH|LANG|UV_(DEFAULT_INDEX|INDEX_URL)"
+PASSED_ON = r"(?i)AGENTD_\w+|\w+_BASE_URL|PATH|LANG|UV_(DEFAULT_INDEX|INDEX_URL)|" + "|".join(VARIABLES)
 
 
 def register(cli: typer.Typer) -> None:

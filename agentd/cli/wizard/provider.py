@@ -13,7 +13,7 @@ from agentd.safety.secrets import Secrets
 from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
-from agentd.storage.providers import PROVIDERS, url_variable
+from agentd.storage.providers import PROVIDERS
 
 OLLAMA_PORT = 11434
 
@@ -45,8 +45,8 @@ def run(home: Home, interactive: bool) -> None:
     changes: dict[str, Any] = {"model": model} if model != settings.model else {}
     if provider == "ollama" and ollama_url != base_url("ollama", settings):
         changes["ollama_url"] = ollama_url
-    if PROVIDERS[provider].sdk == "openai" and not base_url(provider, settings):
-        note(f"Set {url_variable(provider)} to the address of your account.")
+    if (variables := PROVIDERS[provider].variables) and not any(map(os.environ.get, variables)):
+        note(f"{PROVIDERS[provider].title} also reads these variables: {', '.join(variables)}.")
     if changes:
         config.save(home, changes)
 
