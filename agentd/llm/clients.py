@@ -31,9 +31,7 @@ def base_url(provider: str, settings: Settings) -> str | None:
 def key_for(model: str, settings: Settings, secret: Secret) -> str | None:
     """None if the model needs a key and has none. A server of the owner's own may need none."""
     provider = provider_of(model)
-    is_own_server = model.startswith(("openai:", "openai-chat:", "openai-responses:")) and custom_url(
-        "openai", settings
-    )
+    is_own_server = model.startswith(("openai:", "openai-")) and custom_url("openai", settings)
     is_optional = is_own_server or not provider.needs_key
     return next(filter(None, map(secret, provider.key_names)), NO_KEY if is_optional else None)
 

@@ -34,7 +34,8 @@ class Filter:
     def add(self, piece: str) -> str:
         self.text += piece
         self.is_held = self.is_held and not unopened_length(self.text)
-        if self.is_held:
+        # Whether a tag is inside code shows only once the fence is closed.
+        if self.is_held or ("think>" in self.text and self.text.count("```") % 2):
             return ""
         text = visible(self.text)
         if OPEN in text:

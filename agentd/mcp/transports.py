@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -67,7 +68,7 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(30, read=None)  # each call has a limit of its own
     async with (
         httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity", **launch.headers},  # so that the limits apply to the real size
+            headers={"Accept-Encoding": "identity", **launch.headers},
             timeout=timeout,
             event_hooks={"response": [_inspect]},
             **network.client_options(launch.url),
@@ -81,6 +82,10 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
 
 async def _inspect(response: httpx2.Response) -> None:
     request, status = response.request, f"HTTP {response.status_code} {response.reason_phrase}"
+    if (encoding := response.headers.pop("content-encoding", "identity").lower()) != "identity":
+        if encoding not in ("gzip", "deflate"):
+            raise httpx2.ReadError("It compressed its reply unasked, in a way other than gzip or deflate")
+        response.stream = _Inflated(response.stream)
     response.stream = _Bounded(response.stream, response.headers.get("content-type", ""))
     if request.method != "POST":
         return
@@ -89,6 +94,26 @@ async def _inspect(response: httpx2.Response) -> None:
     # The protocol says 404 for a forgotten session, but the reference server and its many copies say 400.
     if response.status_code in (400, 404) and "mcp-session-id" in request.headers:
         raise SessionLost(status)
+
+
+class _Inflated(httpx2.AsyncByteStream):
+    """Decompresses a little at a time, so that the limits apply before the memory is taken."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+        async for chunk in self.stream:
+            try:
+                while not inflater.eof and (piece := inflater.decompress(chunk, 65536)):
+                    yield piece
+                    chunk = inflater.unconsumed_tail
+            except zlib.error:
+                raise httpx2.ReadError("Its compressed reply is damaged") from None
+
+    async def aclose(self) -> None:
+        await self.stream.aclose()
 
 
 class _Bounded(httpx2.AsyncByteStream):

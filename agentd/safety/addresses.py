@@ -133,7 +133,7 @@ class Network:
         try:
             if not proxy or not all(is_public(ip) or _is_fake_ip(address.host, ip) for ip in ips):
                 return Link(self._connect_directly(address, ips, port))
-            if plain_http and proxy.startswith("http:"):  # most refuse a tunnel to any port but 443
+            if plain_http and proxy.startswith("http"):  # most refuse a tunnel to any port but 443
                 return Link(connections.connect_to_proxy(proxy), proxy)
             return Link(connections.connect(address.host, port, proxy))
         except OSError as error:

@@ -119,7 +119,8 @@ class Proxy:
                 self.was_used = True
                 for end in (client, server):
                     end.settimeout(None)
-                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    if end.family != socket.AF_UNIX:  # as it is behind an https:// proxy
+                        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if link.http_proxy:
                     _send_one_request(client, server, _rewritten(head, address, link), early)
                     _copy(server, client)

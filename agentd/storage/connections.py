@@ -4,15 +4,23 @@ import errno
 import os
 import selectors
 import socket
+import threading
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+from agentd.storage import network
+
+if TYPE_CHECKING:
+    from ssl import SSLSocket
 
 CONNECT_TIMEOUT = 10
 ATTEMPT_DELAY = 0.25
 MAX_ATTEMPTS = 8
+MAX_HEAD_SIZE = CHUNK_SIZE = 65536
 
 
 def resolve(host: str) -> list[str]:
@@ -59,9 +67,51 @@ def _begin(attempts: ExitStack, ip: str, port: int) -> socket.socket:
 def connect_to_proxy(proxy: str) -> socket.socket:
     parts = urlsplit(proxy)
     try:
-        return connect(parts.hostname or "", parts.port or 80)
+        connection = connect(parts.hostname or "", parts.port or 80)
+        if parts.scheme != "https":
+            return connection
+        return _as_plain(network.tls_context().wrap_socket(connection, server_hostname=parts.hostname))
     except OSError as error:
-        raise _proxy_failure(proxy, error.strerror) from None
+        raise _proxy_failure(proxy, error.strerror or str(error)) from None
+
+
+def _as_plain(secure: "SSLSocket") -> socket.socket:
+    """A plain socket whose bytes travel over this one, since Python cannot wrap a TLS socket in TLS again."""
+    near, far = socket.socketpair()
+    near.settimeout(CONNECT_TIMEOUT)
+    threading.Thread(target=_relay, args=(far, secure), name="proxy", daemon=True).start()
+    return near
+
+
+def _relay(plain: socket.socket, secure: "SSLSocket") -> None:
+    """Both directions in one thread, because OpenSSL allows no more on one connection."""
+    from ssl import SSLWantReadError
+
+    with plain, secure, selectors.DefaultSelector() as ready, suppress(OSError):
+        ready.register(plain, selectors.EVENT_READ, (plain, secure))
+        ready.register(secure, selectors.EVENT_READ, (secure, plain))
+        while True:
+            for key, _ in ready.select():
+                source, target = key.data
+                source.setblocking(False)  # what arrived may be part of a record, or hold no data
+                target.setblocking(True)
+                with suppress(SSLWantReadError):
+                    if not (chunk := source.recv(CHUNK_SIZE)):
+                        return
+                    target.sendall(chunk)
+
+
+def _tunnel_over_tls(proxy: str, host: str, port: int) -> socket.socket:
+    target = f"[{host}]:{port}" if ":" in host else f"{host.encode('idna').decode()}:{port}"
+    headers = "".join(f"{name}: {value}\r\n" for name, value in network.proxy_headers(proxy).items())
+    with connect_to_proxy(proxy) as connection:
+        connection.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
+        head = b""
+        while not head.endswith(b"\r\n\r\n") and len(head) < MAX_HEAD_SIZE and (byte := connection.recv(1)):
+            head += byte  # one at a time, since what follows belongs to the caller
+        if (code := int(head[9:12]) if head[9:12].isdigit() else 0) != 200:
+            raise _refusal(proxy, code)
+        return connection.dup()
 
 
 def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
@@ -69,15 +119,19 @@ def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
     from python_socks.sync import Proxy
 
     if proxy.startswith("https:"):
-        raise _proxy_failure(proxy, "it is named with https://, and only http:// and socks5:// work here")
+        return _tunnel_over_tls(proxy, host, port)
     try:
         connection: socket.socket = Proxy.from_url(proxy, rdns=True).connect(host, port, CONNECT_TIMEOUT)
     except ProxyError as error:
-        # The code alone: the words around it were written elsewhere.
-        raise _proxy_failure(proxy, f"it refused, with code {error.error_code}. Check its password and rules") from None
+        raise _refusal(proxy, error.error_code) from None
     except OSError as error:
         raise _proxy_failure(proxy, os.strerror(error.errno or errno.ETIMEDOUT)) from None
     return connection
+
+
+def _refusal(proxy: str, code: int | None) -> OSError:
+    """The code alone: the words around it were written elsewhere."""
+    return _proxy_failure(proxy, f"it refused, with code {code}. Check its password and rules")
 
 
 def _proxy_failure(proxy: str, cause: str | None) -> OSError:

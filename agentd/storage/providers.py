@@ -27,7 +27,7 @@ class ProviderInfo:
         return (self.key, *self.other_keys) if self.key else ()
 
 
-AWS_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
+AWS_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CA_BUNDLE")
 AZURE = ProviderInfo(
     "Azure OpenAI", "AZURE_OPENAI_API_KEY", sdk="own", variables=("AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
 )

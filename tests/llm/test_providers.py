@@ -28,7 +28,7 @@ MODELS = {
     "openrouter": "openrouter:anthropic/claude-sonnet-5.6",
     "openai": "openai:qwen3",
 }
-OTHER_PROTOCOLS = {"bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic"}
+OTHER_PROTOCOLS = {"bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic", "gateway/openai"}
 
 
 @pytest.fixture(params=MODELS)
@@ -320,6 +320,7 @@ def test_every_provider_answers_by_name(world, monkeypatch, provider):
         ("bedrock-mantle:openai.gpt-oss-120b", {"AWS_REGION": "eu-west-3"}, "bedrock-mantle.eu-west-3"),
         ("cloudflare:m", {"CLOUDFLARE_ACCOUNT_ID": "mine"}, "accounts/mine"),
         ("gateway/anthropic:claude-sonnet-5-6", {"PAIG_BASE_URL": "https://me.example"}, "me.example"),
+        ("gateway/openai:gpt-6", {"PAIG_BASE_URL": "https://me.example"}, "me.example/openai"),
         ("google-cloud:gemini-3.8-flash", {}, "aiplatform.googleapis.com"),
         ("heroku:m", {"HEROKU_INFERENCE_URL": "https://me.example"}, "me.example"),
         ("snowflake:m", {"SNOWFLAKE_ACCOUNT": "mine"}, "mine.snowflakecomputing.com"),

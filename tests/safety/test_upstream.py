@@ -5,7 +5,8 @@ import json
 import os
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ from agentd.channels.slack.socket import Socket
 from agentd.channels.telegram import adapter as telegram
 from agentd.cli.commands import service
 from agentd.errors import UserError
+from agentd.llm import clients
 from agentd.mcp import transports
 from agentd.mcp.models import Launch
 from agentd.safety import converters
@@ -75,6 +77,21 @@ def web(servers):
     with UpstreamProxy([plain.server_port, secure.server_port], [plain.server_port]) as proxy:
         http, https = f"http://{NAME}:{plain.server_port}/", f"https://{NAME}:{secure.server_port}/"
         yield SimpleNamespace(site=plain, proxy=proxy, ca=ca, http=http, https=https)
+
+
+@contextmanager
+def behind_tls(server, web):
+    """Makes a scripted server speak TLS, with a certificate from the owner's authority."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(Path(web.ca).with_name("site.pem"))
+    with UpstreamProxy([]) as front:
+
+        def finish(request, _):
+            with context.wrap_socket(request, server_side=True) as secure:
+                connections._relay(socket.create_connection(("127.0.0.1", server)), secure)
+
+        front.finish_request = finish
+        yield front.server_address[1]
 
 
 def use(world, step):
@@ -291,3 +308,33 @@ def test_models_channels_and_mcp_use_the_proxy(world, monkeypatch, kind):
         slack_client = slack.client_for(slack_api.bot_token, named(slack_api.env["AGENTD_SLACK__API_URL"]))
         asyncio.run(greet())
         assert mcp_site.hits("/mcp")
+
+
+@both_kinds
+@pytest.mark.parametrize("model", ["openai:gpt-6.2-sol", "google:gemini-3.8-flash", "deepseek:deepseek-v4-pro"])
+def test_other_providers_use_the_proxy_and_the_authority(world, web, monkeypatch, kind, model):
+    monkeypatch.setenv("all_proxy", web.proxy.url(kind))
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", web.ca)
+    world = world(model=model)
+    url = urlsplit(clients.base_url(model.partition(":")[0], world.app.settings))
+    with behind_tls(url.port, web) as port:
+        web.proxy.ports.append(port)
+        monkeypatch.setattr(clients, "base_url", lambda *_: f"https://{NAME}:{port}{url.path}")
+        assert world.ask("Hello") == "ok"
+    assert set(web.proxy.asked) == {NAME}
+
+
+def test_fetch_and_slack_use_a_proxy_that_speaks_tls(world, web, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", web.ca)
+    with behind_tls(web.proxy.server_address[1], web) as port, ScriptedSlack() as api:
+        monkeypatch.setenv("all_proxy", f"https://me:p%40ss@127.0.0.1:{port}")
+        world = world()
+        world.send("/allow " + web.http)
+        world.send("/allow " + web.https)
+        assert "secure page" in use(world, call("web_fetch", url=web.https))
+        assert "plain page" in use(world, call("web_fetch", url=web.http))
+        url = api.env["AGENTD_SLACK__API_URL"]
+        web.proxy.ports.append(urlsplit(url).port)
+        assert slack.client_for(api.bot_token, url.replace("127.0.0.1", NAME)).auth_test()["ok"]
+        with pytest.raises(OSError, match="code 407"):
+            connections.connect(NAME, web.site.server_port, f"https://me:wrong@127.0.0.1:{port}")

@@ -96,7 +96,7 @@ def copy(source, target):
 def make_certificates(folder, name):
     """Writes ca.pem, which holds the authority's key too, and site.pem for a server of that name."""
     new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    leaf = f"-addext subjectAltName=DNS:{name} -addext basicConstraints=CA:FALSE"
+    leaf = f"-addext subjectAltName=DNS:{name},IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     script = f"""{new} -subj /CN=Authority -keyout ca.key -out ca.crt && cat ca.crt ca.key > ca.pem &&
         {new} -subj /CN={name} {leaf} -CA ca.crt -CAkey ca.key -keyout site.key -out site.crt &&
         cat site.crt site.key > site.pem"""
