@@ -111,7 +111,8 @@ class Direct:
             return stream.get()
 
     def _settings(self, request: Request) -> Any:
-        settings: dict[str, Any] = {"max_retries": 0}  # the engine retries, without holding a thread
+        # The engine retries, without holding a thread. Bedrock has no such setting.
+        settings: dict[str, Any] = {} if self.provider == "bedrock" else {"max_retries": 0}
         # Only a small limit is sent: servers refuse one that is above the model's maximum, which they do not publish.
         if request.max_tokens <= MAX_SENT_LIMIT:
             settings["max_tokens"] = request.max_tokens

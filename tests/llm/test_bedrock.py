@@ -39,7 +39,8 @@ FRAMES = [
 def ask(world, monkeypatch):
     with Site(None) as site:
         monkeypatch.setenv("BEDROCK_BASE_URL", site.url)
-        monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "bedrock-key")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test-id")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test-secret")
         monkeypatch.setenv("AWS_REGION", "eu-west-3")
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         models = world().app.models

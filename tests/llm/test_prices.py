@@ -45,6 +45,7 @@ def test_a_model_with_no_price_reaches_the_cap_at_an_estimate(world):
 @pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-6", "openai:unheard-of"])
 def test_a_stopped_reply_is_metered_by_what_was_streamed(world, model):
     w, gate = world(model=model), threading.Event()
+    w.app.models.call(model, Request([], [UserEntry(text="Hi.")]), Payer())  # a first answer may not be streamed
     w.model.default = say("word " * 8000, deltas=2, gate=gate)
 
     def stop(_):
