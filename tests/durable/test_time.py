@@ -190,3 +190,16 @@ def test_finished_runs_are_capped_by_size(rig):
     set_clock(rig, 60)
     rig.engine.sweep(3600, 100, max_bytes=350_000)
     assert [run.id for run in rig.engine.runs()] == ids[:-4:-1]
+
+
+def test_a_reminder_set_on_the_wrong_clock_fires_at_the_time_that_it_names(world):
+    w = world()
+    rig, friday = w.rig, time.time() + 5 * DAY
+    rig.handle(WORK, lambda ctx: None)
+    set_clock(rig, 3 * DAY)
+    with rig.engine.batch() as tx:
+        Schedules(w.app.engine).set(tx, "once", Timetable(at=friday), WORK)
+    for offset, fired in ((3 * DAY, 0), (0, 0), (5 * DAY - 60, 0), (5 * DAY + 1, 1)):
+        set_clock(rig, offset)
+        rig.settle()
+        assert len(rig.engine.runs(kind=WORK.name)) == fired
