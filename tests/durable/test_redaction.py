@@ -9,6 +9,7 @@ from agentd.safety.access import Permission
 from agentd.service.backup.store import snapshot
 from tests.support.inline import Inline
 from tests.support.scripted.model import call, say
+from tests.support.world import is_clean_view
 
 SECRET = "hunter2-hunter2"
 
@@ -55,6 +56,7 @@ def test_an_approved_edit_next_to_a_secret_is_saved(world):
     w.file("USER.md", f"Wifi: {SECRET}\nTea\n")
     with w.app.engine.batch() as tx:
         w.app.chats.mention(tx, "main", "Text from a page.", outside=True)
+    w.model.when(is_clean_view, say("I need the hidden text."))
     w.model.script("Change it", call("edit", path="USER.md", old="Tea", new="Coffee"), say("Done."))
     w.send("Change it")
     w.rig.settle()

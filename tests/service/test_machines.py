@@ -123,7 +123,8 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
 
         said = [f"{name} {part}" for name in ("pause", "kill") for part in ("is done", "reminder")]
         said += ["heard after pause", "heard after kill"]
-        assert sorted(sent.text for sent in telegram.sent) == sorted(said)
+        # A preview that another gateway drew is removed after the reply.
+        until(lambda: sorted(telegram.texts(OWNER)) == sorted(said), what="each message once")
         assert effects.read_text() == "pause\nkill\n"
         (survivor,) = gateways.values()
         assert sorted(survivor.replies(engine.runs(kind="turn")[0].conversation)) == sorted(said)

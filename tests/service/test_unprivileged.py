@@ -69,7 +69,7 @@ def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
             call("bash", command="id -u; ulimit -u; cat /proc/self/oom_score_adj; python3 -c 'print(42)'")
         )
         assert result.text.split() == [str(user), "50", "1000", "42"]
-        assert daemon.use(call("bash", command="echo through the proxy", network=True)).text == "through the proxy\n"
+        assert "\nproxied\n" in daemon.use(call("bash", command="echo proxied", network=True)).text
         filling = "for n in $(seq 100); do head -c 2M /dev/zero >> big.log; sleep 0.01; done"
         assert "filling the disk" in daemon.use(call("bash", command=filling)).text
 

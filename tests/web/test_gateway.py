@@ -137,7 +137,8 @@ def test_a_blank_hook_secret_signs_nothing(world):
 @pytest.mark.parametrize("text", ["Where do quokkas live?", "/help"])
 def test_a_request_without_a_user_is_not_recalled_and_leaves_nothing(world, text):
     world = world()
-    app, message = world.app, Completion(messages=[{"role": "user", "content": text}]).incoming()
+    app = world.app
+    message = Completion(messages=[{"role": "user", "content": text}]).incoming(app)
     name = message.conversation
     world.model.script("quokkas", say("Quokkas live in Australia."))
     receive(app, message)
