@@ -12,6 +12,7 @@ from agentd.loop.models import Button
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
 from agentd.safety.access import Permission
+from agentd.storage.erasure import Erasure
 
 # Tells the model about one topic. The second argument names one item, or is empty. The result says if it is untrusted.
 Lookup = Callable[[Scope, str], Output]
@@ -140,6 +141,8 @@ class Feature:
     hooks: TurnHooks | None = None
     daemons: Sequence[Daemon] = ()
     periodic_tasks: Sequence[PeriodicTask] = ()
+    # Takes a text out of its own files, and may be called twice. Redis is done for it (`agentd.loop.erasing`).
+    erase: Callable[[Erasure], None] = lambda erasure: None
     # For `status`: what makes the daemon unhealthy, what else is wrong, and facts by label.
     faults: Callable[[], list[str]] = list
     problems: Callable[[], list[str]] = list
@@ -165,6 +168,10 @@ class Features:
 
     def sections(self, scope: Scope) -> dict[str, str]:
         return {name: write(scope).strip() for feature in self._features for name, write in feature.sections.items()}
+
+    def erase(self, erasure: Erasure) -> None:
+        for feature in self._features:
+            feature.erase(erasure)
 
     def faults(self) -> list[str]:
         return [fault for feature in self._features for fault in feature.faults() if fault]

@@ -5,6 +5,7 @@ from functools import partial
 from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
+from agentd.memory.forgetting import Forgetting
 from agentd.memory.models import DISTILLATION, NOTING, OFFER
 from agentd.memory.runs import NoteFacts, noting, offer
 from agentd.memory.service import MemoryService
@@ -12,9 +13,10 @@ from agentd.memory.tools import tools
 
 
 def feature(core: Core, memory: MemoryService) -> Feature:
-    every = core.settings.heartbeat.every
+    every, forgetting = core.settings.heartbeat.every, Forgetting(memory)
     return Feature(
-        tools=tools(memory, core.feed),
+        tools=[*tools(memory, core.feed), forgetting.tool()],
+        commands=[forgetting.command()],
         runs=[
             Handler(DISTILLATION, memory.distiller.run),
             Handler(NOTING, partial(noting, memory, core.policy)),
@@ -25,5 +27,6 @@ def feature(core: Core, memory: MemoryService) -> Feature:
         periodic_tasks=[
             PeriodicTask(every, task) for task in (memory.heartbeat, memory.index.update, memory.offer_notes)
         ],
+        erase=memory.erase,
         problems=memory.problems,
     )

@@ -16,6 +16,7 @@ from agentd.memory import words
 from agentd.memory.logs import MEMORY, Logs, stamp_of
 from agentd.memory.messages import FOLDER, Active, Messages
 from agentd.memory.notes import DATED, Note, day_of, digest
+from agentd.storage.erasure import Erasure
 
 T = TypeVar("T")
 VERSION = 3  # raise it when the schema, `words.indexed` or the parsing of messages changes
@@ -93,8 +94,16 @@ class Index:
     def update(self) -> None:
         self.read(lambda db: None, thorough=True)
 
-    def scrub(self) -> None:
-        """Leave no trace in the file of what was deleted."""
+    def scrub(self, erasure: Erasure) -> None:
+        """Leave no trace in the file of a text that is gone from the files that it indexes."""
+        self.update()
+        with self._lock(), self._connect() as db:
+            # A conversation is read on from where it was left, which misses a change that keeps its length.
+            db.create_function("holds", 1, erasure.found_in)
+            for (id,) in db.execute(f"SELECT DISTINCT id / {SPAN} FROM notes WHERE holds(text)").fetchall():
+                db.execute("DELETE FROM progress WHERE file = ?", [id])
+                db.execute("UPDATE files SET stamp = '' WHERE id = ?", [id])
+            db.commit()
         self.update()
         with self._lock(), self._connect() as db:
             db.execute("INSERT INTO words (words) VALUES ('optimize')")

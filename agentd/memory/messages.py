@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from agentd.errors import UserError
 from agentd.memory.logs import stamp_of
-from agentd.memory.notes import Note, digest
-from agentd.storage.files import read_text, write_atomically
+from agentd.memory.notes import Note
+from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
 FOLDER = "conversations"
@@ -62,17 +62,11 @@ class Messages:
         return Note(file, number, text, at.isoformat(" ")[:16], _is_untrusted(message), role=role)
 
     def forgotten(self) -> dict[str, str]:
-        """By source, a digest of each message that recall must not find."""
+        """By source, a digest of each message that recall must not find. Only format 1 wrote these."""
         try:
             return dict(json.loads(read_text(self.hidden) or "{}"))
         except (ValueError, TypeError):
             raise UserError(f"{self.hidden} is damaged. Delete it, and forget those messages again.") from None
-
-    def forget(self, notes: list[Note]) -> None:
-        if notes:
-            write_atomically(
-                self.hidden, json.dumps(self.forgotten() | {note.source: digest(note.text) for note in notes})
-            )
 
 
 def _is_untrusted(message: dict[str, Any]) -> bool:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.memory import index, ranking, words
+from agentd.memory import index, ranking
 from agentd.memory.backlog import Backlog
 from agentd.memory.logs import MEMORY, Logs
 from agentd.memory.messages import Active, Messages
-from agentd.memory.notes import Note, one_line, parse, without
+from agentd.memory.notes import Note, parse, without
 from agentd.memory.untrusted import UntrustedNotes
 from agentd.safety.history import History, Revision
 from agentd.storage.config import Settings
+from agentd.storage.erasure import FORGOTTEN, Erasure
 from agentd.storage.home import Home
 
 MAX_RESULTS = 200
@@ -88,37 +89,23 @@ class MemoryStore:
         raise UserError(f"There is nothing at {source!r}. Give a source as a search shows it, such as MEMORY.md:3.")
 
     def containing(self, text: str) -> list[Note]:
-        """Every note and message that holds this text, in any case and with any accents."""
-        wanted = words.fold(one_line(text))
-        if not wanted:
-            raise UserError("Give the text to forget.")
+        """Every note and message that erasing this text would change."""
+        erasure = Erasure(text)
 
         def read(db: sqlite3.Connection) -> list[Note]:
-            db.create_function("holds", 1, lambda text: wanted in words.fold(" ".join(text.split())))
+            db.create_function("holds", 1, erasure.found_in)
             return list(index.load(db, "role != '' AND holds(text)").values())
 
         self.archive()
         notes = [note for file in sorted(self.logs.files()) for note in self.logs.notes(file)]
-        return [note for note in notes if wanted in words.fold(note.text)] + self.index.read(read, thorough=True)[0]
+        return [note for note in notes if erasure.found_in(note.text)] + self.index.read(read, thorough=True)[0]
 
-    def forget(self, notes: list[Note]) -> list[str]:
-        """Remove what `containing` found from the memory files and the index. Returns where copies remain."""
-        messages = [note for note in notes if note.role]
-        texts = {(note.file, note.text) for note in notes if not note.role}
-        files = sorted({file for file, _ in texts})
+    def erase(self, erasure: Erasure) -> None:
+        """A note that holds forgotten text is deleted whole. Any other replacement, such as a secret's, keeps it."""
         with self.logs.lock():
-            for file in files:
-                # Looked up again, since lines may have moved while the owner was asked.
-                text = self.logs.read(file)
-                self.logs.write(file, without(text, (note for note in parse(file, text) if (file, note.text) in texts)))
-            self.messages.forget(messages)
-        self.index.scrub()
-        places = [f"earlier versions of the memory files, in {self.history.folder}"] if files else []
-        places += [f"the conversation in {self.home.root / file}" for file in sorted({note.file for note in messages})]
-        return [
-            *places,
-            "the context of any chat that has seen it, until /new, and its transcript after that",
-            "the records of recent runs, until they expire",
-            "any other file that it was copied to, such as USER.md",
-            "any backups, chat apps and model providers that it reached",
-        ]
+            for file in self.logs.files():
+                if erasure.found_in(text := self.logs.read(file)):
+                    if erasure.replacement == FORGOTTEN:
+                        text = without(text, (note for note in parse(file, text) if erasure.found_in(note.text)))
+                    self.logs.write(file, erasure.text(text))
+        self.index.scrub(erasure)

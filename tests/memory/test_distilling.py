@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from agentd.memory import distiller, revising
 from agentd.memory.revising import Changes
+from agentd.storage.erasure import Erasure
 from tests.support.rig import Crash
 from tests.support.scripted.model import Answer, Call, call, calls, error, in_turn, say
 
@@ -170,7 +171,7 @@ def test_what_the_owner_edits_or_forgets_meanwhile_stays_that_way(mind):
         return update(add=["New (2026-05-08)"], remove=["Lasting fact number 2"])
 
     def forget(request):
-        mind.library.forget(mind.library.containing("secret"))
+        mind.library.erase(Erasure("secret"))
         return update(add=notes_in(request))
 
     mind.answer(edit)

@@ -18,6 +18,7 @@ from agentd.memory import words
 from agentd.memory.notes import parse
 from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
+from agentd.storage.erasure import Erasure
 from agentd.storage.home import Home
 from tests.support.harness import until
 
@@ -273,10 +274,11 @@ def test_forgetting_leaves_no_trace_in_the_files_or_the_index_even_when_it_is_re
         library, LOG, b"- 10:00 caf\xe9 stays\r\n- 10:01 The PIN is\r\n  Zebr\xe4quux\r\n- 10:02 so does this\r\n"
     )
     save(library, "MEMORY.md", "- pin: zebraquux (2026-05-08)\n")
-    talk(library, "main", "my pin is zebraquux", "hello")
+    messages = talk(library, "main", "my pin is zebraquux", "hello")
     matches = library.containing("ZEBRAQUUX")
     assert len(matches) == 3
-    assert any("conversations/main" in place for place in library.forget(matches))
+    messages.write_text(messages.read_text().replace("zebraquux", "[removed]"))  # of the same length
+    library.erase(Erasure("ZEBRAQUUX"))
     assert log.read_bytes() == b"- 10:00 caf\xe9 stays\r\n- 10:02 so does this\r\n"
     assert not any(b"raquux" in file.read_bytes() for file in library.home.local.iterdir())
     library.index.path.unlink()

@@ -10,6 +10,7 @@ from agentd.loop.intake import Incoming, receive
 from agentd.loop.scope import Scope
 from agentd.memory import untrusted
 from agentd.memory.models import NOTING, NotingInput
+from agentd.storage.erasure import Erasure
 from tests.memory.test_memory import noted, use
 from tests.support.scripted.model import call
 
@@ -100,7 +101,7 @@ def test_notes_are_offered_together_whole_once_and_at_most_weekly(world, monkeyp
     wait_days(monkeypatch, 14)
     offer = offers(world)[1]
     assert "eels" in offer["text"] and "walruses" not in offer["text"]
-    memory.forget(memory.containing("eels"))
+    memory.erase(Erasure("eels"))
     memory.untrusted.add(["Came after the offer"])
     world.ask(offer["buttons"][0]["command"])
     assert noted(world) == ["Likes otters (2020-01-01)"]

@@ -1,4 +1,5 @@
 import sys
+import time
 from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Words = Annotated[list[str], typer.Argument(metavar="TEXT")]
 ANY_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
 WAITING_SHOWN = 50
+POLL_INTERVAL = 0.05
 
 
 def register(cli: typer.Typer) -> None:
@@ -94,27 +96,40 @@ def rollback(
 
 
 def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False) -> None:
-    """Remove what holds this text from the memory and from recall."""
-    memory = _memory()
-    if not (matches := memory.containing(" ".join(text))):
-        say("Nothing holds that text.")
-        return
-    _print_notes(matches, " ".join(text))
+    """Erase this text from the memory, the conversations, the runs and the history."""
+    wanted = " ".join(text)
+    if matches := _memory().containing(wanted):
+        _print_notes(matches, wanted)
+    else:
+        say("No note or message holds that text. Saved results, runs or the history still may.")
     if not yes:
-        print(
-            f"Forget {'this' if len(matches) == 1 else f'these {len(matches):,}'}? [y/N] ",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        print("Erase it everywhere? That cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             note("")
             raise UserError("Nothing was removed. Answer yes, or add --yes.")
-    places = memory.forget(matches)
-    say("Removed from the memory files and the search index. Copies remain in:")
-    say("\n".join(f"- {place}" for place in places))
-    if memory.containing(" ".join(text)):
-        raise UserError("More that holds this text was written meanwhile. Run the command again.")
+    say(_erase(wanted))
+
+
+def _erase(text: str) -> str:
+    from agentd.durable.presence import Presence
+    from agentd.loop import erasing
+    from agentd.service.build import connect
+    from agentd.service.offline import redis_running
+    from agentd.storage import config
+
+    home = Home.find()
+    with redis_running(home, config.load(home)) as is_offline:
+        app = connect(home)
+        with app.engine.batch() as tx:
+            id = erasing.erase(app, tx, text)
+        if is_offline or not Presence(app.engine).counts()["worker"]:
+            return erasing.Eraser(app).run_offline(id)
+        note("Erasing. A chat that holds the text first ends its turn.")
+        while not (run := app.engine.find(id)).finished:
+            time.sleep(POLL_INTERVAL)
+    if run.status != "completed":
+        raise UserError(f"The text is not fully erased. {run.error or ''} `agentd runs retry {id}` goes on.")
+    return erasing.ERASURE.result_of(run)
 
 
 def _print(found: "Found", as_json: bool, query: str | None = None) -> None:

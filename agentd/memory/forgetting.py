@@ -1,0 +1,78 @@
+"""/forget and the `forget` tool. Both show what was found, and only the owner's tap erases it."""
+
+from typing import Any
+
+from agentd.durable import Batch, new_id
+from agentd.errors import UserError
+from agentd.loop import erasing
+from agentd.loop.feature import Command, CommandContext
+from agentd.loop.models import Button
+from agentd.loop.scope import in_chat
+from agentd.loop.store.erasures import Erasures
+from agentd.loop.tools import Arguments, Tool, ToolContext
+from agentd.memory import words
+from agentd.memory.service import MemoryService
+from agentd.storage.erasure import Erasure
+
+MAX_SHOWN = 10
+EXCERPT_LENGTH = 160
+CONFIRM, CANCEL = "--confirm", "--cancel"
+
+
+class Forget(Arguments):
+    """Offer the owner a button that erases this exact text from all notes and chats."""
+
+    text: str
+
+
+class Forgetting:
+    def __init__(self, memory: MemoryService) -> None:
+        self.memory = memory
+        self.erasures = Erasures(memory.home)
+
+    def command(self) -> Command:
+        return Command("forget", "Erase a text from the memory and all chats: /forget TEXT", self._command)
+
+    def tool(self) -> Tool[Any]:
+        return Tool(
+            "forget", Forget, self._call, "keyed", offered=lambda scope: scope.private and in_chat(scope), trusted=True
+        )
+
+    def _command(self, context: CommandContext) -> str:
+        if not self.memory.chats.is_private(context.conversation):
+            raise UserError("/forget shows your notes, so it works only in a private chat.")
+        choice, _, id = context.argument.partition(" ")
+        if choice not in (CONFIRM, CANCEL):
+            self._offer(context.tx, context.conversation, context.route, context.argument)
+            return "Nothing is erased until you choose Forget."
+        if self.memory.engine.get(id):
+            return "That is erased already, or is being erased."
+        if not self.erasures.get(id):
+            raise UserError("That offer has ended. Send /forget TEXT again.")
+        if choice == CANCEL:
+            self.erasures.delete(id)
+            return "Kept."
+        erasing.start(context.tx, id, erasing.ErasureInput(chat=context.conversation, route=context.route))
+        return "Erasing it. I will say when it is done."
+
+    def _call(self, context: ToolContext, arguments: Forget) -> str:
+        self._offer(context.ctx.tx, context.scope.chat, context.scope.route, arguments.text)
+        return "The owner now sees what holds it, with a button. Nothing is erased until they tap. End your turn."
+
+    def _offer(self, tx: Batch, chat: str, route: str | None, text: str) -> None:
+        found = [note for note in self.memory.containing(text) if not note.text.startswith("/forget ")]
+        self.erasures.save(id := new_id(), Erasure(text))
+        messages = sum(bool(note.role) for note in found)
+        lines = [f"Notes that hold “{text}”: {len(found) - messages:,}. Messages: {messages:,}."]
+        lines += [f"- {note.source}: {words.excerpt(note.text, text, EXCERPT_LENGTH)}" for note in found[:MAX_SHOWN]]
+        if len(found) > MAX_SHOWN:
+            lines.append(f"…and {len(found) - MAX_SHOWN:,} more.")
+        lines.append(
+            "\nForget deletes these notes, and blanks the text in all chats, saved results, runs and the history. "
+            f"That cannot be undone. {erasing.EXCEPTIONS}"
+        )
+        buttons = [
+            Button(label="Forget", command=f"/forget {CONFIRM} {id}"),
+            Button(label="Keep", command=f"/forget {CANCEL} {id}"),
+        ]
+        self.memory.chats.say(tx, chat, "\n".join(lines), route, outside=True, buttons=buttons)
