@@ -101,7 +101,7 @@ class Eraser:
                 self.erasures.delete(id)
 
     def _round(self, ctx: Context) -> list[str]:
-        """Erase all but the live contexts, and spawn a run for each of those, since it may change only between turns."""
+        """Erase all but the live contexts, and spawn a run for each, since it may change only between turns."""
         if not (erasure := self.erasures.get(ctx.run.id)):
             return []
         conversations = self._contexts(erasure)
