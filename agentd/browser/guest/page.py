@@ -1,0 +1,128 @@
+"""One tab: reads it with all of its frames, finds its elements, and waits until it has settled."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from playwright.async_api import ElementHandle, Error, Frame, JSHandle, Page, Request
+
+READER = Path(__file__).with_name("reader.js").read_text().rstrip().removesuffix(";")
+IS_QUIET = """() => {
+    const watch = window[Symbol.for("watch")];
+    return document.readyState !== "loading" && !watch?.timers.size && performance.now() - (watch?.changed ?? 0) > 50;
+}"""
+AWAITED_REQUESTS = ("document", "script", "stylesheet", "xhr", "fetch")
+SETTLE_TIMEOUT = 3
+FRAME_TIMEOUT = 3
+MAX_FRAME_DEPTH = 4
+
+
+class Refusal(Exception):
+    """Nothing was done, for a reason that the model should read."""
+
+
+class Tab:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.readers: dict[Frame, JSHandle] = {}
+        self.frames: dict[str, Frame] = {}  # by reference
+        self.pending: dict[Request, float] = {}
+        self.hosts: set[str] = set()  # that the present document has loaded from
+        self.status = 200
+        page.on("request", self._began)
+        page.on("requestfinished", self._ended)
+        page.on("requestfailed", self._ended)
+        page.on("response", lambda response: self._answered(response.request, response.status))
+
+    def _is_main(self, request: Request) -> bool:
+        return request.is_navigation_request() and request.frame == self.page.main_frame
+
+    def _began(self, request: Request) -> None:
+        if self._is_main(request):
+            self.hosts.clear()
+        self.hosts.add("://".join(urlsplit(request.url)[:2]))
+        if request.resource_type in AWAITED_REQUESTS:
+            self.pending[request] = time.monotonic()
+
+    def _ended(self, request: Request) -> None:
+        self.pending.pop(request, None)
+
+    def _answered(self, request: Request, status: int) -> None:
+        if self._is_main(request):
+            self.status = status
+
+    async def settle(self) -> None:
+        deadline, quiet = time.monotonic() + SETTLE_TIMEOUT, 0
+        while quiet < 2 and time.monotonic() < deadline and not self.page.is_closed():
+            await asyncio.sleep(0.02)
+            try:
+                # An old request is a long poll, which may never end.
+                is_loading = any(time.monotonic() - began < SETTLE_TIMEOUT for began in self.pending.values())
+                quiet = quiet + 1 if not is_loading and await self.page.evaluate(IS_QUIET) else 0
+            except Error:  # it is between two documents
+                quiet = 0
+
+    async def read(self, next_ref: int) -> dict[str, Any]:
+        view: dict[str, Any] = {"elements": {}, "next_ref": next_ref}
+        self.frames = {}
+        self.readers = {frame: reader for frame, reader in self.readers.items() if not frame.is_detached()}
+        view["lines"] = await self._read_frame(self.page.main_frame, view, 0)
+        session = await self.page.context.new_cdp_session(self.page)
+        history = await session.send("Page.getNavigationHistory")
+        await session.detach()
+        earlier = history["entries"][: history["currentIndex"]]
+        return view | {
+            "url": self.page.url,
+            "title": await self.page.title(),
+            "status": self.status,
+            "hosts": sorted(self.hosts),
+            "has_history": any(entry["url"] != "about:blank" for entry in earlier),
+        }
+
+    async def _read_frame(self, frame: Frame, view: dict[str, Any], depth: int) -> list[str]:
+        script = "(reader, next) => reader.read(next)"
+        try:
+            found = await self.readers[frame].evaluate(script, view["next_ref"])
+        except (KeyError, Error):  # the frame has a new document
+            self.readers[frame] = await frame.evaluate_handle(READER)
+            found = await self.readers[frame].evaluate(script, view["next_ref"])
+        view["next_ref"] = max(view["next_ref"], int(found["next"]))
+        for ref, facts in found["facts"].items():
+            # A page's scripts can falsify what the reader says, but not the frame's address or another frame's element.
+            if self.frames.setdefault(ref, frame) == frame:
+                view["elements"][ref] = facts | {"url": address_of(frame)}
+        lines: list[str] = []
+        for line in found["lines"]:
+            if isinstance(line, str):
+                lines.append(line)
+            elif depth < MAX_FRAME_DEPTH:
+                with suppress(Error, TimeoutError):
+                    lines += await asyncio.wait_for(self._read_child(frame, line, view, depth + 1), FRAME_TIMEOUT)
+        return lines
+
+    async def _read_child(self, parent: Frame, index: int, view: dict[str, Any], depth: int) -> list[str]:
+        handle = await self.readers[parent].evaluate_handle("(reader, index) => reader.frames[index]", index)
+        element = handle.as_element()
+        frame = element and await element.content_frame()
+        lines = await self._read_frame(frame, view, depth) if frame else []
+        return [f"frame {urlsplit(address_of(frame)).netloc}:", *lines, "end of frame"] if frame and lines else []
+
+    async def find(self, ref: str, url: str) -> ElementHandle:
+        """`url` is the address that the daemon judged the action by."""
+        frame = self.frames.get(ref)
+        if frame and urlsplit(address_of(frame))[:2] == urlsplit(url)[:2]:
+            with suppress(Error):
+                handle = await self.readers[frame].evaluate_handle("(reader, ref) => reader.find(ref)", ref)
+                if (element := handle.as_element()) and await element.owner_frame() == frame:
+                    return element
+        raise Refusal(f"ref {ref} is stale: that element is gone or has changed. Use a current one.")
+
+
+def address_of(frame: Frame) -> str:
+    """A frame with no address of its own belongs to its parent."""
+    if frame.url in ("", "about:blank", "about:srcdoc") and frame.parent_frame:
+        return address_of(frame.parent_frame)
+    return frame.url

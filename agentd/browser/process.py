@@ -1,0 +1,104 @@
+"""One sandboxed Chromium with its driver."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentd.browser import program
+from agentd.browser.models import Reply
+from agentd.durable import Context
+from agentd.errors import UserError
+from agentd.safety.access import Access
+from agentd.safety.sandbox import Process, Sandbox
+
+REPLY_TIMEOUT = 60
+IDLE_TIMEOUT = 600
+CHECK_INTERVAL = 0.5
+MAX_REPLY_BYTES = 100_000_000
+AFTER_FAILURE = "It was closed, and the action's outcome is unknown. Open the page again, and check before you repeat it."
+
+
+class Chromium:
+    def __init__(
+        self, sandbox: Sandbox, access: Access, is_granted: Callable[[str], bool], is_wanted: Callable[[], bool]
+    ) -> None:
+        if sandbox.is_off:
+            raise UserError('The browser runs only in the sandbox, and the settings have `sandbox = "off"`.')
+        if fault := sandbox.fault():
+            raise UserError(f"The browser runs only in the sandbox. {fault}")
+        self.used_at = time.monotonic()
+        self._closing = threading.Event()
+        command = [sys.executable, "-I", "-m", "agentd.browser.guest.main", program.require()]
+        started: Future[Process] = Future()
+
+        def keep() -> None:
+            """A sandbox dies with the thread that started it, so each has a thread of its own."""
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            try:
+                with sandbox.start(command, access, network=True, files=False, is_granted=is_granted, **pipes) as child:
+                    started.set_result(child)
+                    while not self._closing.wait(CHECK_INTERVAL) and child.poll() is None:
+                        if time.monotonic() - self.used_at > IDLE_TIMEOUT or not is_wanted():
+                            break
+            except Exception as error:
+                if not started.done():
+                    started.set_exception(error)
+            finally:
+                self._closing.set()
+
+        self._thread = threading.Thread(target=keep, name="browser", daemon=True)
+        self._thread.start()
+        self.process = started.result()
+        assert self.process.proxy
+        self.proxy = self.process.proxy
+
+    @property
+    def is_running(self) -> bool:
+        return not self._closing.is_set() and self.process.poll() is None
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def ask(self, ctx: Context, order: dict[str, Any]) -> Reply:
+        self.used_at = time.monotonic()
+        self.proxy.refused.clear()
+        self.proxy.denials.clear()
+        try:
+            with ctx.interruptible(self.process.kill):
+                reply = Reply.model_validate_json(self._exchange(json.dumps(order).encode() + b"\n"))
+            if "crashed" in reply.error and not reply.view:
+                raise EOFError
+            return reply
+        except TimeoutError:
+            self.close()
+            raise UserError(f"The page hung, and the browser with it. {AFTER_FAILURE}") from None
+        except (OSError, EOFError, ValueError, ValidationError):
+            self.close()
+            cause = f"was stopped because {reason}" if (reason := self.process.stop_reason) else "crashed"
+            raise UserError(f"The browser {cause}. {AFTER_FAILURE}") from None
+
+    def _exchange(self, line: bytes) -> bytearray:
+        assert self.process.stdin and self.process.stdout
+        with suppress(BrokenPipeError):  # the reading below reports it
+            self.process.stdin.write(line)
+            self.process.stdin.flush()
+        deadline, received, output = time.monotonic() + REPLY_TIMEOUT, bytearray(), select.poll()
+        output.register(self.process.stdout, select.POLLIN)
+        while not received.endswith(b"\n"):
+            if not output.poll(max(0, deadline - time.monotonic()) * 1000):
+                raise TimeoutError
+            if not (chunk := os.read(self.process.stdout.fileno(), 1 << 20)) or len(received) > MAX_REPLY_BYTES:
+                raise EOFError
+            received += chunk
+        return received
