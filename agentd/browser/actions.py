@@ -41,7 +41,7 @@ class Actions:
             # The last site's pages must be gone before the limit on their hosts is lifted.
             self.send(ctx, scope, session, {"action": "look", "profile": self._profile(site, has_profile)})
             session.trail += [visit.view.url] if is_web(visit.view.url) and visit.confined_to is None else []
-            visit = session.visit = Visit(site, has_profile)
+            visit = session.visit = Visit(site, is_signed_in=has_profile, is_saved=has_profile)
         if is_composed:
             self.rules.links.record_composed(scope, url)
             self._confine(session)
@@ -90,6 +90,7 @@ class Actions:
             visit.view = view
         if keep and reply.profile is not None and self.service.is_wanted(session):
             self.service.profiles.save(visit.site, reply.profile)
+            visit.is_saved = True
         return reply
 
     def _confine(self, session: Session) -> None:

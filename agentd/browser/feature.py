@@ -19,7 +19,9 @@ def feature(core: Core, service: BrowserService, reach_of: ReachOf) -> Feature:
     actions = Actions(service, rules, core.secrets, core.outputs)
     return Feature(
         tools=[BrowserTool(service, rules, actions, core.chats).tool()],
-        commands=[Command("browser", "List the browser's sign-ins; `signout SITE` ends one", partial(command, service))],
+        commands=[
+            Command("browser", "List the browser's sign-ins; `signout SITE` ends one", partial(command, service))
+        ],
         runs=[Handler(RENDER, partial(render, service, reach_of))],
         hooks=Closer(service),
     )
@@ -41,5 +43,5 @@ def command(service: BrowserService, context: CommandContext) -> str:
             sites = [f"- {span(site)}" for site in service.profiles.all()]
             return "\n".join(["The browser is signed in to:", *sites]) if sites else "The browser is signed in nowhere."
         case ["signout", site]:
-            return service.sign_out(site)
+            return service.profiles.remove(site)
     raise UserError("Use /browser to list sign-ins, or /browser signout SITE.")

@@ -3,7 +3,6 @@
 import json
 import os
 import select
-import subprocess
 import sys
 import threading
 import time
@@ -18,24 +17,20 @@ from agentd.browser import program
 from agentd.browser.models import Reply
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.safety.access import Access
+from agentd.safety.bare_sandbox import start_bare
 from agentd.safety.sandbox import Process, Sandbox
 
 REPLY_TIMEOUT = 60
 IDLE_TIMEOUT = 600
 CHECK_INTERVAL = 0.5
 MAX_REPLY_BYTES = 100_000_000
-AFTER_FAILURE = "It was closed, and the action's outcome is unknown. Open the page again, and check before you repeat it."
+AFTER_FAILURE = (
+    "It was closed, and the action's outcome is unknown. Open the page again, and check before you repeat it."
+)
 
 
 class Chromium:
-    def __init__(
-        self, sandbox: Sandbox, access: Access, is_granted: Callable[[str], bool], is_wanted: Callable[[], bool]
-    ) -> None:
-        if sandbox.is_off:
-            raise UserError('The browser runs only in the sandbox, and the settings have `sandbox = "off"`.')
-        if fault := sandbox.fault():
-            raise UserError(f"The browser runs only in the sandbox. {fault}")
+    def __init__(self, sandbox: Sandbox, is_granted: Callable[[str], bool], is_wanted: Callable[[], bool]) -> None:
         self.used_at = time.monotonic()
         self._closing = threading.Event()
         command = [sys.executable, "-I", "-m", "agentd.browser.guest.main", program.require()]
@@ -43,9 +38,8 @@ class Chromium:
 
         def keep() -> None:
             """A sandbox dies with the thread that started it, so each has a thread of its own."""
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             try:
-                with sandbox.start(command, access, network=True, files=False, is_granted=is_granted, **pipes) as child:
+                with start_bare(sandbox, command, is_granted) as child:
                     started.set_result(child)
                     while not self._closing.wait(CHECK_INTERVAL) and child.poll() is None:
                         if time.monotonic() - self.used_at > IDLE_TIMEOUT or not is_wanted():

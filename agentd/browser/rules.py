@@ -51,17 +51,18 @@ class Rules:
 
     def to_act(self, scope: Scope, visit: Visit, arguments: Browse, call: str) -> list[Permission]:
         """For an action on the page that is open."""
-        needs = []
+        details: dict[str, list[str]] = {}  # by site
         for url, text, element in self.given(scope, visit, arguments):
             is_password = bool(element and element.role == "password")
             if visit.is_signed_in or is_password or not self.links.may_compose(scope, url):
                 verb = "Upload" if arguments.action == "upload" else "Type"
                 shown = "a password" if is_password and not text.startswith("{secret:") else text
-                needs.append(site_permission(self._site(visit, url), f"{verb}: {shown}"))
+                details.setdefault(self._site(visit, url), []).append(f"{verb}: {shown}")
         if visit.is_signed_in or arguments.action == "keep":
             urls = [visit.view.url, *(element_of(visit, ref).url for ref in arguments.entries)]
             sites = {visit.site, *(self._site(visit, url) for url in urls if is_web(url))}
-            needs += [site_permission(site) for site in sorted(sites - {need.subject for need in needs})]
+            details = {site: [] for site in sorted(sites)} | details
+        needs = [site_permission(site, "\n".join(lines)) for site, lines in details.items()]
         if needs or (is_web(visit.view.url) and self.links.may_compose(scope, visit.view.url)):
             return needs
         return [] if self.is_granted(scope, visit.site) else self.to_step(scope, call)

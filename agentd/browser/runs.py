@@ -49,7 +49,7 @@ def _render(service: BrowserService, reach_of: ReachOf, ctx: Context, input: Ren
     if not extras.is_installed("browser"):
         raise UserError("The browser is not installed. The owner can run `agentd install browser`.")
     policy.network.check(Address.parse(url))
-    chromium = Chromium(service.sandbox, access, lambda host: site_of(host) == site_of(url) or is_allowed(host), lambda: True)
+    chromium = Chromium(service.sandbox, lambda host: site_of(host) == site_of(url) or is_allowed(host), lambda: True)
     try:
         address = url + "".join(input.url.partition("#")[1:])
         reply = chromium.ask(ctx, {"action": "open", "url": address, "profile": None, "next_ref": 1})
@@ -65,4 +65,11 @@ def _render(service: BrowserService, reach_of: ReachOf, ctx: Context, input: Ren
     if len(text := wording.plain(view)) > MAX_TEXT_LENGTH:
         raise UserError(f"The page has more than {MAX_TEXT_LENGTH:,} characters.")
     links = list(dict.fromkeys(element.href for element in view.elements.values() if element.href))
-    return {"url": view.url, "status": view.status, "title": view.title, "text": text, "links": links, "blocked": blocked}
+    return {
+        "url": view.url,
+        "status": view.status,
+        "title": view.title,
+        "text": text,
+        "links": links,
+        "blocked": blocked,
+    }

@@ -23,6 +23,7 @@ class Visit:
 
     site: str = ""
     is_signed_in: bool = False
+    is_saved: bool = False  # it has a profile, whose removal ends the browser
     # Once a page has been given text that could be the owner's data, it can reach only these hosts and granted ones.
     confined_to: set[str] | None = None
     view: View = field(default_factory=View)
@@ -55,7 +56,8 @@ class BrowserService:
         return session if session and session.chromium.is_running and self.is_wanted(session) else None
 
     def is_wanted(self, session: Session) -> bool:
-        return self.store.token(session.scope.chat) == session.token
+        is_signed_out = session.visit.is_saved and not self.profiles.has(session.visit.site)
+        return not is_signed_out and self.store.token(session.scope.chat) == session.token
 
     def start(self, scope: Scope) -> Session:
         from agentd.browser.process import Chromium
@@ -65,7 +67,7 @@ class BrowserService:
             self._make_room()
             session = Session(scope, self.store.issue_token(scope.chat))
             session.chromium = Chromium(
-                self.sandbox, scope, lambda host: self._may_reach(session, host), lambda: self.is_wanted(session)
+                self.sandbox, lambda host: self._may_reach(session, host), lambda: self.is_wanted(session)
             )
             self._sessions[scope.conversation] = session
             return session
@@ -91,12 +93,3 @@ class BrowserService:
     def close(self, conversation: str) -> None:
         if session := self._sessions.pop(conversation, None):
             session.chromium.close()
-
-    def sign_out(self, name: str) -> str:
-        site = site_of(name)
-        if not self.profiles.has(site):
-            known = ", ".join(self.profiles.all()) or "no site"
-            raise UserError(f"The browser is not signed in to {site}. It is signed in to {known}.")
-        self.store.end_all()  # a running browser still has the cookies
-        self.profiles.remove(site)
-        return f"Signed out of {site}."

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from agentd.browser.models import site_of
 from agentd.durable import Batch, Engine, new_id
+from agentd.errors import UserError
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
@@ -38,8 +40,13 @@ class Profiles:
         """When each last changed."""
         return {unquote(path.stem): path.stat().st_mtime for path in sorted(self.folder.glob("*.json"))}
 
-    def remove(self, site: str) -> None:
-        self.path(site).unlink(missing_ok=True)
+    def remove(self, name: str) -> str:
+        """A browser that uses the profile notices, and closes."""
+        if not self.has(site := site_of(name)):
+            known = ", ".join(self.all()) or "no site"
+            raise UserError(f"The browser is not signed in to {site}. It is signed in to {known}.")
+        self.path(site).unlink()
+        return f"Signed out of {site}."
 
 
 class BrowserStore:
@@ -58,9 +65,6 @@ class BrowserStore:
 
     def end(self, tx: Batch, chat: str) -> None:
         tx.redis("HDEL", "browsers", chat)
-
-    def end_all(self) -> None:
-        self.engine.query("DEL", "browsers")
 
     def next_ref(self, conversation: str) -> int:
         """References go on counting after a restart, so that an old one never names a new element."""

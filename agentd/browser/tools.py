@@ -21,7 +21,7 @@ from agentd.storage import extras
 
 EXTRA = "browser"
 NOT_OPEN = "No page is open: the browser closes when it is idle, stopped or restarted. Open the page again."
-INSTALL = Permission(kind="install", subject="Playwright", detail="To drive the browser. About 170 MB.", even_trusted=True)
+INSTALL = Permission(kind="install", subject="Playwright", detail="For the browser, about 170 MB", even_trusted=True)
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class BrowserTool:
             raise UserError(f"{action} needs a ref.")
         elif _is_from_copy(arguments) and not session.visit.is_signed_in:
             needs = []
-        elif url := _other_site(session, arguments):
-            needs = self.rules.to_leave(scope, session.visit, url, context.id)
+        elif other := _other_site(session, arguments):
+            needs = self.rules.to_leave(scope, session.visit, other, context.id)
         else:
             needs = self.rules.to_act(scope, session.visit, arguments, context.id)
         return self.service.policy.unmet(scope, needs)

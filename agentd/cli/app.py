@@ -14,6 +14,7 @@ INTERRUPTED = 130
 COMMANDS = (
     "ask",
     "backup",
+    "browser",
     "chat",
     "console",
     "doctor",

@@ -14,6 +14,8 @@ KINDS = {
     "read": Kind("read {}"),  # a GET of exactly this address
     "host": Kind("send anything to {}", verb="may"),
     "links": Kind("follow more links", verb="may"),
+    "site": Kind("type, click and be signed in on {}", verb="may"),  # in the browser
+    "install": Kind("install {}", lasting=False),
     "tool": Kind("use {}"),
     "secret": Kind("use the secret {}"),
     "standing": Kind("change {}", lasting=False),  # an identity, memory, skill or function file, or a schedule

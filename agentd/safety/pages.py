@@ -16,7 +16,9 @@ MIN_ARTICLE_LENGTH = 200  # characters of paragraphs
 MIN_LIST_LENGTH = 4  # links
 MAX_MENU_LINKS = 80
 MAX_SUMMARY_LENGTH = 1000
-NO_TEXT = "(The page has no text. It may need JavaScript.)"
+NO_TEXT = "(The page has no text. If scripts build it, open it with the browser tool.)"
+LITTLE_TEXT = "(Scripts may build more of this page. If so, open it with the browser tool.)"
+MAX_SHELL_LENGTH = 200  # of the text of a page that only loads its scripts
 UNSEEN = "//head|//script|//style|//template|//svg|//select|//dialog"
 # What surrounds the content of every page of a site.
 FRAME = (
@@ -63,6 +65,8 @@ def page(html: str | bytes, url: str) -> str:
         return _with_links(text, missing if len(missing) >= MIN_LIST_LENGTH else [])
     text = _markdown(content)
     text = _with_links(text, _links_missing(tree, text)[: MAX_MENU_LINKS if text else None])
+    if 0 < len(text) < MAX_SHELL_LENGTH and tree.xpath("//script"):
+        text = f"{text}\n\n{LITTLE_TEXT}"
     return f"# {title}\n\n{text}" if text and title and not content.xpath("//h1") else text or NO_TEXT
 
 

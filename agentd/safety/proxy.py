@@ -39,6 +39,7 @@ class Proxy:
         self.denials: list[str] = []  # why other connections failed, which few clients print
         self._channel, self.sandbox_end = socket.socketpair()
         self._open: set[socket.socket] = set()
+        self._hosts: dict[socket.socket, str] = {}  # of the open connections to servers
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._closed = False
         self._thread = threading.Thread(target=self._accept, daemon=True)
@@ -54,6 +55,12 @@ class Proxy:
         self._thread.join()
         self._channel.close()
         self.sandbox_end.close()
+
+    def close_ungranted(self) -> None:
+        """Call it when `is_granted` has become stricter, since a tunnel that is open would carry on."""
+        for server, host in self._hosts.copy().items():
+            if not self.is_granted(host):
+                _hang_up(server, socket.SHUT_RDWR)
 
     def _accept(self) -> None:
         if not (descriptors := socket.recv_fds(self._channel, 1, 1)[1]):
@@ -113,6 +120,7 @@ class Proxy:
         link = self.network.connect(address, plain_http=not is_tunnel)
         with link.socket as server:
             self._open.add(server)
+            self._hosts[server] = str(address)
             try:
                 if self._closed:
                     return
@@ -134,6 +142,7 @@ class Proxy:
                 upload.join()
             finally:
                 self._open.discard(server)
+                del self._hosts[server]
 
     def _open_tunnel(self, relay: "Relay", client: socket.socket, address: Address) -> None:
         """Be the other end of the tunnel, to see the request in it."""

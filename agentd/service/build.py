@@ -7,6 +7,9 @@ from urllib.parse import unquote, urlsplit
 
 from redis import Redis
 
+from agentd.browser.feature import feature as browser_feature
+from agentd.browser.runs import RENDER
+from agentd.browser.service import BrowserService
 from agentd.channels.feature import feature as channels_feature
 from agentd.channels.feature import service as channel_service
 from agentd.channels.spec import load_specs
@@ -88,12 +91,13 @@ def build(home: Home, settings: Settings) -> App:
         outages.feature(core),
         workbench_feature(core, runner),
         web.feature(core),
+        browser_feature(core, BrowserService(core.sandbox), functions.reach_of),
         permissions_feature(core),
         channels_feature(core, channels),
         skills_feature(core, skills),
         mcp_feature(core, mcp),
         reminders_feature(core, reminders),
-        functions_feature(core, functions, calls={"mcp": MCP_CALL}),
+        functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
         periodic.feature(core, scheduler),

@@ -21,7 +21,7 @@ from agentd.sidecar.versions import Version
 MAX_FREE_READS = 5
 MIN_FREE_INTERVAL = 300  # seconds
 MAX_CONSTANT_LENGTH = 10_000
-CLOSED_CALLS = {"secret", "mcp", "invoke", "emit", "wake", "wait_for"}
+CLOSED_CALLS = {"secret", "mcp", "render", "invoke", "emit", "wake", "wait_for"}
 NETWORK_MODULES = {"urllib.request", "http.client", "socket", "smtplib", "imaplib", "ftplib", "subprocess"}
 
 

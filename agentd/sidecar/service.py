@@ -10,6 +10,7 @@ from typing import Any
 from agentd.durable import Engine, Run, Step
 from agentd.errors import UserError
 from agentd.loop.models import Button
+from agentd.safety.access import Access
 from agentd.safety.history import History, Revision
 from agentd.safety.quoting import span
 from agentd.safety.sandbox import Sandbox
@@ -56,6 +57,12 @@ class FunctionService:
         self.reach = Reach(catalog, sandbox.policy, secrets, servers)
         self.children = Children(sandbox, catalog, self.reach)
         self.deployer = Deployer(catalog, self.versions, self.children)
+
+    def reach_of(self, name: str) -> tuple[Access, tuple[str, ...]]:
+        """A function's access and its `reads`, for a feature that fetches on its behalf."""
+        function = self.store.find(name)
+        trust = self.reach.trust(self.versions.load(function.version))
+        return self.reach.access(function, trust), tuple(function.reads)
 
     def list(self) -> builtins.list[dict[str, Any]]:
         """Every live function, then every file that has an error and no live function."""

@@ -66,6 +66,7 @@ KEYS = (
     Family("function:* function-state:*", "sidecar", "A function's status, and its own state", ALWAYS),
     Family("functions-*", "sidecar", "Approved versions, failing functions, the schedules' time zone", ALWAYS),
     Family("function-told:* function-repaired:*", "sidecar", "Notices sent; repairs tried", "1 hour; 90 days"),
+    Family("browsers browser-ref:*", "browser", "Chats that may run one; the next reference", "Until /stop; 30 days"),
     Family("console:*", "web", "Digests of sign-in tickets and sessions", "5 minutes; 30 days"),
 )
 
@@ -92,6 +93,8 @@ FILES = (
     Family("local/agentd.log*", "service", "The log", "4 files of about 10 MB"),
     Family("local/last-good/*", "storage", "The last valid version of each file that the owner edits", ALWAYS),
     Family("local/ca-bundle.pem", "storage", "The certificates that agentd trusts", ALWAYS),
+    Family("local/snapshots/*", "safety", "Git hooks and the like as they were before a command", "Until it ends"),
+    Family("local/browser/*", "browser", "The cookies and storage of signed-in sites", "Until you sign out"),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),
     Family("local/model.* local/llama/*", "llm", "The local model's server, state and log", ALWAYS),

@@ -101,7 +101,7 @@ class Driver:
         self.dialog = None
         self.context = await self.browser.new_context(
             storage_state=profile or None,
-            proxy={"server": os.environ["http_proxy"], "bypass": "<-loopback>"},  # noqa: SIM112
+            proxy={"server": os.environ["http_proxy"], "bypass": "<-loopback>"},
             viewport={"width": 1280, "height": 800},
         )
         self.context.set_default_timeout(ACTION_TIMEOUT * 1000)
@@ -204,7 +204,9 @@ class Driver:
             await self.tab.settle()
             view = await (tab := self.tab).read(order["next_ref"])
         pages = tab.page.context.pages
-        view["tabs"] = [f"{'*' * (page == tab.page)}{urlsplit(page.url).netloc}{urlsplit(page.url).path}" for page in pages]
+        view["tabs"] = [
+            f"{'*' * (page == tab.page)}{urlsplit(page.url).netloc}{urlsplit(page.url).path}" for page in pages
+        ]
         reply["view"] = view
         if order.get("keep"):
             reply["profile"] = await tab.page.context.storage_state(indexed_db=True)

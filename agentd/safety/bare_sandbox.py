@@ -1,0 +1,51 @@
+"""A sandbox with none of the owner's files, for a program of agentd's own that handles strangers' content."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from agentd.errors import UserError
+from agentd.safety import bwrap_args, launch, orphans
+from agentd.safety.boundary import Boundary
+from agentd.safety.proxy import Proxy
+from agentd.safety.sandbox import LAUNCH, SET_LIMITS, Process, Sandbox
+
+
+@contextmanager
+def start_bare(sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[str], bool]) -> Iterator[Process]:
+    """Its standard input and output are pipes, and it reaches the public hosts that `is_granted` accepts."""
+    if fault := 'The settings have `sandbox = "off"`.' if sandbox.is_off else sandbox.fault():
+        raise UserError(f"This runs only in the sandbox. {fault}")
+    policy, watchdog = sandbox.policy, sandbox.watchdog
+    home, usual = policy.home, Boundary.around(policy.home)
+    rights = {path: right for path, right in usual.rights.items() if path not in (home.workspace, home.outputs)}
+    options = bwrap_args.around(replace(usual, cwd=Path("/"), rights=rights), ram_disk_size=watchdog.max_memory // 2)
+    limits = str(watchdog.limits.processes), str(watchdog.max_file_size([home.local]) // 1024)
+    environment = {
+        "PATH": ":".join(bwrap_args.SYSTEM_PATH),
+        "HOME": "/tmp",
+        "LANG": "C.UTF-8",
+        "TZ": policy.settings.timezone,
+        "http_proxy": f"http://127.0.0.1:{launch.PORT}",
+    }
+    with Proxy(policy.network, is_granted) as proxy:
+        channel = proxy.sandbox_end.fileno()
+        limited = ["bash", "-c", SET_LIMITS, "bash", *limits, *LAUNCH, str(channel), *command]
+        process = Process(
+            [orphans.name(home, os.getpid()), *options, "--", *limited],
+            executable=bwrap_args.executable(),
+            env=environment,
+            pass_fds=[channel],
+            start_new_session=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        process.proxy = proxy
+        with process, ExitStack() as ending:
+            ending.callback(process.kill)
+            process.watch = ending.enter_context(watchdog.watch(process.pid, process.kill, []))
+            yield process
