@@ -75,7 +75,7 @@ def harmless_part(path: Path, old: str | None, new: str, is_guarded: IsGuarded) 
     risky = [each for each in after if not is_harmless(each)]
     if not risky or risky == [each for each in before if not is_harmless(each)]:
         return new
-    added = "".join(_written(each) for each in after if is_harmless(each) and each not in before)
+    added = "".join(written(each) for each in after if is_harmless(each) and each not in before)
     return f"{old}\n{added}" if old and added else old or added
 
 
@@ -109,7 +109,7 @@ def _settings(text: str) -> tuple[Setting, ...] | None:
     )
 
 
-def _written(setting: Setting) -> str:
+def written(setting: Setting) -> str:
     def quoted(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
