@@ -15,6 +15,8 @@ PORTS = {"http": 80, "https": 443}
 GLOBAL_UNICAST, NAT64, PROTOCOL_USE = ip_network("2000::/3"), ip_network("64:ff9b::/96"), ip_network("192.0.0.0/24")
 # Proxies such as Clash and sing-box answer every look-up from these ranges, and map the answer back to the name.
 FAKE_IPS = ip_network("198.18.0.0/15"), ip_network("fc00::/18"), ip_network("fdfe:dcba:9876::/48")
+# Where the owner opens a sandbox's server. A browser sends it none of the console's cookies, and no tool fetches it.
+PREVIEW_HOST = "127.84.20.1"
 PUBLIC_NAME = "example.com"
 
 
@@ -108,6 +110,8 @@ class Network:
         return any(self.is_listed(Address("localhost", entry.port)) for entry in self._entries)
 
     def is_listed(self, address: Address) -> bool:
+        if address.host == PREVIEW_HOST:
+            return False
         names = ("localhost", "127.0.0.1") if address.host == "localhost" else (address.host,)
         return any(entry.includes(Address(name, address.port)) for entry in self._entries for name in names)
 

@@ -101,7 +101,7 @@ def _leads_inside(folder: Path, target: str, is_guarded: IsGuarded) -> bool:
 def _settings(text: str) -> tuple[Setting, ...] | None:
     """As git itself reads them, or None if it cannot."""
     command = ["git", "config", "--no-includes", "--null", "--list", "--file", "-"]
-    environment = {"PATH": os.environ.get("PATH", os.defpath)}
+    environment = {"PATH": f"{os.defpath}:/usr/local/bin"}  # not the daemon's, where a command may have put a `git`
     done = subprocess.run(command, input=os.fsencode(text), capture_output=True, cwd="/", env=environment, check=False)
     entries = (entry.partition("\n") for entry in os.fsdecode(done.stdout).split("\0")[:-1])
     return (

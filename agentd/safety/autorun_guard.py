@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from agentd.safety import autorun, autorun_index
 from agentd.safety.boundary import Boundary, Right
@@ -24,6 +25,8 @@ from agentd.storage.home import Home
 CHECK_INTERVAL = 0.5
 MAX_MOUNTS = 16  # each slows the sandbox's start. Further folders are compared like the files
 MAX_NAMED = 8
+# What is mounted read-only. A mount lets the owner edit meanwhile, but keeps a project from being moved or deleted.
+Mounting = Literal["nothing", "least", "folders", "files too"]
 log = logging.getLogger(__name__)
 _index_lock = threading.Lock()
 
@@ -35,11 +38,19 @@ class Snapshot:
     files: dict[Path, Version] = field(default_factory=dict)
     folders: dict[Path, int] = field(default_factory=dict)  # the inodes of those that hold the files, to follow a move
     linked: list[Path] = field(default_factory=list)  # guarded only because a guarded file points to them
+    pinned: dict[Path, int] = field(default_factory=dict)  # the inodes of files that are mounted read-only
     mounted: list[Path] = field(default_factory=list)
     set_aside: list[Path] = field(default_factory=list)
 
     def is_writable(self, path: Path) -> bool:
         return next((self.rights[at] for at in (path, *path.parents) if at in self.rights), None) == "write"
+
+    def is_pinned(self, path: Path) -> bool:
+        """Then a change to it is somebody else's. Replacing the file lifts its mount."""
+        return path in self.pinned and self.pinned[path] == _inode(path)
+
+    def can_change(self, path: Path) -> bool:
+        return self.is_writable(path) and not self.is_pinned(path)
 
     def places(self) -> list[Path]:
         with _index_lock:
@@ -48,17 +59,16 @@ class Snapshot:
         return [place for place in (*found, *self.linked) if self.is_writable(place)]
 
     def dumps(self) -> str:
-        tables = (
-            {str(path): value for path, value in each.items()} for each in (self.rights, self.files, self.folders)
-        )
-        return json.dumps([self.taken, *tables, list(map(str, self.linked))])
+        tables = self.rights, self.files, self.folders, self.pinned
+        plain = ({str(path): value for path, value in each.items()} for each in tables)
+        return json.dumps([self.taken, *plain, list(map(str, self.linked))])
 
     @classmethod
     def loads(cls, text: str) -> "Snapshot":
         taken, *tables, linked = json.loads(text)
-        rights, files, folders = ({Path(path): value for path, value in each.items()} for each in tables)
+        rights, files, folders, *pinned = ({Path(path): value for path, value in each.items()} for each in tables)
         versions = {path: Version(*version) for path, version in files.items()}
-        return cls(rights, taken, versions, folders, list(map(Path, linked)))
+        return cls(rights, taken, versions, folders, list(map(Path, linked)), pinned[0] if pinned else {})
 
     def remark(self) -> str:
         """For the model, if anything was set aside."""
@@ -67,7 +77,7 @@ class Snapshot:
         names = ", ".join(paths[:MAX_NAMED]) + (f" and {len(paths) - MAX_NAMED} more" if paths[MAX_NAMED:] else "")
         return (
             f"[Set aside, because the owner's other programs would run it unasked: the change to {names}. The rest "
-            "stands. Do not retry it or commit its absence. The owner can review and apply it with /accept.]"
+            "stands. Do not retry it. The owner can review and apply it with /accept.]"
         )
 
 
@@ -77,8 +87,8 @@ class AutorunGuard:
         self.changes = SetAside(home)
 
     @contextmanager
-    def watch(self, boundary: Boundary, can_mount: bool = False) -> Iterator[Snapshot]:
-        """With `can_mount`, the caller must make the snapshot's `mounted` folders read-only."""
+    def watch(self, boundary: Boundary, mounting: Mounting = "nothing") -> Iterator[Snapshot]:
+        """The caller must make the snapshot's `mounted` and `pinned` paths read-only."""
         path, ended = self.folder / f"{os.urandom(8).hex()}.json", threading.Event()
 
         def check_meanwhile() -> None:
@@ -87,7 +97,7 @@ class AutorunGuard:
                     self._check(snapshot, has_ended=False)
 
         with self._locked():
-            snapshot = self._take(boundary, self._running(), can_mount)
+            snapshot = self._take(boundary, self._running(), mounting)
             file = path.open("w")
             fcntl.flock(file, fcntl.LOCK_EX)
             print(snapshot.dumps(), file=file, flush=True)
@@ -121,13 +131,11 @@ class AutorunGuard:
                 path.unlink()
         return running
 
-    def _take(self, boundary: Boundary, running: list[Snapshot], can_mount: bool) -> Snapshot:
+    def _take(self, boundary: Boundary, running: list[Snapshot], mounting: Mounting) -> Snapshot:
         snapshot = Snapshot(dict(boundary.rights), time.time())
         places = sorted(snapshot.places(), key=lambda at: (not at.is_relative_to(boundary.cwd), len(at.parts)))
-        if can_mount:  # not git's hooks: a repository with a mount in it could not be moved or deleted
-            folders = (at for at in places if at.name != "hooks" and at.is_dir() and not at.is_symlink())
-            snapshot.mounted = [at for at in folders if not any(_is_new(at, other) for other in running)][:MAX_MOUNTS]
-            snapshot.rights |= dict.fromkeys(snapshot.mounted, "read")
+        if mounting != "nothing":
+            _choose_mounts(snapshot, places, running, mounting)
         waiting = [place for place in places if place not in snapshot.mounted]
         while waiting:
             for path, version in _versions([waiting.pop()]).items():
@@ -138,9 +146,10 @@ class AutorunGuard:
                         snapshot.linked.append(target)
                         waiting.append(target)
         for other in running:  # the disk may hold what that work has just planted, so its snapshot counts instead
-            snapshot.files = {path: version for path, version in snapshot.files.items() if not other.is_writable(path)}
+            snapshot.files = {path: version for path, version in snapshot.files.items() if not other.can_change(path)}
         for other in running:
-            snapshot.files |= {path: version for path, version in other.files.items() if snapshot.is_writable(path)}
+            theirs = {path: version for path, version in other.files.items() if not other.is_pinned(path)}
+            snapshot.files |= {path: version for path, version in theirs.items() if snapshot.is_writable(path)}
             snapshot.linked += [path for path in other.linked if path not in snapshot.linked]
             snapshot.folders |= other.folders
             snapshot.taken = min(snapshot.taken, other.taken)
@@ -154,7 +163,7 @@ class AutorunGuard:
             was_in = by_inode.get(_inode(place.parent), place.parent)
             for path, new in _versions([place]).items():
                 old = snapshot.files.get(path) or snapshot.files.get(was_in / path.relative_to(place.parent))
-                if new != old:
+                if new != old and not snapshot.is_pinned(path):
                     self._undo(snapshot, path, old, new)
         for path, old in snapshot.files.items() if has_ended else ():
             # A file may go with its whole project, but not alone.
@@ -216,8 +225,18 @@ def _targets(path: Path, version: Version, is_linked: bool) -> list[Path]:
     return [Path(os.path.realpath(target)) for target in targets]
 
 
-def _is_new(folder: Path, running: Snapshot) -> bool:
-    return running.is_writable(folder) and not any(path.is_relative_to(folder) for path in running.files)
+def _choose_mounts(snapshot: Snapshot, places: list[Path], running: list[Snapshot], mounting: Mounting) -> None:
+    """Work that runs side by side must agree: one command could otherwise lift another's mount, or link around it."""
+    # Not git's own: it replaces its config, and a repository with a mount in it could not be moved or deleted.
+    places = [at for at in places if at.name not in (".git", *autorun.IN_GIT_FOLDER) and not at.is_symlink()]
+    places = [at for at in places if not any(other.can_change(at) for other in running)]
+    folders = [at for at in places if at.is_dir()]
+    files = [at for at in places if at.is_file() and at.lstat().st_nlink == 1]
+    wanted = {"least": [], "folders": folders, "files too": folders + files}[mounting][:MAX_MOUNTS]
+    wanted += [at for at in places if any(each.rights.get(at) == "read" or each.is_pinned(at) for each in running)]
+    snapshot.mounted = [at for at in folders if at in wanted]
+    snapshot.pinned = {at: _inode(at) for at in places if at in wanted and at not in folders}
+    snapshot.rights |= dict.fromkeys(snapshot.mounted, "read")
 
 
 def _inode(path: Path) -> int:

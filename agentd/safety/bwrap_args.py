@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from agentd.errors import UserError
+from agentd.safety import etc
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second session would move the
@@ -18,17 +19,23 @@ from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 ISOLATION = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/opt")
 SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-# Only these parts of /etc: the rest holds passwords, keys and the environment of services.
-ETC = "alternatives ca-certificates fonts group hosts ld.so.cache localtime nsswitch.conf os-release passwd pki"
-ETC += " protocols resolv.conf services ssl/certs ssl/openssl.cnf timezone"
 
 
-def system(ram_disk_size: int = 2**20) -> list[str]:
-    paths = [*SYSTEM, *(f"/etc/{name}" for name in ETC.split())]
-    binds = [word for path in paths for word in ("--ro-bind-try", path, path)]
+def system(ram_disk_size: int = 2**20, etc_copy: Path | None = None) -> list[str]:
+    binds = [word for path in SYSTEM for word in _system_folder(path)]
+    if etc_copy:
+        binds += ["--ro-bind", str(etc_copy), "/etc"]
+    binds += [word for path in etc.mounted() for word in ("--ro-bind", path, path)]
     tmpfs = ["--size", str(ram_disk_size), "--tmpfs"] if _has_size_option() else ["--tmpfs"]
     devices = ["--dev", "/dev", *tmpfs, "/dev/shm", "--remount-ro", "/dev"]
     return [*ISOLATION, *tmpfs, "/", *binds, "--proc", "/proc", *devices, *tmpfs, "/tmp"]
+
+
+@cache
+def _system_folder(path: str) -> tuple[str, ...]:
+    """Most are links into /usr, and a link is quicker to make than a mount."""
+    real = os.path.realpath(path)
+    return ("--symlink", real, path) if real.startswith("/usr/") else ("--ro-bind-try", path, path)
 
 
 def executable() -> str | None:
@@ -42,7 +49,7 @@ def _has_size_option() -> bool:
     return b"--size" in subprocess.run([executable() or "bwrap", "--help"], capture_output=True, check=False).stdout
 
 
-def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
+def around(boundary: Boundary, ram_disk_size: int, etc_copy: Path) -> list[str]:
     # A mount point cannot be renamed, so mounting its parents keeps a restricted path from being moved away.
     restricted = [path for path, right in boundary.rights.items() if right != "write"]
     pinned = {above: "write" for path in restricted for above in path.parents if boundary.right(above) == "write"}
@@ -55,7 +62,7 @@ def around(boundary: Boundary, ram_disk_size: int) -> list[str]:
             last += ["--remount-ro", str(path)]  # otherwise files saved there would be lost silently
         elif path.exists():
             mounts += ["--ro-bind", os.devnull, str(path)]
-    return [*system(ram_disk_size), *mounts, *last, "--chdir", str(boundary.cwd)]
+    return [*system(ram_disk_size, etc_copy), *mounts, *last, "--chdir", str(boundary.cwd)]
 
 
 @contextmanager

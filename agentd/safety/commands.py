@@ -45,6 +45,19 @@ def addresses(command: str) -> Iterator[Address]:
             yield Address.parse("".join(groups))
 
 
+def moves_folders(command: str) -> bool:
+    """Whether it plainly moves or deletes one."""
+    return bool(re.search(r"(?<![\w.-])(mv|rm +(-\S+ +)*-(-recursive|\w*[rR]\w*)|rmtree|worktree remove)\b", command))
+
+
+def folders(command: str, cwd: Path) -> list[Path]:
+    """Those that it plainly enters, lists or clones into."""
+    names = re.findall(r"""(?<![\w.-])(?:cd|ls(?: +-\w+)*|git -C) +("[^"]+"|'[^']+'|[^\s;&|)]+)""", command)
+    for arguments in re.findall(r"git clone ([^;&|\n]+)", command):
+        names += [name for word in arguments.split()[-1:] for name in (word, Path(word).name.removesuffix(".git"))]
+    return [cwd / name.strip("\"'") for name in names]
+
+
 def standing_places(command: str, cwd: Path, workspace: Path) -> list[Path]:
     """The standing files and folders that it plainly names. Any that this misses only stay read-only."""
     start = re.escape(f"{workspace}/") + (r"|\./|" if cwd == workspace else "")

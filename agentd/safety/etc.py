@@ -68,7 +68,8 @@ def _git_identity() -> bytes:
     identity = dict(DEFAULT_IDENTITY)
     with suppress(OSError):
         command = ["git", "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
-        listed = os.fsdecode(subprocess.run(command, cwd="/", capture_output=True, check=False).stdout)
+        environment = os.environ | {"PATH": os.defpath}  # the daemon's own may hold a folder that commands write to
+        listed = os.fsdecode(subprocess.run(command, cwd="/", env=environment, capture_output=True, check=False).stdout)
         identity |= {key: value for key, _, value in (each.partition("\n") for each in listed.split("\0")) if value}
     return os.fsencode("".join(map(written, identity.items())))
 

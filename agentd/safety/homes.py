@@ -27,6 +27,10 @@ def variables(path: str) -> dict[str, str]:
     }
 
 
+def _run(*command: str | Path, timeout: float | None = None) -> bytes:
+    return subprocess.run(command, env={"PATH": os.defpath}, capture_output=True, timeout=timeout, check=False).stdout
+
+
 class Homes:
     def __init__(self, home: Home) -> None:
         self.folder = home.local / "sandbox/homes"
@@ -44,8 +48,7 @@ class Homes:
             return 0
         last = int(read_text(self._last_size) or 0)
         with suppress(subprocess.TimeoutExpired, IndexError, OSError):
-            counted = subprocess.run(["du", "-sb", self.folder], capture_output=True, timeout=timeout, check=False)
-            if (size := int(counted.stdout.split()[0])) != last:
+            if (size := int(_run("du", "-sb", self.folder, timeout=timeout).split()[0])) != last:
                 write_atomically(self._last_size, str(size))
             return size
         return last
@@ -56,7 +59,7 @@ class Homes:
         with suppress(FileNotFoundError):
             self.folder.rename(self.folder.with_name(f"cleared-{os.urandom(4).hex()}"))
         for folder in self.folder.parent.glob("cleared-*"):
-            subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True, check=False)  # Go's are read-only
+            _run("chmod", "-R", "u+rwX", folder)  # Go's are read-only
             shutil.rmtree(folder, ignore_errors=True)
         self._last_size.unlink(missing_ok=True)
         return size

@@ -11,7 +11,8 @@ import shutil
 import socket
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,7 +21,8 @@ from pathlib import Path
 
 from agentd.errors import UserError
 from agentd.safety import bwrap_args, forward, launch
-from agentd.safety.addresses import PREVIEW_HOST
+from agentd.safety.addresses import PREVIEW_HOST, Network
+from agentd.safety.proxy import Proxy
 from agentd.safety.watchdog import ProcessTable
 from agentd.storage.home import Home
 
@@ -100,8 +102,20 @@ class Localhosts:
             return Namespace(paths, stack.pop_all())
 
 
-def comes_from(pid: int, client: socket.socket) -> bool:
-    """Whether a connection was made by this process or one below it, and not by another command on its localhost."""
+class SharedProxy(Proxy):
+    """On a shared localhost, it serves only its own command, so that no other can use that command's grants."""
+
+    def __init__(self, network: Network, is_granted: Callable[[str], bool]) -> None:
+        super().__init__(network, is_granted)
+        self.pid: Future[int] = Future()
+
+    def _forward(self, client: socket.socket) -> None:
+        if _comes_from(self.pid.result(), client):
+            super()._forward(client)
+
+
+def _comes_from(pid: int, client: socket.socket) -> bool:
+    """Whether a connection was made by this process or one below it."""
     ends = f":{client.getpeername()[1]:04X}", f":{client.getsockname()[1]:04X}"
     sockets = set()
     for table in ("tcp", "tcp6"):  # Java connects from an IPv6 socket

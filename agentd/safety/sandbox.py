@@ -8,17 +8,18 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.safety import bwrap_args, launch, orphans, reaper
+from agentd.safety import bwrap_args, homes, launch, localhost, orphans, reaper
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
-from agentd.safety.autorun_guard import AutorunGuard, Snapshot
+from agentd.safety.autorun_guard import AutorunGuard, Mounting, Snapshot
 from agentd.safety.boundary import Boundary, Right
+from agentd.safety.etc import Etc
 from agentd.safety.installs import prepare_installers
 from agentd.safety.policy import Policy
 from agentd.safety.proxy import Proxy
@@ -31,10 +32,19 @@ LAUNCH = [PYTHON, "-IS", os.path.realpath(launch.__file__)]
 REAPER = [PYTHON, "-IS", reaper.__file__, "command"]
 # Run inside the sandbox, where the kernel counts the command's processes and not all of the user's. The OOM score
 # makes the kernel kill the command and not the daemon when memory runs out.
-SET_LIMITS = (
-    '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; ulimit -f "$2"; } 2> /dev/null; shift 2; exec "$@"'
+SET_LIMITS = '{ echo 1000 > /proc/self/oom_score_adj; ulimit -u "$1"; ulimit -f "$2"; } 2> /dev/null; shift 2; '
+EXEC = 'exec "$@"'
+# The sandbox has process ids of its own, so signal 0 to all of them finds only what the command left behind.
+EXEC_AND_REPORT = (
+    '{ "$@" 2>&3 3>&-; } 3>&2 2> /dev/null; code=$?; kill -0 -1 2> /dev/null && printf "\\n%s" "[A process that this '
+    'command left running was ended. To keep one, run it with background=true and no &.]"; exit $code'
 )
+WITH_NAME = ["/bin/bash", "-c", 'exec -a "$0" "$@"']
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+JAVA_PROXY = (
+    " -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={0} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={0}"
+    " -Daether.connector.http.useSystemProperties=true"
+)
 # Even the owner's own hooks run the project's scripts, which an earlier command may have changed.
 GIT_WITHOUT_HOOKS = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
 
@@ -51,6 +61,14 @@ def fault(name: str = "bwrap") -> str | None:
             ' adds the AppArmor profile that it needs. Or set `sandbox = "off"` in config.toml, to run unprotected.'
         )
     return None
+
+
+@dataclass(frozen=True)
+class Shell:
+    """How a shell command differs from a function."""
+
+    has_company: bool = False  # other commands may run beside it, and should find it on localhost
+    mounting: Mounting = "folders"
 
 
 class Process(subprocess.Popen[bytes]):
@@ -87,6 +105,9 @@ class Sandbox:
         self.is_off = policy.settings.sandbox == "off"
         self.watchdog = Watchdog(policy.settings.limits)
         self.guard = AutorunGuard(policy.home)
+        self.etc = Etc(policy.home.local / "sandbox/etc")
+        self.homes = homes.Homes(policy.home)
+        self.localhosts = localhost.Localhosts(policy.home)
         self.on_disk_filled = on_disk_filled
         self._works = False
 
@@ -131,6 +152,7 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         holder: str | None = None,
         approved: bool = False,
+        shell: Shell | None = None,
         **streams: Any,
     ) -> Iterator[Process]:
         """Run a command, and end its whole process tree when the block ends.
@@ -140,6 +162,8 @@ class Sandbox:
         `installs` lets it read the machine's package indexes, with or without `network`, unless it holds a secret.
         `writable` are the standing files that it may change. `secrets` become variables, and `bound` gives the hosts
         of those that are bound to some: it then reaches those hosts and no others. `streams` go to `Popen`.
+        With `shell` it gets the lasting home and the conversation's localhost, unless it has a secret, direct access or
+        `writable`: what an earlier command planted there must not gain those.
         """
         if (error := self.fault()) and not approved:
             raise UserError(error)
@@ -147,16 +171,25 @@ class Sandbox:
         bypasses_proxy = network and (not is_sandboxed or (self.is_direct(holder) and not bound))
         is_privileged = bool(secrets) or (network and self.is_direct(holder))
         installs = installs and is_sandboxed and not (bypasses_proxy or secrets)
+        is_ordinary = bool(shell) and is_sandboxed and not (is_privileged or writable)
         environment, proxy = self._environment(boundary, is_privileged) | dict(secrets or {}), None
         streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
         with ExitStack() as stack:
+            entering, port, extra = list[str](), launch.PORT, list[str]()
+            if shell and is_ordinary:
+                entering, port = stack.enter_context(self.localhosts.join(access.chat, create=shell.has_company))
+                folder = self.homes.of(None if self.policy.is_private(access.chat) else access.chat)
+                environment, extra = (
+                    environment | homes.variables(environment["PATH"]),
+                    ["--bind", str(folder), homes.HOME],
+                )
             if is_privileged and not is_sandboxed:
                 environment["HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
             if installs or (network and not bypasses_proxy):
-                proxy = stack.enter_context(self._proxy(access, bound or {}))
-                command = [*LAUNCH, str(proxy.sandbox_end.fileno()), *command]
+                proxy = stack.enter_context(self._proxy(access, bound or {}, is_shared=bool(entering)))
+                command = [*LAUNCH, str(proxy.sandbox_end.fileno()), str(port), *command]
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.sandbox_end.fileno()]
-                environment |= self._proxy_variables()
+                environment |= self._proxy_variables(port)
             if proxy and installs:
                 installers = stack.enter_context(prepare_installers(self.policy.network, self.policy.home.local))
                 proxy.relay, proxy.is_for_installs_only = installers.relay, not network
@@ -166,25 +199,33 @@ class Sandbox:
                 mounts = {**(mounts or {}), bundle: False}
             if bypasses_proxy:
                 environment |= proxy_variables()
+            java = f"-Duser.home={environment['HOME']}" + (JAVA_PROXY.format(port) if proxy else "")
+            environment |= dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), java)  # Java ignores HOME and https_proxy
             if is_sandboxed:
                 protected = stack.enter_context(bwrap_args.protected_paths(boundary.workspace, writable))
-                snapshot = stack.enter_context(self.guard.watch(boundary, can_mount=True))
-                boundary = self._narrowed(boundary, [*protected, *snapshot.mounted], mounts or {})
+                snapshot = stack.enter_context(self.guard.watch(boundary, shell.mounting if shell else "folders"))
+                boundary = self._narrowed(boundary, [*protected, *snapshot.mounted, *snapshot.pinned], mounts or {})
             else:
                 snapshot = stack.enter_context(self.guard.watch(boundary))
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
             if is_sandboxed:
-                options = bwrap_args.around(boundary, ram_disk_size=self.watchdog.max_memory // 2)
+                options = bwrap_args.around(boundary, self.watchdog.max_memory // 2, self.etc.current()) + extra
+                options += ["--share-net"] if bypasses_proxy or entering else []
                 limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
-                command = ["bash", "-c", SET_LIMITS, "bash", *limits, *command]
-                command = [self._name, *options, *(["--share-net"] if bypasses_proxy else []), "--", *command]
-                streams["executable"] = bwrap_args.executable()
+                script, bwrap = SET_LIMITS + (EXEC_AND_REPORT if shell else EXEC), bwrap_args.executable()
+                command = [*options, "--", "/bin/bash", "-c", script, "bash", *limits, *command]
+                if entering:
+                    command = [*entering, *WITH_NAME, self._name, str(bwrap), *command]
+                else:
+                    command, streams["executable"] = [self._name, *command], bwrap
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
             process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
             process.snapshot = snapshot
+            if isinstance(proxy, localhost.SharedProxy):
+                proxy.pid.set_result(process.pid)
             with process, ExitStack() as ending:
                 ending.callback(process.kill)
                 process.watch = ending.enter_context(self.watchdog.watch(process.pid, process.kill, folders))
@@ -207,6 +248,8 @@ class Sandbox:
         if is_privileged:
             installed = [folder for folder in _unwritable_path(boundary) if folder.startswith(("/usr/", "/opt/"))]
             folders = list(dict.fromkeys([*installed, *bwrap_args.SYSTEM_PATH]))
+        elif not _has_pip():  # or `pip` would install for another Python than `python3`
+            folders.insert(0, str(Path(PYTHON).parent))
         return {
             **(GIT_WITHOUT_HOOKS if is_privileged else {}),
             "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),  # Python's own folder holds pip
@@ -215,7 +258,7 @@ class Sandbox:
             "TZ": self.policy.settings.timezone,
         }
 
-    def _proxy(self, access: Access, bound: Mapping[str, Sequence[str]]) -> Proxy:
+    def _proxy(self, access: Access, bound: Mapping[str, Sequence[str]], is_shared: bool) -> Proxy:
         def is_granted(host: str) -> bool:
             for name, hosts in bound.items():
                 if not is_bound(hosts, host):
@@ -225,10 +268,10 @@ class Sandbox:
             permission = Permission(kind="host", subject=host, detail="", even_trusted=True, folder=access.folder)
             return bool(bound) or not self.policy.unmet(access, [permission])
 
-        return Proxy(self.policy.network, is_granted)
+        return (localhost.SharedProxy if is_shared else Proxy)(self.policy.network, is_granted)
 
-    def _proxy_variables(self) -> dict[str, str]:
-        variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{launch.PORT}") | {"NODE_USE_ENV_PROXY": "1"}
+    def _proxy_variables(self, port: int) -> dict[str, str]:
+        variables = dict.fromkeys(PROXY_VARIABLES, f"http://127.0.0.1:{port}") | {"NODE_USE_ENV_PROXY": "1"}
         # `localhost` means the sandbox itself, unless the owner listed an address on this machine.
         own = ("localhost", "127.0.0.1")
         if not self.policy.network.lists_this_machine:
@@ -239,6 +282,10 @@ class Sandbox:
 def is_bound(hosts: Sequence[str], host: str) -> bool:
     """A host with no port stands for the web's usual ports alone."""
     return any(covers(each, host) and (":" in each or ":" not in host) for each in hosts)
+
+
+def _has_pip() -> bool:
+    return bool(shutil.which("pip3", path=":".join(bwrap_args.SYSTEM_PATH)))
 
 
 def _unwritable_path(boundary: Boundary) -> list[str]:

@@ -1,21 +1,28 @@
 """/accept: the owner's review of changes to files that other programs run unasked."""
 
+from pathlib import Path
+
 from agentd.errors import UserError, explain
 from agentd.loop.feature import CommandContext
+from agentd.safety.access import Access
 from agentd.safety.quoting import code_block, span
+from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.safety.set_aside import SetAside
+from agentd.workbench import tracked
 
 MAX_SHOWN, MAX_DIFF_LENGTH = 10, 3000
 
 
-def accept(changes: SetAside, secrets: Secrets, command: CommandContext) -> str:
+def accept(sandbox: Sandbox, secrets: Secrets, command: CommandContext) -> str:
     """Only this listing gives the ids, so that the owner has seen a change before accepting it."""
+    changes = sandbox.guard.changes
     if ids := command.argument.split():
         try:
-            return "\n".join(f"Applied the change to {span(changes.accept(id).path)}." for id in ids)
+            paths = [changes.accept(id).path for id in ids]
         except OSError as error:
             raise UserError(f"The change could not be applied. {explain(error)}") from None
+        tracked.track_again(sandbox, Access(chat=command.conversation), list(map(Path, paths)))
+        return "\n".join(f"Applied the change to {span(path)}." for path in paths)
     if not (waiting := changes.waiting()):
         return "No changes are set aside."
     parts = ["Your other programs, such as git or an editor, would run these without asking, so I set them aside."]

@@ -3,9 +3,9 @@
 from functools import partial
 
 from agentd.loop.core import Core
-from agentd.loop.feature import Command, Daemon, Feature
+from agentd.loop.feature import Command, Daemon, Feature, PeriodicTask
 from agentd.safety.history import History
-from agentd.workbench import files, search, send, shell
+from agentd.workbench import files, hints, sandbox_commands, search, send, shell
 from agentd.workbench.accept import accept
 from agentd.workbench.history import RESCAN_SECONDS, SHARED_RESCAN_SECONDS, HistoryRecorder
 from agentd.workbench.runner import CommandRunner
@@ -17,16 +17,29 @@ def feature(core: Core, runner: CommandRunner) -> Feature:
         tools=[
             *files.FileTools(core.policy, core.outputs, core.features).tools(),
             *search.SearchTools(core.policy, core.secrets).tools(),
-            *shell.ShellTools(runner, core.policy, core.sandbox, core.secrets).tools(),
+            *shell.ShellTools(runner, core.policy, core.sandbox, core.secrets, core.chats).tools(),
             *send.ChatTools(core.policy, core.outputs, core.chats).tools(),
         ],
         commands=[
             Command(
                 "accept",
                 "Review changes that were set aside, or apply one: /accept [ID]",
-                partial(accept, core.sandbox.guard.changes, core.secrets),
-            )
+                partial(accept, core.sandbox, core.secrets),
+            ),
+            Command(
+                "preview",
+                "Open a server that a command started in your own browser: /preview PORT",
+                lambda command: sandbox_commands.preview(core.sandbox, command.conversation, command.argument.strip()),
+            ),
+            Command(
+                "packages",
+                "Show the size of what commands installed, or remove it: /packages [clear]",
+                lambda command: sandbox_commands.packages(core.sandbox, command.argument.strip()),
+            ),
         ],
+        sections={"Repositories": partial(hints.instructions_section, core.policy)},
+        details=partial(sandbox_commands.details, core.sandbox),
+        periodic_tasks=[PeriodicTask(3600, core.sandbox.homes.size)],
         hooks=recorder,
         daemons=[Daemon("gateway", recorder.watch)],
         problems=lambda: [recorder.trouble],

@@ -18,9 +18,10 @@ from agentd.loop.outputs import clip
 from agentd.safety.access import Access
 from agentd.safety.installs import names_installer
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Sandbox
+from agentd.safety.sandbox import Sandbox, Shell
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import write_atomically
+from agentd.workbench import tracked
 
 MAX_OUTPUT_BYTES = 20_000_000
 MAX_OUTPUT_LENGTH = MAX_RESULT_LENGTH - 1000
@@ -52,6 +53,7 @@ class CommandRunner:
         approved: bool = False,
         holder: str | None = None,
         writable: Collection[Path] = (),
+        shell: Shell | None = None,
     ) -> CommandResult:
         """Call it inside a step. Output is untrusted, so it goes to the `outside` folder, under the name of `log`.
 
@@ -71,6 +73,7 @@ class CommandRunner:
             bound={name: hosts for name in secrets if (hosts := self.secrets.hosts(name))},
             holder=holder,
             approved=approved,
+            shell=shell or Shell(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )
@@ -81,8 +84,10 @@ class CommandRunner:
             else live_log.open("w+b", buffering=0) as file
         ):
             try:
-                with self.features.changing(ctx, None), sandboxed as process, ctx.interruptible(process.kill):
-                    code = _copy_output(process, file, time.monotonic() + seconds)
+                with self.features.changing(ctx, None):
+                    with sandboxed as process, ctx.interruptible(process.kill):
+                        code = _copy_output(process, file, time.monotonic() + seconds)
+                    tracked.hide_absence(self.sandbox, access, process.snapshot.set_aside)
             finally:
                 live_log.unlink(missing_ok=True)
             file.seek(0)

@@ -1,7 +1,8 @@
 """bash."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,20 @@ from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.loop.scope import Scope
+from agentd.loop.store.chats import Chats
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety import commands, installs
 from agentd.safety.access import Permission
 from agentd.safety.approvals import Refused
+from agentd.safety.autorun_guard import Mounting
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Sandbox, is_bound
+from agentd.safety.sandbox import Sandbox, Shell, is_bound
 from agentd.safety.secrets import Secrets
+from agentd.workbench import hints
 from agentd.workbench.runner import CommandRunner
 
 FOREGROUND_TIMEOUT, BACKGROUND_TIMEOUT = 120, 86400
 MAX_RUNS = 5  # of one command, which is run again each time that a further host is approved
-READ_ONLY_HINT = (
-    "[Functions, skills, memory, and folders such as .vscode are read-only to this command. Use `write` or `edit`.]"
-)
 REFUSED_HINT = (
     "[The connection to {hosts} was refused: a command reaches only the hosts that the owner asked for or allowed. "
     "The owner can allow one for good with /allow HOST. Do not look for another way there.]"
@@ -31,7 +32,10 @@ RUNS_AGAIN = "# It has run once, and was refused the connection. Approving runs 
 
 
 class Bash(Arguments):
-    """Run a shell command in the sandbox. Only files in the open folders outlast it."""
+    """Run a shell command in the sandbox. Open folders and ~ (pip install, npm -g) last; /tmp and `&` do not.
+
+    Later commands reach a background server on localhost; the owner opens it with /preview PORT.
+    """
 
     command: str
     timeout: float | None = Field(None, description=f"Seconds; {FOREGROUND_TIMEOUT} by default")
@@ -45,6 +49,8 @@ class ShellTools:
     policy: Policy
     sandbox: Sandbox
     secrets: Secrets
+    chats: Chats
+    _pointed_out: set[tuple[str, Path]] = field(default_factory=set)
 
     def tools(self) -> list[Tool[Any]]:
         return [Tool("bash", Bash, self.bash, "job", self.permissions, target=_target)]
@@ -76,6 +82,22 @@ class ShellTools:
                 found.append(Permission(kind="host", subject=str(address), detail=command, folder=scope.folder))
         return list(dict.fromkeys(found))
 
+    def _shell(self, scope: Scope, arguments: Bash) -> Shell:
+        mounting: Mounting = "files too" if arguments.background else "folders"
+        # A shared localhost takes longer to set up, so a command that runs alone does without.
+        has_company = arguments.background or len(self.chats.jobs(scope.chat)) > 1
+        return Shell(has_company, "least" if commands.moves_folders(arguments.command) else mounting)
+
+    def _instructions(self, scope: Scope, command: str) -> list[str]:
+        """Each is pointed out once in a conversation."""
+        if not (named := commands.folders(command, scope.folder or self.policy.home.workspace)):
+            return []
+        boundary, real = self.policy.boundary(scope), [Path(os.path.realpath(folder)) for folder in named]
+        folders = (at for folder in real for at in (folder, *folder.parents) if boundary.right(at) == "write")
+        new = [file for file in hints.instructions_in(folders) if (scope.conversation, file) not in self._pointed_out]
+        self._pointed_out.update((scope.conversation, file) for file in new)
+        return [f"[{file} says how to work in that folder.]" for file in new]
+
     def bash(self, context: ToolContext, arguments: Bash) -> Output:
         seconds = arguments.timeout or (BACKGROUND_TIMEOUT if arguments.background else FOREGROUND_TIMEOUT)
         command, approved = arguments.command, list(context.approved)
@@ -96,13 +118,14 @@ class ShellTools:
                 places = commands.standing_places(command, scope.folder or workspace, workspace)
                 writable = [place for place in places if not self._holds_untrusted_code(place)]
             log = self.policy.home.outputs / f"{context.id}.txt"
+            shell = self._shell(scope, arguments)
             result = self.runner.run(
-                context.ctx, access, command, seconds, arguments.network, log, True, holder, writable
+                context.ctx, access, command, seconds, arguments.network, log, True, holder, writable, shell
             )
             status = f"[Stopped after {seconds:g} s]" if result.code is None else f"[Exit code {result.code}]"
-            if "Read-only file system" in result.output:
-                status += f"\n{READ_ONLY_HINT}"
-            text = result.output if result.code == 0 else f"{result.output}\n{status}".lstrip()
+            notes = [] if result.code == 0 else [status, *hints.for_failure(result.output, arguments.network)]
+            notes += self._instructions(scope, command)
+            text = "\n".join(filter(None, [result.output, *notes]))
             return Output(text, result.code != 0, path=result.path), result.refused
 
         for left in reversed(range(MAX_RUNS)):
