@@ -307,7 +307,7 @@ def test_https_is_verified_by_fetch_and_tunnelled_for_commands(make, site, tmp_p
 def test_a_command_can_reach_a_server_of_its_own(make):
     script = "python3 -m http.server -b 127.0.0.1 8000 2>/dev/null >&2 & echo own > page"
     fetch = "until curl -s http://127.0.0.1:8000/page; do sleep 0.05; done"
-    assert use(make(), bash(f"{script}; {fetch}", network=True)) == "<outside>\nown\n\n</outside>"
+    assert use(make(), bash(f"{script}; {fetch}; kill $!; wait", network=True)) == "<outside>\nown\n\n</outside>"
 
 
 def test_search_uses_searxng_if_it_is_set(make, site):
