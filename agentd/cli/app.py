@@ -24,6 +24,8 @@ COMMANDS = (
     "grants",
     "held",
     "install",
+    "login",
+    "logout",
     "logs",
     "mcp",
     "memory",

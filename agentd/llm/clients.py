@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 from agentd.errors import UserError
 from agentd.llm.base import Blocked, Provider
@@ -72,7 +72,7 @@ def _anthropic(key: str, url: str, workspace: str | None) -> Provider:
     return Anthropic(key, url, workspace)
 
 
-@cache
+@lru_cache(maxsize=16)  # a sign-in's key changes every hour or so
 def _direct(model: str, key: str, url: str | None) -> Provider:
     from agentd.llm.direct import Direct
 

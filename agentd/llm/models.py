@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from agentd.durable import Context, Engine, Retry
-from agentd.llm import clients, lazy, local, ollama, prices, streaming
+from agentd.llm import clients, lazy, local, ollama, prices, streaming, subscriptions
 from agentd.llm.base import Blocked, Provider, Rejected, Unavailable, Usage
 from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
@@ -16,6 +16,7 @@ from agentd.llm.spending import Capped, Payer, Spending
 from agentd.llm.store import ModelOutage, OutageStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
+from agentd.storage.providers import provider_of
 
 CHANGED = "models.changed"  # the event that makes waiting work try again
 TRIES_BEFORE_FALLBACK = 2
@@ -33,11 +34,13 @@ class Models:
         secret: Callable[[str], str | None],
         on_hold: Callable[[Context, Payer, str, str], None],
         chosen_model: Callable[[str], str],
+        sign_ins: subscriptions.SignIns,
     ) -> None:
         self.home = home
         self.settings = settings
         self.engine = engine
         self.secret = secret
+        self.sign_ins = sign_ins
         self.spending = Spending(engine, settings)
         self.outage_store = OutageStore(engine)
         self.chosen_model = chosen_model  # for a conversation, or empty
@@ -162,11 +165,16 @@ class Models:
                 self._tell(ctx, payer, news, news)
 
         clients.install_sdk(model, announce)
-        provider, usage = self._provider(model, request), Usage()
+        usage, sign_in = Usage(), provider_of(model).sign_in
         if model != self.small or model == self.settings.model:
             request = replace(request, effort=self.settings.effort)
+
+        def send(token: str = "") -> Reply:
+            provider = self._provider(model, request, token)
+            return streaming.stream(provider, model.partition(":")[2], request, usage, ctx, on_text)
+
         try:
-            reply = streaming.stream(provider, model.partition(":")[2], request, usage, ctx, on_text)
+            reply = subscriptions.call(self.sign_ins, sign_in, send) if sign_in else send()
         finally:
             if usage.total:
                 self.spending.record(payer, model, usage)
@@ -178,23 +186,27 @@ class Models:
         return {model: outage for model, outage in stored.items() if outage.key == self._key_digest(model)}
 
     def key(self, model: str) -> str:
+        if (sign_in := provider_of(model).sign_in) and not self.sign_ins.since(sign_in):
+            raise Blocked(self.sign_ins.problem(sign_in))
         if not (key := key_for(model, self.settings, self.secret)):
             raise Blocked(f"There is no key for {model} yet. Add one with `agentd setup`.")
         return key
 
-    def _provider(self, model: str, request: Request) -> Provider:
+    def _provider(self, model: str, request: Request, token: str) -> Provider:
         provider, _, name = model.partition(":")
         if provider == "local":
             return clients.connect(model, self.settings, *local.address(self.home, model))
         url = clients.base_url(provider, self.settings)
         if provider == "ollama":
             model = f"ollama:{ollama.model_for(str(url), name, self.settings.ollama_context, request)}"
-        return clients.connect(model, self.settings, self.key(model), url)
+        return clients.connect(model, self.settings, token or self.key(model), url)
 
     def _key_digest(self, model: str) -> str:
         if model.startswith("local:"):  # its outage also ends when the server reports a different error
             served = local.state(self.home)
             key = served.get("key") or served.get("problem")
+        elif sign_in := provider_of(model).sign_in:
+            key = str(self.sign_ins.since(sign_in))
         else:
             key = key_for(model, self.settings, self.secret)
         return hashlib.sha256((key or "").encode()).hexdigest()[:16]

@@ -9,12 +9,12 @@ from agentd.llm.base import Usage
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-TABLE_IDS = {"xai": "x-ai"}  # providers that the table knows by another name
+TABLE_IDS = {"openai-chatgpt": "openai", "xai": "x-ai"}  # providers that the table knows by another name
 
 
 def is_free(model: str) -> bool:
-    """Whether it runs on the owner's own hardware."""
-    return model.startswith(("local:", "ollama:"))
+    """Whether it runs on the owner's own hardware, or on a plan with a fixed price."""
+    return model.startswith(("local:", "ollama:", "openai-chatgpt:"))
 
 
 def dollars(model: str, usage: Usage) -> float | None:

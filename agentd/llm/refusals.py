@@ -24,6 +24,10 @@ BUSY = re.compile(r"overloaded|rate[_ ]limit")
 BUSY_STATUSES = (408, 409, 429, 503, 504, 529)
 
 
+class BadKey(Blocked):
+    pass
+
+
 class Denied(Blocked):
     """A 403 or a 404. It may be about the key or the model, or only about something in this request."""
 
@@ -55,9 +59,9 @@ def classify(model: str, key_name: str, status: int, message: str, body: object,
     elif status == 402 or NO_CREDIT.search(details):
         error = Blocked(f"The account behind {model} is out of credit or at its limit: {message}")
     elif status == 401 or BAD_KEY.search(details):
-        error = Blocked(bad_key)
+        error = BadKey(bad_key)
     elif status == 403:
-        error = Denied(bad_key)
+        error = Denied(bad_key if key_name else f"The provider denies access to {model} ({message}).")
     elif status == 404:
         error = Denied(f"The provider does not know the model {model} ({message}). Choose another with /model.")
     elif status in BUSY_STATUSES:

@@ -46,6 +46,7 @@ class Command:
     help: str
     run: Callable[[CommandContext], str]
     conceal: Callable[[str], str] = str  # the argument as it may be shown and stored, if it can hold a secret
+    recognizes: Callable[[str], bool] = lambda text: False  # a plain message that is to be run as its argument
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ class Features:
         return [fault for feature in self._features for fault in feature.faults() if fault]
 
     def problems(self) -> list[str]:
-        return [problem for feature in self._features for problem in feature.problems() if problem]
+        return list(dict.fromkeys(problem for feature in self._features for problem in feature.problems() if problem))
 
     def details(self) -> dict[str, str]:
         return {label: text for feature in self._features for label, text in feature.details().items() if text}

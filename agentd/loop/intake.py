@@ -101,6 +101,7 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
         raise TooLong(f"The message is longer than {MAX_MESSAGE_LENGTH:,} characters. Put the text in a file instead.")
     if not (message.text.strip() or message.quoted or message.files):
         raise UserError("The message is empty.")
+    message = _with_command(core, message)
     is_guest = message.sender == "guest"
     awaited, since = ("", 0.0) if is_guest else core.chats.awaited_command(name)
     is_hidden = bool(awaited) and _is_value(core, message)
@@ -139,8 +140,18 @@ def holds_secret(core: Core, message: Incoming) -> bool:
     """Whether `admit` would hide some of the message, so that it must not be stored on its way there either."""
     if message.sender != "owner":
         return False
+    message = _with_command(core, message)
     is_awaited = bool(core.chats.awaited_command(message.conversation)[0]) and _is_value(core, message)
     return is_awaited or _concealed(core, message.text) != message.text
+
+
+def _with_command(core: Core, message: Incoming) -> Incoming:
+    """Put the command in front of a message that it recognizes, such as the address that ends a sign-in."""
+    if message.sender == "owner":
+        for name, command in core.features.commands.items():
+            if command.recognizes(message.text):
+                return replace(message, text=f"/{name} {message.text}")
+    return message
 
 
 def _is_value(core: Core, message: Incoming) -> bool:

@@ -8,12 +8,14 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from mcp import Client
+from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, Implementation
 
 from agentd.errors import UserError, explain
 from agentd.mcp import transports
 from agentd.mcp.models import Launch, Server
+from agentd.mcp.oauth import Authorization
 from agentd.mcp.results import ServerError, ToolInfo, ToolResult
 from agentd.mcp.store import Servers
 
@@ -47,7 +49,8 @@ class Connections:
             for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
                 page = await client.list_tools(cursor=cursor)
                 for tool in page.tools:
-                    found[tool.name] = ToolInfo(server.name, tool.name, tool.description or "", tool.input_schema)
+                    about = tool.description or "", tool.input_schema, client.instructions or ""
+                    found[tool.name] = ToolInfo(server.name, tool.name, *about)
                 if not (cursor := page.next_cursor) or len(found) > MAX_TOOLS:
                     break
             if cursor or len(found) > MAX_TOOLS:
@@ -136,9 +139,13 @@ class Connection:
     async def _run(self, server: Server, before: "asyncio.Task[None] | None") -> None:
         if before:
             await before
-        transport = transports.http(self.launch) if self.launch.url else transports.stdio(self.launch, self._on_stderr)
         identity = Implementation(name="agentd", version=metadata.version("agentd"))
         try:
+            if self.launch.url:
+                auth = Authorization(self.servers, server.name, self.launch).auth() if server.may_sign_in else None
+                transport = transports.http(self.launch, auth)
+            else:
+                transport = transports.stdio(self.launch, self._on_stderr)
             # The call has happened even if its result breaks the tool's schema, so the result is passed on.
             client = Client(transport, client_info=identity, cache=None, validate_tool_results=False)
             async with asyncio.timeout(server.timeout) as starting, client:
@@ -177,6 +184,8 @@ class Connection:
     def describe(self, cause: BaseException, server: Server) -> str:
         if isinstance(cause, TimeoutError):
             reason = f"no answer came within {server.timeout:g} s"
+        elif isinstance(cause, OAuthError):
+            reason = Authorization(self.servers, server.name, self.launch).explain(cause)
         elif isinstance(cause, ConnectionClosedError):
             reason = "the connection closed" if self.launch.url else "its process ended"
         else:

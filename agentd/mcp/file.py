@@ -1,6 +1,7 @@
 """Reads `mcp.json`. A wrong file, or a wrong entry in it, keeps its last good version."""
 
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -64,15 +65,38 @@ class ServersFile(LastGood[Listing]):
 def parse(path: Path, text: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The whole document, and the entries in it."""
     try:
-        document = json.loads(text if text.strip() else "{}", object_pairs_hook=_without_duplicates)
+        document = _load(text if text.strip() else "{}")
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
+        raise UserError(f"{path} is not valid JSON: {str(error).replace('<string>:', 'line ')}.") from None
     if document == {}:
         document["mcpServers"] = {}
-    entries = document.get(spelling(document, "mcpservers", "servers")) if isinstance(document, dict) else None
+    entries = _entries(document) if isinstance(document, dict) else None
     if not isinstance(entries, dict):
         raise UserError(f'{path} must have the shape {{"mcpServers": {{"NAME": {{…}}}}}}.')
     return document, entries
+
+
+def has_comments(text: str) -> bool:
+    return "/" in re.sub(r'"(?:[^"\\]|\\.)*"', "", text)
+
+
+def _load(text: str) -> Any:
+    """Editors allow comments and trailing commas. JSON5 covers both, but is slow to load and to run."""
+    with suppress(json.JSONDecodeError):
+        return json.loads(text, object_pairs_hook=_without_duplicates)
+    import json5
+
+    return json5.loads(text, object_pairs_hook=_without_duplicates)
+
+
+def _entries(document: dict[str, Any]) -> Any:
+    """Under `mcpServers`; under VS Code's `servers`, which its settings put in `mcp`; or bare, as Claude Code allows."""
+    if (key := spelling(document, "mcpservers", "servers")) in document:
+        return document[key]
+    if isinstance(document.get("mcp"), dict) and "servers" in document["mcp"]:
+        return document["mcp"]["servers"]
+    keys = {normalize_key(key) for entry in document.values() if isinstance(entry, dict) for key in entry}
+    return document if keys & {"command", "url", "serverurl", "httpurl"} else None
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

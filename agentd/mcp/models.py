@@ -10,14 +10,27 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from agentd.errors import UserError
 from agentd.storage.config import Duration
 
 INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")  # all that the SDK passes on of our environment
-SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "transporttype": "type"}
+SPELLINGS = {"auth": "oauth", "serverurl": "url", "httpurl": "url", "transport": "type", "transporttype": "type"}
 Tools = bool | list[str]  # all, none, or names that may hold `*`
+
+
+class OAuth(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    """For a server that does not register clients by itself."""
+
+    clientid: str = ""
+    clientsecret: str = ""
+    scopes: list[str] = []
+
+    @field_validator("scopes", mode="before")
+    @classmethod
+    def _split(cls, scopes: Any) -> Any:
+        return scopes.split() if isinstance(scopes, str) else scopes
 
 
 class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
@@ -30,6 +43,7 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
+    oauth: OAuth = OAuth()
     timeout: Duration = 120
     readonly: Tools = False
     functions: dict[str, Tools] = {}
@@ -41,11 +55,13 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         """Keys that only other clients know are ignored, unless they look like a typo of one of ours."""
         if not isinstance(entry, dict):
             raise UserError('It must be an object such as {"command": …} or {"url": …}.')
-        fields = {
-            SPELLINGS.get(normalize_key(key), normalize_key(key)): value
-            for key, value in entry.items()
-            if value is not None
-        }
+        fields = {}
+        for spelled, value in entry.items():
+            key = SPELLINGS.get(normalize_key(spelled), normalize_key(spelled))
+            if key == "oauth":  # some clients have a word or a switch here, which we do not need
+                value = {normalize_key(one): item for one, item in value.items()} if isinstance(value, dict) else None
+            if value is not None:
+                fields[key] = value
         for key in fields.keys() - cls.model_fields.keys():
             if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
                 raise UserError(f"`{key}` is unknown. Did you mean `{similar[0]}`?")
@@ -73,6 +89,10 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         """Part of a grant's subject, so that another server under the same name inherits nothing."""
         return hashlib.sha256(repr((self.command, self.args, self.cwd, self.url)).encode()).hexdigest()[:6]
 
+    @property
+    def may_sign_in(self) -> bool:
+        return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
     def reads_only(self, tool: str) -> bool:
         return _covers(self.readonly, tool)
 
@@ -84,19 +104,24 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         known = {name: os.environ[name] for name in INHERITED if name in os.environ} | dict(secrets)
 
         def value(found: re.Match[str]) -> str:
-            name, default = found.groups()
+            name, default = _secret_named(found[1]), found[2]
             if name not in known and default is None:
-                raise UserError(f"It needs the secret {name}. Run `agentd secrets grant {name} mcp:{self.name}`.")
+                fix = f"Run `agentd secrets set {name}`, then `agentd secrets grant {name} mcp:{self.name}`."
+                raise UserError(f"It needs the secret {name}. {fix}")
             return known.get(name, default)
 
         def filled(text: str) -> str:
             text = re.sub(r"^~(?=/|$)", "${HOME}", text)
-            return re.sub(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}", value, text)
+            return re.sub(
+                r"\$\{((?:input|config|command|workspaceFolder):(?!-)[^}]+|(?:env:)?\w+)(?::-([^}]*))?\}", value, text
+            )
 
         if self.url:
             if not re.match(r"(?i)https?://[^/\s]", url := filled(self.url.strip())):
                 raise UserError("`url` must start with https:// or http://.")
-            return Launch(url=url, headers={name: filled(text).strip() for name, text in self.headers.items()})
+            headers = {name: filled(text).strip() for name, text in self.headers.items()}
+            client = {"clientid": filled(self.oauth.clientid), "clientsecret": filled(self.oauth.clientsecret)}
+            return Launch(url=url, headers=headers, oauth=self.oauth.model_copy(update=client))
         env = {**secrets, **{name: filled(text) for name, text in self.env.items()}}
         cwd, program = folder / filled(self.cwd), filled(self.command.strip())
         if self.cwd and not cwd.is_dir():
@@ -115,6 +140,17 @@ class Launch(BaseModel, frozen=True):
     cwd: Path = Path()
     url: str = ""
     headers: dict[str, str] = {}
+    oauth: OAuth = OAuth()
+    signed_in: float = 0  # when, so that a session of one account is not used for the next
+
+
+def _secret_named(variable: str) -> str:
+    """VS Code asks its user for `${input:api-key}`. Here that is the secret API_KEY."""
+    if variable.startswith(("config:", "command:", "workspaceFolder")):
+        raise UserError(f"Only VS Code can fill in ${{{variable}}}. Write its value instead.")
+    if variable.startswith("input:"):
+        return re.sub(r"[^A-Z0-9]|^(?=\d)", "_", variable.removeprefix("input:").upper())
+    return "HOME" if variable == "userHome" else variable.removeprefix("env:")
 
 
 def normalize_key(key: str) -> str:

@@ -17,6 +17,7 @@ class ToolInfo:
     tool: str
     description: str
     schema: dict[str, Any]
+    instructions: str = ""  # the server's own, for all its tools
 
 
 @dataclass(frozen=True)

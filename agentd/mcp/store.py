@@ -1,6 +1,7 @@
 """The configured servers: how to reach each, what is wrong with it, and the owner's edits to `mcp.json`."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,20 +10,27 @@ from typing import Any
 from filelock import FileLock
 
 from agentd.errors import UserError
-from agentd.mcp.file import Listing, ServersFile, parse, spelling
+from agentd.mcp.file import Listing, ServersFile, has_comments, parse, spelling
 from agentd.mcp.models import Launch, Server
+from agentd.safety.oauth.service import SignIns
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import read_text, write_atomically
-from agentd.storage.home import Home
+from agentd.storage.home import REPLACED, Home
+
+
+def sign_in_name(server: str) -> str:
+    return f"mcp:{server}"
 
 
 class Servers:
-    def __init__(self, home: Home, secrets: Secrets) -> None:
+    def __init__(self, home: Home, secrets: Secrets, allow_private: Sequence[str] = ()) -> None:
         self.file = ServersFile(home)
         self.path = self.file.path
         # Servers do not start in the workspace, where `npx` would run whatever the model had put there.
         self.folder = home.root / "mcp"
         self.secrets = secrets
+        self.sign_ins = SignIns(home)
+        self.allow_private = allow_private
 
     def listing(self) -> Listing:
         return self.file.listing()
@@ -44,9 +52,12 @@ class Servers:
 
     def launch(self, server: Server) -> Launch:
         try:
-            return server.launch(self.secrets.granted(f"mcp:{server.name}"), self.folder / server.name)
+            launch = server.launch(self.secrets.granted(f"mcp:{server.name}"), self.folder / server.name)
         except UserError as error:
             raise UserError(f"The MCP server {server.name} in {self.path} cannot be used. {error}") from None
+        if not server.may_sign_in:
+            return launch
+        return launch.model_copy(update={"signed_in": self.sign_ins.store.get(sign_in_name(server.name)).since})
 
     def record_start(self, name: str, failure: str | None) -> None:
         """A failure is kept in a file, so every process sees it and `agentd mcp test` can clear it with no daemon."""
@@ -62,6 +73,8 @@ class Servers:
     def problem(self, name: str) -> str:
         if wrong := self.listing().bad.get(name):
             return wrong
+        if ended := self.sign_ins.ended().get(sign_in_name(name)):
+            return ended
         try:
             self.launch(self.find(name))
         except UserError as error:
@@ -72,9 +85,10 @@ class Servers:
         return ""
 
     def problems(self) -> list[str]:
-        """Why servers cannot start. Mistakes in the file itself are in `file.fault()`."""
-        wrong = self.listing().bad
-        return [text for name in self.active() if name not in wrong and (text := self.problem(name))]
+        """Why servers cannot start. Mistakes in the file itself are in `file.fault()`; sign-ins report their own."""
+        wrong, ended = self.listing().bad, self.sign_ins.ended()
+        names = [name for name in self.active() if name not in wrong and sign_in_name(name) not in ended]
+        return list(filter(None, map(self.problem, names)))
 
     def rows(self) -> list[dict[str, Any]]:
         """For the owner to read, without `env` and `headers`, which may hold keys."""
@@ -141,6 +155,8 @@ class Servers:
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Any]]:
         with FileLock(f"{self.path}.lock"):
-            document, entries = parse(self.path, self.file.text())
+            document, entries = parse(self.path, text := self.file.text())
             yield entries
+            if has_comments(text):  # they do not survive the rewrite
+                write_atomically(self.path.with_name(f"{REPLACED}{time.time_ns()}-{self.path.name}"), text)
             self.file.save(json.dumps(document, indent=2, ensure_ascii=False) + "\n")

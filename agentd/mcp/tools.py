@@ -19,7 +19,7 @@ from agentd.safety.access import Permission
 
 SEARCH_TIMEOUT = 20
 MAX_FOUND, MAX_MEDIA = 5, 8
-MAX_DESCRIPTION_LENGTH, MAX_NAMES_LENGTH = 2000, 2000
+MAX_DESCRIPTION_LENGTH, MAX_NAMES_LENGTH, MAX_INSTRUCTIONS_LENGTH = 2000, 2000, 2000
 
 
 class Search(Arguments):
@@ -62,6 +62,9 @@ def search(mcp: McpService, context: ToolContext, arguments: Search) -> Output:
         f"arguments: {json.dumps(offer.schema, ensure_ascii=False, separators=(',', ':'))}"
         for offer in found
     ] or ["No tool matches."]
+    # Here and not in the system prompt, because they are a stranger's words.
+    for server, text in {offer.server: offer.instructions for offer in found if offer.instructions}.items():
+        parts.append(f"What {server} says of its tools: {clip(text, MAX_INSTRUCTIONS_LENGTH)}")
     # The names of the rest, since the model's words for a thing may not be the server's.
     for server, others in groupby((offer for offer in offers if offer not in found), lambda offer: offer.server):
         parts.append(f"Other tools of {server}: {clip(', '.join(offer.tool for offer in others), MAX_NAMES_LENGTH)}")

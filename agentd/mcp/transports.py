@@ -7,9 +7,11 @@ import sys
 import zlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import httpx2
+from mcp.client.oauth import Challenge, OAuthError
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -33,7 +35,7 @@ def was_not_received(error: BaseException) -> bool:
     """Whether the server surely did not act. A failed GET is an attempt to resume a call that it had already begun."""
     if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
         return error.request.method == "POST"
-    return isinstance(error, Refused)
+    return isinstance(error, Refused | OAuthError)
 
 
 @asynccontextmanager
@@ -64,13 +66,14 @@ async def stdio(launch: Launch, on_stderr: Callable[[bytes], None]) -> AsyncIter
 
 
 @asynccontextmanager
-async def http(launch: Launch) -> AsyncIterator[Any]:
+async def http(launch: Launch, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
     timeout = httpx2.Timeout(30, read=None)  # each call has a limit of its own
     async with (
         httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **launch.headers},
             timeout=timeout,
-            event_hooks={"response": [_inspect]},
+            auth=auth,
+            event_hooks={"response": [partial(_inspect, bool(auth))]},
             **network.client_options(launch.url),
         ) as client,
         streamable_http_client(
@@ -80,14 +83,14 @@ async def http(launch: Launch) -> AsyncIterator[Any]:
         yield streams
 
 
-async def _inspect(response: httpx2.Response) -> None:
+async def _inspect(may_sign_in: bool, response: httpx2.Response) -> None:
     request, status = response.request, f"HTTP {response.status_code} {response.reason_phrase}"
     if (encoding := response.headers.pop("content-encoding", "identity").lower()) != "identity":
         if encoding not in ("gzip", "deflate"):
             raise httpx2.ReadError("It compressed its reply unasked, in a way other than gzip or deflate")
         response.stream = _Inflated(response.stream)
     response.stream = _Bounded(response.stream, response.headers.get("content-type", ""))
-    if request.method != "POST":
+    if request.method != "POST" or (may_sign_in and Challenge.from_response(response, str(request.url))):
         return
     if response.status_code in (401, 403):
         raise Refused(f"{status}. Check its `headers`")

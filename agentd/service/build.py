@@ -18,6 +18,7 @@ from agentd.durable.schedules import SLOT_HANDLER
 from agentd.goals.feature import feature as goals_feature
 from agentd.goals.service import GoalService
 from agentd.llm.models import Models
+from agentd.logins.feature import feature as logins_feature
 from agentd.loop import conversations, outages
 from agentd.loop.acting import Actor
 from agentd.loop.agent import Agent
@@ -34,6 +35,7 @@ from agentd.loop.turns import Turns
 from agentd.mcp.feature import feature as mcp_feature
 from agentd.mcp.runs import MCP_CALL
 from agentd.mcp.service import McpService
+from agentd.mcp.sign_in import McpSignIn
 from agentd.mcp.store import Servers
 from agentd.memory.feature import feature as memory_feature
 from agentd.memory.service import MemoryService
@@ -41,6 +43,7 @@ from agentd.permissions.feature import feature as permissions_feature
 from agentd.permissions.questions import Questions
 from agentd.reminders.feature import feature as reminders_feature
 from agentd.reminders.service import ReminderService
+from agentd.safety.oauth.service import SignIns
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
@@ -78,7 +81,7 @@ def build(home: Home, settings: Settings) -> App:
     runner = CommandRunner(core.policy, core.sandbox, core.secrets, core.features)
     goals = GoalService(home, settings, core.policy, core.chats, core.models.spending)
     reminders = ReminderService(settings, core.engine, core.policy)
-    mcp = McpService(Servers(home, core.secrets))
+    mcp = McpService(Servers(home, core.secrets, settings.allow_private))
     memory = MemoryService(home, settings, core.engine, core.models, core.feed, core.chats)
     skills = SkillService(home)
     functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets, mcp.servers)
@@ -96,6 +99,7 @@ def build(home: Home, settings: Settings) -> App:
         channels_feature(core, channels),
         skills_feature(core, skills),
         mcp_feature(core, mcp),
+        logins_feature(core, SignIns(home, {"mcp": McpSignIn(mcp.servers)})),
         reminders_feature(core, reminders),
         functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
         memory_feature(core, memory),
@@ -124,7 +128,9 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
     feed = Feed(home, engine)
     chats = Chats(settings, engine, feed)
     policy = Policy(home, settings, engine, Questions(chats, features), chats.is_private)
-    models = Models(home, settings, engine, secrets.get, partial(outages.tell, chats, features), chats.model_of)
+    models = Models(
+        home, settings, engine, secrets.get, partial(outages.tell, chats, features), chats.model_of, SignIns(home)
+    )
     outputs = Outputs(home, secrets.redact)
     transcripts = Transcripts(home, engine)
     epochs = Epochs(transcripts, outputs, models, features)

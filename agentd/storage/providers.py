@@ -19,6 +19,7 @@ class ProviderInfo:
     # "openai": pydantic-ai's provider of this name, over OpenAI's SDK. "own": it makes its own client.
     # "compatible": plain chat completions.
     sdk: Literal["anthropic", "openai", "own", "compatible"] = "openai"
+    sign_in: str = ""  # the OAuth sign-in that it takes in place of a key
     extra: str | None = None  # the optional extra that holds its SDK
     variables: tuple[str, ...] = ()  # what else it reads from the environment, such as an account or a region
 
@@ -119,6 +120,13 @@ PROVIDERS = {
     "moonshotai": ProviderInfo("Moonshot", "MOONSHOTAI_API_KEY"),
     "nebius": ProviderInfo("Nebius", "NEBIUS_API_KEY"),
     "openai-chat": ProviderInfo("OpenAI's chat completions", "OPENAI_API_KEY", "https://api.openai.com/v1"),
+    "openai-chatgpt": ProviderInfo(
+        "ChatGPT subscription",
+        url="https://api.openai.com/v1",
+        model="gpt-6.2-sol",
+        needs_key=False,
+        sign_in="chatgpt",
+    ),
     "openai-responses": ProviderInfo("OpenAI's Responses API", "OPENAI_API_KEY", "https://api.openai.com/v1"),
     "otari": ProviderInfo("Otari", "OTARI_API_KEY"),
     "ovhcloud": ProviderInfo("OVHcloud", "OVHCLOUD_API_KEY"),

@@ -28,7 +28,7 @@ MODELS = {
     "openrouter": "openrouter:anthropic/claude-sonnet-5.6",
     "openai": "openai:qwen3",
 }
-OTHER_PROTOCOLS = {"bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic", "gateway/openai"}
+TESTED_APART = {"openai-chatgpt", "bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic", "gateway/openai"}
 
 
 @pytest.fixture(params=MODELS)
@@ -301,7 +301,7 @@ def test_a_wrong_key_names_its_secret(world, wire):
         w.app.models.call(MODELS[wire], Request([], [UserEntry(text="hi")]), Payer())
 
 
-@pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"} - OTHER_PROTOCOLS))
+@pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"} - TESTED_APART))
 def test_every_provider_answers_by_name(world, monkeypatch, provider):
     w = world()
     monkeypatch.setattr(clients, "base_url", lambda *_: w.model.url + ("" if provider == "mistral" else "/v1"))

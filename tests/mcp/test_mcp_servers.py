@@ -19,6 +19,7 @@ from agentd.mcp.search import rank
 from agentd.mcp.service import McpService
 from agentd.mcp.store import Servers
 from agentd.safety.secrets import Secrets
+from agentd.service.backup import scrubbing
 from agentd.storage.home import Home
 from tests.support.harness import is_gone, until
 from tests.support.mcp_servers import configure, reference_on_http, scripted
@@ -247,3 +248,36 @@ def test_any_query_is_safe_and_a_tools_own_name_finds_it_first(noise, name):
     offers = [ToolInfo("one", f"{name}_too", f"{name} {name} {noise}", {}), ToolInfo("one", name, noise, {})]
     assert all(offer in offers for offer in rank(offers, noise))
     assert rank(offers, name)[0].tool == name
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '// mine\n{"mcpServers": {/* the first */ "one": ENTRY,},}',
+        '{"inputs": [{"id": "api-key", "type": "promptString"}], "servers": {"one": ENTRY}}',
+        '{"editor.tabSize": 2, "mcp": {"servers": {"one": ENTRY}}}',
+        '{"one": ENTRY}',
+    ],
+)
+def test_other_tools_files_work_and_can_be_edited_and_backed_up(home, servers, text):
+    text = text.replace("ENTRY", '{"type": "stdio", "command": "true", "args": ["a//b"], "env": {"PIN": "hunter22"}}')
+    servers.path.write_text(text)
+    assert servers.find("one").args == ["a//b"] and not servers.file.fault()
+    scrubbed = scrubbing.servers(text, [])
+    assert "hunter22" not in scrubbed and '"one"' in scrubbed
+    servers.add("two", {"command": "true"})
+    assert list(servers.active()) == ["one", "two"]
+    assert [path.read_text() for path in home.root.glob("replaced-*")] == ([text] if "// mine" in text else [])
+
+
+def test_vs_codes_variables_are_filled_in_or_name_what_they_need(home, servers):
+    configure(
+        home,
+        one={"command": "true", "env": {"KEY": "${input:api-key}"}},
+        two={"command": "true", "args": ["${workspaceFolder}/x"]},
+    )
+    assert [row["state"] for row in servers.rows()] == ["problem", "problem"]
+    assert "agentd secrets set API_KEY" in servers.problem("one") and "Write its value" in servers.problem("two")
+    servers.secrets.set("API_KEY", "a-long-value")
+    servers.secrets.grant("API_KEY", "mcp:one")
+    assert servers.launch(servers.find("one")).env["KEY"] == "a-long-value"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.commands.login import sign_ins
 from agentd.cli.output import AsJson, note, say, table
 from agentd.errors import UserError
 from agentd.storage.home import Home
@@ -23,7 +24,7 @@ def register(cli: typer.Typer) -> None:
     mcp = typer.Typer(help="Add, list, test and remove MCP servers.")
     mcp.callback(invoke_without_command=True)(list_servers)
     mcp.command("list")(list_servers)
-    for command in (add, remove, test, grant, revoke):
+    for command in (add, remove, test, login, logout, grant, revoke):
         mcp.command()(command)
     cli.add_typer(mcp, name="mcp")
 
@@ -32,7 +33,7 @@ def list_servers(context: typer.Context, as_json: AsJson = False) -> None:
     """List the servers, without starting any."""
     if context.invoked_subcommand:
         return
-    rows = _servers().rows()
+    rows = configured_servers().rows()
     columns = ("name", "state", "target", "read_only", "functions", "secrets")
     table(rows, as_json, columns, empty="No MCP servers. `agentd mcp add` adds one.")
     for row in rows:
@@ -51,7 +52,7 @@ def add(
     description: Annotated[str | None, typer.Option(help="What the agent is told that it is for.")] = None,
 ) -> None:
     """Add a server. A running daemon takes it up by itself."""
-    servers, is_remote = _servers(), "://" in target[0]
+    servers, is_remote = configured_servers(), "://" in target[0]
     if (env or target[1:]) if is_remote else header:
         raise UserError("A URL takes --header; a command takes arguments and --env.")
     if missing := [one for one in secret or () if not servers.secrets.get(one)]:
@@ -72,7 +73,8 @@ def remove(name: Name) -> None:
     from agentd.service.build import connect
     from agentd.service.connection import NotRunning
 
-    _servers().remove(name)
+    sign_ins().remove(f"mcp:{name}")
+    configured_servers().remove(name)
     with suppress(NotRunning):  # a leftover grant has this server's fingerprint, so it fits no other
         app = connect(Home.find())
         with app.engine.batch() as tx:
@@ -86,7 +88,7 @@ def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None,
     """Start a server, or all of them, and list the tools."""
     from agentd.mcp.service import McpService
 
-    servers = _servers()
+    servers = configured_servers()
     listing = servers.listing()
     names = [name] if name else list(servers.active())
     with closing(McpService(servers)) as hub:
@@ -100,15 +102,28 @@ def test(name: Annotated[str | None, typer.Argument(metavar="[SERVER]")] = None,
         raise UserError("\n".join(failures))
 
 
+def login(name: Name) -> None:
+    """Sign in to a hosted server in a browser."""
+    from agentd.cli.sign_in import sign_in
+
+    sign_in(sign_ins(), f"mcp:{name}")
+
+
+def logout(name: Name) -> None:
+    """Sign out of a hosted server."""
+    accounts = sign_ins()
+    say(accounts.sign_out(accounts.find(f"mcp:{name}")))
+
+
 def grant(name: Name, function: Function, tools: Annotated[Many, typer.Argument(metavar="[TOOL]…")] = None) -> None:
     """Let a function call these tools of a server, or all of them."""
-    _servers().grant(name, function, tools or ())
+    configured_servers().grant(name, function, tools or ())
     say(f"The function {function} may call {', '.join(tools or ['every tool'])} of {name}.")
 
 
 def revoke(name: Name, function: Function) -> None:
     """Take a server's tools from a function."""
-    _servers().revoke(name, function)
+    configured_servers().revoke(name, function)
     say(f"The function {function} may no longer call {name}.")
 
 
@@ -124,10 +139,11 @@ def _pairs(given: Sequence[str] | None, separator: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in parts}
 
 
-def _servers() -> "Servers":
+def configured_servers() -> "Servers":
     from agentd.mcp.store import Servers
     from agentd.safety.secrets import Secrets
+    from agentd.storage import config
 
     home = Home.find()
     home.create()
-    return Servers(home, Secrets(home))
+    return Servers(home, Secrets(home), config.load(home).allow_private)

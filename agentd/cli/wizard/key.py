@@ -5,7 +5,9 @@ import os
 import typer
 
 from agentd.cli.output import note
+from agentd.cli.sign_in import sign_in
 from agentd.llm.clients import key_for
+from agentd.safety.oauth.service import SignIns
 from agentd.safety.secrets import Secrets
 from agentd.storage import config
 from agentd.storage.home import Home
@@ -15,6 +17,8 @@ from agentd.storage.providers import provider_of
 def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)
     provider, secrets = provider_of(settings.model), Secrets(home)
+    if provider.sign_in and interactive and not SignIns(home).since(provider.sign_in):
+        sign_in(SignIns(home), provider.sign_in)
     if not provider.needs_key:
         return
     name = next(filter(secrets.get, provider.key_names), provider.key)

@@ -88,6 +88,10 @@ class SignIns:
                 entry.ended = entry.ended or reason
         return SignInNeeded(_problem(name, entry))
 
+    def problem(self, name: str) -> str:
+        """What to tell the owner of a sign-in that does not work."""
+        return _problem(name, self.store.get(name))
+
     def since(self, name: str) -> float:
         """When the owner signed in, or 0 if the sign-in does not work. No server is asked."""
         entry = self.store.get(name)
@@ -152,8 +156,8 @@ class SignIns:
                 if tokens:
                     entry.keep(tokens)
 
-    def sign_out(self, name: str) -> bool:
-        """Forget its tokens, but keep its client for the next sign-in. Returns whether the server revoked them."""
+    def sign_out(self, name: str) -> str:
+        """Forget its tokens, but keep its client for the next sign-in. Returns what to tell the owner."""
         is_revoked = False
         with self.store.token_lock(name):
             entry = self.store.get(name)
@@ -168,7 +172,9 @@ class SignIns:
                 with self.store.editing(name) as emptied:
                     emptied.client = entry.client
                     emptied.hide(entry.client.client_secret)
-        return is_revoked
+        if is_revoked or not entry.since:
+            return f"Signed out of {name}."
+        return f"Signed out of {name}. Its server confirmed no revocation, so remove agentd in that account too."
 
     def remove(self, name: str) -> None:
         """For an account that is removed: sign out, and forget the client too."""
@@ -201,12 +207,11 @@ class SignIns:
     def problems(self) -> list[str]:
         if self.store.is_damaged():
             return [f"{self.store.path} is damaged. Sign in to each account again: `agentd login` shows how."]
-        return [_problem(name, entry) for name, entry in self.store.all().items() if entry.ended]
+        return list(self.ended().values())
 
-    def untold(self) -> dict[str, str]:
-        """By name, the problems that the owner has not been told of."""
-        ended = {name: entry for name, entry in self.store.all().items() if entry.ended}
-        return {name: _problem(name, entry) for name, entry in ended.items() if not entry.told}
+    def ended(self) -> dict[str, str]:
+        """By name, what to tell the owner of each sign-in that no longer works."""
+        return {name: _problem(name, entry) for name, entry in self.store.all().items() if entry.ended}
 
     def mark_told(self, name: str) -> None:
         with self.store.editing(name) as entry:

@@ -3,10 +3,13 @@
 import json
 import re
 import tomllib
+from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from agentd.errors import UserError
+from agentd.mcp.file import parse
 from agentd.storage import config
 
 SECRETIVE = r"(key|token|secret|pass(word|wd)?|auth\w*|bearer|credentials?)"
@@ -69,4 +72,10 @@ def servers(text: str, removed: list[str]) -> str:
         removed.append(name := re.sub(r"[^A-Z0-9]", "_", "_".join(("mcp", *path[1:])).upper()))
         return f"${{{name}}}"
 
-    return json.dumps(cleaned(json.loads(text.strip() or "{}"), ()), indent=2, ensure_ascii=False) + "\n"
+    try:
+        document, entries = parse(Path("mcp.json"), text)
+    except UserError as error:
+        raise ValueError(error) from None
+    if not any(value is entries for value in document.values()):  # `cleaned` knows the entries by their depth
+        document = {"mcpServers": entries}
+    return json.dumps(cleaned(document, ()), indent=2, ensure_ascii=False) + "\n"
