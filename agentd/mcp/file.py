@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -90,7 +91,7 @@ def _load(text: str) -> Any:
 
 
 def _entries(document: dict[str, Any]) -> Any:
-    """Under `mcpServers`; under VS Code's `servers`, which its settings put in `mcp`; or bare, as Claude Code allows."""
+    """Under `mcpServers`; under VS Code's `servers`, which its settings put in `mcp`; or bare, as in Claude Code."""
     if (key := spelling(document, "mcpservers", "servers")) in document:
         return document[key]
     if isinstance(document.get("mcp"), dict) and "servers" in document["mcp"]:
@@ -99,7 +100,8 @@ def _entries(document: dict[str, Any]) -> Any:
     return document if keys & {"command", "url", "serverurl", "httpurl"} else None
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_duplicates(given: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    pairs = list(given)
     if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
         raise ValueError(f"the key {twice[0]!r} appears twice")
     return dict(pairs)

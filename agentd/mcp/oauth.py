@@ -135,7 +135,8 @@ class Store:
                 return True
             entry.values[str(key)] = value, None if ttl is None else time.time() + ttl
             if key.kind == "tokens" and (tokens := StoredTokens.model_validate_json(value).tokens):
-                entry.hide(tokens.access_token, tokens.refresh_token, tokens.client and tokens.client.client_secret)
+                secret = tokens.client.client_secret if tokens.client else None
+                entry.hide(tokens.access_token, tokens.refresh_token, secret)
             return True
 
 

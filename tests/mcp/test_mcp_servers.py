@@ -74,9 +74,9 @@ def test_the_owner_adds_tests_grants_and_removes_a_server(servers, capsys, monke
 @pytest.mark.parametrize(
     ("text", "why"),
     [
-        ('{"mcpServers": {"a": {"command": "true",}}}', "line 1"),
+        ('{"mcpServers": {"a": {"command": "true" "args": []}}}', "line 1"),
         ('{"mcpServers": {"a": {"command": "true"}, "a": {"command": "false"}}}', "'a' appears twice"),
-        ('{"a": {"command": "true"}}', "shape"),
+        ('{"mcpServer": {"a": {"command": "true"}}}', "shape"),
         ('{"mcpServers": {"a": "true"}}', "must be an object"),
         ('{"mcpServers": {"../a": {"command": "true"}}}', "A name takes"),
         ('{"mcpServers": {"a": {"command": "true", "arg": []}}}', "Did you mean `args`"),

@@ -62,4 +62,4 @@ class SignIn(BaseModel, defer_build=True):
 
     def keep(self, tokens: Tokens) -> None:
         self.tokens = tokens
-        self.hide(tokens.access, tokens.refresh, self.client and self.client.client_secret)
+        self.hide(tokens.access, tokens.refresh, self.client.client_secret if self.client else None)

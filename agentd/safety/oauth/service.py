@@ -104,14 +104,14 @@ class SignIns:
             url = method.start(name)
         else:
             known = self.store.get(name)
-            client = client or known.client or (known.attempt and known.attempt.client)
+            client = client or known.client or (known.attempt.client if known.attempt else None)
             if not (client := client or (presets.chatgpt() if name == presets.CHATGPT else None)):
                 raise UserError(f"There is no account named {name}. Add it first.")
             verifier = token_urlsafe(48)
             url = flow.authorization_url(client, token_urlsafe(24), verifier)
         sent = dict(parse_qsl(urlsplit(url).query))
         with self.store.editing(name) as entry:
-            entry.hide(client and client.client_secret)
+            entry.hide(client.client_secret if client else None)
             entry.attempt = Attempt(
                 state=sent["state"],
                 redirect_uri=sent["redirect_uri"],

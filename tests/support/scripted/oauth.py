@@ -1,4 +1,4 @@
-"""An authorisation server that follows RFC 6749, 7009, 7591, 7636, 8414, 8707 and 9207, with an MCP server behind it."""
+"""An authorisation server built from RFC 6749, 7009, 7591, 7636, 8414, 8707 and 9207, with an MCP server behind it."""
 
 import hashlib
 import http.client
