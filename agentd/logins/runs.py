@@ -41,7 +41,8 @@ def _act(sign_ins: SignIns, request: SignInRequest, asked_at: float) -> str:
     name = request.name
     if request.action == "start":
         return (
-            f"Open this link within {ATTEMPT_TIMEOUT // 60} minutes, and sign in to {name}:\n\n{sign_ins.start(name)}\n\n"
+            f"Open this link within {ATTEMPT_TIMEOUT // 60} minutes, and sign in to {name}:\n\n"
+            f"{sign_ins.start(name)}\n\n"
             "Your browser then ends on a page that does not load. Paste that page's address here. No model will see it."
         )
     if request.action == "sign out":

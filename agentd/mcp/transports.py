@@ -73,7 +73,7 @@ async def http(launch: Launch, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
             headers={"Accept-Encoding": "identity", **launch.headers},
             timeout=timeout,
             auth=auth,
-            event_hooks={"response": [partial(_inspect, bool(auth))]},
+            event_hooks={"response": [partial(_inspect, may_sign_in=bool(auth))]},
             **network.client_options(launch.url),
         ) as client,
         streamable_http_client(
@@ -83,7 +83,7 @@ async def http(launch: Launch, auth: httpx2.Auth | None) -> AsyncIterator[Any]:
         yield streams
 
 
-async def _inspect(may_sign_in: bool, response: httpx2.Response) -> None:
+async def _inspect(response: httpx2.Response, may_sign_in: bool = False) -> None:
     request, status = response.request, f"HTTP {response.status_code} {response.reason_phrase}"
     if (encoding := response.headers.pop("content-encoding", "identity").lower()) != "identity":
         if encoding not in ("gzip", "deflate"):
