@@ -200,6 +200,8 @@ def mcp_commands(trial):
     server = scripted()
     trial.cli("mcp add", "more", "--", server["command"], *server["args"][:2])
     trial.cli("mcp list")
+    trial.cli("login")
+    trial.cli("logout", "chatgpt")
     for command, *more in (["test"], ["grant", "f0"], ["revoke", "f0"], ["remove"]):
         trial.cli(f"mcp {command}", "more", *more)
 

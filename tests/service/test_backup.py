@@ -159,6 +159,7 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     (home.root / "mcp.json").write_text(json.dumps({"mcpServers": SERVERS}))
     home.secrets.write_text('{"NAME": "SECRET-3"}')
     home.token.write_text("SECRET-4")
+    (home.root / "sign-ins.json").write_text('{"chatgpt": {"tokens": {"access": "SECRET-9"}}}')
     others = {"secret-grants.json", "distilled.json", "forgotten.json", "mcp/a/state", "outputs/a.txt"}
     for name in others:
         write_atomically(home.root / name, "{}")
@@ -183,6 +184,7 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     assert not (new.workspace / "newer.txt").exists()
     restore(new, plain, force=True)
     assert (new.token.read_text(), config.load(new).telegram.token) == ("SECRET-4", "SECRET-1")
+    assert "SECRET-9" in (new.root / "sign-ins.json").read_text()
 
 
 def test_files_come_back_as_they_were_with_their_paths(home, tmp_path):

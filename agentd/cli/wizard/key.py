@@ -6,6 +6,7 @@ import typer
 
 from agentd.cli.output import note
 from agentd.cli.sign_in import sign_in
+from agentd.errors import UserError
 from agentd.llm.clients import key_for
 from agentd.safety.oauth.service import SignIns
 from agentd.safety.secrets import Secrets
@@ -18,7 +19,10 @@ def run(home: Home, interactive: bool) -> None:
     settings = config.load(home)
     provider, secrets = provider_of(settings.model), Secrets(home)
     if provider.sign_in and interactive and not SignIns(home).since(provider.sign_in):
-        sign_in(SignIns(home), provider.sign_in)
+        try:
+            sign_in(SignIns(home), provider.sign_in)
+        except (UserError, ConnectionError) as error:  # the rest of setup is still worth doing
+            note(str(error))
     if not provider.needs_key:
         return
     name = next(filter(secrets.get, provider.key_names), provider.key)
