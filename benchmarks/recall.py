@@ -5,7 +5,8 @@
 FOLDER holds conversations from LoCoMo (snap-research/locomo; Maharana et al., "Evaluating Very Long-Term
 Conversational Memory of LLM Agents", ACL 2024), whose texts and evidence labels are its authors' work. Each is a JSON
 file with `notes` (`id`, `at`, `text`) and `questions` (`question`, `evidence`). Without it, only speed is measured.
-The ranking was developed on conversations 26 and 30; any other is held out.
+The ranking was developed on conversations 26 and 30; any other is held out. The limits for notes that come
+unasked were chosen on conversation 26.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from itertools import accumulate
 from pathlib import Path
 from urllib.parse import quote
 
+from agentd.memory.relevant import lines_for
 from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
@@ -57,7 +59,7 @@ def write_messages(home, conversation, text, count, start=1.7e9):
 
 
 def shares_found(file):
-    """For each question, the share of its evidence among the top ten."""
+    """For each question, the share of its evidence among the top ten, and among the notes that come unasked."""
     data = json.loads(file.read_text())
     with tempfile.TemporaryDirectory() as folder:
         home = Home(Path(folder).resolve())
@@ -65,15 +67,18 @@ def shares_found(file):
         ids, library = write_logs(home, data["notes"]), MemoryStore(home, Settings())
         for question in data["questions"]:
             found = {ids[note.source] for note in library.search(question["question"]).notes}
-            yield statistics.mean(id in found for id in question["evidence"])
+            attached = {ids[note.source] for note in lines_for(library, question["question"]).values()}
+            yield [statistics.mean(id in each for id in question["evidence"]) for each in (found, attached)]
 
 
 def quality(folder):
     shares = {file.stem: list(shares_found(file)) for file in sorted(folder.glob("*.json"))}
-    for name, each in shares.items():
-        report(f"Recall at 10, conversation {name} ({len(each)} questions)", statistics.mean(each), "")
-    pooled = [share for each in shares.values() for share in each]
-    report("Recall at 10, all questions", statistics.mean(pooled), "", at_least=0.8)
+    for column, (what, target) in enumerate([("Recall at 10", 0.8), ("Evidence that comes unasked", 0.68)]):
+        for name, rows in shares.items():
+            mean = statistics.mean(row[column] for row in rows)
+            report(f"{what}, conversation {name} ({len(rows)} questions)", mean, "")
+        pooled = [row[column] for rows in shares.values() for row in rows]
+        report(f"{what}, all questions", statistics.mean(pooled), "", at_least=target)
 
 
 def material(folder):
@@ -108,6 +113,10 @@ def speed(folder, messages):
         report("Indexing 100,000 notes", timed(library.index.update)[0], "s")
         report_ms("Starting on the same workspace", timed(MemoryStore(home, library.settings).index.update))
         searches("100,000 notes", 50)
+        messages_sent = iter(queries)
+        each = timed(lambda: lines_for(library, next(messages_sent)), len(queries))
+        report_ms("The notes that come unasked, p50", each, at_most=10)
+        report("The notes that come unasked, p95", p95(each) * 1000, "ms", at_most=10)
         library.backlog.section()
         report_ms("The prompt's section, on each turn", timed(library.backlog.section, 200), at_most=1)
         for number in range(100 if messages else 0):

@@ -7,7 +7,7 @@ from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
 from agentd.memory.forgetting import Forgetting
 from agentd.memory.models import DISTILLATION, NOTING, OFFER
-from agentd.memory.runs import NoteFacts, noting, offer
+from agentd.memory.runs import MemoryHooks, noting, offer
 from agentd.memory.service import MemoryService
 from agentd.memory.tools import tools
 
@@ -23,7 +23,7 @@ def feature(core: Core, memory: MemoryService) -> Feature:
             Handler(OFFER, partial(offer, memory, core.policy)),
         ],
         sections={"Recent notes": lambda scope: memory.backlog.section() if scope.private else ""},
-        hooks=NoteFacts(),
+        hooks=MemoryHooks(memory, core.transcripts),
         periodic_tasks=[
             PeriodicTask(every, task) for task in (memory.heartbeat, memory.index.update, memory.offer_notes)
         ],

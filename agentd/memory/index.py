@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,14 +13,17 @@ from filelock import FileLock
 
 from agentd.errors import UserError
 from agentd.memory import words
+from agentd.memory.logs import FOLDER as LOGS
 from agentd.memory.logs import MEMORY, Logs, stamp_of
 from agentd.memory.messages import FOLDER, Active, Messages
 from agentd.memory.notes import DATED, Note, day_of, digest
 from agentd.storage.erasure import Erasure
 
 T = TypeVar("T")
-VERSION = 3  # raise it when the schema, `words.indexed` or the parsing of messages changes
+VERSION = 4  # raise it when the schema, `words.indexed` or the parsing of messages changes
 SPAN = 2**32  # a note's id is `file id * SPAN + position in the file`, so neighbours have adjacent ids
+FIRST_LOG = 2**24  # the memory files have ids from here on and conversations below, so a search can skip those
+NOTES_TIMEOUT = 0.5  # seconds that `read_notes` waits for an update
 LINES_PER_BATCH = 5000
 COMMIT_INTERVAL = 0.5
 FORGOTTEN = "forgotten"  # the row of `files` that tracks forgotten.json
@@ -32,11 +35,13 @@ SCHEMA = f"""
     CREATE TABLE progress (file INTEGER PRIMARY KEY, lines INTEGER, offset INTEGER, last_line TEXT);
     CREATE TABLE notes (id INTEGER PRIMARY KEY, line INTEGER, text TEXT, at TEXT, outside INTEGER, role TEXT);
     CREATE TABLE scan AS SELECT 0.0 AS at, NULL AS folder;
-    CREATE VIRTUAL TABLE words USING fts5(text, day, content='', tokenize='{words.TOKENIZER}');
+    CREATE VIRTUAL TABLE words USING fts5(text, day, content='', prefix={words.PREFIX}, tokenize='{words.TOKENIZER}');
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
 SELECT = f"SELECT notes.id, name, line, text, at, outside, role FROM notes JOIN files ON files.id = notes.id / {SPAN}"
+ADD_FILE = """INSERT OR IGNORE INTO files (id, name)
+    SELECT coalesce(max(id), ?2) + 1, ?1 FROM files WHERE id >= ?2 AND id < ?3"""
 STAMPS = "SELECT name, stamp FROM files"
 NO_CONVERSATION = f"name < '{FOLDER}/' OR name >= '{FOLDER}0'"  # as two ranges, which the index on names serves
 LISTED = "name IN (SELECT value FROM json_each(?))"
@@ -61,6 +66,7 @@ class Index:
         self.messages = messages
         self.path = logs.home.local / f"recall-{VERSION}.sqlite"
         self._writer = ThreadPoolExecutor(1)
+        self._logs_stamp = ""  # of their folder, when `read_notes` last had the index updated
 
     def read(
         self, query: Callable[[sqlite3.Connection], T], timeout: float | None = None, thorough: bool = False
@@ -90,6 +96,29 @@ class Index:
                     update.cancel()  # drops it only if it is still queued behind another update
             db.execute("BEGIN")
             return query(db), is_current
+
+    def read_notes(self, query: Callable[[sqlite3.Connection], list[Note]]) -> list[Note]:
+        """A `read` that is quick enough for every turn: it checks only the logs' folder and the files of the result."""
+        stamp = stamp_of(self.logs.path(LOGS))
+
+        def checked(db: sqlite3.Connection) -> tuple[list[Note], bool]:
+            notes = query(db)
+            stamps = db.execute(f"{STAMPS} WHERE {LISTED}", [json.dumps([note.file for note in notes])])
+            stale = {file for file, known in stamps if stamp_of(self.logs.path(file)) != known}
+            return [note for note in notes if note.file not in stale], not stale
+
+        if stamp == self._logs_stamp:
+            with suppress(sqlite3.DatabaseError), self._connect() as db:
+                db.execute("BEGIN")
+                notes, is_current = checked(db)
+                if is_current and self._has_notes(db):
+                    return notes
+        # Once is enough even if the update takes longer, since it goes on by itself.
+        self._logs_stamp = stamp
+        return self.read(checked, NOTES_TIMEOUT)[0][0]
+
+    def _has_notes(self, db: sqlite3.Connection) -> bool:
+        return bool(db.execute("SELECT 1 FROM files LIMIT 1").fetchone())
 
     def update(self) -> None:
         self.read(lambda db: None, thorough=True)
@@ -158,7 +187,7 @@ class Index:
         with self._lock(), self._connect() as db:
             committed, scan = time.monotonic(), (time.time(), self._folder())
             for file, stamp in self._changed(db, thorough).items():
-                db.execute("INSERT OR IGNORE INTO files (name) VALUES (?)", [file])
+                db.execute(ADD_FILE, [file, *((0, FIRST_LOG) if _order(file)[0] else (FIRST_LOG, 2 * FIRST_LOG))])
                 first, last = span(db, file)
                 if not stamp:
                     _delete(db, first, last)

@@ -58,6 +58,9 @@ class Logs:
         found = [*self._walk(), (UNTRUSTED, stamp_of(self.path(UNTRUSTED)))]
         return {file: stamp for file, stamp in found if stamp}
 
+    def has_notes(self) -> bool:
+        return bool(stamp_of(self.home.workspace / FOLDER))
+
     def unreadable(self) -> list[str]:
         return [file for file, stamp in self._walk() if not stamp]
 

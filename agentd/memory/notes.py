@@ -26,6 +26,7 @@ class Note:
     role: str = ""  # of a message: `user` or `assistant`
     lines: int = 1
     is_heading: bool = False
+    is_context: bool = False  # of a result: it stands near a match, and is none itself
 
     @property
     def source(self) -> str:
@@ -38,7 +39,8 @@ class Note:
 
     @property
     def label(self) -> str:
-        return ", ".join(filter(None, (self.source, self.at, self.role, "untrusted" if self.outside else "")))
+        marks = "untrusted" if self.outside else "", "context" if self.is_context else ""
+        return ", ".join(filter(None, (self.source, self.at, self.role, *marks)))
 
     def __str__(self) -> str:
         return f"{self.at} {self.text}"

@@ -6,17 +6,14 @@ import re
 import sqlite3
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from agentd.memory import words
-from agentd.memory.index import load, span
+from agentd.memory.index import FIRST_LOG, SPAN, load, span
 from agentd.memory.notes import Note
 from agentd.memory.words import Term
 
-CANDIDATES = 40
-# These bound the time of a search, however large the index is.
-MAX_RANKED = 4000
-MAX_COUNTED = 10_000
 # The share of a matched word's weight that a note gets, by how many places it comes after the match.
 REACH = {0: 1.0, 1: 0.6, -1: 0.4, 2: 0.5, -2: 0.3}
 ANSWER_REACH = 1.0  # from a question to the next note, which seldom repeats its words
@@ -28,68 +25,99 @@ TELLS_WHEN = frozenset(
     + words.MONTHS
 )
 
+SCORED = "SELECT rowid, rank FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?"
+BEST = f"SELECT rowid FROM ({SCORED}) ORDER BY rank, rowid DESC LIMIT ?"
+
 Ids = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Bounds the time of a search, however large the index is."""
+
+    candidates: int
+    ranked: int
+    counted: int
+
+
+THOROUGH, QUICK = Effort(40, 4000, 10_000), Effort(14, 600, 1000)
+MIN_SHARE = 0.5  # of the best score, for a note that nobody asked for
 
 
 def search(db: sqlite3.Connection, query: str, limit: int, file: str | None = None) -> list[Note]:
     """The best first, and of equals the newest. With a `file`, only from there."""
-    ids = span(db, file) if file else (0, 2**62)
-    counts = {term: count for term in words.terms(query) if (count := _count(db, term, ids))}
+    ids, effort = span(db, file) if file else (0, 2**62), replace(THOROUGH, candidates=max(limit, THOROUGH.candidates))
+    terms = words.terms(query)
+    counts = _counts(db, terms, ids, effort)
+    counts |= _counts(db, (words.looser(term) for term in terms if term not in counts), ids, effort)
+    return [note for _, note in _ranked(db, query, counts, ids, effort)[:limit]]
+
+
+def relevant(db: sqlite3.Connection, message: str, terms: Iterable[Term]) -> list[Note]:
+    """A quicker search, of the memory files alone, that leaves out weak matches."""
+    ids = FIRST_LOG * SPAN, 2**62
+    ranked = _ranked(db, message, _counts(db, terms, ids, QUICK), ids, QUICK)
+    return [note for score, note in ranked if score >= MIN_SHARE * ranked[0][0]]
+
+
+def _ranked(
+    db: sqlite3.Connection, query: str, counts: Mapping[Term, int], ids: Ids, effort: Effort
+) -> list[tuple[float, Note]]:
     if not counts:
         return []
-    hits = _candidates(db, counts, ids, max(limit, CANDIDATES))
+    hits = _candidates(db, counts, ids, effort)
     around = sorted({id + places for id in hits for places in REACH})
     notes = load(db, "notes.id IN (SELECT value FROM json_each(?))", json.dumps(around))
     (total,) = db.execute("SELECT total(size) FROM files").fetchone()
-    scores = _relevance(notes, {term: term.weight * math.log(1 + total / count) for term, count in counts.items()})
+    matches = _matches(notes, counts)
+    weights = {term: term.weight * math.log(1 + total / count) for term, count in counts.items()}
+    relevance, matching = _relevance(notes, matches, weights), hits.union(*matches.values())
     asked, asks_when = {term.word for term in counts}, bool(ASKS_WHEN.match(query.lower()))
-
-    def rank(id: int) -> tuple[float, str, int]:
-        return scores[id] * _prior(notes[id], asked, asks_when), notes[id].at, id
-
     # For a one-word query, only notes that contain the word are shown, not their neighbours.
     shown = hits if len(words.WORD.findall(query)) == 1 else notes
-    return [notes[id] for id in sorted(shown, key=rank, reverse=True)[:limit]]
+    ranks = sorted(((relevance[id] * _prior(notes[id], asked, asks_when), notes[id].at, id) for id in shown))[::-1]
+    return [(score, notes[id] if id in matching else replace(notes[id], is_context=True)) for score, _, id in ranks]
 
 
-def _count(db: sqlite3.Connection, term: Term, ids: Ids) -> int:
-    matches = "SELECT 1 FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?"
-    return int(db.execute(f"SELECT count(*) FROM ({matches})", [term.match, *ids, MAX_COUNTED]).fetchone()[0])
+def _counts(db: sqlite3.Connection, terms: Iterable[Term], ids: Ids, effort: Effort) -> dict[Term, int]:
+    """Of the terms that any note holds."""
+    count = "SELECT count(*) FROM (SELECT 1 FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? LIMIT ?)"
+    counts = {term: db.execute(count, [term.match, *ids, effort.counted]).fetchone()[0] for term in terms}
+    return {term: count for term, count in counts.items() if count}
 
 
-def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, limit: int) -> set[int]:
+def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, effort: Effort) -> set[int]:
     """The best notes with any rare word. Words too common to rank alone are searched for together."""
+
+    def best(operator: str, terms: Iterable[Term], limit: int) -> set[int]:
+        match = f" {operator} ".join(term.match for term in terms)
+        return {id for (id,) in db.execute(BEST, [match, *ids, effort.ranked, limit])}
+
     terms = sorted(counts, key=counts.__getitem__)
-    affordable = sum(rows <= MAX_RANKED for rows in accumulate(counts[term] for term in terms))
-    hits = _best(db, "OR", terms[: affordable or 1], ids, limit)
+    affordable = sum(rows <= effort.ranked for rows in accumulate(counts[term] for term in terms))
+    hits = best("OR", terms[: affordable or 1], effort.candidates)
     if affordable < len(terms):
         whole = [term for term in terms if term.weight == 1][:6]
         # All of those words together, or else with one fewer at a time.
         for start in range(len(whole) - 1):
-            if found := _best(db, "AND", whole[start:], ids, limit // 2):
+            if found := best("AND", whole[start:], effort.candidates // 2):
                 return hits | found
     return hits
 
 
-def _best(db: sqlite3.Connection, operator: str, terms: Iterable[Term], ids: Ids, limit: int) -> set[int]:
-    match = f" {operator} ".join(term.match for term in terms)
-    scored = "SELECT rowid, rank FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?"
-    best = f"SELECT rowid FROM ({scored}) ORDER BY rank, rowid DESC LIMIT ?"
-    return {id for (id,) in db.execute(best, [match, *ids, MAX_RANKED, limit])}
-
-
-def _relevance(notes: Mapping[int, Note], weights: Mapping[Term, float]) -> dict[int, float]:
+def _relevance(notes: Mapping[int, Note], matches: Mapping[Term, set[int]], weights: Mapping[Term, float]) -> dict[int, float]:
     """A note earns the weight of each word that it holds, and a share of each that stands near it."""
     scores = dict.fromkeys(notes, 0.0)
-    for term, matching in _matches(notes, weights).items():
+    for term, matching in matches.items():
         shares: dict[int, float] = {}
         for id in matching:
             for places, share in REACH.items():
                 is_answer = places == 1 and "?" in notes[id].text
                 shares[id + places] = max(shares.get(id + places, 0), ANSWER_REACH if is_answer else share)
         days = {notes[id].at[:10] for id in matching}
+        weight = weights[term]
         for id, note in notes.items():
-            scores[id] += weights[term] * (shares.get(id, 0) + DAY_REACH * (note.at[:10] in days))
+            scores[id] += weight * (shares.get(id, 0) + DAY_REACH * (note.at[:10] in days))
     return scores
 
 

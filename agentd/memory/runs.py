@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.loop.feature import TurnHooks
 from agentd.loop.scope import Scope
 from agentd.memory.models import NOTING, NotingInput
+from agentd.memory.relevant import RelevantNotes
 from agentd.memory.service import MemoryService
 from agentd.safety.access import Permission
 from agentd.safety.models import NOTE
 from agentd.safety.policy import Policy
 
 
-class NoteFacts(TurnHooks):
+class MemoryHooks(RelevantNotes):
     def on_facts(self, ctx: Context, scope: Scope, facts: list[str]) -> None:
         """In a run of its own, so that a log that cannot be written fails no turn."""
         ctx.tx.spawn(NOTING, NotingInput(scope=scope, notes=facts), conversation=scope.chat)

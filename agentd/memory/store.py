@@ -1,8 +1,9 @@
 """The memory as files: show, search, roll back and forget. None of this needs a running daemon."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from agentd.errors import UserError
@@ -29,6 +30,7 @@ class Found:
     def results(self) -> list[dict[str, Any]]:
         return [
             {"text": note.text, "source": note.source, "at": note.at, "role": note.role, "outside": note.outside}
+            | ({"context": True} if note.is_context else {})
             for note in self.notes
         ]
 
@@ -65,9 +67,22 @@ class MemoryStore:
 
     def search(self, query: str, limit: int = 10, only: str | None = None, timeout: float | None = None) -> Found:
         """The best matches first, from everywhere or from `only` one conversation."""
-        self.archive()
+        return self.search_each([query], limit, only, timeout)
+
+    def search_each(self, queries: Sequence[str], limit: int, only: str | None, timeout: float | None) -> Found:
+        """The best match of each query, then the second best of each, and so on."""
         file = only and self.messages.file(only)
-        return Found(*self.index.read(lambda db: ranking.search(db, query, limit, file), timeout))
+
+        def read(db: sqlite3.Connection) -> list[Note]:
+            notes: dict[str, Note] = {}
+            for row in zip_longest(*(ranking.search(db, query, limit, file) for query in queries)):
+                for note in filter(None, row):
+                    if note.source not in notes or not note.is_context:
+                        notes[note.source] = note
+            return list(notes.values())[:limit]
+
+        self.archive()
+        return Found(*self.index.read(read, timeout))
 
     def around(self, source: str, only: str | None = None, timeout: float | None = None) -> Found:
         """The note or message at a result's source, with those before and after it."""

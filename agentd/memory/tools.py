@@ -14,6 +14,7 @@ from agentd.memory.service import MemoryService
 
 MAX_NOTE_LENGTH = 2000
 MAX_RESULTS = 10
+MAX_QUERIES = 6
 EXCERPT_LENGTH = 600
 MAX_SOURCE_LENGTH = 12_000  # of the one note that `source` names
 INDEX_TIMEOUT = 3  # seconds that a turn waits for the index
@@ -29,7 +30,12 @@ class Recall(Arguments):
     """Search your notes and all past conversations by keywords. Or give a result's `source` to read around it."""
 
     query: str = ""
+    also: list[str] = Field([], description="Other wordings")
     source: str | None = None
+
+    @property
+    def queries(self) -> list[str]:
+        return [query for query in (self.query, *self.also) if query.strip()][:MAX_QUERIES]
 
 
 def tools(memory: MemoryService, feed: Feed) -> list[Tool[Any]]:
@@ -60,8 +66,8 @@ def recall(memory: MemoryService, feed: Feed, context: ToolContext, arguments: R
     if arguments.source:
         found = memory.around(arguments.source, only, INDEX_TIMEOUT)
         notes = found.notes
-    elif arguments.query.strip():
-        found = memory.search(arguments.query, MAX_RESULTS + 1, only, INDEX_TIMEOUT)
+    elif arguments.queries:
+        found = memory.search_each(arguments.queries, MAX_RESULTS + 1, only, INDEX_TIMEOUT)
         # Leave out the owner's current message, which would always be the best match.
         here = memory.messages.file(context.scope.chat)
         asked = [message["text"] for message in feed.messages(context.scope.chat, 1) if message["role"] == "user"]
@@ -76,5 +82,5 @@ def recall(memory: MemoryService, feed: Feed, context: ToolContext, arguments: R
 
 def _line(note: Note, arguments: Recall) -> str:
     length = MAX_SOURCE_LENGTH if note.source == arguments.source else EXCERPT_LENGTH
-    text = words.excerpt(note.text, arguments.query, length)
+    text = words.excerpt(note.text, " ".join(arguments.queries), length)
     return f"[{note.label}] {text}"

@@ -2,17 +2,29 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 MAX_TERMS = 48
+MAX_TOPIC_TERMS = 20
 PREFIX = 5
 # Thai, Japanese, Chinese and Korean do not put a space after every word, so each character is indexed alone.
 UNSPACED = "\u0e00-\u0e7f\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 CHARACTER = re.compile(f"([{UNSPACED}])")
 WORD = re.compile(f"[{UNSPACED}]+|[^\\W_{UNSPACED}]+")
-ACCENT = re.compile("[\u0300-\u036f]")
+# With the vowel marks of Hebrew and Arabic, which most writers leave out.
+ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
 LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
+LETTERS |= str.maketrans("ةىیکךםןףץ", "هييكכמנפצ")  # forms of one letter, in Arabic and in Hebrew
+LETTERS |= {code: chr(code - 0x60) for code in range(0x30A1, 0x30F7)}  # katakana as hiragana
+# Arabic and Hebrew write "and", "the", "in" and the like as the start of the next word.
+SEMITIC = re.compile("[\u05d0-\u05ea\u0621-\u064a]+")
+PARTICLES = re.compile("[وف]?(?:[بكل]?(?:ال)?|لل)|ו?ש?[בכלמ]?ה?")  # noqa: RUF001
+MIN_STEM = 3
+UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
+SPELLED_UMLAUT = re.compile("(?<=[aou])e")
+SOFTENED = str.maketrans("pkt", "bgd")  # Turkish, before a suffix: kitap, kitabi
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 MONTH = "|".join(MONTHS)
 DAY = r"(\d\d?)(?:st|nd|rd|th)?"
@@ -23,6 +35,13 @@ COMMON = frozenset(
     m me might more most much many my no not of on or other our out over re s she should so some such t than that the
     their them then there these they this those to too up us ve very was we were what when where which while who whom
     whose why will with would you your kind type likely""".split()  # noqa: SIM905
+)
+# A message of nothing but these is about nothing that a note could help with.
+SMALL_TALK = frozenset(
+    """afternoon alright amazing appreciate appreciated awesome bye cheers continue cool done evening excellent fine go
+    good goodbye got great haha hello hey hi lol lot lovely morning nice night nope now oh ok okay perfect please right
+    sorry sounds stop sure thank thanks thx today well wonderful wow yeah yep yes ahead really see later
+    bitte danke gracias grazie hallo hola ja merci nein non obrigado oui si""".split()  # noqa: SIM905
 )
 # Forms that the stemmer misses: a question asks "did … buy", and the note says "bought".
 IRREGULAR = """begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
@@ -52,7 +71,18 @@ def fold(text: str) -> str:
 
 
 def indexed(text: str) -> str:
-    return text if text.isascii() else CHARACTER.sub(r" \1 ", fold(text))
+    if text.isascii():
+        return text
+    return SEMITIC.sub(lambda word: " ".join(_stems(word[0])), CHARACTER.sub(r" \1 ", fold(text)))
+
+
+def _stems(word: str) -> list[str]:
+    """The word itself, and what is left after each start that may be a particle."""
+    return [word, *(word[n:] for n in range(1, min(len(word) - MIN_STEM, 4) + 1) if PARTICLES.fullmatch(word[:n]))]
+
+
+def _any(forms: Iterable[str], suffix: str = "") -> str:
+    return "(" + " OR ".join(f'"{form}"{suffix}' for form in forms) + ")"
 
 
 def date_words(at: str) -> str:
@@ -67,17 +97,37 @@ def terms(query: str) -> list[Term]:
     """Only words reach FTS5, in quotes, so nothing in a query is syntax."""
     text = fold(query)
     words = WORD.findall(text)
+    spelled = {fold(word): fold(word.translate(UMLAUTS)) for word in WORD.findall(query.lower())}
     found = [Term(word, f'"{word}"') for date in DATE.finditer(text) for word in _day(date)]
     for word in [word for word in words if word not in COMMON] or words:
         if CHARACTER.match(word):
             found += [Term(word[n : n + 2], f'"{word[n]} {word[n + 1]}"') for n in range(len(word) - 1)]
             found += [Term(character, f'"{character}"', 0.3) for character in word]
+        elif SEMITIC.fullmatch(word):
+            found += [Term(word, _any(_stems(word))), Term(word, _any(_stems(word), "*"), 0.7)]
         else:
-            found.append(Term(word, "(" + " OR ".join(f'"{form}"' for form in FORMS.get(word, [word])) + ")"))
+            found.append(Term(word, _any(FORMS.get(word) or dict.fromkeys([word, spelled.get(word, word)]))))
             # A prefix also matches abbreviations, derived words and typos.
             if len(word) >= PREFIX and word.isalpha():
                 found.append(Term(word[:PREFIX], f'"{word[:PREFIX]}"*', 0.7))
     return sorted(dict.fromkeys(found), key=lambda term: -term.weight)[:MAX_TERMS]
+
+
+def topic_terms(message: str) -> list[Term]:
+    """The terms of a message that was not written as a query. Small talk has none."""
+    if set(WORD.findall(fold(message))) <= COMMON | SMALL_TALK:
+        return []
+    return terms(message)[:MAX_TOPIC_TERMS]
+
+
+def looser(term: Term) -> Term:
+    """For a word that no note holds: the word with a suffix more or fewer, or with `ue` for an umlaut."""
+    word = term.word
+    if term.weight < 1 or CHARACTER.match(word) or not word.isalpha() or len(word) < MIN_STEM:
+        return term
+    shorter = [word[:length] for length in range(MIN_STEM, min(len(word), 12)) if word[:length] not in COMMON]
+    longer = [word, word[:-1] + word[-1].translate(SOFTENED)]
+    return Term(word, f"({_any([SPELLED_UMLAUT.sub('', word), *shorter])} OR {_any(longer, '*')})", 0.5)
 
 
 def _day(date: re.Match[str]) -> list[str]:
