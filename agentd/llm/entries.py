@@ -82,6 +82,7 @@ class UserEntry(BaseEntry, frozen=True):
     goal: str | None = None  # whose background job it reports on
     notes: str = ""  # the time, and what changed since the system prompt was frozen
     sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
+    recalled: tuple[str, ...] = ()  # the trusted notes from the memory that `notes` holds
     earlier: tuple[str, ...] = ()  # of a summary: the newest of the owner's messages that it replaces
 
 

@@ -71,7 +71,8 @@ class Actor:
             neighbours = list(group)
             started = self._start_all(ctx, [Attempt(scope, call) for call in neighbours])
             deferred = [call for call in neighbours if started[call.id].deferred]
-            started |= self._start_all(ctx, [self._second_attempt(scope, call, clean) for call in deferred])
+            again = [self._second_attempt(scope, call, calls[calls.index(call) + 1 :], clean) for call in deferred]
+            started |= self._start_all(ctx, again)
             for call in neighbours:
                 record = started[call.id]
                 done.append(self._collect(ctx, scope, call, record.job) if record.job else record)
@@ -83,10 +84,10 @@ class Actor:
         with ThreadPoolExecutor(MAX_PARALLEL_CALLS) as pool:
             return dict(pool.map(lambda attempt: (attempt.call.id, self._start(ctx, attempt)), attempts))
 
-    def _second_attempt(self, scope: Scope, call: Call, clean: CleanCalls) -> Attempt:
+    def _second_attempt(self, scope: Scope, call: Call, later: Sequence[Call], clean: CleanCalls) -> Attempt:
         """The clean view's call with the same target, as a trusted one. Without one, the call goes on untrusted."""
         tool = self.features.tools.find(scope, call.name)
-        if trusted := tool and clean.take(tool, call):
+        if trusted := tool and clean.take(tool, call, later):
             return Attempt(scope.but(exposed=False), trusted, second=True, replaces=trusted != call)
         return Attempt(scope, call, second=True)
 

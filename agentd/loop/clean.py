@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from difflib import SequenceMatcher
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 from agentd.durable import Context, Retry
@@ -22,6 +22,7 @@ from agentd.loop.tools import Tool
 from agentd.prompts import prompt
 
 CAUSE = "clean view"  # what its cost is listed under
+MAX_RECALLED = 40
 HIDDEN = "<notes>Replies, results, attachments and quotes are hidden here. The owner's newest message follows.</notes>"
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,10 @@ class CleanView:
         if not (newest and (epoch := transcript.epoch)):
             return None
         sent = time_note(datetime.fromtimestamp(newest[-1].at, self.models.settings.zone))
-        notes = "\n".join([sent, *describe_changes(epoch.sections, transcript.current_sections()), prompt("clean")])
+        changes = describe_changes(epoch.sections, transcript.current_sections())
+        recalled = [line for entry in (*earlier, *newest) if isinstance(entry, UserEntry) for line in entry.recalled]
+        saved = [f"Saved note: {line}" for line in recalled[-MAX_RECALLED:]]
+        notes = "\n".join([sent, *changes, *saved, prompt("clean")])
         texts = [*owner_messages(earlier), HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
         # The system prompt and the tools are the turn's own, so they come from the provider's cache.
         return Request(epoch.system, [UserEntry(text=text) for text in texts], epoch.tools, cache="1h")
@@ -78,17 +82,26 @@ class CleanCalls:
         self._ask: Callable[[], Any] = lambda: ctx.step("clean view", view.calls, ctx, scope)
         self._unused: list[Call] | None = None
 
-    def take(self, tool: Tool[Any], call: Call) -> Call | None:
-        """The most similar one with this call's tool and target. Call it outside any step."""
+    def take(self, tool: Tool[Any], call: Call, later: Sequence[Call]) -> Call | None:
+        """The most similar one with this call's tool and target. Call it outside any step.
+
+        The `later` calls of the same reply keep those that are more like them, or one note would displace another.
+        """
         if self._unused is None:
             self._unused = [Call.model_validate(stored) for stored in self._ask()]
         target = _target(tool, call)
         matches = [each for each in self._unused if each.name == call.name and _target(tool, each) == target]
-        if target is None or not matches:
+        if target is None:
             return None
-        best = max(matches, key=lambda each: _similarity(each, call))
-        self._unused.remove(best)
-        return best.model_copy(update={"id": call.id})
+        rivals = [call, *(each for each in later if each.name == call.name and _target(tool, each) == target)]
+        paired: set[str] = set()
+        for clean, rival in sorted(product(matches, rivals), key=lambda pair: -_similarity(*pair)):
+            if paired.isdisjoint((clean.id, rival.id)):
+                if rival is call:
+                    self._unused.remove(clean)
+                    return clean.model_copy(update={"id": call.id})
+                paired |= {clean.id, rival.id}
+        return None
 
 
 def _target(tool: Tool[Any], call: Call) -> str | None:

@@ -40,7 +40,7 @@ class Effort:
     counted: int
 
 
-THOROUGH, QUICK = Effort(40, 4000, 10_000), Effort(14, 600, 1000)
+THOROUGH, QUICK = Effort(40, 4000, 10_000), Effort(12, 600, 1000)
 MIN_SHARE = 0.5  # of the best score, for a note that nobody asked for
 
 
@@ -75,7 +75,7 @@ def _ranked(
     asked, asks_when = {term.word for term in counts}, bool(ASKS_WHEN.match(query.lower()))
     # For a one-word query, only notes that contain the word are shown, not their neighbours.
     shown = hits if len(words.WORD.findall(query)) == 1 else notes
-    ranks = sorted(((relevance[id] * _prior(notes[id], asked, asks_when), notes[id].at, id) for id in shown))[::-1]
+    ranks = sorted((relevance[id] * _prior(notes[id], asked, asks_when), notes[id].at, id) for id in shown)[::-1]
     return [(score, notes[id] if id in matching else replace(notes[id], is_context=True)) for score, _, id in ranks]
 
 
@@ -105,7 +105,9 @@ def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, ef
     return hits
 
 
-def _relevance(notes: Mapping[int, Note], matches: Mapping[Term, set[int]], weights: Mapping[Term, float]) -> dict[int, float]:
+def _relevance(
+    notes: Mapping[int, Note], matches: Mapping[Term, set[int]], weights: Mapping[Term, float]
+) -> dict[int, float]:
     """A note earns the weight of each word that it holds, and a share of each that stands near it."""
     scores = dict.fromkeys(notes, 0.0)
     for term, matching in matches.items():

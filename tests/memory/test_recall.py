@@ -147,6 +147,19 @@ NOTES = {
     "北京": "下周去北京出差",
     "ラーメンが好き": "東京でラーメンを食べた",
     "서울": "서울에서 회의",
+    "부산에는": "부산을 좋아한다",
+    "こーひー": "毎朝コーヒーを飲む",
+    "กาแฟ": "ฉันชอบดื่มกาแฟตอนเช้า",
+    "مدرسه": "ذهبت إلى المَدْرَسَة",
+    "بالقاهرة": "أسكن في القاهرة",
+    "احمد": "اتصل بأحمد",
+    "ירושלים": "אני גר בִּירוּשָׁלַיִם",
+    "והכלב": "יש לי כלב",
+    "kedi": "Kedimin adi Pamuk",
+    "sütleri": "Markette süt yok",
+    "IZMIR": "İzmir'de toplanti",
+    "Mueller": "Café Müller in Zürich",
+    "Köln": "Umzug nach Koeln",
     "what did I buy?": "Bought new shoes",
     "the restaraunt": "The restaurant was full",
     '"dentist" AND (NOT': "The dentist is Dr Berg",
@@ -181,6 +194,17 @@ def test_a_date_in_the_query_picks_the_day_and_an_answer_is_found_by_its_questio
         assert library.search(query).notes[0].file == LOG
     talk(library, "main", "Which boiler do we have?", "A Vaillant.")
     assert "A Vaillant." in found(library, "boiler model")[:2]
+
+
+def test_several_wordings_are_searched_at_once_and_a_neighbour_is_marked(library):
+    save(library, LOG, "- 10:00 The car is red\n- 10:01 Lunch was late\n")
+    save(library, "memory/2026-06-01.md", "- 10:00 Our vehicle needs tyres\n")
+    notes = library.search_each(["red car", "vehicle", "car"], 10, None, None).notes
+    assert [(note.text, note.label.endswith("context")) for note in notes] == [
+        ("The car is red", False),
+        ("Our vehicle needs tyres", False),
+        ("Lunch was late", True),
+    ]
 
 
 def test_a_note_that_holds_all_of_a_querys_common_words_is_found_among_many(library):
