@@ -28,6 +28,7 @@ from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
 # A sandbox holds real paths only, and uv installs Python behind a symlink.
 PYTHON = os.path.realpath(vars(sys)["_base_executable"])
+OWN_ENVIRONMENT = f"{sys.prefix}/bin" if sys.prefix != sys.base_prefix else None
 LAUNCH = [PYTHON, "-IS", os.path.realpath(launch.__file__)]
 REAPER = [PYTHON, "-IS", reaper.__file__, "command"]
 # Run inside the sandbox, where the kernel counts the command's processes and not all of the user's. The OOM score
@@ -250,9 +251,11 @@ class Sandbox:
             folders = list(dict.fromkeys([*installed, *bwrap_args.SYSTEM_PATH]))
         elif not _has_pip():  # or `pip` would install for another Python than `python3`
             folders.insert(0, str(Path(PYTHON).parent))
+        # Python's own folder holds pip. agentd's environment comes last, since nothing can be installed in it.
+        folders = sorted([*folders, str(Path(PYTHON).parent)], key=lambda at: at == OWN_ENVIRONMENT)
         return {
             **(GIT_WITHOUT_HOOKS if is_privileged else {}),
-            "PATH": ":".join([*folders, str(Path(PYTHON).parent)]),  # Python's own folder holds pip
+            "PATH": ":".join(folders),
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "TZ": self.policy.settings.timezone,
