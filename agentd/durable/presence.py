@@ -42,6 +42,9 @@ class Presence:
     def is_alive(self, role: Role, process: str) -> bool:
         return float(self.engine.query("ZSCORE", f"alive:{role}", process) or 0) > self.engine.now()
 
+    def alive(self, role: Role) -> list[str]:
+        return list(self.engine.query("ZRANGEBYSCORE", f"alive:{role}", self.engine.now(), "+inf"))
+
     def counts(self) -> dict[str, int]:
         """The number of live processes of each role."""
         now = self.engine.now()

@@ -9,6 +9,7 @@ from agentd.durable import Kind
 from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
 from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
 from agentd.safety.links import read_permission, urls_in
+from agentd.safety.recipients import recipient_permission
 
 PREFIX = "reminder:"  # before its id, in the name of its schedule and of the group of its runs
 
@@ -23,6 +24,7 @@ class ScheduleRequest(BaseModel, frozen=True):
     task: str | None = None
     reads: list[str] | None = None
     hosts: list[str] | None = None
+    recipients: list[str] | None = None
 
 
 class ReminderRow(TypedDict):
@@ -38,6 +40,7 @@ class ReminderRow(TypedDict):
     outside: bool
     reads: list[str]
     hosts: list[str]
+    recipients: list[str]
 
 
 class ReminderInput(BaseModel, frozen=True):
@@ -52,6 +55,7 @@ class ReminderInput(BaseModel, frozen=True):
     exposed: bool  # the text was written by an untrusted call
     reads: tuple[str, ...] = ()  # addresses that a task may read, beside those in its text
     hosts: tuple[str, ...] = ()  # those that it may send anything to
+    recipients: tuple[str, ...] = ()  # those that it may send mail to
 
     @property
     def job(self) -> Job:
@@ -66,7 +70,8 @@ class ReminderInput(BaseModel, frozen=True):
         in_text = [url for url in found if url == (bare := url.rstrip(".,;:!?")) or bare not in found]
         reading = map(read_permission, [*in_text, *self.reads])
         sending = (Permission(kind="host", subject=host, detail="") for host in self.hosts)
-        return list(dict.fromkeys([*reading, *sending]))
+        mailing = (recipient_permission(address, self.text) for address in self.recipients)
+        return list(dict.fromkeys([*reading, *sending, *mailing]))
 
 
 class Reminder(ReminderInput, frozen=True):
@@ -103,6 +108,7 @@ class Reminder(ReminderInput, frozen=True):
             "outside": self.exposed,
             "reads": [each.subject for each in self.reach if each.kind == "read"],
             "hosts": list(self.hosts),
+            "recipients": list(self.recipients),
         }
 
 

@@ -11,6 +11,7 @@ from agentd.reminders.models import PREFIX, REMINDER, Reminder, ScheduleRequest,
 from agentd.safety.addresses import Address
 from agentd.safety.links import canonical
 from agentd.safety.policy import Policy
+from agentd.safety.recipients import mail_addresses
 from agentd.storage.config import Settings
 
 MAX_PENDING = 100_000
@@ -87,7 +88,7 @@ class ReminderService:
         if request.at or request.cron:
             changes["timetable"] = timetable_for(request, old.timetable.zone, self.engine.now())
         if request.say or request.task:
-            changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": ()}
+            changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": (), "recipients": ()}
         changes |= reach_of(request)
         if not changes:
             raise UserError("Give what should change: `at`, `cron`, `zone`, `say`, `task`, `reads` or `hosts`.")
@@ -113,8 +114,8 @@ def _may_see(scope: Scope | None, reminder: Reminder) -> bool:
 
 
 def _checked(reminder: Reminder) -> Reminder:
-    if not reminder.is_task and (reminder.reads or reminder.hosts):
-        raise UserError("Only a `task` has `reads` or `hosts`. The text of `say` is sent as it is.")
+    if not reminder.is_task and (reminder.reads or reminder.hosts or reminder.recipients):
+        raise UserError("Only a `task` has `reads` or `hosts`, or `recipients`. The text of `say` is sent as it is.")
     if len(reminder.reads) + len(reminder.hosts) > MAX_REACH:
         raise UserError(f"Give at most {MAX_REACH} `reads` and `hosts`.")
     return reminder
@@ -127,6 +128,8 @@ def reach_of(request: ScheduleRequest) -> dict[str, Any]:
         reach["reads"] = tuple(map(canonical, request.reads))
     if request.hosts is not None:
         reach["hosts"] = tuple(str(Address.parse(host)) for host in request.hosts)
+    if request.recipients is not None:
+        reach["recipients"] = mail_addresses(request.recipients)
     return reach
 
 

@@ -26,6 +26,7 @@ class Schedule(Arguments):
     zone: str | None = None
     reads: list[str] | None = Field(None, description="URLs that the task reads, beside those in its text")
     hosts: list[str] | None = Field(None, description="Only if it must send to them")
+    recipients: list[str] | None = Field(None, description="Whom it mails")
     id: str | None = Field(None, description="To change one: its id, or words of its text")
 
 
@@ -83,6 +84,9 @@ def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedu
         reads = tuple(url for url in new.reads if ("read", url) in shown)
         hosts = tuple(host for host in new.hosts if ("host", host) in shown)
         new = new.model_copy(update={"reads": reads, "hosts": hosts})
+    # Mail is asked about even for a trusted call, so only the owner's yes names a recipient.
+    approved = {permission.subject for permission in context.approved if permission.kind == "recipient"}
+    new = new.model_copy(update={"recipients": tuple(each for each in new.recipients if each in approved)})
     reminders.save(context.ctx.tx, new)
     return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(context.ctx.clock())}."
 

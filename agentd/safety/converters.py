@@ -6,6 +6,7 @@ Each converter takes bytes and returns bytes, and imports its library itself.
 import io
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -47,6 +48,25 @@ def html(content: bytes, url: str, charset: str) -> bytes:
     from agentd.safety import pages
 
     return pages.page(content.decode(charset, errors="replace") if charset else content, url).encode(errors="replace")
+
+
+def mail_html(content: bytes) -> bytes:
+    """All that a reader sees, with its links. Tables in mail lay it out, so each row becomes a line."""
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(content.decode(), "lxml")
+    for element in page.select("head, script, style, template, [hidden]"):
+        element.extract()
+    for element in page.find_all(style=re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)):
+        element.extract()
+    for picture in page.find_all("img"):
+        picture.replace_with(str(picture.get("alt") or ""))
+    for element in page.find_all(["table", "thead", "tbody", "tr", "td", "th"]):
+        element.insert_after(" ")
+        element.name = "span" if element.name in ("td", "th") else "div"
+    text = MarkdownConverter(heading_style="atx", escape_underscores=False, escape_asterisks=False).convert_soup(page)
+    return re.sub(r"\n\s*\n", "\n\n", text).encode(errors="replace")
 
 
 def feed(content: bytes, url: str) -> bytes:

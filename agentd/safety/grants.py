@@ -83,7 +83,9 @@ def job_grant(job: Job, permission: Permission, chat: str = "") -> Grant:
 def can_widen(permission: Permission) -> bool:
     """Whether it may be granted beyond one job."""
     is_secret_for_new_job = permission.kind == "secret" and permission.job is not None
-    return KINDS[permission.kind].lasting and permission.kind != "links" and not is_secret_for_new_job
+    return (
+        KINDS[permission.kind].lasting and permission.kind not in ("links", "recipient") and not is_secret_for_new_job
+    )
 
 
 def grants_for(access: Access, permission: Permission, extent: Extent, now: float) -> list[Grant]:

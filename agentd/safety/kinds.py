@@ -17,6 +17,8 @@ KINDS = {
     "site": Kind("type, click and be signed in on {}", verb="may"),  # in the browser
     "install": Kind("install {}", lasting=False),
     "tool": Kind("use {}"),
+    "recipient": Kind("send mail to {}"),
+    "mailbox": Kind("move and mark mail in {}", verb="may"),
     "secret": Kind("use the secret {}"),
     "standing": Kind("change {}", lasting=False),  # an identity, memory, skill or function file, or a schedule
     "schedule": Kind("{}", lasting=False),  # the subject is a phrase such as "do this every day at 07:00"

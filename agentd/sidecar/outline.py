@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from agentd.durable.events import MAIL_RECEIVED
 from agentd.errors import UserError
 from agentd.sidecar import packages
 from agentd.sidecar.models import Function, explain_invalid
@@ -141,7 +142,9 @@ def _imported(node: ast.Import | ast.ImportFrom) -> set[str]:
 def _too_lively(functions: list[Function]) -> str | None:
     """The times of a free function's fetches must not depend on what it does or learns."""
     for function in functions:
-        if function.on or function.webhook or function.overlap or function.timeout:
+        # With no address to read, the time of a run tells nobody anything.
+        only_hears_mail = set(function.on) == {MAIL_RECEIVED} and not function.reads
+        if (function.on and not only_hears_mail) or function.webhook or function.overlap or function.timeout:
             return "it has `on`, `webhook`, `overlap` or `timeout`"
         tables = function.timetables("UTC").values()
         slots = sorted(slot.timestamp() for table in tables for slot in table.upcoming(0, 50))

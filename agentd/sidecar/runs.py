@@ -11,7 +11,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from agentd.durable import Batch, Context, Kind, Retry, Run, Suspended
-from agentd.durable.events import RUN_COMPLETED, RUN_FAILED
+from agentd.durable.events import MAIL_RECEIVED, RUN_COMPLETED, RUN_FAILED
 from agentd.durable.signals import MAX_BACKOFF, backoff
 from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
@@ -102,6 +102,9 @@ class FunctionRunner:
         run = ctx.run
         if input.input.on in (RUN_COMPLETED, RUN_FAILED) and input.data.get("subject") == function.name:
             return "A function does not hear of its own runs."
+        chat = self.store.status(function.name).chat
+        if input.input.on == MAIL_RECEIVED and chat and not self.reach.policy.is_private(chat):
+            return "A function that reports to a group does not hear of the owner's mail."
         if refusal := self.limits.refusal(run):
             return refusal
         if input.due is not None and function.overlap != "queue":

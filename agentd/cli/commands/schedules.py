@@ -17,6 +17,7 @@ Say = Annotated[str | None, typer.Option(help="Text to send as it is.")]
 Task = Annotated[str | None, typer.Option(help="Work for a sub-agent.")]
 Reads = Annotated[list[str] | None, typer.Option("--read", help="An address that the task may read. May repeat.")]
 Hosts = Annotated[list[str] | None, typer.Option("--host", help="A host that it may send anything to. May repeat.")]
+Recipients = Annotated[list[str] | None, typer.Option("--recipient", help="Whom it may send mail to. May repeat.")]
 Conversation = Annotated[str | None, typer.Option("--conversation", "-c", help="The conversation that it goes to.")]
 
 
@@ -49,6 +50,7 @@ def add(
     zone: Zone = None,
     reads: Reads = None,
     hosts: Hosts = None,
+    recipients: Recipients = None,
     conversation: Conversation = None,
 ) -> None:
     """Add one: --at or --cron, with --say or --task."""
@@ -63,7 +65,9 @@ def add(
     check_name(app, name)
     reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
-    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts)
+    wish = ScheduleRequest(
+        at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+    )
     _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
 
 
@@ -76,12 +80,15 @@ def change(
     zone: Zone = None,
     reads: Reads = None,
     hosts: Hosts = None,
+    recipients: Recipients = None,
 ) -> None:
     """Change its time, its text or its reach."""
     from agentd.reminders.models import ScheduleRequest
 
     reminders = _reminders()
-    wish = ScheduleRequest(at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts)
+    wish = ScheduleRequest(
+        at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+    )
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
 
 
