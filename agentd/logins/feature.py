@@ -53,7 +53,7 @@ def tell_ended(core: Core, sign_ins: SignIns) -> None:
     """Once for each. The owner hears of the model's sign-in from the work that waits for it."""
     for name, problem in sign_ins.ended().items():
         if name != CHATGPT and not (entry := sign_ins.store.get(name)).told:
-            with core.engine.batch(once=f"sign-in ended {name} {entry.since}") as tx:
+            with core.engine.batch(once=f"sign-in ended {name} {entry.ended_at}") as tx:
                 core.chats.say(tx, core.chats.default(), problem)
             sign_ins.mark_told(name)
 

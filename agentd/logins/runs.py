@@ -42,7 +42,7 @@ def _act(sign_ins: SignIns, request: SignInRequest, asked_at: float) -> str:
     if request.action == "start":
         return (
             f"Open this link within {ATTEMPT_TIMEOUT // 60} minutes, and sign in to {name}:\n\n"
-            f"{sign_ins.start(name)}\n\n"
+            f"<{sign_ins.start(name)}>\n\n"  # in brackets, so that none of it is read as Markdown
             "Your browser then ends on a page that does not load. Paste that page's address here. No model will see it."
         )
     if request.action == "sign out":

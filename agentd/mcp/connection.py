@@ -17,7 +17,7 @@ from agentd.mcp import transports
 from agentd.mcp.models import Launch, Server
 from agentd.mcp.oauth import Authorization
 from agentd.mcp.results import ServerError, ToolInfo, ToolResult
-from agentd.mcp.store import Servers
+from agentd.mcp.store import Servers, sign_in_name
 
 T = TypeVar("T")
 IDLE_TIMEOUT = 3600
@@ -35,6 +35,7 @@ class Connections:
     async def call(self, server: Server, tool: str, arguments: dict[str, Any]) -> ToolResult:
         async def call(client: Client) -> ToolResult:
             result = await client.call_tool(tool, arguments)
+            self.servers.sign_ins.resume(sign_in_name(server.name))
             return ToolResult.parse(result.model_dump(mode="json", exclude={"meta"}))
 
         warning = "" if server.reads_only(tool) else " The call's outcome is unknown. Check before you repeat it."

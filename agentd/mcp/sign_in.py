@@ -44,4 +44,4 @@ class McpSignIn:
         try:
             return asyncio.run(work(authorization))
         except OAuthError as error:
-            raise UserError(f"Cannot sign in to the MCP server {server.name}: {authorization.explain(error)}") from None
+            raise UserError(authorization.explain(error)) from None

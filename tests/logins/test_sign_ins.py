@@ -1,6 +1,7 @@
 """Signing in at a terminal and in a chat, refreshing, and what becomes of the tokens."""
 
 import json
+import re
 import stat
 import subprocess
 import sys
@@ -152,7 +153,7 @@ def test_an_ended_sign_in_is_told_once_and_renewed_in_a_chat_unseen(world, serve
 
     w.send(f"/login {NAME}", chat)
     w.rig.settle()
-    (url,) = [word for word in w.said(chat)[-1].split() if word.startswith(server.url)]
+    (url,) = re.findall("<(.*)>", w.said(chat)[-1])
     message = Incoming(chat, typed.format(address := visit(url)), quoted=url, quotes_me=True)
     assert holds_secret(w.app, message)
     receive(w.app, message)

@@ -1,5 +1,6 @@
 """Hosted servers that want a sign-in."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -65,6 +66,22 @@ def test_a_revoked_sign_in_is_one_problem_and_no_unknown_outcome(hosted, whoami)
     assert whoami() and not servers.problems() + sign_ins().problems()
 
 
+def test_a_refusal_that_passes_leaves_no_problem(hosted, whoami):
+    sign_in(sign_ins(), "mcp:hosted")
+    resource, hosted.resource = hosted.resource, "another"
+    with pytest.raises(UserError, match="has ended"):
+        whoami()
+    hosted.resource = resource
+    assert whoami() and not sign_ins().problems()
+
+
+def test_metadata_for_another_resource_is_refused(hosted):
+    hosted.resource = f"{hosted.url}/another"
+    with pytest.raises(UserError, match="resource"):
+        sign_ins().start("mcp:hosted")
+    assert list(hosted.clients) == ["own-client"]
+
+
 def test_the_next_sign_in_asks_for_the_rights_that_were_lacking(hosted, whoami):
     sign_in(sign_ins(), "mcp:hosted")
     whoami()
@@ -98,7 +115,7 @@ def test_a_sign_in_from_a_chat_brings_tools_and_instructions_as_outside_text(hos
     configure(w.home, hosted={"url": hosted.resource})
     w.send("/login hosted", chat)
     w.rig.settle()
-    (url,) = [word for word in w.said(chat)[-1].split() if word.startswith(hosted.url)]
+    (url,) = re.findall("<(.*)>", w.said(chat)[-1])
     w.send(visit(url), chat)
     w.rig.settle()
     assert w.said(chat)[-1] == "Signed in to mcp:hosted."

@@ -52,6 +52,7 @@ class SignIn(BaseModel, defer_build=True):
     since: float = 0  # when the owner last signed in
     attempt: Attempt | None = None
     ended: str = ""  # why it no longer works
+    ended_at: float = 0
     told: bool = False  # that it ended
     hidden: list[str] = []  # its latest secrets, since a token may still work after it is replaced
     values: dict[str, tuple[str, float | None]] = {}  # a `Method`'s own, each with its expiry

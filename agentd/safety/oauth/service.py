@@ -84,9 +84,15 @@ class SignIns:
     def end(self, name: str, reason: str) -> SignInNeeded:
         """Record that it no longer works, so that `status` shows it and the owner is told. Returns what to raise."""
         with self.store.editing(name) as entry:
-            if entry.since:
-                entry.ended = entry.ended or reason
+            if entry.since and not entry.ended:
+                entry.ended, entry.ended_at, entry.told = reason, time.time(), False
         return SignInNeeded(_problem(name, entry))
+
+    def resume(self, name: str) -> None:
+        """Its server has accepted it, so any refusal before was a passing fault."""
+        if self.store.get(name).ended:
+            with self.store.editing(name) as entry:
+                entry.ended = ""
 
     def problem(self, name: str) -> str:
         """What to tell the owner of a sign-in that does not work."""
@@ -152,7 +158,7 @@ class SignIns:
             except UserError as error:
                 raise UserError(f"The sign-in to {name} failed. {error} {how_to(name)}") from None
             with self.store.editing(name) as entry:
-                entry.client, entry.attempt, entry.since, entry.ended, entry.told = client, None, time.time(), "", False
+                entry.client, entry.attempt, entry.since, entry.ended = client, None, time.time(), ""
                 if tokens:
                     entry.keep(tokens)
 
@@ -224,7 +230,8 @@ class SignIns:
 def answer_in(text: str) -> str:
     """The query of a sign-in's final address, if the text holds one."""
     queries = (query.replace("&amp;", "&").rstrip(".,") for query in FINAL_ADDRESS.findall(text))
-    return next((query for query in queries if "state" in dict(parse_qsl(query))), "")
+    # The longest, since a chat app may put a shortened label beside a link.
+    return max((query for query in queries if "state" in dict(parse_qsl(query))), key=len, default="")
 
 
 def how_to(name: str) -> str:
