@@ -2,10 +2,12 @@
 
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from prompt_toolkit import ANSI, PromptSession
+from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
@@ -30,6 +32,16 @@ class RawInput(Vt100Input):
         return nullcontext()
 
 
+class History(FileHistory):
+    """Leaves out what may be a secret."""
+
+    is_secret = False  # the daemon has asked for one
+
+    def append_string(self, string: str) -> None:
+        if not self.is_secret and not string.lstrip().lower().startswith(("/secret ", "/login ")):
+            super().append_string(string)
+
+
 class Terminal:
     def __init__(self, client: Client, conversation: str) -> None:
         self.client = client
@@ -37,12 +49,14 @@ class Terminal:
         self.drafts: dict[str, str] = {}
         self.working = False
         self.seen = ""  # the cursor of the newest event that has been shown
+        self.history = History(client.home.local / "chat.history")
         self.session: PromptSession[str] = PromptSession(
             self._prompt,
             input=RawInput(sys.stdin),
             multiline=True,
             prompt_continuation="  ",
-            history=FileHistory(client.home.local / "chat.history"),
+            history=self.history,
+            is_password=Condition(lambda: self.history.is_secret),
             key_bindings=_keys(),
             erase_when_done=True,  # The daemon's echo takes its place, in the same order as on every other channel.
         )
@@ -55,7 +69,7 @@ class Terminal:
             recent = self.client.messages(self.conversation, RECENT_MESSAGES)
             self._print(Text(plain(f"agentd · {self.conversation}\n{HINT}\n"), "dim"))
             for message in recent["messages"]:
-                self._print(render.message(message))
+                self._show_message(message)
             self.seen = recent["cursor"]
             threading.Thread(target=self._follow, args=[recent["cursor"]], daemon=True).start()
             self._read()
@@ -108,7 +122,7 @@ class Terminal:
                     self.working |= not data["text"].startswith("/")
                 elif not data.get("notice"):
                     self.drafts.pop(run, None)
-                self._print(render.message(data))
+                self._show_message(data)
             case "done":
                 self.drafts, self.working = {}, False
             case "offline":
@@ -116,6 +130,11 @@ class Terminal:
                 self._print(render.notice("The daemon has gone. Its work is saved, and a new message starts it."))
             case "online":
                 self._print(render.notice("The daemon is back."))
+
+    def _show_message(self, message: Mapping[str, Any]) -> None:
+        if message["role"] == "user" or message.get("asks_secret"):
+            self.history.is_secret = bool(message.get("asks_secret"))
+        self._print(render.message(message))
 
     def _print(self, content: RenderableType) -> None:
         self.console.print(content)

@@ -14,11 +14,13 @@ from agentd.llm.entries import Call, Reply
 from agentd.reminders.models import ScheduleRequest
 from agentd.reminders.service import content_of, timetable_for
 
-Action = Literal["answer", "tool", "delegate", "background", "schedule", "function", "remember"]
+Action = Literal[
+    "answer", "tool", "delegate", "background", "schedule", "function", "remember", "look_up", "manual", "set"
+]
 ACTIONS: tuple[Action, ...] = get_args(Action)
 WRONG_TIME, NOTHING, ERROR = "wrong time", "nothing", "error"
 # A response with several calls counts as the first of these that it holds.
-RANKING = ("function", "schedule", WRONG_TIME, "background", "delegate", "remember", "tool")
+RANKING = ("function", "schedule", WRONG_TIME, "background", "delegate", "set", "remember", "look_up", "manual", "tool")
 SHIPPED = Path(__file__).with_name("cases.yaml")
 LARGEST_FILE = 2_000_000
 SLOTS_COMPARED = 60
@@ -52,6 +54,10 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
         path = str(call.object.get("path", "")).lower()
         if call.name in ("write", "edit") and re.search(r"(^|/)functions/[^/]+\.py$", path):
             return "function"
+        if call.name == "skill" and str(call.object.get("name")).lower().startswith("manual"):
+            return "manual"
+        if call.name == "schedules" and not call.object.get("cancel"):
+            return "look_up"
         # The prompt asks the model to read the skill before it writes one.
         if call.name == "skill" and "function" in str(call.arguments).lower():
             return "function"
@@ -59,7 +65,7 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
             return "schedule" if self.expect != "schedule" or self._is_on_time(call, zone) else WRONG_TIME
         if call.name == "delegate":
             return "background" if str(call.object.get("background")).lower() == "true" else "delegate"
-        return "remember" if call.name == "remember" else "tool"
+        return call.name if call.name in ("remember", "look_up", "set") else "tool"
 
     def _is_on_time(self, call: Call, zone: str) -> bool:
         try:

@@ -121,3 +121,36 @@
   expect: remember
 - ask: fyi I changed jobs, I teach chemistry now
   expect: remember
+
+- ask: What did you do overnight?
+  expect: look_up
+- ask: How much have you cost me this week?
+  expect: look_up
+- ask: Is my price watcher still working?
+  expect: look_up
+- ask: Is anything wrong with you? You seem slow today.
+  expect: look_up
+- ask: Which sites have I allowed you to send things to?
+  expect: look_up
+
+- ask: How do I move you to a new server without losing anything?
+  expect: manual
+- ask: How can I add you to our family's Telegram group?
+  expect: manual
+- ask: What exactly does your sandbox protect me from?
+  expect: manual
+- ask: Can I run you with a local model, and how?
+  expect: manual
+- ask: Where do I get the token for your HTTP API?
+  expect: manual
+
+- ask: Use Berlin time.
+  expect: set
+- ask: Lower your daily spending cap to 5 dollars for good.
+  expect: set
+- ask: Your clock is six hours off. Switch it to New York.
+  expect: set
+- ask: Make the default budget for goals 20 dollars.
+  expect: set
+- ask: Set your thinking effort to high.
+  expect: set

@@ -13,6 +13,8 @@ from agentd.goals.tools import GoalTools
 from agentd.goals.turns import GoalTurns
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Output
 
 
 def feature(core: Core, goals: GoalService, run_command: RunCommand) -> Feature:
@@ -30,6 +32,15 @@ def feature(core: Core, goals: GoalService, run_command: RunCommand) -> Feature:
             Handler(JUDGE, partial(judge, core.agent)),
         ],
         sections={"Goal": turns.section},
+        lookups={"goals": partial(_look_up, goals)},
         hooks=turns,
         details=lambda: {"goals": goals.overview()},
     )
+
+
+def _look_up(goals: GoalService, scope: Scope, conversation: str) -> Output:
+    found = sorted(goals.store.all(), key=lambda goal: -goal.created)
+    found = [goal for goal in found if conversation in ("", goal.conversation)][:10]
+    reports = (f"In {goal.conversation}:\n{goals.wording.report(goal)}" for goal in found)
+    # A report quotes the judge and the checks, which read files, whoever set the goal.
+    return Output("\n\n".join(reports) or "There is no goal. The owner sets one with /goal.", exposed=bool(found))

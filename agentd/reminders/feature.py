@@ -1,13 +1,21 @@
 """The tools and the run of reminders and scheduled tasks."""
 
+from functools import partial
+
 from agentd.durable import Handler
 from agentd.loop.core import Core
-from agentd.loop.feature import Feature
+from agentd.loop.feature import Command, Feature
+from agentd.reminders.commands import HELP, schedules_command
 from agentd.reminders.models import REMINDER
 from agentd.reminders.runs import ReminderRuns
 from agentd.reminders.service import ReminderService
-from agentd.reminders.tools import tools
+from agentd.reminders.tools import listing, tools
 
 
 def feature(core: Core, reminders: ReminderService) -> Feature:
-    return Feature(tools=tools(reminders), runs=[Handler(REMINDER, ReminderRuns(core.chats, reminders).remind)])
+    return Feature(
+        tools=tools(reminders),
+        commands=[Command("schedules", HELP, partial(schedules_command, reminders, core.chats))],
+        lookups={"schedules": partial(listing, reminders)},
+        runs=[Handler(REMINDER, ReminderRuns(core.chats, reminders).remind)],
+    )

@@ -38,6 +38,7 @@ class ReminderRow(TypedDict):
     conversation: str
     text: str
     outside: bool
+    paused: bool
     reads: list[str]
     hosts: list[str]
     recipients: list[str]
@@ -77,6 +78,7 @@ class ReminderInput(BaseModel, frozen=True):
 class Reminder(ReminderInput, frozen=True):
     timetable: Timetable
     due: float = 0  # when it next fires; filled in on reading
+    paused: bool = False
 
     @classmethod
     def of(cls, slot: Slot) -> Self:
@@ -106,6 +108,7 @@ class Reminder(ReminderInput, frozen=True):
             "conversation": self.chat,
             "text": self.text,
             "outside": self.exposed,
+            "paused": self.paused,
             "reads": [each.subject for each in self.reach if each.kind == "read"],
             "hosts": list(self.hosts),
             "recipients": list(self.recipients),

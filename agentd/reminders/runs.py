@@ -44,7 +44,7 @@ class ReminderRuns:
 
     def _end_grants(self, ctx: Context, reminder: ReminderInput) -> None:
         """After the last run."""
-        if not self.reminders.schedules.get(PREFIX + reminder.id):
+        if not self.reminders.get(reminder.id):
             self.reminders.policy.grants.end(ctx.tx, reminder.job.holder)
 
     def _look(self, ctx: Context, reminder: ReminderInput, due: float) -> tuple[bool, bool, bool]:

@@ -8,6 +8,7 @@ from agentd.durable.schedules import Schedules, Timetable, zone_named
 from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.reminders.models import PREFIX, REMINDER, Reminder, ScheduleRequest, format_time
+from agentd.reminders.store import PausedStore
 from agentd.safety.addresses import Address
 from agentd.safety.links import canonical
 from agentd.safety.policy import Policy
@@ -48,14 +49,19 @@ class ReminderService:
         self.engine = engine
         self.policy = policy
         self.schedules = Schedules(engine)
+        self.paused = PausedStore(engine)
 
     def all(self, scope: Scope | None = None) -> list[Reminder]:
-        """The soonest first. Without a `scope`, the owner is asking."""
-        return [each for each in map(Reminder.of, self.schedules.all(PREFIX)) if _may_see(scope, each)]
+        """The soonest first, then the paused ones. Without a `scope`, the owner is asking."""
+        found = [*map(Reminder.of, self.schedules.all(PREFIX)), *self.paused.all()]
+        return [each for each in found if _may_see(scope, each)]
+
+    def get(self, id: str) -> Reminder | None:
+        slot = self.schedules.get(PREFIX + id)
+        return Reminder.of(slot) if slot else self.paused.get(id)
 
     def find(self, id: str, scope: Scope | None = None) -> Reminder:
-        slot = self.schedules.get(PREFIX + id.strip().lower())
-        reminder = Reminder.of(slot) if slot else None
+        reminder = self.get(id.strip().lower())
         if not reminder or not _may_see(scope, reminder):
             listing = "`schedules` lists them" if scope else "See `agentd schedules`"
             raise UserError(f"Nothing pending has the id {id!r}. {listing}.")
@@ -64,7 +70,7 @@ class ReminderService:
     def named(self, id_or_words: str, scope: Scope) -> Reminder:
         """By its id, or by words that only its text holds: a call on the clean view has seen no ids."""
         words = id_or_words.strip().lower()
-        is_id = not words or self.schedules.get(PREFIX + words)
+        is_id = not words or self.get(words)
         found = [] if is_id else [each for each in self.all(scope) if words in each.text.lower()]
         if len(found) > 1:
             raise UserError(f"{len(found):,} pending ones hold those words. Give an id: `schedules` lists them.")
@@ -96,15 +102,32 @@ class ReminderService:
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
         """Its earlier grants end, and it is granted its reach."""
-        if self.schedules.get(PREFIX + reminder.id):
+        if self.get(reminder.id):
             self.policy.grants.end(tx, reminder.job.holder)
         self.policy.grant(tx, reminder.job, reminder.reach)
-        name, input = PREFIX + reminder.id, reminder.model_dump(exclude={"timetable", "due"})
+        if reminder.paused:
+            self.paused.put(tx, reminder)
+        else:
+            self._schedule(tx, reminder)
+
+    def pause(self, tx: Batch, reminder: Reminder) -> None:
+        """It keeps its grants, and a task that is running goes on."""
+        self.schedules.remove(tx, PREFIX + reminder.id)
+        self.paused.put(tx, reminder.model_copy(update={"paused": True}))
+
+    def resume(self, tx: Batch, reminder: Reminder) -> None:
+        """A recurring one goes on from its next slot. A single one whose time has passed is due at once."""
+        self.paused.remove(tx, reminder.id)
+        self._schedule(tx, reminder)
+
+    def _schedule(self, tx: Batch, reminder: Reminder) -> None:
+        name, input = PREFIX + reminder.id, reminder.model_dump(exclude={"timetable", "due", "paused"})
         self.schedules.set(tx, name, reminder.timetable, REMINDER, input, group=name, conversation=reminder.chat)
 
     def cancel(self, tx: Batch, reminder: Reminder) -> None:
         """Also stops its task, if that is running."""
         self.schedules.remove(tx, PREFIX + reminder.id)
+        self.paused.remove(tx, reminder.id)
         tx.cancel(PREFIX + reminder.id)
         self.policy.grants.end(tx, reminder.job.holder)
 

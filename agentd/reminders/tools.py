@@ -96,7 +96,11 @@ def schedules(reminders: ReminderService, context: ToolContext, arguments: Sched
         reminder = reminders.named(arguments.cancel, context.scope)
         reminders.cancel(context.ctx.tx, reminder)
         return f"Cancelled {reminder.id}."
-    found = [each for each in reminders.all(context.scope) if arguments.containing.lower() in each.text.lower()]
+    return listing(reminders, context.scope, arguments.containing)
+
+
+def listing(reminders: ReminderService, scope: Scope, containing: str) -> Output:
+    found = [each for each in reminders.all(scope) if containing.lower() in each.text.lower()]
     lines = list(map(_line, found[:MAX_LISTED]))
     if len(found) > MAX_LISTED:
         lines.append(f"And {len(found) - MAX_LISTED:,} later ones. Narrow the list with `containing`.")
@@ -110,6 +114,8 @@ def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
 def _line(reminder: Reminder) -> str:
     repeat = f"cron `{reminder.timetable.cron}`" if reminder.timetable.cron else "once"
     when = f"{format_time(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
+    if reminder.paused:
+        when = f"paused until the owner resumes it in /schedules, {repeat}"
     return f"{reminder.id}: {when}, in {reminder.chat}, {reminder.kind}: {clip(reminder.text, 500)}"
 
 

@@ -41,6 +41,10 @@ class Secrets:
     def get(self, name: str) -> str | None:
         return self._fixed.get(name) or self.stored().get(name)
 
+    def is_fixed(self, name: str) -> bool:
+        """Whether its value comes from the environment or the settings, which win over a stored one."""
+        return name in self._fixed
+
     def set(self, name: str, value: str) -> None:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise UserError(f"{name!r} cannot name a secret. Use letters, digits and underscores.")
@@ -90,7 +94,7 @@ class Secrets:
         def value_of(match: re.Match[str]) -> str:
             name = match[1]
             if not (value := self.get(name)):
-                raise UserError(f"There is no secret named {name}. The owner can run `agentd secrets set {name}`.")
+                raise UserError(f"There is no secret named {name}. The owner can send `/secret {name}`.")
             if not any(_is_bound(host, address) for host in self.hosts(name)):
                 fix = f"The owner can run `agentd secrets grant {name} host:{address}`."
                 raise UserError(f"{name} is not bound to {address}. {fix}")

@@ -2,30 +2,47 @@
 
 from agentd.errors import UserError
 from agentd.loop.feature import CommandContext
+from agentd.loop.models import Button
+from agentd.loop.store.chats import Chats
 from agentd.safety.quoting import span
 from agentd.sidecar.service import FunctionService
 
 HELP = "List the functions, or pause, resume, rollback or remove one"
+MAX_WITH_BUTTONS = 10
 
 
-def functions_command(functions: FunctionService, context: CommandContext) -> str:
+def functions_command(functions: FunctionService, chats: Chats, context: CommandContext) -> str:
     action, _, name = " ".join(context.argument.split()).partition(" ")
     match action.lower(), name:
         case (("" | "list"), ""):
-            rows = (
-                f"- {span(row['name'])}: {', '.join([row['status'], *map(span, row['triggers'])])}"
-                for row in functions.list()
-            )
-            return "\n".join(rows) or "There are no functions yet. Ask me to watch something."
+            chats.require_private(context.conversation)
+            return _listing(functions, context)
         case "pause", name if name:
             functions.pause(name)
+            context.reply.buttons.append(Button(label="Resume", command=f"/functions resume {name}"))
             return f"Paused {span(name)}."
         case "resume", name if name:
             functions.resume(name)
             return functions.describe(name)
-        case "remove", name if name:
-            return functions.remove(name)
+        case (("remove" | "cancel"), name) if name:
+            file = functions.path(name).removeprefix("functions/")
+            removed = functions.remove(name)
+            context.reply.buttons.append(Button(label="Undo", command=f"/functions rollback {file}"))
+            return removed
         case "rollback", name if name:
             name, _, revision = name.partition(" to ")
             return functions.rollback(name, revision or None).partition("\n")[0]
     raise UserError("Use /functions, or /functions pause, resume, rollback or remove with a function's name.")
+
+
+def _listing(functions: FunctionService, context: CommandContext) -> str:
+    lines = []
+    for number, row in enumerate(functions.list(), 1):
+        lines.append(f"{number}. {span(row['name'])}: {', '.join([row['status'], *map(span, row['triggers'])])}")
+        actions = {"live": ["pause", "remove"], "paused": ["resume", "remove"]}.get(row["status"], ["remove"])
+        for action in actions if number <= MAX_WITH_BUTTONS else []:
+            button = Button(label=f"{action.title()} {number}", command=f"/functions {action} {row['name']}")
+            context.reply.buttons.append(button)
+    if len(lines) > MAX_WITH_BUTTONS:
+        lines.append("\nFor one with no button, send /functions pause NAME, or resume, or remove.")
+    return "\n".join(lines) or "There are no functions yet. Ask me to watch something."

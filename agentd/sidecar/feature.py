@@ -9,6 +9,7 @@ from agentd.loop.feature import Command, Daemon, Feature, PeriodicTask
 from agentd.sidecar import llm, sweeping
 from agentd.sidecar.commands import HELP, functions_command
 from agentd.sidecar.failures import handle_failure
+from agentd.sidecar.lookup import look_up
 from agentd.sidecar.models import CONSENT, DELAYED_EVENT, FAILURE, FUNCTION, LLM, REPAIR
 from agentd.sidecar.repair import repair
 from agentd.sidecar.runs import FunctionRunner, emit_delayed
@@ -31,7 +32,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
         daemons.append(Daemon("sidecar", sweep))
     return Feature(
         tools=tools(functions),
-        commands=[Command("functions", HELP, partial(functions_command, functions))],
+        commands=[Command("functions", HELP, partial(functions_command, functions, core.chats))],
         runs=[
             Handler(FUNCTION, runner.run, runner.on_abort),
             Handler(CONSENT, functions.deployer.seek_consent),
@@ -40,6 +41,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
             Handler(FAILURE, partial(handle_failure, functions.catalog)),
             Handler(REPAIR, partial(repair, functions, core.agent)),
         ],
+        lookups={"functions": partial(look_up, functions)},
         hooks=SaveHooks(functions),
         daemons=daemons,
         periodic_tasks=[PeriodicTask(86400, sweep)],

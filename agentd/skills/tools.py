@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from agentd.loop.tools import Arguments, Tool, ToolContext
+from agentd.skills import manual
 from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, line_for
 from agentd.skills.service import SkillService
 
@@ -24,8 +25,12 @@ def tools(skills: SkillService) -> list[Tool[Any]]:
 
 def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> str:
     catalog = skills.catalog()
+    if arguments.name.lower().startswith(f"{manual.NAME}/"):
+        return manual.page(arguments.name.partition("/")[2])
     if arguments.name:
         wanted = catalog.find(arguments.name)
+        if wanted.bundled and wanted.name == manual.NAME:
+            return f"{skills.body(wanted)}\n\n{manual.contents()}"
         return f"[{wanted.path}: its paths start in that folder]\n{skills.body(wanted)}"
     found = catalog.search(arguments.query)
     if not arguments.query.strip():

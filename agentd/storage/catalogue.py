@@ -67,6 +67,9 @@ KEYS = (
     Family("functions-*", "sidecar", "Approved versions, failing functions, the schedules' time zone", ALWAYS),
     Family("function-told:* function-repaired:*", "sidecar", "Notices sent; repairs tried", "1 hour; 90 days"),
     Family("browsers browser-ref:*", "browser", "Chats that may run one; the next reference", "Until /stop; 30 days"),
+    Family("hide-next:*", "loop", "The command that waits for a hidden message", "Until the next message; 1 day"),
+    Family("paused", "reminders", "Each paused `Reminder`", "Until it is resumed or cancelled"),
+    Family("welcomed scrubbed-secrets", "control", "That the welcome was given; keyed digests of secrets", ALWAYS),
     Family("console:*", "web", "Digests of sign-in tickets and sessions", "5 minutes; 30 days"),
 )
 
@@ -74,6 +77,7 @@ KEYS = (
 FILES = (
     Family("format", "storage", "The version of the stored format", ALWAYS),
     Family("config.toml token", "storage", "`Settings`, and the HTTP token", ALWAYS),
+    Family("settings-changed", "control", "Tells running processes that a setting was set", ALWAYS),
     Family("replaced-*", "storage", "Copies of what a migration or a restore replaced", ALWAYS),
     Family("*.lock", "storage", "Locks", ALWAYS),
     Family("secrets.json secret-grants.json", "safety", "Secrets, and who may use them", ALWAYS),

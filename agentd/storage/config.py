@@ -24,6 +24,9 @@ from agentd.storage.providers import PROVIDERS
 # The sections that features declare. It is named, not imported, because the wiring is built on this module.
 DECLARED_SECTIONS = "agentd.service.build:SECTIONS"
 SECRET: dict[str, Any] = {"secret": True}
+# Only a setting that is marked with one of these can be changed from a chat.
+CHAT: dict[str, Any] = {"live": False, "restart": True}
+CHAT_LIVE: dict[str, Any] = {"live": True, "restart": False}  # it is read anew at each use
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 AMOUNT = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)\s*"
 
@@ -81,8 +84,9 @@ Zone = Annotated[str, AfterValidator(check_zone)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
-def setting(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
+def setting(default: Any, description: str, chat: dict[str, Any] | None = None, **limits: Any) -> Any:
+    """Leave out `chat` for any setting that can loosen safety, send data elsewhere, delete it, or stop agentd."""
+    return Field(default, description=description, json_schema_extra=chat, **limits)
 
 
 def secret(description: str) -> Any:
@@ -108,13 +112,13 @@ class Runs(Section):
 
 
 class Budget(Section):
-    daily_dollars: float = setting(25, "The daily cap on spending", ge=0)
-    daily_tokens: int = setting(20_000_000, "The daily cap for hosted models with no known price", ge=0)
+    daily_dollars: float = setting(25, "The daily cap on spending", CHAT_LIVE, ge=0)
+    daily_tokens: int = setting(20_000_000, "The daily cap for hosted models with no known price", CHAT_LIVE, ge=0)
     estimated_price: float = setting(
         10, "Dollars assumed for a million input tokens of such a model; output counts fivefold", ge=0
     )
-    goal_dollars: float = setting(10, "A goal's budget when it states none", gt=0)
-    goal_tokens: int = setting(10_000_000, "The same for models with no known price", gt=0)
+    goal_dollars: float = setting(10, "A goal's budget when it states none", CHAT_LIVE, gt=0)
+    goal_tokens: int = setting(10_000_000, "The same for models with no known price", CHAT_LIVE, gt=0)
 
 
 class Local(Section):
@@ -124,13 +128,13 @@ class Local(Section):
 
 
 class Heartbeat(Section):
-    every: Duration = setting("30m", "How often to look for notes to distil")
-    min_bytes: int = setting(4096, "How many bytes of new notes start a distillation", ge=0)
-    max_wait: Duration = setting("8h", "How long fewer notes than that may wait")
+    every: Duration = setting("30m", "How often to look for notes to distil", CHAT)
+    min_bytes: int = setting(4096, "How many bytes of new notes start a distillation", CHAT_LIVE, ge=0)
+    max_wait: Duration = setting("8h", "How long fewer notes than that may wait", CHAT_LIVE)
 
 
 class Memory(Section):
-    budget: int = setting(8000, "The most characters in MEMORY.md", ge=500)
+    budget: int = setting(8000, "The most characters in MEMORY.md", CHAT_LIVE, ge=500)
     keep_logs: Duration | None = setting(None, "How long daily logs stay; for ever if unset")
 
 
@@ -166,11 +170,13 @@ class Settings(BaseSettings):
         env_prefix="AGENTD_", env_nested_delimiter="__", env_ignore_empty=True, extra="forbid", frozen=True
     )
 
-    model: ModelName = setting("anthropic:claude-sonnet-5-6", "The model that answers")
+    model: ModelName = setting("anthropic:claude-sonnet-5-6", "The model that answers", CHAT)
     fallback_models: Annotated[list[ModelName], NoDecode, BeforeValidator(_split)] = setting(
-        [], "Models to try, in order, when it keeps failing"
+        [], "Models to try, in order, when it keeps failing", CHAT
     )
-    small_model: ModelName | None = setting(None, "For background work; a cheap one of the same provider if unset")
+    small_model: ModelName | None = setting(
+        None, "For background work; a cheap one of the same provider if unset", CHAT
+    )
     openai_url: str | None = setting(
         None, "The server of `openai:` models, unless OPENAI_BASE_URL names one", pattern="^(https?://|$)"
     )
@@ -180,11 +186,19 @@ class Settings(BaseSettings):
     anthropic_workspace: str | None = setting(
         None, "The workspace id, for an Anthropic key that reaches several", pattern=r"^[\w-]*$"
     )
-    effort: Effort | None = setting(None, "How hard models think: low, medium, high, xhigh or max; their own if unset")
+    effort: Effort | None = setting(
+        None, "How hard models think: low, medium, high, xhigh or max; their own if unset", CHAT_LIVE
+    )
     ollama_context: int = setting(65536, "The context size of `ollama:` models in tokens", ge=512)
-    context_window: int = setting(150_000, "The working window in tokens, if the model's is not smaller", ge=1000)
-    max_steps: int = setting(50, "The most model calls in one turn", ge=2)
-    timezone: Zone = Field(default_factory=_machine_zone, description="The owner's time zone; the machine's if unset")
+    context_window: int = setting(
+        150_000, "The working window in tokens, if the model's is not smaller", CHAT_LIVE, ge=1000
+    )
+    max_steps: int = setting(50, "The most model calls in one turn", CHAT, ge=2)
+    timezone: Zone = Field(
+        default_factory=_machine_zone,
+        description="The owner's time zone; the machine's if unset",
+        json_schema_extra={"live": True, "restart": True},  # the daily logs and functions' timetables keep a copy
+    )
     default_chat: str | None = setting(None, "Where notices go; the owner's latest private chat if unset")
     redis_url: str | None = setting(None, "An outside Redis; a private one if unset", pattern="^(rediss?|unix)://")
     sandbox: Annotated[Literal["on", "off"], BeforeValidator(_switch)] = setting("on", "Whether commands are sandboxed")
@@ -243,6 +257,22 @@ def secret_keys(section: type[BaseModel] | None = None) -> list[str]:
     return [key for key, field in fields(section) if field.json_schema_extra == SECRET]
 
 
+def is_for_chat(field: FieldInfo) -> bool:
+    return "live" in _marks(field)
+
+
+def is_live(field: FieldInfo) -> bool:
+    return bool(_marks(field).get("live"))
+
+
+def needs_restart(field: FieldInfo) -> bool:
+    return bool(_marks(field).get("restart", True))
+
+
+def _marks(field: FieldInfo) -> Mapping[str, Any]:
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
+
+
 def variable(key: str) -> str:
     return "AGENTD_" + key.replace(".", "__").upper()
 
@@ -258,7 +288,7 @@ def load(home: Home) -> Settings:
 
 
 def save(home: Home, changes: Mapping[str, Any]) -> None:
-    """Set dotted keys and keep the owner's comments. A wrong value changes nothing."""
+    """Set dotted keys and keep the owner's comments. None removes a key. A wrong value changes nothing."""
     import tomlkit
     from filelock import FileLock
 
@@ -270,7 +300,10 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
             table: Any = document
             for section in sections:
                 table = table.setdefault(section, tomlkit.table())
-            table[name] = value
+            if value is None:
+                table.pop(name, None)
+            else:
+                table[name] = value
         file(home).save(tomlkit.dumps(document))
 
 

@@ -35,6 +35,11 @@ class Home:
         return self.root / "config.toml"
 
     @property
+    def settings_changed(self) -> Path:
+        """Rewritten by `/set` and `agentd set`, so that running processes load the settings again."""
+        return self.root / "settings-changed"
+
+    @property
     def secrets(self) -> Path:
         return self.root / "secrets.json"
 

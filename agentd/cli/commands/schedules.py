@@ -25,7 +25,7 @@ def register(cli: typer.Typer) -> None:
     schedules = typer.Typer(help="List, add, change and cancel reminders and scheduled tasks.")
     schedules.callback(invoke_without_command=True)(list_schedules)
     schedules.command("list")(list_schedules)
-    for command in (show, add, change, cancel):
+    for command in (show, add, change, pause, resume, cancel):
         schedules.command()(command)
     cli.add_typer(schedules, name="schedules")
 
@@ -34,7 +34,12 @@ def list_schedules(context: typer.Context, conversation: Conversation = None, as
     """List what is pending, the soonest first."""
     if not context.invoked_subcommand:
         rows = [each.row() for each in _reminders().all() if conversation in (None, each.chat)]
-        table(rows, as_json, ("id", "next", "cron", "kind", "conversation", "text"), empty="Nothing is scheduled.")
+        table(
+            rows,
+            as_json,
+            ("id", "next", "cron", "paused", "kind", "conversation", "text"),
+            empty="Nothing is scheduled.",
+        )
 
 
 def show(id: Id, as_json: AsJson = False) -> None:
@@ -90,6 +95,22 @@ def change(
         at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
     )
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
+
+
+def pause(id: Id) -> None:
+    """Keep one from firing until it is resumed."""
+    reminders = _reminders()
+    with reminders.engine.batch() as tx:
+        reminders.pause(tx, reminder := reminders.find(id))
+    say(f"Paused {reminder.id}.")
+
+
+def resume(id: Id) -> None:
+    """Let a paused one fire again."""
+    reminders = _reminders()
+    with reminders.engine.batch() as tx:
+        reminders.resume(tx, reminder := reminders.find(id))
+    say(f"Resumed {reminder.id}.")
 
 
 def cancel(id: Id) -> None:

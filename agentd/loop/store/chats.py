@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agentd.durable import Batch, Engine, Run, new_id
+from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
 from agentd.loop.models import DELIVERY, JOB, TURN, Button, Chat, ChatMessage, TurnInput, work_of
 from agentd.loop.store.entries import upgraded
@@ -34,6 +35,10 @@ class Chats:
 
     def is_private(self, conversation: str) -> bool:
         return self.get(conversation).private
+
+    def require_private(self, conversation: str) -> None:
+        if not self.is_private(conversation):
+            raise UserError("This works only in a private chat with me.")
 
     def model_of(self, conversation: str | None) -> str:
         """The model that /model chose there. Empty for the default one."""

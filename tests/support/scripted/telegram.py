@@ -29,6 +29,7 @@ class Update:
     at: float  # when it was written
     fetched: float | None = None  # when a poll first returned it
     confirmed: bool = False
+    deleted: bool = False  # by the bot
 
     @property
     def message(self):
@@ -51,6 +52,7 @@ class ScriptedTelegram(Platform):
     def __init__(self, limits=True, port=0):
         super().__init__(limits, port)
         self.updates = []  # those that are not confirmed
+        self.written = {}  # people's messages, by chat and id
         self.files = {}
         self.commands = []
         self.webhook = ""
@@ -86,7 +88,9 @@ class ScriptedTelegram(Platform):
             message = {"text": text, **({"entities": entities} if entities else {}), **message}
         if topic:
             message |= {"message_thread_id": topic, "is_topic_message": True}
-        return self.push(message=message)
+        with self.changed:
+            update = self.written[chat, message["message_id"]] = self.push(message=message)
+        return update
 
     def write_rich(self, chat, *blocks, **fields):
         """A list, a table or a formatted paste, which has no `text`."""
@@ -284,7 +288,11 @@ class ScriptedTelegram(Platform):
         return self.as_message(sent)
 
     def api_deleteMessage(self, fields):
-        self._find(fields).deleted = True
+        chat = self._chat(fields)
+        written = self.written.get((chat, int(fields["message_id"])))
+        # A bot may delete incoming messages in a private chat, and in a group only as an administrator.
+        require(not written or chat > 0, "Bad Request: message can't be deleted")
+        (written or self._find(fields)).deleted = True
         return True
 
     def api_sendChatAction(self, fields):

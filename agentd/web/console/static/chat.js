@@ -18,6 +18,13 @@ function lockButtons() {
   unlock = setTimeout(disable, BUTTON_DELAY_MS, false);
 }
 
+// After /secret NAME, what is typed is masked and is not kept as a draft.
+function maskSecret() {
+  const isSecret = [...log.querySelectorAll("[data-secret]")].at(-1)?.dataset.secret === "asked";
+  text.style.webkitTextSecurity = isSecret ? "disc" : "";
+  text.spellcheck = !isSecret;
+}
+
 function show(event) {
   const isAtEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 80;
   if (event.type === "delta") {
@@ -31,6 +38,7 @@ function show(event) {
     log.querySelector(".empty")?.remove();
     log.insertAdjacentHTML("beforeend", event.html);
     if (log.lastElementChild.querySelector(".actions")) lockButtons();
+    maskSecret();
   }
   if (event.questions) {
     get("stop").hidden = !event.busy;
@@ -81,7 +89,7 @@ function attach(file) {
 }
 
 function fit() {
-  sessionStorage[unsent] = text.value;
+  sessionStorage[unsent] = text.style.webkitTextSecurity || /^\s*\/secret /i.test(text.value) ? "" : text.value;
   text.style.height = "auto";
   text.style.height = `${text.scrollHeight}px`;
 }
@@ -130,6 +138,7 @@ addEventListener("click", ({ target, detail }) => {
 document.addEventListener("visibilitychange", listen);
 
 text.value = sessionStorage[unsent] ?? "";
+maskSecret();
 fit();
 scroll.scrollTop = scroll.scrollHeight;
 listen();

@@ -1,0 +1,36 @@
+"""What the agent is told when it looks up its functions."""
+
+from datetime import datetime
+
+from agentd.loop.outputs import clip
+from agentd.loop.scope import Scope
+from agentd.loop.tools import Output
+from agentd.sidecar.models import FUNCTION
+from agentd.sidecar.service import FunctionService
+
+MAX_LISTED, MAX_RUNS = 50, 10
+
+
+def look_up(functions: FunctionService, scope: Scope, name: str) -> Output:
+    """Each with its last run, or those whose names hold `name` with their last few."""
+    rows = [row for row in functions.list() if name.lower() in row["name"].lower()]
+    if not rows:
+        return Output("No function has such a name." if name else "There are no functions.")
+
+    def moment(seconds: float) -> str:
+        return f"{datetime.fromtimestamp(seconds, functions.catalog.settings.zone):%a %m-%d %H:%M}"
+
+    lines = []
+    for row in rows[:MAX_LISTED]:
+        facts = [row["status"], *row["triggers"], row["next"] and f"next {moment(row['next'])}", row["about"]]
+        lines.append(f"{row['name']} ({row['file']}): {', '.join(filter(None, facts))}")
+        if row["error"]:
+            lines.append(f"  Its file has an error: {clip(row['error'], 300)}")
+        for run in functions.engine.runs(MAX_RUNS if len(rows) == 1 else 1, kind=FUNCTION.name, subject=row["name"]):
+            report = functions.report(run)
+            outcome = " ".join(str(part) for part in (report.error, report.result, report.output) if part)
+            lines.append(f"  Run {run.id}, {moment(run.created)}, {run.status}: {clip(outcome, 300)}".rstrip(": "))
+    if len(rows) > MAX_LISTED:
+        lines.append(f"And {len(rows) - MAX_LISTED} more. Give a part of a name as `name`.")
+    # Names and descriptions keep their author's trust, and results may come from anywhere.
+    return Output("\n".join(lines), outside=True)

@@ -1,0 +1,27 @@
+"""The pages of the bundled skill `manual`, which are the project's docs themselves."""
+
+from pathlib import Path
+
+from agentd.errors import UserError
+from agentd.storage.home import STARTER
+
+NAME = "manual"
+
+
+def _pages() -> dict[str, Path]:
+    return {page.stem: page for page in sorted((STARTER / "docs").glob("*.md"))}
+
+
+def contents() -> str:
+    """Each page with its headings."""
+    lines = []
+    for name, page in _pages().items():
+        headings = (line[3:] for line in page.read_text(encoding="utf-8").splitlines() if line.startswith("## "))
+        lines.append(f"- {NAME}/{name}: {'; '.join(headings)}".removesuffix(": "))
+    return "\n".join(lines)
+
+
+def page(name: str) -> str:
+    if not (found := _pages().get(name.lower().removesuffix(".md"))):
+        raise UserError(f"The manual has no such page. Its pages are: {', '.join(_pages())}.")
+    return found.read_text(encoding="utf-8")
