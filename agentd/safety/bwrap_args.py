@@ -7,12 +7,12 @@ import subprocess
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from agentd.errors import UserError
 from agentd.safety import etc
-from agentd.safety.boundary import PROTECTED_PATHS, Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary, Right
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second session would move the
 # sandbox's first process out of the group that is killed, before it is set to die with its parent.
@@ -50,11 +50,8 @@ def _has_size_option() -> bool:
 
 
 def around(boundary: Boundary, ram_disk_size: int, etc_copy: Path) -> list[str]:
-    # A mount point cannot be renamed, so mounting its parents keeps a restricted path from being moved away.
-    restricted = [path for path, right in boundary.rights.items() if right != "write"]
-    pinned = {above: "write" for path in restricted for above in path.parents if boundary.right(above) == "write"}
     mounts, last = [], []
-    for path, right in sorted((pinned | boundary.rights).items()):
+    for path, right in _mount_points(tuple(boundary.rights.items())):
         if right != "none":
             mounts += ["--bind-try" if right == "write" else "--ro-bind-try", str(path), str(path)]
         elif path.is_dir():
@@ -63,6 +60,15 @@ def around(boundary: Boundary, ram_disk_size: int, etc_copy: Path) -> list[str]:
         elif path.exists():
             mounts += ["--ro-bind", os.devnull, str(path)]
     return [*system(ram_disk_size, etc_copy), *mounts, *last, "--chdir", str(boundary.cwd)]
+
+
+@lru_cache(64)
+def _mount_points(given: tuple[tuple[Path, Right], ...]) -> list[tuple[Path, Right]]:
+    """A mount point cannot be renamed, so mounting its parents keeps a restricted path from being moved away."""
+    rights = dict(given)
+    parents = {above for path, right in given if right != "write" for above in path.parents}
+    writable = [at for at in parents if next((rights[up] for up in (at, *at.parents) if up in rights), None) == "write"]
+    return sorted((dict[Path, Right].fromkeys(writable, "write") | rights).items())
 
 
 @contextmanager
