@@ -27,6 +27,7 @@ COMMANDS = (
     "login",
     "logout",
     "logs",
+    "mail",
     "mcp",
     "memory",
     "pair",

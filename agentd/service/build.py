@@ -32,6 +32,8 @@ from agentd.loop.store.feed import Feed
 from agentd.loop.store.transcripts import Transcripts
 from agentd.loop.thinking import Thinker
 from agentd.loop.turns import Turns
+from agentd.mail.feature import feature as mail_feature
+from agentd.mail.service import Accounts, MailService
 from agentd.mcp.feature import feature as mcp_feature
 from agentd.mcp.runs import MCP_CALL
 from agentd.mcp.service import McpService
@@ -100,6 +102,7 @@ def build(home: Home, settings: Settings) -> App:
         skills_feature(core, skills),
         mcp_feature(core, mcp),
         logins_feature(core, SignIns(home, {"mcp": McpSignIn(mcp.servers)})),
+        mail_feature(core, MailService(Accounts(home, core.secrets), core.engine)),
         reminders_feature(core, reminders),
         functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
         memory_feature(core, memory),

@@ -78,7 +78,7 @@ def test_a_first_message_waits_for_the_key_and_outlives_a_restart(fresh):
             setup.sendline("")
             setup.expect_exact("hidden")
             setup.sendline(f' ANTHROPIC_API_KEY="{key}" ')
-            while setup.expect_exact(["Setup is done", "Connect a chat app?"]):
+            while setup.expect_exact(["Setup is done", "Connect a chat app?", "Connect your mail?"]):
                 assert key not in setup.before
                 setup.sendline("")
             assert key not in setup.before

@@ -12,10 +12,10 @@ from agentd.storage.home import Home
 
 def run(home: Home, always_check: bool = False) -> None:
     """Run the steps. In a terminal, or with `always_check`, end by trying the model."""
-    from agentd.cli.wizard import channels, folder, key, local_model, programs, provider, sandbox
+    from agentd.cli.wizard import channels, folder, key, local_model, mail, programs, provider, sandbox
 
     interactive = sys.stdin.isatty() and sys.stderr.isatty()
-    for step in (programs, folder, sandbox, provider, key, local_model, channels):
+    for step in (programs, folder, sandbox, provider, key, local_model, channels, mail):
         step.run(home, interactive)
     if interactive or always_check:
         from agentd.cli.model_check import check_model

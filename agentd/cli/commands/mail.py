@@ -1,0 +1,104 @@
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentd.cli.output import AsJson, note, say, table
+from agentd.errors import UserError
+from agentd.storage.home import Home
+
+if TYPE_CHECKING:
+    from agentd.mail.service import Accounts
+
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="Such as ada@example.com.")]
+
+
+def register(cli: typer.Typer) -> None:
+    mail = typer.Typer(help="Add, list and remove mail accounts.")
+    mail.callback(invoke_without_command=True)(list_accounts)
+    mail.command("list")(list_accounts)
+    for command in (add, remove):
+        mail.command()(command)
+    cli.add_typer(mail, name="mail")
+
+
+def list_accounts(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the accounts. `agentd status` says if one is failing."""
+    if not context.invoked_subcommand:
+        rows = [
+            account.model_dump(include={"address", "imap", "smtp"})
+            | {"access": "full" if account.smtp else "read-only", "sign_in": account.oauth or "password"}
+            for account in _accounts().all()
+        ]
+        table(rows, as_json, empty="No mail account. Add one with `agentd mail add ADDRESS`.")
+
+
+def add(
+    address: Address,
+    imap: Annotated[str | None, typer.Option(metavar="URL", help="imaps://HOST, or imap://HOST for STARTTLS.")] = None,
+    smtp: Annotated[str | None, typer.Option(metavar="URL", help="smtps://HOST, or smtp://HOST for STARTTLS.")] = None,
+    user: Annotated[str | None, typer.Option(help="The name to sign in with, if it is not the address.")] = None,
+    name: Annotated[str | None, typer.Option(help="Your name, as recipients see it.")] = None,
+    read_only: Annotated[bool, typer.Option("--read-only", help="Never send, move or mark anything.")] = False,
+    client_id: Annotated[str | None, typer.Option(help="Sign in to Gmail or Outlook with this OAuth client.")] = None,
+) -> None:
+    """Add an account, or sign in to it again. Type the password at the prompt, or pipe it in."""
+    from agentd.mail import providers
+    from agentd.mail.messages import one_line
+    from agentd.safety.recipients import mail_address
+
+    accounts = _accounts()
+    account = accounts.draft(mail_address(address), imap, smtp, read_only)
+    account = account.model_copy(update={"user": user or account.user, "name": one_line(name or account.name)})
+    provider = providers.by_server(account.imap)
+    note(f"Signing in to {' and '.join(filter(None, [account.imap, account.smtp]))} as {account.user}.")
+    if client_id or (provider and provider.oauth and not provider.app_passwords):
+        if not (provider and provider.oauth):
+            raise UserError("Only Gmail and Outlook sign in with OAuth. Leave out --client-id.")
+        account = account.model_copy(update={"oauth": provider.oauth})
+        _sign_in(accounts, account.sign_in, account.address, provider.oauth, client_id)
+        accounts.add(account)
+    else:
+        if provider:
+            note(f"It needs an app password, which you make at {provider.app_passwords}")
+        accounts.add(account.model_copy(update={"oauth": None}), _hidden("Password"))
+    note(f"Added {account.address}{'' if account.smtp else ', read-only'}. Try: agentd ask 'What is new in my mail?'")
+
+
+def remove(address: Address) -> None:
+    """Forget an account and its password. Its mail stays on the server."""
+    _accounts().remove(address)
+    say(f"Removed {address}.")
+
+
+def _sign_in(accounts: "Accounts", name: str, address: str, provider: str, client_id: str | None) -> None:
+    from agentd.cli.sign_in import sign_in
+    from agentd.safety.oauth import presets
+
+    if not client_id:
+        how = f"`agentd mail add {address} --client-id ID`. docs/sign-in.md says how to get one"
+        raise UserError(f"Outlook takes no password, only OAuth with a client id of your own. Run {how}.")
+    if provider == "google":
+        client = presets.google(client_id, _hidden("Client secret"), presets.GOOGLE_MAIL, address)
+    else:
+        client = presets.microsoft(client_id, presets.MICROSOFT_MAIL, address)
+    sign_in(accounts.sign_ins, name, client)
+
+
+def _hidden(what: str) -> str:
+    if sys.stdin.isatty():
+        value = str(typer.prompt(f"{what} (hidden)", "", hide_input=True, show_default=False, err=True))
+    else:
+        value = sys.stdin.buffer.readline().decode("utf-8-sig", errors="replace")
+    if not value.strip() or not value.strip().isprintable():
+        raise UserError(f"No {what.lower()} was given. Type it at the prompt, or pipe it in as one line.")
+    return value.strip()
+
+
+def _accounts() -> "Accounts":
+    from agentd.mail.service import Accounts
+    from agentd.safety.secrets import Secrets
+
+    home = Home.find()
+    home.create()
+    return Accounts(home, Secrets(home))

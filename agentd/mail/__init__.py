@@ -1,0 +1,1 @@
+"""Mail over IMAP and SMTP: accounts, the tools, and the event `mail.received`."""
