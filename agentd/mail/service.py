@@ -52,7 +52,7 @@ class Accounts:
         return account
 
     def add(self, account: Account, password: str = "") -> None:
-        """Store it, once both servers have accepted the sign-in. An account that exists keeps its place in the inbox."""
+        """Store it, once both servers accept the sign-in. An account that exists keeps its place in the inbox."""
         from agentd.mail import connections
 
         credential = password or self._credential(account)
