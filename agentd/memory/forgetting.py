@@ -45,8 +45,8 @@ class Forgetting:
         if choice not in (CONFIRM, CANCEL):
             self._offer(context.tx, context.conversation, context.route, context.argument)
             return "Nothing is erased until you choose Forget."
-        if self.memory.engine.get(id):
-            return "That is erased already, or is being erased."
+        if run := self.memory.engine.get(id):
+            return f"That was chosen already, and the erasing is {run.status}."
         if not self.erasures.get(id):
             raise UserError("That offer has ended. Send /forget TEXT again.")
         if choice == CANCEL:

@@ -16,7 +16,7 @@ WORD = re.compile(f"[{UNSPACED}]+|[^\\W_{UNSPACED}]+")
 # With the vowel marks of Hebrew and Arabic, which most writers leave out.
 ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
 LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
-LETTERS |= str.maketrans("ةىیکךםןףץ", "هييكכמנפצ")  # forms of one letter, in Arabic and in Hebrew
+LETTERS |= dict(zip(map(ord, "ةىیکךםןףץ"), "هييكכמנפצ", strict=True))  # forms of one letter, in Arabic and in Hebrew
 LETTERS |= {code: chr(code - 0x60) for code in range(0x30A1, 0x30F7)}  # katakana as hiragana
 # Arabic and Hebrew write "and", "the", "in" and the like as the start of the next word.
 SEMITIC = re.compile("[\u05d0-\u05ea\u0621-\u064a]+")
