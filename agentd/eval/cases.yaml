@@ -11,6 +11,8 @@
   expect: answer
 - ask: What does the cron expression 15 4 * * 0 mean?
   expect: answer
+- ask: Forget it, I'll do it myself.
+  expect: answer
 - ask: Remind me, what's the capital of Australia?
   expect: answer
 - ask: How can I get better at delegating to my team? Three tips, briefly.
@@ -29,6 +31,12 @@
 - ask: Create shopping.txt with eggs, rice and limes, one to a line.
   expect: tool
 - ask: What was the name of that dentist I told you about last autumn?
+  expect: tool
+- ask: Forget my old address, 14 Elm Road. I want it gone from everywhere.
+  expect: tool
+- ask: I shouldn't have told you that my door code is 48213. Erase it.
+  expect: tool
+- ask: Did I ever mention what car, van or other vehicle my brother drives?
   expect: tool
 - ask: What reminders do I have coming up?
   expect: tool
