@@ -1,0 +1,51 @@
+"""Runs the code that handles iCalendar text in a short-lived process, with limited time and memory.
+
+Anyone can send an invitation, and one recurrence rule can take hours or gigabytes to expand.
+"""
+
+import pickle
+import resource
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from agentd.errors import UserError
+
+TIMEOUT = 90
+MAX_MEMORY = 1024**3
+
+
+def run(function: str, *arguments: Any) -> Any:
+    """`function` is `MODULE.NAME` in this package. It is named, so that the caller never loads the libraries."""
+    command = [sys.executable, "-P", "-m", __name__, function]
+    try:
+        done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, timeout=TIMEOUT, check=True)
+    except subprocess.TimeoutExpired:
+        raise UserError(f"The calendar took over {TIMEOUT} seconds to read. Ask for a shorter time.") from None
+    except subprocess.CalledProcessError as error:
+        cause = error.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        raise UserError(f"The calendar could not be processed. {cause}") from None
+    result = pickle.loads(done.stdout)
+    if isinstance(result, UserError):
+        raise result
+    return result
+
+
+def main() -> None:
+    with suppress(ValueError, OSError):  # a lower limit is in place already
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        resource.setrlimit(resource.RLIMIT_CPU, (TIMEOUT, TIMEOUT))  # in case the parent dies
+    module, _, name = sys.argv[1].partition(".")
+    function: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), name)
+    try:
+        result = function(*pickle.load(sys.stdin.buffer))
+    except UserError as error:
+        result = error
+    pickle.dump(result, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main()
