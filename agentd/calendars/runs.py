@@ -1,5 +1,6 @@
 """The calls that functions make with `ctx.calendar`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -24,8 +25,8 @@ CALENDAR_READ = Kind("calendar-read", CalendarRead, dict[str, Any], quiet=True)
 
 def read_for_function(calendars: CalendarService, chats: Chats, ctx: Context, input: CalendarRead) -> dict[str, Any]:
     def read() -> dict[str, Any]:
-        if not chats.is_private(input.chat):
-            raise UserError("A function that reports to a group cannot read calendars.")
+        if not all(map(chats.is_private, [input.chat, *_callers(ctx)])):
+            raise UserError("A function that reports to a group, or is run from one, cannot read calendars.")
         if not calendars.accounts.store.all():
             raise UserError("There is no calendar. The owner can run `agentd calendar add`.")
         listing, documents = calendars.read(*calendars.window(input.start, input.end), input.query)
@@ -38,3 +39,12 @@ def read_for_function(calendars: CalendarService, chats: Chats, ctx: Context, in
         return {"events": events, "problems": listing.problems}
 
     return dict(ctx.step("read", read))
+
+
+def _callers(ctx: Context) -> Iterator[str]:
+    """The conversations that wait for the function's result."""
+    parent = ctx.run.parent
+    while parent and (run := ctx.engine.get(parent)):
+        if run.conversation:
+            yield run.conversation
+        parent = run.parent

@@ -122,8 +122,6 @@ class CalendarService:
         client.write(written.url, written.before, etag if text else None)
 
     def _destination(self, change: Change) -> Calendar:
-        if wrong := [each for each in change.invite if not re.fullmatch(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)+", each)]:
-            raise UserError(f"{wrong[0]!r} is not a mail address.")
         problems: list[str] = []
         writable = [calendar for calendar in self.calendars(problems) if calendar.writable]
         named = [calendar for calendar in writable if _is_named(calendar, change.calendar)]

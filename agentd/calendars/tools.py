@@ -13,6 +13,7 @@ from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
+from agentd.safety.recipients import mail_addresses
 
 MAX_LISTED = 200
 MAX_PROBLEMS = 10
@@ -52,7 +53,7 @@ def tools(core: Core, calendars: CalendarService) -> list[Tool[Any]]:
         return scope.private and any(not account.read_only for account in calendars.accounts.store.all())
 
     def permissions(scope: Scope, arguments: CalendarChange) -> list[Permission]:
-        return [_permission(calendars.plan(Change(**arguments.model_dump()), core.engine.now()))]
+        return [_permission(calendars.plan(_change(arguments), core.engine.now()))]
 
     return [
         Tool("calendar_list", CalendarList, partial(calendar_list, calendars), "read", offered=can_read),
@@ -84,12 +85,16 @@ def calendar_list(calendars: CalendarService, context: ToolContext, arguments: C
 
 
 def calendar_change(core: Core, calendars: CalendarService, context: ToolContext, arguments: CalendarChange) -> str:
-    plan = calendars.plan(Change(**arguments.model_dump()), core.engine.now())
+    plan = calendars.plan(_change(arguments), core.engine.now())
     # An answer can take days, and covers only the event as it was shown.
     if any(need not in context.approved for need in core.policy.unmet(context.scope, [_permission(plan)])):
         raise UserError("The event was changed elsewhere in the meantime, so it was left alone. List it again.")
     written = calendars.apply(plan, f"{core.home.root} {context.id}")
     return f"{DONE[arguments.action]} {wording.summary(plan)}."
+
+
+def _change(arguments: CalendarChange) -> Change:
+    return Change(**arguments.model_dump(exclude={"invite"}), invite=mail_addresses(arguments.invite))
 
 
 def _permission(plan: Plan) -> Permission:
