@@ -35,6 +35,7 @@ from agentd.sidecar.models import (
 WAITS = ("step", "sleep", "sleep_until", "wait_for", "invoke", "llm", "fetch")
 # All that a free function may call. What is added to `ctx` later is closed to it until it is listed here.
 FREE_CALLS = {"now", "notify", "recall", "keep", "forget", "keys", "step", "sleep", "sleep_until", "llm", "fetch"}
+FREE_CALLS |= {"calendar"}  # it reads only from the owner's own servers
 MAX_FREE_PROMPT_LENGTH = 40_000
 Work = Callable[[], Any]
 
@@ -166,9 +167,9 @@ class Requests:
         return partial(self.fetcher.fetch, url, headers)
 
     def _offered_call(self, name: str, arguments: dict[str, Any]) -> Work:
-        """A call that another feature offers. `function` comes last, so that no argument can replace it."""
+        """A call that another feature offers. `function` and `chat` come last, so that no argument replaces them."""
         kind = self.calls[name]
-        input = kind.parse_input({**arguments, "function": self.function})
+        input = kind.parse_input({**arguments, "function": self.function, "chat": self.fetcher.access.chat})
         self.journal.mark_outside(outside=True)
         return self._delegating(kind, input, f"ctx.{name}")
 
