@@ -190,7 +190,9 @@ def free_time(occurrences: Sequence[Occurrence], start: datetime, end: datetime,
     return gaps
 
 
-def _gather(fetch: Callable[[T], list[R]], items: Sequence[T], name: Callable[[T], str], problems: list[str]) -> list[R]:
+def _gather(
+    fetch: Callable[[T], list[R]], items: Sequence[T], name: Callable[[T], str], problems: list[str]
+) -> list[R]:
     """Side by side. One that fails hides no others."""
 
     def attempt(item: T) -> list[R]:

@@ -89,7 +89,7 @@ def calendar_change(core: Core, calendars: CalendarService, context: ToolContext
     # An answer can take days, and covers only the event as it was shown.
     if any(need not in context.approved for need in core.policy.unmet(context.scope, [_permission(plan)])):
         raise UserError("The event was changed elsewhere in the meantime, so it was left alone. List it again.")
-    written = calendars.apply(plan, f"{core.home.root} {context.id}")
+    calendars.apply(plan, f"{core.home.root} {context.id}")
     return f"{DONE[arguments.action]} {wording.summary(plan)}."
 
 
@@ -100,7 +100,9 @@ def _change(arguments: CalendarChange) -> Change:
 def _permission(plan: Plan) -> Permission:
     detail = wording.in_full(plan)
     if plan.people:
-        return Permission(kind="invitation", subject=", ".join(plan.people), detail=detail, once=True, even_trusted=True)
+        return Permission(
+            kind="invitation", subject=", ".join(plan.people), detail=detail, once=True, even_trusted=True
+        )
     return Permission(kind="calendar", subject=plan.document.calendar.name, detail=detail, once=True)
 
 
