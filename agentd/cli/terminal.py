@@ -38,7 +38,9 @@ class History(FileHistory):
     is_secret = False  # the daemon has asked for one
 
     def append_string(self, string: str) -> None:
-        if not self.is_secret and not string.lstrip().lower().startswith(("/secret ", "/login ")):
+        from agentd.safety.oauth.service import answer_in  # slow to load, so not before the first prompt
+
+        if not (self.is_secret or answer_in(string) or string.lstrip().lower().startswith(("/secret ", "/login "))):
             super().append_string(string)
 
 

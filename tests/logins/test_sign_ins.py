@@ -13,6 +13,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from agentd.cli.app import execute
+from agentd.cli.terminal import History
 from agentd.errors import UserError
 from agentd.logins.feature import tell_ended
 from agentd.loop.intake import Incoming, holds_secret, receive
@@ -161,6 +162,13 @@ def test_an_ended_sign_in_is_told_once_and_renewed_in_a_chat_unseen(world, serve
     assert w.said(chat)[-1] == f"Signed in to {NAME}." and sign_ins.token(NAME) and not sign_ins.problems()
     assert "used already" in w.send(address.removeprefix("http://"), chat)
     assert not w.model.requests and "code=" not in str(w.app.feed.messages(chat))
+
+
+def test_the_terminals_history_leaves_the_address_out(tmp_path):
+    history = History(tmp_path / "history")
+    for line in ("hello", "http://127.0.0.1:1455/auth/callback?code=abc&state=def"):
+        history.append_string(line)
+    assert list(history.load_history_strings()) == ["hello"]
 
 
 def test_a_group_gets_no_link(world, server, chat):
