@@ -19,7 +19,7 @@ from agentd.goals.feature import feature as goals_feature
 from agentd.goals.service import GoalService
 from agentd.llm.models import Models
 from agentd.logins.feature import feature as logins_feature
-from agentd.loop import conversations, outages
+from agentd.loop import conversations, erasing, outages
 from agentd.loop.acting import Actor
 from agentd.loop.agent import Agent
 from agentd.loop.core import Core
@@ -94,6 +94,7 @@ def build(home: Home, settings: Settings) -> App:
         Feature(runs=[SLOT_HANDLER]),
         conversations.feature(core),
         outages.feature(core),
+        erasing.feature(core),
         workbench_feature(core, runner),
         web.feature(core),
         browser_feature(core, BrowserService(core.sandbox), functions.reach_of),
