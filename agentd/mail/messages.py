@@ -28,7 +28,7 @@ POLICY = policy.default.clone(header_factory=lambda name, value: _as_text(name, 
 class Mail:
     def __init__(self, raw: bytes) -> None:
         try:
-            self.message: Message = message_from_bytes(raw, policy=POLICY)
+            self.message: Message = message_from_bytes(_with_sound_headers(raw), policy=POLICY)
         except (RecursionError, ValueError, LookupError):
             self.message = message_from_bytes(re.split(rb"\r?\n\r?\n", raw)[0], policy=policy.compat32)
             del self.message["Content-Type"], self.message["Content-Transfer-Encoding"]
@@ -94,6 +94,14 @@ class Mail:
 
     def _parts(self) -> list[Message]:
         return [part for part, _ in zip(_leaves(self.message), range(MAX_PARTS), strict=False)]
+
+
+def _with_sound_headers(raw: bytes) -> bytes:
+    """Python ends the headers at a line such as `Subject : Hi` or one that lost its indent. Mail programs read on."""
+    if raw.startswith((b"\r\n", b"\n")) or not (end := re.search(rb"\n\r?\n", raw)):
+        return raw
+    head = re.sub(rb"(?m)^([!-9;-~]+)[ \t]+:", rb"\1:", raw[: end.start()])
+    return re.sub(rb"\n(?![ \t]|[!-9;-~]+:)", b"\n ", head) + raw[end.start() :]
 
 
 def one_line(text: str) -> str:

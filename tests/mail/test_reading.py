@@ -84,9 +84,10 @@ def test_html_is_clean_text_with_its_links():
         (b"Subject: caf\xc3\xa9\nContent-Type: text/plain; charset=x-unknown\n\ncaf\xc3\xa9", "café", "café"),
         (b"Subject: =?ks_c_5601-1987?B?vsiz5w==?=\nContent-Type: text/plain; charset=euc-kr\n\n\xbe\xc8", "안녕", "안"),
         (b"Subject: =?utf-8?q?a=0D=0Ab?=\nContent-Type: multipart/mixed; boundary=gone\n\nwords", "a b", "words"),
+        (b"Received: by\r\nstray line\r\nSubject  : obsolete\r\n\r\nwords", "obsolete", "words"),
         (b"Subject: deep\n" + b"Content-Type: message/rfc822\n\n" * 3000, "deep", "too badly formed"),
     ],
-    ids=["unknown charset", "korean", "no boundary", "deep nesting"],
+    ids=["unknown charset", "korean", "no boundary", "broken headers", "deep nesting"],
 )
 def test_odd_messages_are_read_or_explained(raw, subject, text):
     assert Mail(raw).header("subject") == subject and text in Mail(raw).text()
