@@ -1,0 +1,1 @@
+"""Takes back what a turn did to files."""

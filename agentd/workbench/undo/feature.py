@@ -1,0 +1,69 @@
+"""/undo, and the hooks that record each turn's changes."""
+
+import hashlib
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+from agentd.durable import Context
+from agentd.errors import UserError
+from agentd.loop.feature import Command, CommandContext, Feature, PeriodicTask, TurnHooks, Undoable
+from agentd.safety.access import Access, Permission
+from agentd.safety.quoting import span
+from agentd.workbench.undo import wording
+from agentd.workbench.undo.models import Turn
+from agentd.workbench.undo.recorder import area_of
+from agentd.workbench.undo.service import UndoService
+
+USAGE = "/undo [list | ID] [all]"
+
+
+def feature(undo: UndoService) -> Feature:
+    undo.core.policy.remark_on_folder = undo.remark_on
+    return Feature(
+        commands=[Command("undo", f"Take back the last turn's file changes: {USAGE}", partial(undo_command, undo))],
+        hooks=UndoHooks(undo),
+        periodic_tasks=[PeriodicTask(3600, undo.prune)],
+        details=undo.details,
+    )
+
+
+class UndoHooks(TurnHooks):
+    def __init__(self, undo: UndoService) -> None:
+        self.undo = undo
+        self.policy = undo.core.policy
+
+    def around_change(self, ctx: Context, access: Access, path: Path | None) -> AbstractContextManager[None]:
+        return self.undo.recorder.recording(_turn(ctx, access), area_of(self.policy.boundary(access)), path)
+
+    def folder_permissions(self, access: Access) -> list[Permission]:
+        refusals = self.undo.refusals(area_of(self.policy.boundary(access)))
+        return [Permission(kind="no_undo", subject=root, detail="", even_trusted=True) for root in refusals]
+
+    def on_undoable(self, ctx: Context, access: Access, action: Undoable) -> None:
+        self.undo.record(_turn(ctx, access), action)
+
+
+def _turn(ctx: Context, access: Access) -> Turn:
+    job = access.job
+    title = job.title if job and job.kind == "request" else f"{job.kind}: {job.title}" if job else ""
+    return Turn(id=access.run or ctx.run.id, chat=access.chat, title=title or ctx.run.kind)
+
+
+def undo_command(undo: UndoService, command: CommandContext) -> str:
+    words, chat = command.argument.lower().split(), command.conversation
+    # A group sees only its own turns.
+    visible = None if undo.core.chats.is_private(chat) else chat
+    if words == ["list"]:
+        lines = [
+            f"- `/undo {turn.id}` {span(turn.title[:60])}: {span(wording.summary(turn))}{' (undone)' * bool(turn.undone_by)}"
+            for turn in undo.turns(visible, 10)
+        ]
+        return "\n".join(lines) or "No turn has changed a file lately."
+    ids = [word for word in words if word != "all"]
+    if len(ids) > 1:
+        raise UserError(f"Name one turn at most: {USAGE}")
+    if ids and visible and ids[0] not in (turn.id for turn in undo.turns(visible, 100, 0)):
+        raise UserError("This chat has no such turn. `/undo list` shows the ids.")
+    key = hashlib.sha256(f"{chat} {command.id}".encode()).hexdigest()[:12] if command.id else None
+    return wording.for_owner(undo.undo(ids[0] if ids else None, chat=chat, everything="all" in words, key=key))

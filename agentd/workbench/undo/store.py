@@ -1,0 +1,248 @@
+"""One SQLite file: each path as last seen, what each turn changed, and the contents, stored once by digest."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from agentd.errors import UserError
+from agentd.loop.feature import Undoable
+from agentd.storage.config import Settings
+from agentd.workbench.undo.models import Change, Turn, Version, same
+
+CHUNK_BYTES = 2**22
+DIGEST_LENGTH = 32
+COMMIT_BYTES = 2**26  # so that SQLite's log stays small
+MAX_TURNS = 2000
+SCHEMA = """
+PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+PRAGMA journal_size_limit = 8000000;
+CREATE TABLE IF NOT EXISTS chunks (digest TEXT PRIMARY KEY, data BLOB);
+CREATE TABLE IF NOT EXISTS files (folder BLOB, name BLOB, version TEXT, size INTEGER, unchecked INTEGER,
+    PRIMARY KEY (folder, name)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS unchecked ON files (unchecked) WHERE unchecked;
+CREATE TABLE IF NOT EXISTS roots (path BLOB PRIMARY KEY, refusal TEXT, measured REAL);
+CREATE TABLE IF NOT EXISTS turns (id TEXT PRIMARY KEY, at REAL, turn TEXT, report TEXT);
+CREATE TABLE IF NOT EXISTS changes (turn TEXT, path BLOB, before TEXT, after TEXT, doubt TEXT,
+    PRIMARY KEY (turn, path)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS actions (turn TEXT, action TEXT);
+"""
+BELOW = "folder >= ? AND folder < ?"
+HAS_CHANGES = "(EXISTS (SELECT 1 FROM changes WHERE turn = turns.id) OR id IN (SELECT turn FROM actions))"
+INTERLEAVED = "someone else changed it between this turn's changes"
+
+
+class UndoStore:
+    """Call everything inside `locked`. Paths are stored as bytes, since a file's name need not be text."""
+
+    db: sqlite3.Connection
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder = folder
+        self.path = folder / "undo.db"
+        self.settings = settings
+        self.max_bytes = settings.undo.max_mb * 10**6
+        self._opened: tuple[int, int] | None = None
+        self._uncommitted = 0
+        self._has_pruned = False
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One transaction, among all threads and processes. It is on disk when the block ends."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        with (self.folder / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            try:
+                self._connect()
+                self._has_pruned = False
+                with self.db:
+                    yield
+            except sqlite3.Error as error:
+                raise UserError(f"Undo cannot use its store: {error}. Free space, or delete {self.folder}.") from None
+
+    def _connect(self) -> None:
+        """Again after a fork, and after the owner has deleted the store."""
+        if not self.path.exists() or self._opened != (os.getpid(), self.path.stat().st_ino):
+            self.db = sqlite3.connect(self.path, check_same_thread=False)
+            self.db.executescript(SCHEMA)
+            self._opened = os.getpid(), self.path.stat().st_ino
+
+    def keep(self, file: IO[bytes], size: int) -> str | None:
+        """Store a file's content and return its digests, or None if there is no room."""
+        if size > self.max_bytes // 2:
+            return None
+        if size > self.room() and not self._has_pruned:
+            self._has_pruned = True
+            self.prune(size)
+        digests = []
+        for _ in range(0, size, CHUNK_BYTES):
+            chunk = file.read(min(size, CHUNK_BYTES))
+            digest = hashlib.sha256(chunk).hexdigest()[:DIGEST_LENGTH]
+            if not self.db.execute("SELECT 1 FROM chunks WHERE digest = ?", [digest]).fetchone():
+                if len(chunk) > self.room():
+                    return None
+                self.db.execute("INSERT INTO chunks VALUES (?, ?)", [digest, chunk])
+                self._uncommitted += len(chunk)
+            if self._uncommitted > COMMIT_BYTES:
+                self.db.commit()
+                self._uncommitted = 0
+            digests.append(digest)
+        return "".join(digests)
+
+    def chunks(self, version: Version) -> Iterator[bytes]:
+        for digest in _digests(version):
+            yield self.db.execute("SELECT data FROM chunks WHERE digest = ?", [digest]).fetchone()[0]
+
+    def used(self) -> int:
+        pages, free, size = (
+            self.db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+        )
+        return int((pages - free) * size)
+
+    def room(self) -> int:
+        """It leaves half the reserve that commands must leave, so that a command can still clear a full disk."""
+        disk = shutil.disk_usage(self.folder)
+        reserve = (self.settings.limits.disk_reserve_mb or 0) * 10**6 or min(10**9, disk.total // 5)
+        return min(self.max_bytes - self.used(), disk.free - reserve // 2)
+
+    def version(self, path: str) -> Version | None:
+        row = self.db.execute("SELECT version, unchecked FROM files WHERE folder = ? AND name = ?", _key(path))
+        return next((_load(*each) for each in row), None)
+
+    def children(self, folder: str) -> dict[str, Version]:
+        rows = self.db.execute("SELECT name, version, unchecked FROM files WHERE folder = ?", [_range(folder)[0]])
+        return {os.fsdecode(name): _load(version, unchecked) for name, version, unchecked in rows}
+
+    def below(self, folder: str) -> dict[str, Version]:
+        rows = self.db.execute(f"SELECT folder, name, version, unchecked FROM files WHERE {BELOW}", _range(folder))
+        return {os.fsdecode(above + name): _load(version, unchecked) for above, name, version, unchecked in rows}
+
+    def size_below(self, folder: str) -> int:
+        return int(self.db.execute(f"SELECT total(size) FROM files WHERE {BELOW}", _range(folder)).fetchone()[0])
+
+    def set_version(self, path: str, version: Version | None) -> None:
+        if version:
+            row = *_key(path), json.dumps(version), version.size if version.is_kept else 0, version.unchecked
+            self.db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", row)
+        else:
+            self.db.execute("DELETE FROM files WHERE folder = ? AND name = ?", _key(path))
+
+    def mark_checked(self, root: str) -> None:
+        update = f"UPDATE files INDEXED BY unchecked SET unchecked = 0 WHERE unchecked AND {BELOW}"
+        self.db.execute(update, _range(root))
+
+    def roots(self) -> dict[str, tuple[str, float]]:
+        """Each folder that was measured: why it is not covered, if it is not, and when that was decided."""
+        return {os.fsdecode(path): (why, at) for path, why, at in self.db.execute("SELECT * FROM roots")}
+
+    def set_root(self, root: str, refusal: str) -> None:
+        self.db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [os.fsencode(root), refusal, time.time()])
+
+    def forget_root(self, root: str) -> None:
+        self.db.execute("DELETE FROM roots WHERE path = ? OR path >= ? AND path < ?", [os.fsencode(root), *_range(root)])
+        self.db.execute(f"DELETE FROM files WHERE {BELOW}", _range(root))
+
+    def add_change(self, turn: str, change: Change) -> None:
+        """A turn's changes to one path merge into one, from the first version to the last."""
+        key = [turn, os.fsencode(change.path)]
+        for row in self.db.execute("SELECT * FROM changes WHERE turn = ? AND path = ?", key).fetchall():
+            earlier = _change(row)
+            doubt = earlier.doubt or change.doubt or ("" if same(earlier.after, change.before) else INTERLEAVED)
+            change = change._replace(before=earlier.before, doubt=doubt)
+        if same(change.before, change.after):
+            self.db.execute("DELETE FROM changes WHERE turn = ? AND path = ?", key)
+        else:
+            versions = json.dumps(change.before), json.dumps(change.after)
+            self.db.execute("REPLACE INTO changes VALUES (?, ?, ?, ?, ?)", [*key, *versions, change.doubt])
+
+    def changes(self, turn: str, limit: int = -1) -> list[Change]:
+        rows = self.db.execute("SELECT * FROM changes WHERE turn = ? ORDER BY path LIMIT ?", [turn, limit])
+        return list(map(_change, rows))
+
+    def has_changes_below(self, folder: str) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM changes WHERE path >= ? AND path < ?", _range(folder)).fetchone())
+
+    def count(self, turn: str) -> int:
+        return int(self.db.execute("SELECT count(*) FROM changes WHERE turn = ?", [turn]).fetchone()[0])
+
+    def add_action(self, turn: str, action: Undoable) -> None:
+        self.db.execute("INSERT INTO actions VALUES (?, ?)", [turn, json.dumps(vars(action))])
+
+    def actions(self, turn: str) -> dict[int, Undoable]:
+        rows = self.db.execute("SELECT rowid, action FROM actions WHERE turn = ? ORDER BY rowid", [turn])
+        return {id: Undoable(**json.loads(action)) for id, action in rows}
+
+    def remove_action(self, id: int) -> None:
+        self.db.execute("DELETE FROM actions WHERE rowid = ?", [id])
+
+    def save_turn(self, turn: Turn, report: str | None = None) -> None:
+        self.db.execute(
+            "INSERT INTO turns VALUES (?1, ?2, ?3, ?4) "
+            "ON CONFLICT DO UPDATE SET at = ?2, turn = ?3, report = coalesce(?4, report)",
+            [turn.id, turn.at, json.dumps(turn.model_dump()), report],
+        )
+
+    def turn(self, id: str) -> Turn | None:
+        row = self.db.execute("SELECT turn FROM turns WHERE id = ?", [id]).fetchone()
+        return Turn(**json.loads(row[0])) if row else None
+
+    def turns(self) -> list[Turn]:
+        """Those that changed something, newest first."""
+        rows = self.db.execute(f"SELECT turn FROM turns WHERE {HAS_CHANGES} ORDER BY at DESC")
+        return [Turn(**json.loads(turn)) for (turn,) in rows]
+
+    def report(self, id: str) -> str | None:
+        return next((report for (report,) in self.db.execute("SELECT report FROM turns WHERE id = ?", [id])), None)
+
+    def prune(self, needed: int = 0) -> None:
+        """Drop expired turns, then the oldest until `needed` bytes fit. The newest is never dropped for room."""
+        rows = self.db.execute("SELECT id, at FROM turns ORDER BY at DESC").fetchall()
+        kept = [id for id, at in rows if at > time.time() - self.settings.undo.keep][:MAX_TURNS]
+        while True:
+            for table, column in (("turns", "id"), ("changes", "turn"), ("actions", "turn")):
+                others = f"{column} NOT IN (SELECT value FROM json_each(?))"
+                self.db.execute(f"DELETE FROM {table} WHERE {others}", [json.dumps(kept)])
+            self._drop_unused_chunks()
+            if self.room() >= needed or len(kept) <= 1:
+                break
+            kept = kept[: len(kept) * 2 // 3]
+        self.db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _drop_unused_chunks(self) -> None:
+        unused = {digest for (digest,) in self.db.execute("SELECT digest FROM chunks")}
+        versions = "SELECT version FROM files UNION ALL SELECT before FROM changes UNION ALL SELECT after FROM changes"
+        for (text,) in self.db.execute(versions):
+            if text != "null":
+                unused.difference_update(_digests(Version(*json.loads(text))))
+        self.db.executemany("DELETE FROM chunks WHERE digest = ?", [[digest] for digest in unused])
+
+
+def _digests(version: Version) -> list[str]:
+    content = version.content if version.kind == "file" and version.is_kept else ""
+    return [content[start : start + DIGEST_LENGTH] for start in range(0, len(content), DIGEST_LENGTH)]
+
+
+def _key(path: str) -> list[bytes]:
+    folder, _, name = os.fsencode(path).rpartition(b"/")
+    return [folder + b"/", name]
+
+
+def _range(folder: str) -> list[bytes]:
+    """The bounds of all that starts with `folder/`: "0" is the character after "/"."""
+    return [os.fsencode(f"{folder}/"), os.fsencode(f"{folder}0")]
+
+
+def _load(text: str, unchecked: int) -> Version:
+    return Version._make([*json.loads(text)[:-1], bool(unchecked)])
+
+
+def _change(row: tuple[str, bytes, str, str, str]) -> Change:
+    before, after = (fields and Version(*fields) for fields in map(json.loads, row[2:4]))
+    return Change(os.fsdecode(row[1]), before, after, row[4])

@@ -1,0 +1,80 @@
+"""Which paths have changed since the last look, so that an unchanged folder of any size costs nothing.
+
+Like the autorun index it reads inotify directly, since an event must be there the moment that a command ends.
+"""
+
+import ctypes
+import os
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+import psutil
+
+from agentd.safety.autorun_index import ENTRY_EVENTS, EVENT, MAX_WATCHES, OVERFLOW, SELF_EVENTS
+from agentd.workbench.undo.models import is_within
+
+CONTENT_EVENTS = 0x2 | 0x4 | 0x8  # written, mode changed, closed after writing
+REMOVED = 0x8000
+REMOTE = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "vboxsf")  # changes made elsewhere send no event
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None)
+        self._events: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._folders: dict[int, str] = {}
+        self._changed: set[str] = set()
+        self._roots: dict[str, object] = {}  # those that are watched throughout
+
+    def __del__(self) -> None:
+        self._libc.close(self._events)
+
+    def take(self, root: str, identity: object) -> list[str]:
+        """The paths to look at again, with all below them. It is the root itself if its `identity` is new."""
+        self._read_events()
+        changed = {path for path in self._changed if is_within(path, root)}
+        self._changed -= changed
+        if self._roots.get(root) != identity:
+            self._roots[root] = None if _is_remote(root) else identity
+            return [root]
+        return sorted(path for path in changed if changed.isdisjoint(map(str, Path(path).parents)))
+
+    def add(self, folder: str, descriptor: int) -> None:
+        """Call it before listing the folder. A root with a folder that cannot be watched is walked each time."""
+        mask = ENTRY_EVENTS | SELF_EVENTS | CONTENT_EVENTS
+        watch = self._libc.inotify_add_watch(self._events, f"/proc/self/fd/{descriptor}".encode(), mask)
+        if watch >= 0 and (watch in self._folders or len(self._folders) < MAX_WATCHES):
+            self._folders[watch] = folder
+        else:
+            self._libc.inotify_rm_watch(self._events, watch)
+            self._roots = {root: each for root, each in self._roots.items() if not is_within(folder, root)}
+
+    def reset(self) -> None:
+        self._roots.clear()
+
+    def _read_events(self) -> None:
+        with suppress(OSError):  # no more events, or no inotify
+            while data := os.read(self._events, 2**16):
+                offset = 0
+                while offset < len(data):
+                    watch, mask, _, length = EVENT.unpack_from(data, offset)
+                    offset += EVENT.size + length
+                    name = os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
+                    if mask & OVERFLOW:
+                        self.reset()
+                    elif folder := self._folders.get(watch):
+                        self._changed.add(f"{folder}/{name}" if name else folder)
+                    if mask & REMOVED:
+                        self._folders.pop(watch, None)
+
+
+@lru_cache(2)
+def watcher_of(pid: int, store: Path) -> Watcher:
+    """A user may have few inotify instances, and a forked child must not take its parent's events."""
+    return Watcher()
+
+
+def _is_remote(root: str) -> bool:
+    mounts = (each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype.startswith(REMOTE))
+    return any(is_within(root, mount) or is_within(mount, root) for mount in mounts)
