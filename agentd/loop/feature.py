@@ -11,7 +11,7 @@ from agentd.llm.spending import Payer
 from agentd.loop.models import Button
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
-from agentd.safety.access import Permission
+from agentd.safety.access import Access, Permission
 from agentd.storage.erasure import Erasure
 
 # Tells the model about one topic. The second argument names one item, or is empty. The result says if it is untrusted.
@@ -38,6 +38,7 @@ class CommandContext:
     position: float | None = None  # these two as in `Incoming`
     as_of: float | None = None
     reply: CommandReply = field(default_factory=CommandReply)
+    id: str = ""  # of the message, for a command whose effect cannot go in `tx`
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,19 @@ class FileChange:
     is_partial: bool  # an edit, whose caller may never have seen the rest of the file
 
 
+@dataclass(frozen=True)
+class Undoable:
+    """A change to something other than a file, which /undo can take back."""
+
+    kind: str  # a key of `Feature.undoers`
+    label: str  # for the owner, such as "added the event Dentist"
+    data: Any  # JSON: what the undoer needs
+
+
+# Reverses a change, or raises `UserError` to leave it alone. It may return the reversal, so that it can be undone too.
+Undoer = Callable[[Undoable], Undoable | None]
+
+
 class TurnHooks:
     """How a feature takes part in turns. Hooks are called inside a step, so what they add to its batch happens once."""
 
@@ -114,9 +128,16 @@ class TurnHooks:
     def on_facts(self, ctx: Context, scope: Scope, facts: list[str]) -> None:
         """These lasting facts were found in turns that are leaving the context."""
 
-    def around_change(self, ctx: Context, path: Path | None) -> AbstractContextManager[None]:
+    def around_change(self, ctx: Context, access: Access, path: Path | None) -> AbstractContextManager[None]:
         """Entered while a run changes files: around a save, with its real path, and around a command, with None."""
         return nullcontext()
+
+    def folder_permissions(self, access: Access) -> list[Permission]:
+        """What changing an open folder needs, for those that need anything. Each subject is such a folder."""
+        return []
+
+    def on_undoable(self, ctx: Context, access: Access, action: Undoable) -> None:
+        """A feature has made this change."""
 
     def save_permissions(self, scope: Scope, change: FileChange) -> list[Permission] | None:
         """What the change needs in place of an approved diff, if the file is this feature's."""
@@ -140,6 +161,7 @@ class Feature:
     sections: Mapping[str, Callable[[Scope], str]] = field(default_factory=dict)
     lookups: Mapping[str, Lookup] = field(default_factory=dict)  # for the `look_up` tool, by topic
     hooks: TurnHooks | None = None
+    undoers: Mapping[str, Undoer] = field(default_factory=dict)  # by the kind given to `Features.record_undoable`
     daemons: Sequence[Daemon] = ()
     periodic_tasks: Sequence[PeriodicTask] = ()
     # Takes a text out of its own files, and may be called twice. Redis is done for it (`agentd.loop.erasing`).
@@ -164,6 +186,7 @@ class Features:
         self.handlers |= {handler.kind.name: handler for feature in features for handler in feature.runs}
         self.lookups = {topic: lookup for feature in features for topic, lookup in feature.lookups.items()}
         self.hooks = [feature.hooks for feature in features if feature.hooks]
+        self.undoers = {kind: undoer for feature in features for kind, undoer in feature.undoers.items()}
         self.daemons = [daemon for feature in features for daemon in feature.daemons]
         self.periodic_tasks = [task for feature in features for task in feature.periodic_tasks]
 
@@ -183,9 +206,17 @@ class Features:
     def details(self) -> dict[str, str]:
         return {label: text for feature in self._features for label, text in feature.details().items() if text}
 
+    def folder_permissions(self, access: Access) -> list[Permission]:
+        return [permission for hooks in self.hooks for permission in hooks.folder_permissions(access)]
+
+    def record_undoable(self, ctx: Context, access: Access, action: Undoable) -> None:
+        """Call it in the step that made the change."""
+        for hooks in self.hooks:
+            hooks.on_undoable(ctx, access, action)
+
     @contextmanager
-    def changing(self, ctx: Context, path: Path | None) -> Iterator[None]:
+    def changing(self, ctx: Context, access: Access, path: Path | None) -> Iterator[None]:
         with ExitStack() as stack:
             for hooks in self.hooks:
-                stack.enter_context(hooks.around_change(ctx, path))
+                stack.enter_context(hooks.around_change(ctx, access, path))
             yield

@@ -208,7 +208,7 @@ def _run(core: Core, message: Incoming, name: str, context: CommandContext) -> s
         return None if context.argument else f"There is no command /{name}. /help lists them."
     if message.sender != "owner":
         return "Only the owner can use commands."
-    return core.features.commands[name].run(context)
+    return core.features.commands[name].run(replace(context, id=message.id))
 
 
 def _quotes_question(core: Core, message: Incoming) -> bool:

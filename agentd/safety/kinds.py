@@ -23,6 +23,7 @@ KINDS = {
     "standing": Kind("change {}", lasting=False),  # an identity, memory, skill or function file, or a schedule
     "schedule": Kind("{}", lasting=False),  # the subject is a phrase such as "do this every day at 07:00"
     "unsandboxed": Kind("run {} with no sandbox"),
+    "no_undo": Kind("change files in {}, which is too large for undo", verb="may"),
     # Only /allow grants these two.
     "folder": Kind("use the folder {}"),
     "direct": Kind("let {} go around the proxy"),

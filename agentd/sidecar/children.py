@@ -1,7 +1,7 @@
 """Starts the sandboxed child that imports a version or runs a function."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,9 @@ class Children:
         return all(text and text == read_text(shipped / name) for name, text in version.sources.items())
 
     @contextmanager
-    def start(self, version: Version, function: Function | None = None) -> Iterator[tuple[Child, dict[str, Any]]]:
+    def start(
+        self, version: Version, function: Function | None = None, read_only: Sequence[Path] = ()
+    ) -> Iterator[tuple[Child, dict[str, Any]]]:
         """A child that runs the function, or without one only imports the file, and the first message to send it."""
         settings, name, approved = self.catalog.settings, function.name if function else None, self.may_run(version)
         if function:
@@ -54,6 +56,7 @@ class Children:
         boundary = self.sandbox.policy.boundary(access)
         folder = packages.provide(self.sandbox, access, version, approved)
         mounts: dict[Path, bool] = {folder: False} if folder else {}
+        mounts |= dict.fromkeys(read_only, False)
         if trust.free:  # nobody has read it, so it may not keep changing the owner's own folders
             writable = (path for path, right in boundary.rights.items() if right == "write")
             mounts |= {path: False for path in writable if path != boundary.workspace}

@@ -24,7 +24,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
     `ctx.NAME(**arguments)` starts a run of that kind, whose input is the arguments and `function`, the caller's name.
     The run's handler decides what the caller may do. Its result is returned, and counts as outside text.
     """
-    runner = FunctionRunner(functions.catalog, functions.versions, functions.children, calls)
+    runner = FunctionRunner(functions.catalog, functions.versions, functions.children, calls, core.features)
     is_shared = bool(core.settings.redis_url)
     sweep = partial(sweeping.sweep, functions.store, functions.versions)
     daemons = [Daemon("sidecar", partial(functions.deployer.watch, polling=is_shared))]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,6 +15,7 @@ from agentd.durable import Batch, Context, Kind, Retry, Run, Suspended
 from agentd.durable.events import MAIL_RECEIVED, RUN_COMPLETED, RUN_FAILED
 from agentd.durable.signals import MAX_BACKOFF, backoff
 from agentd.errors import UserError
+from agentd.loop.feature import Features
 from agentd.safety.access import Access, Permission
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Killed, Outcome
@@ -41,7 +43,10 @@ REFUSED_HINT = "List it in `reads` or `hosts`, or the owner can allow it from th
 
 
 class FunctionRunner:
-    def __init__(self, catalog: Catalog, versions: Versions, children: Children, calls: Mapping[str, Kind]) -> None:
+    def __init__(
+        self, catalog: Catalog, versions: Versions, children: Children, calls: Mapping[str, Kind], features: Features
+    ) -> None:
+        self.features = features
         self.catalog = catalog
         self.versions = versions
         self.children = children
@@ -135,7 +140,12 @@ class FunctionRunner:
         journal.mark_outside(trust.untrusted)
         if trust.free:
             fetcher.fetch_reads(input.input.trigger)
-        with self.children.start(version, function) as (guest, order), journal.ctx.interruptible(guest.process.kill):
+        unmet = self.reach.policy.unmet(access, self.features.folder_permissions(access))
+        with (
+            self.features.changing(journal.ctx, access, None),
+            self.children.start(version, function, [Path(each.subject) for each in unmet]) as (guest, order),
+            journal.ctx.interruptible(guest.process.kill),
+        ):
             journal.child, requests = guest, Requests(journal, self.limits, fetcher, guest, self.calls)
             secrets = self.reach.readable_secrets(function.name, trust)
             order |= {"name": function.name, "input": _function_input(input, order["zone"])}

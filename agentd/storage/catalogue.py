@@ -99,6 +99,7 @@ FILES = (
     Family("local/ca-bundle.pem", "storage", "The certificates that agentd trusts", ALWAYS),
     Family("local/snapshots/*", "safety", "Git hooks and the like as they were before a command", "Until it ends"),
     Family("local/browser/*", "browser", "The cookies and storage of signed-in sites", "Until you sign out"),
+    Family("local/undo/*", "workbench", "Copies of the open folders, for undo", "`undo.keep`, within `undo.max_mb`"),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),
     Family("local/model.* local/llama/*", "llm", "The local model's server, state and log", ALWAYS),

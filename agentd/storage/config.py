@@ -161,6 +161,11 @@ class Limits(Section):
     )
 
 
+class Undo(Section):
+    keep: Duration = setting("7d", "How long a turn's file changes can be undone")
+    max_mb: int = setting(5000, "The most disk space for undo. One folder may take half", ge=1)
+
+
 class Voice(Section):
     model: str = setting("base", "The faster-whisper model, by name or folder, that transcribes voice notes")
 
@@ -214,6 +219,7 @@ class Settings(BaseSettings):
     approvals: Approvals = Approvals()
     functions: Functions = Functions()
     limits: Limits = Limits()
+    undo: Undo = Undo()
     voice: Voice = Voice()
 
     @property

@@ -37,14 +37,14 @@ def replace_in(folder: int, name: str, content: str | bytes, mode: int) -> None:
             file.write(content)
             file.flush()
             os.fsync(descriptor)
-        _put_in_place(folder, draft, name, content)
+        put_in_place(folder, draft, name, content)
     except BaseException:
         os.unlink(draft, dir_fd=folder)
         raise
     os.fsync(folder)
 
 
-def _put_in_place(folder: int, draft: str, name: str, content: bytes) -> None:
+def put_in_place(folder: int, draft: str, name: str, content: bytes) -> None:
     """A sandbox locks the files that it mounts read-only, since renaming over one would lift the mount.
 
     Such a file is overwritten, and until that is done the synced draft beside it holds the new content.

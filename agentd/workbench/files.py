@@ -106,7 +106,7 @@ class FileTools:
     def save(self, context: ToolContext, arguments: Write | Edit) -> Output:
         boundary = self.policy.boundary(context.scope)
         real = boundary.resolve(arguments.path, write=True)
-        with self.features.changing(context.ctx, real):
+        with self.features.changing(context.ctx, context.scope, real):
             with edit_lock(self.policy.home):
                 # The path or the file may have changed since the policy looked.
                 if any(
@@ -115,6 +115,7 @@ class FileTools:
                 ):
                     raise UserError(f"{arguments.path} changed while the owner was being asked. Nothing was written.")
                 content = _changed(boundary, real, arguments)
+                replaced = real.stat().st_size if isinstance(arguments, Write) and real.is_file() else 0
                 if boundary.is_protected(real):
                     change = _change(boundary, real, arguments)
                     for hooks in self.features.hooks:
@@ -125,6 +126,8 @@ class FileTools:
                 return Output(snapshot.remark(), exposed=snapshot.set_aside != [real])
             said = filter(None, [hooks.after_save(context, real) for hooks in self.features.hooks])
         remarks = [Output(remark) if isinstance(remark, str) else remark for remark in said]
+        if replaced:
+            remarks.insert(0, Output(f"It replaced an existing file of {replaced:,} bytes."))
         text = "\n".join([f"Saved {arguments.path} ({len(content):,} bytes).", *(remark.text for remark in remarks)])
         return Output(text, exposed=any(remark.outside or remark.exposed for remark in remarks))
 
@@ -132,7 +135,7 @@ class FileTools:
         boundary = self.policy.boundary(scope)
         real = boundary.resolve(arguments.path, write=True)
         if not boundary.is_protected(real):
-            return []
+            return [each for each in self.features.folder_permissions(scope) if real.is_relative_to(each.subject)]
         change = _change(boundary, real, arguments)
         for hooks in self.features.hooks:
             if (permissions := hooks.save_permissions(scope, change)) is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from agentd.durable import Context
 from agentd.errors import UserError, explain
 from agentd.loop.feature import TurnHooks
+from agentd.safety.access import Access
 from agentd.safety.boundary import PROTECTED_PATHS
 from agentd.safety.history import History
 
@@ -26,7 +27,7 @@ class HistoryRecorder(TurnHooks):
         self.trouble = ""
 
     @contextmanager
-    def around_change(self, ctx: Context, path: Path | None) -> Iterator[None]:
+    def around_change(self, ctx: Context, access: Access, path: Path | None) -> Iterator[None]:
         """A command only leaves its name for the watcher. A save is committed last, once a function is already live."""
         if path is None:
             with self.history.claim(ctx.run.id, "Changed while a command ran"):

@@ -15,7 +15,7 @@ from agentd.durable import Context
 from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.feature import Features
 from agentd.loop.outputs import clip
-from agentd.safety.access import Access
+from agentd.safety.access import Access, Permission
 from agentd.safety.installs import names_installer
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox, Shell
@@ -54,6 +54,7 @@ class CommandRunner:
         holder: str | None = None,
         writable: Collection[Path] = (),
         shell: Shell | None = None,
+        allowed: Collection[Permission] = (),
     ) -> CommandResult:
         """Call it inside a step. Output is untrusted, so it goes to the `outside` folder, under the name of `log`.
 
@@ -61,6 +62,9 @@ class CommandRunner:
         """
         home, live_log = self.policy.home, self.policy.home.outside / log.name
         secrets = self.secrets.granted(holder) if holder else {}
+        unmet = self.policy.unmet(access, self.features.folder_permissions(access))
+        guarded = [Path(each.subject) for each in unmet if each not in allowed]
+        read_only = [*guarded, home.outside] if self.policy.is_private(access.chat) else guarded
         sandboxed = self.sandbox.start(
             ["bash", "-c", command],
             access,
@@ -68,7 +72,7 @@ class CommandRunner:
             # Nothing that is downloaded may go straight into a standing file.
             installs=not writable and (network or names_installer(command)),
             writable=writable,
-            mounts={home.outside: False} if self.policy.is_private(access.chat) else {},
+            mounts=dict.fromkeys(read_only, False),
             secrets=secrets,
             bound={name: hosts for name in secrets if (hosts := self.secrets.hosts(name))},
             holder=holder,
@@ -84,7 +88,7 @@ class CommandRunner:
             else live_log.open("w+b", buffering=0) as file
         ):
             try:
-                with self.features.changing(ctx, None):
+                with self.features.changing(ctx, access, None):
                     with sandboxed as process, ctx.interruptible(process.kill):
                         code = _copy_output(process, file, time.monotonic() + seconds)
                     tracked.hide_absence(self.sandbox, access, process.snapshot.set_aside)
@@ -94,6 +98,8 @@ class CommandRunner:
             output = file.read().decode(errors="replace")
         denials = process.proxy.denials if process.proxy else []
         output = self.secrets.redact(output + "".join(f"\n[{denial}]" for denial in denials if denial not in output))
+        if guarded and "Read-only file system" in output:
+            output += f"\n[Undo cannot cover {', '.join(map(str, guarded))}. Name it in a command to ask the owner.]"
         if process.stop_reason:
             output += f"\n[The command was stopped because {process.stop_reason}]"
         elif code == 128 + signal.SIGXFSZ:

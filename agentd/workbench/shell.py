@@ -63,7 +63,12 @@ class ShellTools:
         """The hosts that a command spells out are asked about before it starts, so that it runs only once."""
         command = arguments.command
         found = self.sandbox.permissions(scope, "bash", command)
-        if found or not arguments.network:
+        is_unsandboxed, cwd = bool(found), scope.folder or self.policy.home.workspace
+        # Such a folder is read-only to a command that neither names it nor starts in it.
+        for needed in self.runner.features.folder_permissions(scope):
+            if self.sandbox.is_off or cwd.is_relative_to(needed.subject) or Path(needed.subject).name in command:
+                found.append(needed)
+        if is_unsandboxed or not arguments.network:
             return found
         if (holder := _holder(command)) and (self.secrets.granted(holder) or self.sandbox.is_direct(holder)):
             rights = [
@@ -120,7 +125,7 @@ class ShellTools:
             log = self.policy.home.outputs / f"{context.id}.txt"
             shell = self._shell(scope, arguments)
             result = self.runner.run(
-                context.ctx, access, command, seconds, arguments.network, log, True, holder, writable, shell
+                context.ctx, access, command, seconds, arguments.network, log, True, holder, writable, shell, approved
             )
             status = f"[Stopped after {seconds:g} s]" if result.code is None else f"[Exit code {result.code}]"
             notes = [] if result.code == 0 else [status, *hints.for_failure(result.output, arguments.network)]

@@ -24,6 +24,7 @@ def feature(undo: UndoService) -> Feature:
         commands=[Command("undo", f"Take back the last turn's file changes: {USAGE}", partial(undo_command, undo))],
         hooks=UndoHooks(undo),
         periodic_tasks=[PeriodicTask(3600, undo.prune)],
+        erase=undo.erase,
         details=undo.details,
     )
 

@@ -85,7 +85,9 @@ class Recorder:
                 except (UserError, OSError) as error:  # the claim stays, and is dealt with as after a crash
                     log.warning("The changes of run %s are not recorded yet. %s", turn.id, explain(error))
 
-    def catch_up(self, area: Area | None = None, paths: list[str] | None = None, ending: Claim | None = None) -> list[str]:
+    def catch_up(
+        self, area: Area | None = None, paths: list[str] | None = None, ending: Claim | None = None
+    ) -> list[str]:
         """Record what has changed at `paths`, or else in `area`. Returns the roots that there was no room for."""
         claims = self.claims()
         for dead in (claim for claim in claims if claim.is_dead):
@@ -182,7 +184,9 @@ class Recorder:
                 except ValueError:  # cut short, so its work never began
                     path.unlink()
                     continue
-            found.append(Claim(Turn(**turn), Area(roots, frozenset(closed)), paths, path, path.stat().st_mtime, is_dead))
+            found.append(
+                Claim(Turn(**turn), Area(roots, frozenset(closed)), paths, path, path.stat().st_mtime, is_dead)
+            )
         return found
 
     def _is_attachment(self, change: Change) -> bool:

@@ -9,6 +9,7 @@ from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.feature import Undoable
 from agentd.safety.boundary import Boundary
+from agentd.storage.erasure import Erasure
 from agentd.storage.locks import edit_lock
 from agentd.workbench.undo import wording
 from agentd.workbench.undo.models import Area, ChangedFile, Report, Turn, TurnSummary, is_within
@@ -32,7 +33,9 @@ class UndoService:
                 TurnSummary(
                     **turn.model_dump(),
                     count=self.store.count(turn.id),
-                    files=[ChangedFile(path=each.path, change=each.verb) for each in self.store.changes(turn.id, files)],
+                    files=[
+                        ChangedFile(path=each.path, change=each.verb) for each in self.store.changes(turn.id, files)
+                    ],
                     actions=[action.label for action in self.store.actions(turn.id).values()],
                 )
                 for turn in [turn for turn in self.store.turns() if chat in (None, turn.chat)][:limit]
@@ -87,7 +90,9 @@ class UndoService:
         boundary = self._boundary()
         scanner = self.recorder.scanner(self.recorder.claims())
         is_sandboxed = not core.sandbox.is_off
-        restorer = Restorer(store, scanner, core.sandbox.guard, boundary, core.secrets.redact, report, is_sandboxed, everything)
+        restorer = Restorer(
+            store, scanner, core.sandbox.guard, boundary, core.secrets.redact, report, is_sandboxed, everything
+        )
         with edit_lock(core.home):
             planned = restorer.plan()
             # Stored first, so that an undo that is cut off loses nothing, and can be run again.
@@ -134,7 +139,9 @@ class UndoService:
         area = area_of(Boundary.around(self.core.home, [folder]))
         roots = [root for root in area.roots if is_within(root, str(folder))]
         refusals = self.refusals(Area(roots, area.closed), again=True)
-        return "".join(f" Undo does not cover {root}: {why}. Writing there asks first." for root, why in refusals.items())
+        return "".join(
+            f" Undo does not cover {root}: {why}. Writing there asks first." for root, why in refusals.items()
+        )
 
     def prune(self) -> None:
         """Drop expired turns, and the copies of folders that are closed and have no turn left."""
@@ -149,6 +156,11 @@ class UndoService:
                 if not is_needed and not self.store.has_changes_below(root):
                     self.store.forget_root(root)
             self.store.prune()
+
+    def erase(self, erasure: Erasure) -> None:
+        if self.store.path.exists():
+            with self.store.locked():
+                self.store.erase(erasure)
 
     def details(self) -> dict[str, str]:
         size = self.store.path.stat().st_size if self.store.path.exists() else 0

@@ -15,7 +15,8 @@ from typing import IO
 from agentd.errors import UserError
 from agentd.loop.feature import Undoable
 from agentd.storage.config import Settings
-from agentd.workbench.undo.models import Change, Turn, Version, same
+from agentd.storage.erasure import Erasure
+from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 
 CHUNK_BYTES = 2**22
 DIGEST_LENGTH = 32
@@ -23,7 +24,7 @@ COMMIT_BYTES = 2**26  # so that SQLite's log stays small
 MAX_TURNS = 2000
 SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-PRAGMA journal_size_limit = 8000000;
+PRAGMA journal_size_limit = 8000000; PRAGMA secure_delete = ON;
 CREATE TABLE IF NOT EXISTS chunks (digest TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS files (folder BLOB, name BLOB, version TEXT, size INTEGER, unchecked INTEGER,
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
@@ -98,7 +99,7 @@ class UndoStore:
 
     def chunks(self, version: Version) -> Iterator[bytes]:
         for digest in _digests(version):
-            yield self.db.execute("SELECT data FROM chunks WHERE digest = ?", [digest]).fetchone()[0]
+            yield from (data for (data,) in self.db.execute("SELECT data FROM chunks WHERE digest = ?", [digest]))
 
     def used(self) -> int:
         pages, free, size = (
@@ -146,7 +147,9 @@ class UndoStore:
         self.db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [os.fsencode(root), refusal, time.time()])
 
     def forget_root(self, root: str) -> None:
-        self.db.execute("DELETE FROM roots WHERE path = ? OR path >= ? AND path < ?", [os.fsencode(root), *_range(root)])
+        self.db.execute(
+            "DELETE FROM roots WHERE path = ? OR path >= ? AND path < ?", [os.fsencode(root), *_range(root)]
+        )
         self.db.execute(f"DELETE FROM files WHERE {BELOW}", _range(root))
 
     def add_change(self, turn: str, change: Change) -> None:
@@ -214,6 +217,29 @@ class UndoStore:
                 break
             kept = kept[: len(kept) * 2 // 3]
         self.db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def erase(self, erasure: Erasure) -> None:
+        """Drop every copy of a text file that holds the text. A file that still holds it is copied again later."""
+        texts = self.db.execute("SELECT digest, data FROM chunks WHERE NOT instr(substr(data, 1, 8000), x'000000')")
+        found = {digest for digest, data in texts if erasure.found_in(data)}
+
+        def without_copy(text: str) -> str:
+            version = (fields := json.loads(text)) and Version(*fields)
+            is_found = version and not found.isdisjoint(_digests(version))
+            return json.dumps(version._replace(content=NOT_KEPT, stamp="")) if is_found else text
+
+        self.db.create_function("without_copy", 1, without_copy)
+        for table, column in (("files", "version"), ("changes", "before")) if found else ():
+            self.db.execute(f"UPDATE {table} SET {column} = without_copy({column})")
+        self.db.executemany("DELETE FROM chunks WHERE digest = ?", [[digest] for digest in found])
+        self.db.execute("UPDATE roots SET measured = ?", [time.time()])  # so that each is walked again
+        for (text,) in self.db.execute("SELECT turn FROM turns").fetchall():
+            turn = Turn(**json.loads(text))
+            self.save_turn(turn.model_copy(update={"title": erasure.text(turn.title)}))
+        self.db.create_function("holds", 1, lambda text: erasure.found_in(str(json.loads(text or "null"))))
+        self.db.execute("UPDATE turns SET report = NULL WHERE holds(report)")
+        self.db.execute("DELETE FROM actions WHERE holds(action)")
+        self.db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _drop_unused_chunks(self) -> None:
         unused = {digest for (digest,) in self.db.execute("SELECT digest FROM chunks")}

@@ -9,8 +9,6 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import psutil
-
 from agentd.safety.autorun_index import ENTRY_EVENTS, EVENT, MAX_WATCHES, OVERFLOW, SELF_EVENTS
 from agentd.workbench.undo.models import is_within
 
@@ -76,5 +74,6 @@ def watcher_of(pid: int, store: Path) -> Watcher:
 
 
 def _is_remote(root: str) -> bool:
-    mounts = (each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype.startswith(REMOTE))
+    table = map(str.split, os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines())
+    mounts = (row[1].replace(r"\040", " ") for row in table if row[2].startswith(REMOTE))
     return any(is_within(root, mount) or is_within(mount, root) for mount in mounts)

@@ -12,7 +12,10 @@ MAX_NAMED = 12
 
 def for_owner(report: Report, command: str = "/undo", everything: str = "all") -> str:
     turn = report.turn
-    lines = [f"{'Undid' if report.id else 'Changed nothing for'} turn {turn.id}, {span(turn.title[:80])}.", *_lines(report)]
+    lines = [
+        f"{'Undid' if report.id else 'Changed nothing for'} turn {turn.id}, {span(turn.title[:80])}.",
+        *_lines(report),
+    ]
     if report.held:
         lines.append(f"To take back what was held too: `{command} {turn.id} {everything}`")
     if report.id:
