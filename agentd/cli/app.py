@@ -41,6 +41,7 @@ COMMANDS = (
     "skills",
     "status",
     "stop",
+    "undo",
     "usage",
 )
 

@@ -10,6 +10,7 @@ from agentd.memory.service import MemoryService
 from agentd.reminders.service import ReminderService
 from agentd.sidecar.service import FunctionService
 from agentd.skills.service import SkillService
+from agentd.workbench.undo.service import UndoService
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +25,4 @@ class App(Core):
     memory: MemoryService
     reminders: ReminderService
     skills: SkillService
+    undo: UndoService

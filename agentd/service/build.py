@@ -62,6 +62,8 @@ from agentd.storage.home import Home
 from agentd.workbench import disk_notice, web
 from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
+from agentd.workbench.undo.feature import feature as undo_feature
+from agentd.workbench.undo.service import UndoService
 
 CHANNELS = load_specs("agentd.channels.telegram", "agentd.channels.slack")
 SECTIONS = {spec.name: spec.settings for spec in CHANNELS}  # `config.schema` adds these to the settings
@@ -88,6 +90,7 @@ def build(home: Home, settings: Settings) -> App:
     skills = SkillService(home)
     functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets, mcp.servers)
     channels = channel_service(core, CHANNELS)
+    undo = UndoService(core)
     scheduler = periodic.Scheduler(lambda: core.features.periodic_tasks)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
@@ -98,6 +101,7 @@ def build(home: Home, settings: Settings) -> App:
         workbench_feature(core, runner),
         web.feature(core),
         browser_feature(core, BrowserService(core.sandbox), functions.reach_of),
+        undo_feature(undo),
         permissions_feature(core),
         channels_feature(core, channels),
         skills_feature(core, skills),
@@ -122,6 +126,7 @@ def build(home: Home, settings: Settings) -> App:
         mcp=mcp,
         memory=memory,
         skills=skills,
+        undo=undo,
         reminders=reminders,
     )
 

@@ -57,7 +57,8 @@ def undo_command(undo: UndoService, command: CommandContext) -> str:
     visible = None if undo.core.chats.is_private(chat) else chat
     if words == ["list"]:
         lines = [
-            f"- `/undo {turn.id}` {span(turn.title[:60])}: {span(wording.summary(turn))}{' (undone)' * bool(turn.undone_by)}"
+            f"- `/undo {turn.id}` {span(turn.title[:60])}: {span(wording.summary(turn))}"
+            + (" (undone)" if turn.undone_by else "")
             for turn in undo.turns(visible, 10)
         ]
         return "\n".join(lines) or "No turn has changed a file lately."

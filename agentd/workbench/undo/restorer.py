@@ -150,7 +150,8 @@ class Restorer:
             self.report.left[change.path] = reasons.get(error.errno or 0, str(error.strerror).lower())
 
     def _put(self, folder: int, name: str, change: Change) -> None:
-        assert (version := change.before)
+        assert change.before
+        version = change.before
         if version.kind == "folder":
             if not change.after or change.after.kind != "folder":
                 os.mkdir(name, 0o700, dir_fd=folder)
@@ -160,7 +161,9 @@ class Restorer:
             if version.kind == "link":
                 os.symlink(version.content, draft, dir_fd=folder)
             else:
-                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+                with os.fdopen(
+                    os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb"
+                ) as file:
                     file.writelines(self.store.chunks(version))
                     file.flush()
                     os.fchmod(file.fileno(), version.mode)

@@ -88,7 +88,7 @@ class Scanner:
         is_at_rest, content = status.st_ctime_ns < time.time_ns() - tick, None
         with suppress(OSError):
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            with open(descriptor, "rb") as file:
+            with os.fdopen(descriptor, "rb") as file:
                 if os.path.samestat(status, os.fstat(descriptor)):
                     content = self.store.keep(file, status.st_size)
                     self.lacks_room |= content is None
