@@ -40,7 +40,7 @@ class Actions:
         if (site, has_profile) != (visit.site, visit.is_signed_in):
             # The last site's pages must be gone before the limit on their hosts is lifted.
             self.send(ctx, scope, session, {"action": "look", "profile": self._profile(site, has_profile)})
-            session.trail += [visit.view.url] if is_web(visit.view.url) and visit.confined_to is None else []
+            session.trail += [visit.view.url] if is_web(visit.view.url) else []
             visit = session.visit = Visit(site, is_signed_in=has_profile, is_saved=has_profile)
         if is_composed:
             self.rules.links.record_composed(scope, url)

@@ -14,7 +14,9 @@ from agentd.safety.addresses import Address
 from agentd.safety.links import Links, canonical, urls_in
 from agentd.safety.links.service import MAX_FOLLOWED, host_permission, request_of
 
-PLAIN_KEY = re.compile(r"(Shift\+)?Tab|Enter|Escape|Space|Backspace|Delete|Home|End|Page(Up|Down)|Arrow\w+")
+PLAIN_KEY = re.compile(
+    r"(Shift\+)?Tab|Enter|Escape|Space|Backspace|Delete|Home|End|Page(Up|Down)|Arrow(Up|Down|Left|Right)"
+)
 CHOICES = ("select", "checkbox", "radio", "switch")  # the page wrote all that can be entered in these
 
 
@@ -74,13 +76,17 @@ class Rules:
         return [Permission(kind="links", subject="links", detail=f"{MAX_FOLLOWED} links and clicks so far")]
 
     def to_leave(self, scope: Scope, visit: Visit, url: str, call: str) -> list[Permission]:
-        """For a link to another site. A page that was given text could have put it into the link."""
-        if self.has_profile(scope, site_of(url)):
+        """For a link to another site."""
+        if self.has_profile(scope, site_of(url)) or self.is_granted(scope, site_of(url)):
             return self.to_open(scope, url)
         self.service.policy.network.check(Address.parse(url))
-        if visit.confined_to is not None and not self.links.is_known(scope, url):
-            return [host_permission(url)]
-        return self.to_step(scope, call)
+        return self.to_step(scope, call) if self.vouches(scope, visit, url) else [host_permission(url)]
+
+    def vouches(self, scope: Scope, visit: Visit, url: str) -> bool:
+        """A page that was given text could have put it into a link, and a signed-in one may be showing mail."""
+        is_public = visit.confined_to is None and not visit.is_signed_in
+        is_on_page = any(element.href == url for element in visit.view.elements.values())
+        return (is_public and is_on_page) or self.links.is_known(scope, url)
 
     def given(self, scope: Scope, visit: Visit, arguments: Browse) -> list[tuple[str, str, Element | None]]:
         """What the action gives to a page, apart from the owner's own phrases: the address, the text and the field."""

@@ -121,7 +121,7 @@ class BrowserTool:
             if not (other := _other_site(session, arguments)):
                 return self.actions.act(ctx, scope, session, arguments)
             earlier = session.trail[:-1]
-            is_composed = session.visit.confined_to is not None and not self.rules.links.is_known(scope, other)
+            is_composed = not self.rules.vouches(scope, session.visit, other)
             output = self.actions.open(ctx, scope, session, other, is_composed)
             if action == "back":
                 session.trail = earlier

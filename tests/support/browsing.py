@@ -2,6 +2,8 @@
 
 import re
 
+import psutil
+
 from tests.support.harness import unique
 from tests.support.scripted.model import call, say
 from tests.support.world import is_clean_view
@@ -56,3 +58,8 @@ class Browsing:
     def close(self):
         for conversation in list(self.service._sessions):
             self.service.close(conversation)
+
+    def processes(self, conversation="main"):
+        """The sandbox, and all that runs in it."""
+        sandbox = psutil.Process(self.service._sessions[conversation].chromium.process.pid)
+        return [sandbox, *sandbox.children(recursive=True)]

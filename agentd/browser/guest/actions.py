@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from playwright.async_api import ElementHandle, FilePayload, Page
+from playwright.async_api import ElementHandle, FilePayload, JSHandle, Page
 
 from agentd.browser.guest.page import Refusal
 
@@ -21,6 +21,8 @@ SCROLL = """(element, direction) => {
     const far = { top: -1e9, bottom: 1e9, up: -element.clientHeight };
     element.scrollBy({ top: far[direction] ?? element.clientHeight, behavior: "instant" });
 }"""
+IS_CHECKED = "element => (element.control ?? element).checked ?? element.ariaChecked === 'true'"
+DIRECTIONS = ("down", "up", "top", "bottom")
 PICKERS = ("date", "time", "datetime-local", "month", "week", "color", "range")
 
 
@@ -28,7 +30,8 @@ async def fill(element: ElementHandle, role: str, text: str) -> None:
     if role == "select":
         await select(element, text)
     elif role in ("checkbox", "radio", "switch"):
-        await element.set_checked(text.lower() not in ("false", "off", "no", "0", ""))
+        if await element.evaluate(IS_CHECKED) != (text.lower() not in ("false", "off", "no", "0", "")):
+            await element.click()
     elif role in PICKERS:
         await element.fill(text)
     elif not await element.evaluate(INSERT, text):
@@ -47,6 +50,13 @@ async def select(element: ElementHandle, text: str) -> None:
     if None in chosen:
         raise Refusal(f"There is no such option. Choose from: {'|'.join(label for label, _ in options)[:4000]}")
     await element.select_option(index=[index for index in chosen if index is not None])
+
+
+async def scroll(element: JSHandle, direction: str) -> None:
+    """The page's scripts can see the argument, so it is never free text."""
+    if (direction := direction.lower() or "down") not in DIRECTIONS:
+        raise Refusal(f"Give one of these as text: {', '.join(DIRECTIONS)}.")
+    await element.evaluate(SCROLL, direction)
 
 
 async def upload(page: Page, element: ElementHandle, role: str, file: dict[str, Any]) -> None:

@@ -128,7 +128,7 @@ class Driver:
         elif action == "press":
             await self.tab.page.keyboard.press(text)
         elif action == "scroll":
-            await (await self.tab.page.evaluate_handle("document.scrollingElement")).evaluate(actions.SCROLL, text)
+            await actions.scroll(await self.tab.page.evaluate_handle("document.scrollingElement"), text)
         elif action == "back":
             await self.tab.page.go_back(wait_until="commit")
         elif action == "tab":
@@ -169,7 +169,7 @@ class Driver:
         elif action == "press":
             await element.press(text, timeout=LOAD_TIMEOUT * 1000)
         elif action == "scroll":
-            await element.evaluate(actions.SCROLL, text)
+            await actions.scroll(element, text)
         elif action == "drag":
             await actions.drag(tab.page, element, found[1])
         elif action == "upload":

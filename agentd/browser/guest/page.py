@@ -29,6 +29,7 @@ class Tab:
         self.page = page
         self.readers: dict[Frame, JSHandle] = {}
         self.frames: dict[str, Frame] = {}  # by reference
+        self.inherited: dict[Frame, str] = {}  # the parent's address, for a frame that has none of its own
         self.pending: dict[Request, float] = {}
         self.hosts: set[str] = set()  # that the present document has loaded from
         self.status = 200
@@ -67,7 +68,7 @@ class Tab:
 
     async def read(self, next_ref: int) -> dict[str, Any]:
         view: dict[str, Any] = {"elements": {}, "next_ref": next_ref}
-        self.frames = {}
+        self.frames, self.inherited = {}, {}
         self.readers = {frame: reader for frame, reader in self.readers.items() if not frame.is_detached()}
         view["lines"] = await self._read_frame(self.page.main_frame, view, 0)
         session = await self.page.context.new_cdp_session(self.page)
@@ -93,7 +94,7 @@ class Tab:
         for ref, facts in found["facts"].items():
             # A page's scripts can falsify what the reader says, but not the frame's address or another frame's element.
             if self.frames.setdefault(ref, frame) == frame:
-                view["elements"][ref] = facts | {"url": address_of(frame)}
+                view["elements"][ref] = facts | {"url": self._address(frame)}
         lines: list[str] = []
         for line in found["lines"]:
             if isinstance(line, str):
@@ -106,23 +107,23 @@ class Tab:
     async def _read_child(self, parent: Frame, index: int, view: dict[str, Any], depth: int) -> list[str]:
         handle = await self.readers[parent].evaluate_handle("(reader, index) => reader.frames[index]", index)
         element = handle.as_element()
-        frame = element and await element.content_frame()
-        lines = await self._read_frame(frame, view, depth) if frame else []
-        return [f"frame {urlsplit(address_of(frame)).netloc}:", *lines, "end of frame"] if frame and lines else []
+        if not (element and (frame := await element.content_frame())):
+            return []
+        # Another site's frame can go to about:blank and stay that site's, so the parent must be able to look inside.
+        if await element.evaluate("frame => frame.contentDocument?.URL.startsWith('about:')"):
+            self.inherited[frame] = self._address(parent)
+        lines = await self._read_frame(frame, view, depth)
+        return [f"frame {urlsplit(self._address(frame)).netloc}:", *lines, "end of frame"] if lines else []
+
+    def _address(self, frame: Frame) -> str:
+        return frame.url if frame.url.startswith("http") else self.inherited.get(frame, frame.url)
 
     async def find(self, ref: str, url: str) -> ElementHandle:
         """`url` is the address that the daemon judged the action by."""
         frame = self.frames.get(ref)
-        if frame and urlsplit(address_of(frame))[:2] == urlsplit(url)[:2]:
+        if frame and urlsplit(self._address(frame))[:2] == urlsplit(url)[:2]:
             with suppress(Error):
                 handle = await self.readers[frame].evaluate_handle("(reader, ref) => reader.find(ref)", ref)
                 if (element := handle.as_element()) and await element.owner_frame() == frame:
                     return element
         raise Refusal(f"ref {ref} is stale: that element is gone or has changed. Use a current one.")
-
-
-def address_of(frame: Frame) -> str:
-    """A frame with no address of its own belongs to its parent."""
-    if frame.url in ("", "about:blank", "about:srcdoc") and frame.parent_frame:
-        return address_of(frame.parent_frame)
-    return frame.url

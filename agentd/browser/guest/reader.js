@@ -77,7 +77,7 @@
     } else if (isField(element) && !["button", "checkbox", "radio"].includes(role)) {
       if (element.value) state.push(`=${quoted(element.value.replace("C:\\fakepath\\", ""))}`);
     } else if (element.isContentEditable && textOf(element)) state.push(`=${quoted(textOf(element))}`);
-    if (element.checked) state.push("checked");
+    if ((element.control ?? element).checked) state.push("checked");
     if (element.matches(":disabled")) state.push("disabled");
     for (const name of ["checked", "selected", "expanded", "pressed", "disabled", "invalid"]) {
       if (element.getAttribute(`aria-${name}`) === "true") state.push(name);
@@ -132,7 +132,7 @@
       }
       const hiddenBox = node.tagName === "LABEL" && node.control && !node.control.checkVisibility();
       if (hiddenBox && ["checkbox", "radio"].includes(node.control.type)) {
-        return add(node, node.control.checked ? "checked" : "unchecked", labelText(node));
+        return add(node, node.control.type, labelText(node));
       }
       const role = isVisible && (roleOf(node) || (isClickable(node, style) && "clickable"));
       if (role) {
