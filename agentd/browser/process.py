@@ -1,15 +1,17 @@
 """One sandboxed Chromium with its driver."""
 
 import json
+import logging
 import os
 import select
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 from pydantic import ValidationError
 
@@ -28,6 +30,18 @@ AFTER_FAILURE = (
     "It was closed, and the action's outcome is unknown. Open the page again, and check before you repeat it."
 )
 
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _logged() -> Iterator[IO[bytes]]:
+    """A file for the driver's errors, the end of which goes to the log."""
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
+        if text := file.read().decode(errors="replace").strip():
+            log.warning("The browser's driver said: %s", text)
+
 
 class Chromium:
     def __init__(self, sandbox: Sandbox, is_granted: Callable[[str], bool], is_wanted: Callable[[], bool]) -> None:
@@ -39,7 +53,7 @@ class Chromium:
         def keep() -> None:
             """A sandbox dies with the thread that started it, so each has a thread of its own."""
             try:
-                with start_bare(sandbox, command, is_granted) as child:
+                with _logged() as errors, start_bare(sandbox, command, is_granted, errors) as child:
                     started.set_result(child)
                     while not self._closing.wait(CHECK_INTERVAL) and child.poll() is None:
                         if time.monotonic() - self.used_at > IDLE_TIMEOUT or not is_wanted():
@@ -79,7 +93,11 @@ class Chromium:
             raise UserError(f"The page hung, and the browser with it. {AFTER_FAILURE}") from None
         except (OSError, EOFError, ValueError, ValidationError):
             self.close()
-            cause = f"was stopped because {reason}" if (reason := self.process.stop_reason) else "crashed"
+            cause = (
+                f"was stopped because {reason}"
+                if (reason := self.process.stop_reason)
+                else "crashed; `agentd logs` may say why"
+            )
             raise UserError(f"The browser {cause}. {AFTER_FAILURE}") from None
 
     def _exchange(self, line: bytes) -> bytearray:

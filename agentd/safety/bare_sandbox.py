@@ -6,23 +6,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from agentd.errors import UserError
 from agentd.safety import bwrap_args, launch, orphans
 from agentd.safety.boundary import Boundary
 from agentd.safety.proxy import Proxy
-from agentd.safety.sandbox import LAUNCH, SET_LIMITS, Process, Sandbox
+from agentd.safety.sandbox import EXEC, LAUNCH, SET_LIMITS, Process, Sandbox
 
 
 @contextmanager
-def start_bare(sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[str], bool]) -> Iterator[Process]:
+def start_bare(
+    sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[str], bool], stderr: IO[bytes]
+) -> Iterator[Process]:
     """Its standard input and output are pipes, and it reaches the public hosts that `is_granted` accepts."""
     if fault := 'The settings have `sandbox = "off"`.' if sandbox.is_off else sandbox.fault():
         raise UserError(f"This runs only in the sandbox. {fault}")
     policy, watchdog = sandbox.policy, sandbox.watchdog
     home, usual = policy.home, Boundary.around(policy.home)
     rights = {path: right for path, right in usual.rights.items() if path not in (home.workspace, home.outputs)}
-    options = bwrap_args.around(replace(usual, cwd=Path("/"), rights=rights), ram_disk_size=watchdog.max_memory // 2)
+    options = bwrap_args.around(
+        replace(usual, cwd=Path("/"), rights=rights), watchdog.max_memory // 2, sandbox.etc.current()
+    )
     limits = str(watchdog.limits.processes), str(watchdog.max_file_size([home.local]) // 1024)
     environment = {
         "PATH": ":".join(bwrap_args.SYSTEM_PATH),
@@ -33,7 +38,7 @@ def start_bare(sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[s
     }
     with Proxy(policy.network, is_granted) as proxy:
         channel = proxy.sandbox_end.fileno()
-        limited = ["bash", "-c", SET_LIMITS, "bash", *limits, *LAUNCH, str(channel), *command]
+        limited = ["bash", "-c", SET_LIMITS + EXEC, "bash", *limits, *LAUNCH, str(channel), str(launch.PORT), *command]
         process = Process(
             [orphans.name(home, os.getpid()), *options, "--", *limited],
             executable=bwrap_args.executable(),
@@ -42,7 +47,7 @@ def start_bare(sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[s
             start_new_session=True,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=stderr,
         )
         process.proxy = proxy
         with process, ExitStack() as ending:

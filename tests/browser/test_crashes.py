@@ -43,7 +43,7 @@ def test_conversations_have_their_own_browsers_which_end_alone(agent, site, monk
 
 
 def test_a_page_that_eats_memory_ends_its_browser_and_the_next_one_works(agent, site):
-    eat = "const kept = []; while (true) kept.push(new Uint8Array(2e7).fill(1))"
+    eat = "const kept = []; while (true) if (kept.length < 60) kept.push(new Uint8Array(2e7).fill(1))"
     url = site.page("/", f"<button onclick='{eat}'>Eat</button>", HTML)
 
     def script():
