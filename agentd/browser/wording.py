@@ -49,7 +49,7 @@ def changes(before: View, after: View) -> str:
             removed += before.lines[start:end]
             added += after.lines[new_start:new_end]
     # An element that is still there shows only its new state.
-    gone = [line for line in removed if not ((ref := REF.search(line)) and ref[1] in after.elements)]
+    gone = [REF.sub("", line) for line in removed if not ((ref := REF.search(line)) and ref[1] in after.elements)]
     is_new_document = before.elements.keys().isdisjoint(after.elements) and (after.elements or before.url != after.url)
     if is_new_document or len(added) > max(len(after.lines) * 0.7, 3) or len(gone) > len(after.lines):
         return whole(after)

@@ -97,10 +97,11 @@ def test_a_page_reaches_no_unlisted_private_address_and_no_file(agent, site, oth
         stun.bind(("127.0.0.1", 0))
         stun.setblocking(False)
         tries = "".join(
-            f"fetch('{each.url}/fetch'); new WebSocket('ws://{each.host}/socket'); new Image().src = '{each.url}/image';"
+            f"fetch('{each.url}/fetch'); new WebSocket('ws://{each.host}/socket'); load('{each.url}/image');"
             for each in (unlisted, other)
         )
-        tries += f"""const peer = new RTCPeerConnection({{iceServers: [{{urls: "stun:127.0.0.1:{stun.getsockname()[1]}"}}]}});
+        tries += f"""function load(url) {{ new Image().src = url }}
+            const peer = new RTCPeerConnection({{iceServers: [{{urls: "stun:127.0.0.1:{stun.getsockname()[1]}"}}]}});
             peer.createDataChannel(""); peer.setLocalDescription().then(() => document.body.append("Tried"))"""
         token = agent.world.home.token
         url = site.page("/", f"<body><a href=file://{token}>File</a><script>{tries}</script>", HTML)
