@@ -56,7 +56,7 @@ def routes(trial):
 
 
 def chat_commands(trial):
-    for command in ("/status", "/usage", "/model", "/budget", "/help", "/grants", "/stop", "/compact"):
+    for command in ("/status", "/usage", "/model", "/budget", "/help", "/grants", "/browser", "/stop", "/compact"):
         trial.say(command)
     trial.daemon.ask(LONG, text())  # it waits for the compaction
     trial.say("/new")
@@ -193,6 +193,7 @@ def trust_commands(trial):
     trial.cli("grants add", "example.com")
     trial.cli("grants list")
     trial.cli("grants pending")
+    trial.cli("browser sessions")
     trial.cli("grants revoke", "example.com")
 
 
