@@ -13,7 +13,7 @@ from agentd.loop.core import Core
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
-from agentd.safety.recipients import mail_addresses
+from agentd.safety.recipients import mail_addresses, recipient_permission
 
 MAX_LISTED = 200
 MAX_PROBLEMS = 10
@@ -53,7 +53,7 @@ def tools(core: Core, calendars: CalendarService) -> list[Tool[Any]]:
         return scope.private and any(not account.read_only for account in calendars.accounts.store.all())
 
     def permissions(scope: Scope, arguments: CalendarChange) -> list[Permission]:
-        return [_permission(calendars.plan(_change(arguments), core.engine.now()))]
+        return _permissions(calendars.plan(_change(arguments), core.engine.now()))
 
     return [
         Tool("calendar_list", CalendarList, partial(calendar_list, calendars), "read", offered=can_read),
@@ -87,7 +87,7 @@ def calendar_list(calendars: CalendarService, context: ToolContext, arguments: C
 def calendar_change(core: Core, calendars: CalendarService, context: ToolContext, arguments: CalendarChange) -> str:
     plan = calendars.plan(_change(arguments), core.engine.now())
     # An answer can take days, and covers only the event as it was shown.
-    if any(need not in context.approved for need in core.policy.unmet(context.scope, [_permission(plan)])):
+    if any(need not in context.approved for need in core.policy.unmet(context.scope, _permissions(plan))):
         raise UserError("The event was changed elsewhere in the meantime, so it was left alone. List it again.")
     calendars.apply(plan, f"{core.home.root} {context.id}")
     return f"{DONE[arguments.action]} {wording.summary(plan)}."
@@ -97,13 +97,10 @@ def _change(arguments: CalendarChange) -> Change:
     return Change(**arguments.model_dump(exclude={"invite"}), invite=mail_addresses(arguments.invite))
 
 
-def _permission(plan: Plan) -> Permission:
+def _permissions(plan: Plan) -> list[Permission]:
     detail = wording.in_full(plan)
-    if plan.people:
-        return Permission(
-            kind="invitation", subject=", ".join(plan.people), detail=detail, once=True, even_trusted=True
-        )
-    return Permission(kind="calendar", subject=plan.document.calendar.name, detail=detail, once=True)
+    change = Permission(kind="calendar", subject=plan.document.calendar.name, detail=detail, once=True)
+    return [change, *(recipient_permission(address.lower(), detail) for address in plan.people)]
 
 
 def _limited(lines: list[str], limit: int, advice: str) -> list[str]:
