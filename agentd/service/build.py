@@ -10,6 +10,8 @@ from redis import Redis
 from agentd.browser.feature import feature as browser_feature
 from agentd.browser.runs import RENDER
 from agentd.browser.service import BrowserService
+from agentd.calendars.feature import feature as calendars_feature
+from agentd.calendars.runs import CALENDAR_READ
 from agentd.channels.feature import feature as channels_feature
 from agentd.channels.feature import service as channel_service
 from agentd.channels.spec import load_specs
@@ -108,8 +110,9 @@ def build(home: Home, settings: Settings) -> App:
         mcp_feature(core, mcp),
         logins_feature(core, SignIns(home, {"mcp": McpSignIn(mcp.servers)})),
         mail_feature(core, MailService(Accounts(home, core.secrets), core.engine)),
+        calendars_feature(core),
         reminders_feature(core, reminders),
-        functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
+        functions_feature(core, functions, calls={"calendar": CALENDAR_READ, "mcp": MCP_CALL, "render": RENDER}),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
         periodic.feature(core, scheduler),
