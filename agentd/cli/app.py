@@ -15,6 +15,7 @@ COMMANDS = (
     "ask",
     "backup",
     "browser",
+    "calendar",
     "chat",
     "console",
     "doctor",
