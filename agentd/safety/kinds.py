@@ -22,6 +22,7 @@ KINDS = {
     "secret": Kind("use the secret {}"),
     "standing": Kind("change {}", lasting=False),  # an identity, memory, skill or function file, or a schedule
     "schedule": Kind("{}", lasting=False),  # the subject is a phrase such as "do this every day at 07:00"
+    "calendar": Kind("change the calendar {}", lasting=False),
     "unsandboxed": Kind("run {} with no sandbox"),
     "no_undo": Kind("change files in {}, which is too large for undo", verb="may"),
     # Only /allow grants these two.
