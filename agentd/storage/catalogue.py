@@ -90,6 +90,7 @@ FILES = (
     Family("distilled.json forgotten.json", "memory", "What has been distilled, and what recall hides", ALWAYS),
     Family("untrusted-notes.md offered.json", "memory", "Untrusted notes, and which have been offered", ALWAYS),
     Family("mcp.json mcp/*", "mcp", "MCP servers, and their own files", ALWAYS),
+    Family("calendars.json", "calendars", "Each calendar `Account`, without its password", ALWAYS),
     Family("eval.yaml", "eval", "The owner's own eval cases", ALWAYS),
     Family("local/appendonly* local/redis.* local/checksums.json", "service", "The private Redis", ALWAYS),
     Family("local/damage*", "service", "Redis's files as they were before a repair", ALWAYS),
