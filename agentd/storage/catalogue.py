@@ -102,6 +102,7 @@ FILES = (
     Family("local/browser/*", "browser", "The cookies and storage of signed-in sites", "Until you sign out"),
     Family("local/undo/*", "workbench", "Copies of the open folders, for undo", "`undo.keep`, within `undo.max_mb`"),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
+    Family("local/sandbox/*", "safety", "Commands' home folders, /etc and localhosts", "Homes until `/packages clear`"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),
     Family("local/model.* local/llama/*", "llm", "The local model's server, state and log", ALWAYS),
     Family("local/chat.history local/service.env", "cli", "Terminal history; the service's variables", ALWAYS),
