@@ -85,6 +85,7 @@ FILES = (
     Family("history/*", "safety", "The git history of memory, skills and functions", ALWAYS),
     Family("workspace/*", "workbench", "The owner's and the agent's files, with memory, skills and functions", ALWAYS),
     Family("conversations/*", "loop", "Archived messages and transcripts", "Always, except temporary conversations"),
+    Family("erasures/*", "loop", "Texts that wait to be erased", "Until they are; 1 day without a tap"),
     Family("outputs/*", "loop", "The full text of long tool results", "90 days"),
     Family("functions/*", "sidecar", "Versions of function files", "While in use, and the 3 before"),
     Family("distilled.json forgotten.json", "memory", "What has been distilled, and what recall hides", ALWAYS),
