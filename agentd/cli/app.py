@@ -38,6 +38,7 @@ COMMANDS = (
     "schedules",
     "secrets",
     "service",
+    "set",
     "setup",
     "skills",
     "status",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from agentd.channels.service import ChannelService
+from agentd.control.settings import SettingsService
 from agentd.goals.service import GoalService
 from agentd.loop.core import Core
 from agentd.mcp.service import McpService
@@ -19,6 +20,7 @@ class App(Core):
 
     token: str
     channels: ChannelService
+    configuration: SettingsService
     functions: FunctionService
     goals: GoalService
     mcp: McpService

@@ -15,6 +15,8 @@ from agentd.calendars.runs import CALENDAR_READ
 from agentd.channels.feature import feature as channels_feature
 from agentd.channels.feature import service as channel_service
 from agentd.channels.spec import load_specs
+from agentd.control.feature import feature as control_feature
+from agentd.control.settings import SettingsService
 from agentd.durable import Engine
 from agentd.durable.schedules import SLOT_HANDLER
 from agentd.goals.feature import feature as goals_feature
@@ -93,6 +95,7 @@ def build(home: Home, settings: Settings) -> App:
     functions = FunctionService(core.engine, settings, core.chats, core.sandbox, core.secrets, mcp.servers)
     channels = channel_service(core, CHANNELS)
     undo = UndoService(core)
+    configuration = SettingsService(home, settings)
     scheduler = periodic.Scheduler(lambda: core.features.periodic_tasks)
     # The order is that of the tools and of the system prompt's sections. What changes least comes first.
     core.features.load(
@@ -113,6 +116,8 @@ def build(home: Home, settings: Settings) -> App:
         calendars_feature(core),
         reminders_feature(core, reminders),
         functions_feature(core, functions, calls={"calendar": CALENDAR_READ, "mcp": MCP_CALL, "render": RENDER}),
+        functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
+        control_feature(core, configuration),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
         periodic.feature(core, scheduler),
@@ -124,6 +129,7 @@ def build(home: Home, settings: Settings) -> App:
         **vars(core),
         token=(core.secrets.get("AGENTD_HTTP__TOKEN") or "").strip() or token_hex(24),  # without one, nobody gets in
         channels=channels,
+        configuration=configuration,
         functions=functions,
         goals=goals,
         mcp=mcp,

@@ -26,6 +26,7 @@ from agentd.safety import orphans
 from agentd.service import broker, build, connection, liveness, logs, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen, url_of
+from agentd.service.restarting import Restarter, start_again
 from agentd.storage import config, disk
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
@@ -57,6 +58,7 @@ def prepare(home: Home, manager: systemd.Manager) -> App:
 
 def run_alone(home: Home, role: str, serve_http: HttpServer) -> NoReturn:
     """Run one role with no supervisor, as on one of several machines."""
+    environment = dict(os.environ)  # before systemd's variables are taken out
     manager = systemd.Manager()
     app = prepare(home, manager)
     with systemd.no_restart():
@@ -65,7 +67,7 @@ def run_alone(home: Home, role: str, serve_http: HttpServer) -> NoReturn:
                 f"A {role} on its own needs AGENTD_REDIS_URL. `agentd run` starts everything on one machine."
             )
     listener = listen(app.settings) if role == "gateway" else None
-    run(app, ROLES[ROLES.index(role)], listener, serve_http, manager.alive)
+    run(app, ROLES[ROLES.index(role)], listener, serve_http, manager.alive, then=partial(start_again, environment))
 
 
 def run(
@@ -74,12 +76,28 @@ def run(
     listener: socket.socket | None,
     serve_http: HttpServer,
     on_beat: Callable[[], object] = lambda: None,
+    restart: Callable[[], object] | None = None,
+    then: Callable[[], object] = lambda: None,
 ) -> NoReturn:
-    """Work until SIGTERM, then hand back every run. Only the gateway has a `listener`."""
+    """Work until SIGTERM, then hand back every run. Only the gateway has a `listener`.
+
+    When a setting needs a restart, `restart` asks the supervisor for it. With none, the role stops and calls `then`.
+    """
     gc.set_threshold(700)  # back to Python's default, which the command line raised
-    stopping = threading.Event()
+    stopping, terminated = threading.Event(), threading.Event()
+
+    def terminate(*_: object) -> None:
+        terminated.set()
+        stopping.set()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stopping.set())
+        signal.signal(number, terminate)
+    restarter = Restarter(app, restart or stopping.set)
+
+    def beat() -> None:
+        on_beat()
+        restarter.check()
+
     home, settings = app.home, app.settings
     logs.configure(home, role, app.secrets.redact)
     runner, presence = Runner(app.engine, process_name(), settings.runs.lease), Presence(app.engine)
@@ -97,7 +115,7 @@ def run(
     ready = threading.Event()
     services: list[Callable[[], Any]] = [
         runner.keep_leases,
-        partial(liveness.beat, runner, role, threads, ready, on_beat),
+        partial(liveness.beat, runner, role, threads, ready, beat),
         *(daemon.run for daemon in app.features.daemons if daemon.role == role),
     ]
     if listener:
@@ -115,6 +133,8 @@ def run(
     try:
         runner.stop(GRACE_SECONDS)
         presence.leave(role, runner.owner)
+        if not (terminated.is_set() or failed.is_set()):
+            then()
     finally:
         # Threads may be deep in commands or streams, and whatever they hold is already handed back.
         os._exit(failed.is_set())

@@ -26,17 +26,18 @@ from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.errors import UserError, explain
 from agentd.llm import local
 from agentd.safety import orphans
-from agentd.service import connection, logs, private_redis, roles, systemd
+from agentd.service import build, connection, logs, private_redis, roles, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen
 from agentd.service.repair import checksums, recovery
-from agentd.storage import disk
+from agentd.storage import config, disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-SIGNALS = {*STOPS, signal.SIGCHLD, signal.SIGALRM}
+RELOAD = signal.SIGUSR1  # from a role: a changed setting needs a restart
+SIGNALS = {*STOPS, RELOAD, signal.SIGCHLD, signal.SIGALRM}
 PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
 STEADY_AFTER = 10  # seconds of life that reset the backoff
 log = logging.getLogger(__name__)
@@ -101,8 +102,11 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(max_files, 65536), max_files))
         children: list[Child] = []
         try:
+            _start_redis(home, app.settings, children)
             _start(app, listener, serve_http, children)
-            _watch(home, children, partial(_notify_systemd, home, app.settings, children, manager))
+            while _watch(home, children, partial(_notify_systemd, home, app.settings, children, manager)):
+                if app.configuration.has_changed():  # each role asks, and the first has been answered
+                    app = _reload(app, listener, serve_http, children)
         finally:
             _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
             _stop(children, 1)
@@ -115,26 +119,50 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
             home.pid.unlink(missing_ok=True)
 
 
-def _start(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> None:
-    home, settings = app.home, app.settings
+def _reload(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> App:
+    """Restart the roles on the new settings. Redis and the socket stay, so a request meanwhile only waits."""
+    try:
+        settings = config.load(app.home).model_copy(update={"redis_url": app.settings.redis_url})
+        app = build.build(app.home, settings)
+    except UserError as error:
+        log.error("The settings were not applied: %s", error)
+        return app
+    _stop([child for child in children if child.name != "redis"], roles.GRACE_SECONDS + 1)
+    children[:] = [child for child in children if child.name == "redis"]
+    _start(app, listener, serve_http, children)
+    return app
 
-    def start(name: str, work: Callable[[], object]) -> Child:
-        children.append(Child(name, work))
-        children[-1].start()
-        return children[-1]
 
+def _start_redis(home: Home, settings: Settings, children: list[Child]) -> None:
     def serve_redis() -> None:
         recovery.prepare(home, settings)
         private_redis.serve(home)
 
+    if not settings.redis_url:
+        private_redis.program()
+        children.append(redis := Child("redis", serve_redis))
+        redis.start()
+        _await_redis(home, settings, redis)
+
+
+def _start(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> None:
+    home, settings = app.home, app.settings
+
+    def start(name: str, work: Callable[[], object]) -> None:
+        children.append(Child(name, work))
+        children[-1].start()
+
     def run_role(role: Role) -> None:
         if role != "gateway":
             listener.close()
-        roles.run(app, role, listener if role == "gateway" else None, serve_http)
+        roles.run(
+            app,
+            role,
+            listener if role == "gateway" else None,
+            serve_http,
+            restart=partial(os.kill, os.getppid(), RELOAD),
+        )
 
-    if not settings.redis_url:
-        private_redis.program()
-        _await_redis(home, settings, start("redis", serve_redis))
     if model := local.wanted(settings):
         start("model", partial(local.serve, home, settings, model))
     for role in sorted(ROLES):
@@ -171,7 +199,8 @@ def _notify_systemd(home: Home, settings: Settings, children: list[Child], manag
     return manager.interval if manager.is_ready else 0.1
 
 
-def _watch(home: Home, children: list[Child], notify: Callable[[], float]) -> None:
+def _watch(home: Home, children: list[Child], notify: Callable[[], float]) -> bool:
+    """Until a signal to stop, or to reload, for which it returns True."""
     while True:
         for child in children:
             if child.pid and child.has_ended():
@@ -184,8 +213,11 @@ def _watch(home: Home, children: list[Child], notify: Callable[[], float]) -> No
         # Not `sigtimedwait`, which returns garbage if the process was suspended past its timeout.
         signal.setitimer(signal.ITIMER_REAL, max(pause, 0.001))
         # Lower signal numbers are delivered first, so an alarm that is always pending would hide SIGTERM.
-        if signal.sigwait(SIGNALS) in STOPS or signal.sigpending() & STOPS:
-            return
+        received = signal.sigwait(SIGNALS)
+        if received in STOPS or signal.sigpending() & STOPS:
+            return False
+        if received == RELOAD:
+            return True
 
 
 def _stop(children: Iterable[Child], seconds: float) -> None:
