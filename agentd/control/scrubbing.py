@@ -7,6 +7,7 @@ from agentd.durable import Batch
 from agentd.loop.core import Core
 from agentd.loop.erasing import erase
 from agentd.safety.secrets import MIN_HIDDEN_LENGTH
+from agentd.storage.erasure import MAX_LENGTH
 
 
 class Scrubber:
@@ -22,7 +23,7 @@ class Scrubber:
         key, done = (self.secrets.get("AGENTD_HTTP__TOKEN") or "").encode(), self.store.scrubbed()
         for name, value in self.secrets.stored().items():
             digest = hmac.new(key, value.encode(errors="replace"), "sha256").hexdigest()
-            if len(value) >= MIN_HIDDEN_LENGTH and digest not in done:
+            if MIN_HIDDEN_LENGTH <= len(value) <= MAX_LENGTH and digest not in done:
                 erase(self.core, tx, value, replacement=f"[secret {name}]")
                 self.store.mark_scrubbed(tx, digest)
 

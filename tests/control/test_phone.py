@@ -73,7 +73,6 @@ def test_functions_and_schedules_have_buttons(pocket):
     daemon.command("main", daemon.messages("main")[-1]["buttons"][0]["command"])
     assert (daemon.workspace / "functions/tide.py").read_text() == FUNCTION
 
-    daemon.command("main", "/status")
     daemon.use(call("schedule", cron="0 7 * * *", say="Stretch"))
     side.say("/schedules")
     side.server.tap(side.heard("Stretch"), "Cancel 1")
@@ -84,7 +83,8 @@ def test_functions_and_schedules_have_buttons(pocket):
 def test_the_terminal_neither_shows_nor_keeps_a_secret(pocket):
     daemon = pocket.daemon
     env = daemon.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
-    with pexpect.spawn(str(AGENTD), ["chat", "-c", "tty"], env=env, encoding="utf-8", timeout=PATIENCE) as chat:
+    options = {"env": env, "cwd": daemon.workspace, "encoding": "utf-8", "timeout": PATIENCE}
+    with pexpect.spawn(str(AGENTD), ["chat", "-c", "tty"], **options) as chat:
         chat.expect("Enter sends")
         chat.send("/secret TYPED\r")
         chat.expect("next message")
