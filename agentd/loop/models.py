@@ -22,6 +22,11 @@ class Chat(BaseModel, frozen=True):
     private: bool = True  # the owner's memory may be used here
     model: str = ""  # chosen with /model
 
+    @property
+    def is_group(self) -> bool:
+        """Only a group has `private` stored, whichever way it is set."""
+        return "private" in self.model_fields_set
+
 
 class Button(BaseModel, frozen=True):
     label: str

@@ -101,8 +101,11 @@ class Process(subprocess.Popen[bytes]):
 
 
 class Sandbox:
-    def __init__(self, policy: Policy, on_disk_filled: Callable[[Access, str], None]) -> None:
+    def __init__(
+        self, policy: Policy, on_disk_filled: Callable[[Access, str], None], is_group: Callable[[str], bool]
+    ) -> None:
         self.policy = policy
+        self.is_group = is_group
         self.is_off = policy.settings.sandbox == "off"
         self.watchdog = Watchdog(policy.settings.limits)
         self.guard = AutorunGuard(policy.home)
@@ -179,7 +182,7 @@ class Sandbox:
             entering, port, extra = list[str](), launch.PORT, list[str]()
             if shell and is_ordinary:
                 entering, port = stack.enter_context(self.localhosts.join(access.chat, create=shell.has_company))
-                folder = self.homes.of(None if self.policy.is_private(access.chat) else access.chat)
+                folder = self.homes.of(access.chat if self.is_group(access.chat) else None)
                 environment, extra = (
                     environment | homes.variables(environment["PATH"]),
                     ["--bind", str(folder), homes.HOME],

@@ -161,7 +161,7 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
         secrets=secrets,
         engine=engine,
         policy=policy,
-        sandbox=Sandbox(policy, partial(disk_notice.tell_owner, chats)),
+        sandbox=Sandbox(policy, partial(disk_notice.tell_owner, chats), lambda name: chats.get(name).is_group),
         models=models,
         outputs=outputs,
         feed=feed,
