@@ -35,6 +35,7 @@ COMMANDS = (
     "restore",
     "run",
     "runs",
+    "sandbox",
     "schedules",
     "secrets",
     "service",
