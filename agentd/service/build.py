@@ -116,7 +116,6 @@ def build(home: Home, settings: Settings) -> App:
         calendars_feature(core),
         reminders_feature(core, reminders),
         functions_feature(core, functions, calls={"calendar": CALENDAR_READ, "mcp": MCP_CALL, "render": RENDER}),
-        functions_feature(core, functions, calls={"mcp": MCP_CALL, "render": RENDER}),
         control_feature(core, configuration),
         memory_feature(core, memory),
         goals_feature(core, goals, runner.run),
