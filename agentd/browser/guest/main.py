@@ -112,6 +112,8 @@ class Driver:
 
     async def _act(self, order: Message, reply: Message) -> None:
         action, text = order["action"], order.get("text") or ""
+        for tab in self.tabs:
+            tab.expects_more = False
         if "profile" in order:
             await self._start(order["profile"])
         if action in ("accept", "dismiss") or (self.dialog and action == "open"):
@@ -194,6 +196,9 @@ class Driver:
 
     async def _observe(self, order: Message, reply: Message) -> None:
         await (tab := self.tab).settle()
+        deadline = time.monotonic() + ACTION_TIMEOUT
+        while tab.expects_more and self.tab is tab and not self.downloads and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
         if self.tab is not tab:  # the action opened or closed a tab
             await (tab := self.tab).settle()
         while self.downloads:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from playwright.async_api import ElementHandle, Error, Frame, JSHandle, Page, Request
+from playwright.async_api import CDPSession, ElementHandle, Error, Frame, JSHandle, Page, Request, Response
 
 READER = Path(__file__).with_name("reader.js").read_text().rstrip().removesuffix(";")
 IS_QUIET = """() => {
@@ -33,10 +33,12 @@ class Tab:
         self.pending: dict[Request, float] = {}
         self.hosts: set[str] = set()  # that the present document has loaded from
         self.status = 200
+        self.expects_more = False  # a tab or a download has begun, which Playwright reports a moment later
+        self.devtools: CDPSession | None = None
         page.on("request", self._began)
         page.on("requestfinished", self._ended)
         page.on("requestfailed", self._ended)
-        page.on("response", lambda response: self._answered(response.request, response.status))
+        page.on("response", self._answered)
 
     def _is_main(self, request: Request) -> bool:
         return request.is_navigation_request() and request.frame == self.page.main_frame
@@ -51,9 +53,10 @@ class Tab:
     def _ended(self, request: Request) -> None:
         self.pending.pop(request, None)
 
-    def _answered(self, request: Request, status: int) -> None:
-        if self._is_main(request):
-            self.status = status
+    def _answered(self, response: Response) -> None:
+        if self._is_main(response.request):
+            self.status = response.status
+            self.expects_more |= response.headers.get("content-disposition", "").startswith("attachment")
 
     async def settle(self) -> None:
         deadline, quiet = time.monotonic() + SETTLE_TIMEOUT, 0
@@ -71,9 +74,11 @@ class Tab:
         self.frames, self.inherited = {}, {}
         self.readers = {frame: reader for frame, reader in self.readers.items() if not frame.is_detached()}
         view["lines"] = await self._read_frame(self.page.main_frame, view, 0)
-        session = await self.page.context.new_cdp_session(self.page)
-        history = await session.send("Page.getNavigationHistory")
-        await session.detach()
+        if not self.devtools:
+            self.devtools = await self.page.context.new_cdp_session(self.page)
+            self.devtools.on("Page.windowOpen", lambda _: setattr(self, "expects_more", True))
+            await self.devtools.send("Page.enable")
+        history = await self.devtools.send("Page.getNavigationHistory")
         earlier = history["entries"][: history["currentIndex"]]
         return view | {
             "url": self.page.url,
