@@ -35,8 +35,10 @@ def measure(world, project, count):
 
     name = f"undo, {count:,} files of 2 kB"
     report(f"{name}: the first copy", milliseconds(command), "ms")
-    report(f"{name}: the store", undo.store.path.stat().st_size / 1e6, "MB")
-    report(f"{name}: a command that changes nothing", statistics.median(milliseconds(command) for _ in range(50)), "ms")
+    report(f"{name}: the store", undo.store.used() / 1e6, "MB")
+    report(
+        f"{name}: a command that changes nothing", statistics.median(milliseconds(command) for _ in range(50)), "ms", 50
+    )
     watcher_of.cache_clear()
     report(f"{name}: the first command after a restart", milliseconds(command), "ms")
     edits = (milliseconds(lambda: command(lambda: (project / "new").write_text(str(time.time())))) for _ in range(20))

@@ -14,6 +14,7 @@ from agentd.safety.boundary import Boundary
 from agentd.storage.erasure import Erasure
 from agentd.workbench.undo import recorder
 from agentd.workbench.undo.models import Turn
+from tests.support.functions import source_of
 from tests.support.scripted.model import call, say
 
 
@@ -115,6 +116,16 @@ def test_a_repository_that_the_owner_went_on_with_stays_sound(w, project, later)
     w.app.undo.undo()
     assert "Fix" in git(project, "log", "--all")
     git(project, "fsck")
+
+
+def test_a_function_s_run_can_be_undone(w, project):
+    source = source_of("tidy", f"os.remove({str(project / 'b.txt')!r})")
+    act(w, call("write", path="functions/tidy.py", content=source), call("run_function", name="tidy"))
+    assert not (project / "b.txt").exists()
+    assert "function: tidy" in w.send("/undo")
+    assert (project / "b.txt").read_text() == "two"
+    w.send("/undo")
+    assert not (w.home.workspace / "functions/tidy.py").exists()
 
 
 def test_a_turn_that_changes_nothing_stores_nothing(w):

@@ -95,9 +95,7 @@ class UndoService:
         )
         with edit_lock(core.home):
             planned = restorer.plan()
-            # Stored first, so that an undo that is cut off loses nothing, and can be run again.
-            store.save_turn(own)
-            store.db.commit()
+            store.db.commit()  # what is about to be replaced is on disk first
             restorer.apply(planned)
             recording = Scanner(store, lambda change: store.add_change(own.id, change), unchecked=scanner.unchecked)
             for change in planned:
