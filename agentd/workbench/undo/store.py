@@ -21,6 +21,7 @@ from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 CHUNK_BYTES = 2**22
 DIGEST_LENGTH = 32
 COMMIT_BYTES = 2**26  # so that SQLite's log stays small
+MIN_BYTES = 10**7  # it may have this much of a disk that is short of space, which covers a small workspace
 MAX_TURNS = 2000
 SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
@@ -111,7 +112,8 @@ class UndoStore:
         """It leaves half the reserve that commands must leave, so that a command can still clear a full disk."""
         disk = shutil.disk_usage(self.folder)
         reserve = (self.settings.limits.disk_reserve_mb or 0) * 10**6 or min(10**9, disk.total // 5)
-        return min(self.max_bytes - self.used(), disk.free - reserve // 2)
+        used = self.used()
+        return min(self.max_bytes - used, max(disk.free - reserve // 2, min(MIN_BYTES - used, disk.free // 2)))
 
     def version(self, path: str) -> Version | None:
         row = self.db.execute("SELECT version, unchecked FROM files WHERE folder = ? AND name = ?", _key(path))
