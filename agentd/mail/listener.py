@@ -40,11 +40,17 @@ class Listener:
         self.failures = 0
 
     def start(self) -> threading.Thread:
-        thread = threading.Thread(target=self.run, name="mail", daemon=True)
+        thread = threading.Thread(target=self._run_until_error, name="mail", daemon=True)
         thread.start()
         return thread
 
-    def run(self) -> None:
+    def _run_until_error(self) -> None:
+        try:
+            self._run()
+        except Exception as error:  # Redis is away, and a new listener is started once it is back
+            log.warning("Stopped listening for mail: %s", explain(error))
+
+    def _run(self) -> None:
         while self.goes_on():
             try:
                 self._listen()

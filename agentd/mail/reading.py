@@ -81,7 +81,8 @@ class Reader:
 
     def _headers(self, message: Fetched) -> str:
         headers = {name: message.mail.listed(name.lower()) for name in ("From", "Reply-To", "To", "Cc")}
-        headers |= {"Date": self._time(message), "Subject": message.mail.header("subject")}
+        headers |= {"Date": message.mail.header("date"), "Received": self._time(message)}
+        headers["Subject"] = message.mail.header("subject")
         return "\n".join([f"[id={message.id}]", *(f"{name}: {value}" for name, value in headers.items() if value)])
 
     def _save(self, file: Attachment) -> Path:

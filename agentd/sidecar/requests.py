@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError, validate_call
 
 from agentd.durable import Kind, OutcomeUnknown
-from agentd.durable.events import engine_name
+from agentd.durable.events import MAIL_RECEIVED, engine_name
 from agentd.durable.signals import backoff
 from agentd.errors import UserError
 from agentd.sidecar.child import Child, ChildMessage, Fault
@@ -136,6 +136,8 @@ class Requests:
         wait = EventWait(step=self.name, event=event, fields=fields, until=until)
 
         def work() -> Any:
+            if event == MAIL_RECEIVED and not self.fetcher.links.policy.is_private(self.fetcher.access.chat):
+                raise UserError("A function that reports to a group cannot wait for the owner's mail.")
             found = next_event(self.journal, wait, set(taken), self._call if tested else None)
             self.journal.mark_outside(found and is_outside(event, found[1]))
             return found and (found[0], data_of(event, found[1]))

@@ -1,6 +1,7 @@
 """Dovecot and an aiosmtpd server on loopback. Every name is a user, and all have the same password."""
 
 import grp
+import logging
 import os
 import pwd
 import shutil
@@ -23,6 +24,8 @@ from imapclient import IMAPClient
 
 from tests.support.harness import until
 from tests.support.scripted.proxy import make_certificates
+
+logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns of its own code at each sign-in
 
 PASSWORD = "correct-horse-battery"
 SETTINGS = """

@@ -76,7 +76,7 @@ def _sign_in(accounts: "Accounts", name: str, address: str, provider: str, clien
     from agentd.safety.oauth import presets
 
     if not client_id:
-        how = f"`agentd mail add {address} --client-id ID`. docs/sign-in.md says how to get one"
+        how = f"`agentd mail add {address} --client-id ID`. docs/mail.md says how to get one"
         raise UserError(f"Outlook takes no password, only OAuth with a client id of your own. Run {how}.")
     if provider == "google":
         client = presets.google(client_id, _hidden("Client secret"), presets.GOOGLE_MAIL, address)
