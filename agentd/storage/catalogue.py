@@ -70,6 +70,9 @@ KEYS = (
     Family("hide-next:*", "loop", "The command that waits for a hidden message", "Until the next message; 1 day"),
     Family("paused", "reminders", "Each paused `Reminder`", "Until it is resumed or cancelled"),
     Family("welcomed scrubbed-secrets", "control", "That the welcome was given; keyed digests of secrets", ALWAYS),
+    Family("mail:folders mail:cursors mail:errors mail:told", "mail", "Each `Folder`, `Cursor` and fault", ALWAYS),
+    Family("mail:seen:* mail:sent", "mail", "Digests of messages that were announced or sent", "The newest 5,000"),
+    Family("mail:unasked:*", "mail", "How many automatic messages a recipient got today", "1 day"),
     Family("console:*", "web", "Digests of sign-in tickets and sessions", "5 minutes; 30 days"),
 )
 
@@ -90,6 +93,7 @@ FILES = (
     Family("functions/*", "sidecar", "Versions of function files", "While in use, and the 3 before"),
     Family("distilled.json forgotten.json", "memory", "What has been distilled, and what recall hides", ALWAYS),
     Family("untrusted-notes.md offered.json", "memory", "Untrusted notes, and which have been offered", ALWAYS),
+    Family("mail.json", "mail", "Each mail `Account`, without its password", ALWAYS),
     Family("mcp.json mcp/*", "mcp", "MCP servers, and their own files", ALWAYS),
     Family("calendars.json", "calendars", "Each calendar `Account`, without its password", ALWAYS),
     Family("eval.yaml", "eval", "The owner's own eval cases", ALWAYS),
