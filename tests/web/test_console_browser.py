@@ -248,3 +248,17 @@ def test_a_link_works_once_and_signing_out_ends_the_session(browser, daemon):
     page.context.add_cookies(cookies)
     assert page.goto(home).status == 401
     page.context.close()
+
+
+def test_a_secret_is_masked_and_is_not_kept_as_a_draft(page, daemon, chat):
+    page.goto(f"{page.base}/?name={chat}")
+    box = page.get_by_label("Message", exact=True)
+    write(page, "/secret FROM_CONSOLE")
+    expect(box).to_have_css("-webkit-text-security", "disc")
+    box.fill(value := unique("value"))
+    assert value not in page.evaluate("JSON.stringify(sessionStorage)")
+    page.keyboard.press("Enter")
+    expect(box).to_have_css("-webkit-text-security", "none")
+    assert daemon.app.secrets.get("FROM_CONSOLE") == value
+    assert value not in page.content()
+    daemon.app.secrets.remove("FROM_CONSOLE")
