@@ -5,7 +5,7 @@ from functools import partial
 from agentd.calendars.accounts import Accounts
 from agentd.calendars.runs import CALENDAR_READ, read_for_function
 from agentd.calendars.service import CalendarService
-from agentd.calendars.tools import tools
+from agentd.calendars.tools import UNDO_KIND, tools, undo
 from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
@@ -17,5 +17,6 @@ def feature(core: Core) -> Feature:
     return Feature(
         tools=tools(core, calendars),
         runs=[Handler(CALENDAR_READ, partial(read_for_function, calendars, core.chats))],
+        undoers={UNDO_KIND: partial(undo, calendars)},
         problems=lambda: [accounts.store.file.fault()],
     )

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
 from agentd.calendars import child
@@ -25,6 +25,9 @@ from agentd.calendars.models import (
     parse_time,
 )
 from agentd.errors import UserError, explain
+
+if TYPE_CHECKING:
+    from agentd.calendars.client import Client
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -63,7 +66,7 @@ class CalendarService:
         problems: list[str] = []
 
         def fetch(calendar: Calendar) -> list[Document]:
-            client = self.accounts.client(self.accounts.store.find(calendar.account))
+            client = self._client(calendar.account)
             # A day more, since the server does not know the zone of all-day events.
             return client.documents(calendar, start - DAY, end + DAY) if calendar.url else [client.feed()]
 
@@ -94,7 +97,7 @@ class CalendarService:
         """A new event's UID comes from `key`, so the same key never makes two."""
         document, change = plan.document, plan.change
         account = self.accounts.store.find(document.calendar.account)
-        client, url = self.accounts.client(account), document.url
+        url = document.url
         if not plan.occurrence:
             uid = str(uuid5(NAMESPACE_URL, key))
             url = f"{document.calendar.url.rstrip('/')}/{uid}.ics"
@@ -103,23 +106,30 @@ class CalendarService:
             text = ""
         else:
             text = child.run("editing.edit", document.text, plan.occurrence, plan.span, change.series)
+        return self._write(Written(account.name, url, document.text, text), document.etag if plan.occurrence else None)
+
+    def undo(self, written: Written) -> Written:
+        """Only if the event is still as the change left it."""
+        text, etag = self._client(written.account).get(written.url)
+        opposite = Written(written.account, written.url, before=written.after, after=written.before)
+        if _content(text) == _content(written.before):
+            return opposite
+        if _content(text) != _content(written.after):
+            raise UserError("The event has been changed since.")
+        return self._write(opposite, etag if text else None)
+
+    def _write(self, change: Written, etag: str | None) -> Written:
+        client = self._client(change.account)
         try:
-            client.write(url, text, document.etag if plan.occurrence else None)
+            client.write(change.url, change.after, etag)
         except ConnectionError as error:
             raise UserError(f"{error} The change may have been made: look before you repeat it.") from None
         with suppress(UserError, ConnectionError):  # servers rewrite what they are given
-            text = text and client.get(url)[0]
-        return Written(account.name, url, document.text, text)
+            return replace(change, after=change.after and client.get(change.url)[0])
+        return change
 
-    def undo(self, written: Written) -> None:
-        """Only if the event is still as the change left it."""
-        client = self.accounts.client(self.accounts.store.find(written.account))
-        text, etag = client.get(written.url)
-        if _content(text) == _content(written.before):
-            return
-        if _content(text) != _content(written.after):
-            raise UserError("The event has been changed since, so it was left alone.")
-        client.write(written.url, written.before, etag if text else None)
+    def _client(self, account: str) -> "Client":
+        return self.accounts.client(self.accounts.store.find(account))
 
     def _destination(self, change: Change) -> Calendar:
         problems: list[str] = []

@@ -1,15 +1,17 @@
 """calendar_list and calendar_change."""
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
 
 from agentd.calendars import wording
-from agentd.calendars.models import Change
+from agentd.calendars.models import Change, Written
 from agentd.calendars.service import CalendarService, Plan, free_time
 from agentd.errors import UserError
 from agentd.loop.core import Core
+from agentd.loop.feature import Undoable
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
@@ -17,6 +19,7 @@ from agentd.safety.recipients import mail_addresses, recipient_permission
 
 MAX_LISTED = 200
 MAX_PROBLEMS = 10
+UNDO_KIND = "calendar"
 DONE = {"create": "Created", "move": "Moved", "cancel": "Cancelled"}
 
 
@@ -89,8 +92,19 @@ def calendar_change(core: Core, calendars: CalendarService, context: ToolContext
     # An answer can take days, and covers only the event as it was shown.
     if any(need not in context.approved for need in core.policy.unmet(context.scope, _permissions(plan))):
         raise UserError("The event was changed elsewhere in the meantime, so it was left alone. List it again.")
-    calendars.apply(plan, f"{core.home.root} {context.id}")
-    return f"{DONE[arguments.action]} {wording.summary(plan)}."
+    written = calendars.apply(plan, f"{core.home.root} {context.id}")
+    done = f"{DONE[arguments.action]} {wording.summary(plan)}"
+    if not plan.people:  # undoing it would write to them again, unasked
+        core.features.record_undoable(context.ctx, context.scope, Undoable(UNDO_KIND, done, asdict(written)))
+    return f"{done}."
+
+
+def undo(calendars: CalendarService, action: Undoable) -> Undoable:
+    try:
+        opposite = calendars.undo(Written(**action.data))
+    except ConnectionError as error:
+        raise UserError(str(error)) from None
+    return Undoable(UNDO_KIND, f"undid: {action.label}", asdict(opposite))
 
 
 def _change(arguments: CalendarChange) -> Change:

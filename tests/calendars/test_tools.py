@@ -8,6 +8,7 @@ import pytest
 
 import agentd
 from agentd.loop.intake import Incoming, receive
+from agentd.loop.scope import Scope
 from tests.support.calendars import event
 from tests.support.functions import Bench
 from tests.support.inline import Inline
@@ -21,8 +22,7 @@ MOVE = {"action": "move", "title": "dentist", "on": "2027-01-05", "start": "2027
 
 
 @pytest.fixture
-def owner(world, server, redis):
-    redis.flushall()
+def owner(world, server):
     owner = Inline(world())
     server.add_to(owner.app)
     return owner
@@ -50,9 +50,9 @@ def test_the_tools_are_offered_only_with_an_account_and_never_in_a_group(world, 
     owner = Inline(world())
 
     def offered(private=True):
-        receive(owner.app, Incoming(chat, "hello", private=private))
+        scope = Scope(chat=chat, conversation=chat, private=private)
         return [
-            spec.name for spec in owner.app.features.tools.specs(owner.app.turns.scope(chat)) if "cal" in spec.name[:3]
+            spec.name for spec in owner.app.features.tools.specs(scope) if "cal" in spec.name[:3]
         ]
 
     assert offered() == []
@@ -61,7 +61,6 @@ def test_the_tools_are_offered_only_with_an_account_and_never_in_a_group(world, 
     server.add_to(owner.app)
     assert offered() == ["calendar_list", "calendar_change"]
     assert offered(private=False) == []
-    owner.settle()
 
 
 def test_listing_searching_and_free_time(owner, server):
@@ -113,6 +112,26 @@ def test_a_change_keeps_unknown_fields_and_never_overwrites_another(owner, serve
     server.before = get_in_first
     assert "changed elsewhere" in change(owner, action="cancel", title="dentist", on="2027-01-06").text
     assert listed(owner) == ["05 10:00 Tue to 10:30: Dentist"]
+
+
+def test_changes_are_undone_in_turn_but_not_over_a_later_one(owner, server, chat):
+    server.put("a", DENTIST)
+    lunch = {"action": "create", "title": "Lunch", "start": "2027-01-07T12:00"}
+    states = []
+    for arguments in (lunch, MOVE, {"action": "cancel", "title": "dentist", "on": "2027-01-06"}):
+        states.append(listed(owner))
+        owner.model.when(is_clean_view, call("calendar_change", **arguments))
+        assert not owner.use(call("calendar_change", **arguments), chat).is_error
+    for state in reversed(states):
+        assert listed(owner) != state
+        owner.command(chat, "/undo")
+        owner.settle()
+        assert listed(owner) == state
+    owner.use(call("calendar_change", **MOVE), f"{chat}-2")
+    server.put("a", event("Dentist, with X-ray", "DTSTART:20270106T150000Z", uid="Dentist"))
+    owner.command(f"{chat}-2", "/undo")
+    owner.heard(f"{chat}-2", "changed since")
+    assert "X-ray" in server.text
 
 
 def test_an_invitation_is_shown_whole_and_waits_for_a_yes(owner, server, chat):

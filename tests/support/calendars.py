@@ -62,7 +62,7 @@ class Radicale:
         (folder / "users").write_text(f"{self.user}:{PASSWORD}\n")
         configuration = radicale.config.load()
         auth = {"type": "htpasswd", "htpasswd_filename": str(folder / "users"), "htpasswd_encryption": "plain"}
-        storage = {"filesystem_folder": str(folder / "radicale"), "_filesystem_fsync": "False"}
+        storage = {"filesystem_folder": str(folder / "radicale")}
         configuration.update({"auth": auth | {"delay": "0"}, "storage": storage}, "test", privileged=True)
         self.application = radicale.Application(configuration)
         self.authorization = f"Basic {b64encode(f'{self.user}:{PASSWORD}'.encode()).decode()}"
