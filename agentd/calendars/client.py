@@ -88,7 +88,9 @@ class Client:
             kinds = [kind.get("name") for kind in found.all("c:supported-calendar-component-set/c:comp")]
             rights = {right.tag for right in found.all("d:current-user-privilege-set/d:privilege/*")}
             if found.all("d:resourcetype/c:calendar") and (not kinds or "VEVENT" in kinds):
-                name = found.text("d:displayname") or unquote(found.url.rstrip("/").rpartition("/")[2])
+                path = unquote(urlsplit(found.url).path).strip("/")
+                name = found.text("d:displayname")
+                name = path.rpartition("/")[2] if name in ("", path) else name
                 may_write = not rights or bool(rights & {"{DAV:}all", "{DAV:}write", "{DAV:}write-content"})
                 calendars.append(Calendar(self.account.name, name, found.url, may_write and not self.account.read_only))
         return sorted(calendars, key=lambda calendar: calendar.name.casefold())

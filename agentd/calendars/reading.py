@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 
 import icalendar
 import recurring_ical_events
+from icalendar.timezone import tzp
 
 from agentd.calendars.models import DAY, Document, Listing, Occurrence, local
 
@@ -43,6 +44,7 @@ class Series:
 def expand(documents: Sequence[Document], start: datetime, end: datetime, zone: tzinfo, query: str = "") -> Listing:
     listing, deadline = Listing(), time.process_time() + TOTAL_TIMEOUT
     near = [series for index, document in enumerate(documents) for series in _split(index, document.text, start, end)]
+    near = [series for series in near if matches(query, series.events.replace("\\", ""))]
     near.sort(key=lambda series: _cost(series.events))
     header = ""
     for done, series in enumerate(near):
@@ -50,14 +52,14 @@ def expand(documents: Sequence[Document], start: datetime, end: datetime, zone: 
             listing.problems.append(f"There was no time to read {len(near) - done:,} events. Ask for a shorter time.")
             break
         if series.header != header:  # the library remembers zones by name, and documents may differ on them
-            icalendar.use_zoneinfo()
+            tzp.use_default()
             header = series.header
         try:
             with _time_limit(SERIES_TIMEOUT):
                 found = list(_occurrences(series, start, end, zone))
             listing.occurrences += [each for each in found if matches(query, each.title, each.location, each.notes)]
         except (TooSlow, Exception) as error:
-            icalendar.use_zoneinfo()  # an interrupted zone is left locked
+            tzp.use_default()  # an interrupted zone is left locked
             cause = "Its repeats take too long to work out" if isinstance(error, TooSlow | MemoryError) else str(error)
             title, name = _value("SUMMARY", series.events)[:60], documents[series.document].calendar.name
             listing.problems.append(f"The event {title!r} in {name} was left out: {_line(cause).rstrip('.')}.")

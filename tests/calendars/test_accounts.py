@@ -91,6 +91,6 @@ def test_an_oauth_account_sends_its_token_and_renews_a_rejected_one(server, acco
             environ["HTTP_AUTHORIZATION"] = server.authorization if is_valid else ""
 
         server.before = accept_the_second_token
-        assert [calendar.name.rpartition("/")[2] for calendar in accounts.add(account)] == ["Home"]
+        assert [calendar.name for calendar in accounts.add(account)] == ["Home"]
         accounts.remove("google")
         assert (authority.refreshes, accounts.sign_ins.store.all()) == (1, {})

@@ -129,6 +129,8 @@ def test_of_ten_years_only_the_days_around_the_span_are_parsed(monkeypatch):
     parsed, real = [], reading._occurrences
     monkeypatch.setattr(reading, "_occurrences", lambda *given: parsed.append(1) or real(*given))
     assert [each.title for each in read(text, span=(YEAR[0], YEAR[0] + DAY))] == ["Long", "On 2027-01-01"]
+    found = reading.expand(documents(text), YEAR[0] - 3650 * DAY, YEAR[1], OSLO, "on 2021-05-05").occurrences
+    assert [each.title for each in found] == ["On 2021-05-05"]
     assert len(parsed) < 10
 
 

@@ -51,9 +51,7 @@ def test_the_tools_are_offered_only_with_an_account_and_never_in_a_group(world, 
 
     def offered(private=True):
         scope = Scope(chat=chat, conversation=chat, private=private)
-        return [
-            spec.name for spec in owner.app.features.tools.specs(scope) if "cal" in spec.name[:3]
-        ]
+        return [spec.name for spec in owner.app.features.tools.specs(scope) if "cal" in spec.name[:3]]
 
     assert offered() == []
     server.add_to(owner.app, read_only=True)
