@@ -68,7 +68,8 @@ def _mount_points(given: tuple[tuple[Path, Right], ...]) -> list[tuple[Path, Rig
     rights = dict(given)
     parents = {above for path, right in given if right != "write" for above in path.parents}
     writable = [at for at in parents if next((rights[up] for up in (at, *at.parents) if up in rights), None) == "write"]
-    return sorted((dict[Path, Right].fromkeys(writable, "write") | rights).items())
+    pinned: dict[Path, Right] = dict.fromkeys(writable, "write")
+    return sorted((pinned | rights).items())
 
 
 @contextmanager
