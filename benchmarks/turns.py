@@ -36,7 +36,7 @@ def main():
         writes = [call("write", path=f"{number}.txt", content="new") for number in range(40)]
         report_ms("Tool step: write", tool_steps(daemon, writes), at_most=12)
         commands = [call("bash", command=f"echo {number}") for number in range(40)]
-        report_ms("Tool step: a sandboxed command", tool_steps(daemon, commands))
+        report_ms("Tool step: a sandboxed command", tool_steps(daemon, commands), at_most=12)
         report_ms("agentd status", timed(lambda: daemon.cli("status"), 10), at_most=300)
         for victim in ("worker", "tree"):
             report_ms(f"SIGKILL of the {victim} to the resumed turn's reply", resumption(daemon, victim), at_most=5000)
