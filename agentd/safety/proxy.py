@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from agentd.errors import UserError
 from agentd.safety.addresses import Address, Link, Network
+from agentd.safety.forward import copy
 from agentd.storage.network import tls_context
 
 if TYPE_CHECKING:
@@ -131,14 +132,14 @@ class Proxy:
                         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if link.http_proxy:
                     _send_one_request(client, server, _rewritten(head, address, link), early)
-                    _copy(server, client)
+                    copy(server, client)
                     return
                 if is_tunnel:
                     client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 server.sendall(early if is_tunnel else _rewritten(head, address, link) + early)
-                upload = threading.Thread(target=_copy, args=(client, server), daemon=True)
+                upload = threading.Thread(target=copy, args=(client, server), daemon=True)
                 upload.start()
-                _copy(server, client)
+                copy(server, client)
                 upload.join()
             finally:
                 self._open.discard(server)
@@ -179,7 +180,7 @@ class Proxy:
             server = tls_context().wrap_socket(server, server_hostname=address.host)
         with server:
             _send_one_request(client, server, _rewritten(head, address, link), early)
-            _copy(server, client)
+            copy(server, client)
 
 
 def _answer(status: str, text: str = "") -> bytes:
@@ -246,13 +247,6 @@ def _send_one_request(client: socket.socket, server: socket.socket, head: bytes,
             reader.receive_data(client.recv(262_144))
     except h11.ProtocolError:
         raise UserError("The request is not valid HTTP/1.1.") from None
-
-
-def _copy(source: socket.socket, target: socket.socket) -> None:
-    with suppress(OSError):
-        while chunk := source.recv(262_144):
-            target.sendall(chunk)
-    _hang_up(target, socket.SHUT_WR)
 
 
 def _hang_up(connection: socket.socket, how: int) -> None:
