@@ -3,10 +3,12 @@
 import json
 import os
 import time
+from datetime import date, timedelta
 
 from agentd.loop.models import TURN
 from benchmarks.width import console
 from benchmarks.width.homes import LONG, QUERIES, function_source, text
+from tests.support.calendars import answering, event, ics, serving
 from tests.support.harness import unique, until
 from tests.support.mcp_servers import configure, scripted
 from tests.support.scripted.model import call
@@ -207,6 +209,16 @@ def mcp_commands(trial):
         trial.cli(f"mcp {command}", "more", *more)
 
 
+def calendar_commands(trial):
+    days = (date(2018, 1, 1) + timedelta(number) for number in range(3650))
+    events = [event(f"{day} {hour}", f"DTSTART:{day:%Y%m%d}T{hour}0000Z") for day in days for hour in (10, 12, 14)]
+    with serving(answering("200 OK", ics(*events))) as url:
+        trial.cli("calendar add", f"{url}/ten-years.ics", "--name", "feed")
+        trial.cli("calendar list")
+        trial.tool("calendar_list", start="2027-01-04", end="2027-01-11", chat=unique())
+    trial.cli("calendar remove", "feed")
+
+
 def backup(trial):
     folder = trial.daemon.home.root.parent
     trial.cli("backup", archive := folder / f"{unique()}.tar.gz", timeout=600)
@@ -224,4 +236,4 @@ def restart(trial):
 
 QUICK = turns, routes, chat_commands, tools, outside_tools, goals, console.visit
 COMMANDS = commands, run_commands, function_commands, memory_commands, schedule_commands, skill_commands
-COMMANDS += goal_commands, trust_commands, mcp_commands, backup
+COMMANDS += goal_commands, trust_commands, mcp_commands, calendar_commands, backup
