@@ -298,7 +298,7 @@ def examples(page):
 
 def test_the_feed_example_of_the_skill_works(inline, site):
     bench = Bench(inline)
-    feed, _ = examples(PACKAGE / "skills/bundled/functions/SKILL.md")
+    feed, *_ = examples(PACKAGE / "skills/bundled/functions/SKILL.md")
     bench.save("feed.py", feed.replace("https://example.com", site.url))
     for count, news in ((1, 0), (2, 1), (2, 0)):
         items = "".join(f"<item><title>Post {n}</title><link>/{n}</link></item>" for n in range(count))
