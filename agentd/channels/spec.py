@@ -36,6 +36,7 @@ class ChannelSpec(Generic[S]):
     adapter: str  # its `Channel` subclass, as `module:Class`. Only a gateway imports it, and only if the channel is on.
     settings: type[S]
     setup: Setup[S] | None = None
+    extra: str | None = None  # the optional extra that holds its library, installed on first need
 
     def settings_in(self, settings: Settings) -> S:
         return getattr(settings, self.name, None) or self.settings()

@@ -69,7 +69,7 @@ from agentd.workbench.runner import CommandRunner
 from agentd.workbench.undo.feature import feature as undo_feature
 from agentd.workbench.undo.service import UndoService
 
-CHANNELS = load_specs("agentd.channels.telegram", "agentd.channels.slack")
+CHANNELS = load_specs("agentd.channels.telegram", "agentd.channels.slack", "agentd.channels.discord")
 SECTIONS = {spec.name: spec.settings for spec in CHANNELS}  # `config.schema` adds these to the settings
 
 

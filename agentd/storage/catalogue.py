@@ -60,6 +60,7 @@ KEYS = (
     Family("previews", "channels", "Drafts of replies that are on show", "Until the reply replaces them"),
     Family("button:*", "channels", "The command behind a Telegram button", "90 days"),
     Family("slack:*", "channels", "Slack chats to catch up on, and from when", "The newest 30 chats and threads"),
+    Family("discord:*", "channels", "Discord chats to catch up on, and from where", "The newest 60 chats and threads"),
     Family("goals", "goals", "Each conversation's `Goal`", ALWAYS),
     Family("goal-changes:* goal-baseline:*", "goals", "Pending changes; digests of protected files", "With the goal"),
     Family("functions function-files", "sidecar", "Each deployed `Function`, and its file", ALWAYS),
