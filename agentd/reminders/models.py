@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from agentd.durable import Kind
 from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
+from agentd.reminders.wording import interval
 from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
 from agentd.safety.links import read_permission, urls_in
 from agentd.safety.recipients import recipient_permission
@@ -19,6 +20,7 @@ class ScheduleRequest(BaseModel, frozen=True):
 
     at: str | None = None
     cron: str | None = None
+    every: str | None = None
     zone: str | None = None
     say: str | None = None
     task: str | None = None
@@ -33,6 +35,7 @@ class ReminderRow(TypedDict):
     id: str
     next: str
     cron: str | None
+    every: str | None
     zone: str
     kind: Literal["task", "say"]
     conversation: str
@@ -88,12 +91,18 @@ class Reminder(ReminderInput, frozen=True):
     def kind(self) -> Literal["task", "say"]:
         return "task" if self.is_task else "say"
 
+    @property
+    def every(self) -> str | None:
+        return interval(self.timetable.every) if self.timetable.every else None
+
     def local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, zone_named(self.timetable.zone))
 
     def when(self, now: float) -> str:
         """Such as `cron 30 8 * * *, zone Asia/Tokyo, next: …`."""
         cron, zone = self.timetable.cron, self.timetable.zone
+        if self.every:
+            return f"every {self.every}"
         if not cron:
             return f"once, at {format_time(self.local(self.timetable.at or 0))}, zone {zone}"
         return f"cron `{cron}`, zone {zone}, next: {'; '.join(map(format_time, self.timetable.upcoming(now, 3)))}"
@@ -103,6 +112,7 @@ class Reminder(ReminderInput, frozen=True):
             "id": self.id,
             "next": self.local(self.due).isoformat(timespec="seconds"),
             "cron": self.timetable.cron,
+            "every": self.every,
             "zone": self.timetable.zone,
             "kind": self.kind,
             "conversation": self.chat,

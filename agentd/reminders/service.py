@@ -13,18 +13,21 @@ from agentd.safety.addresses import Address
 from agentd.safety.links import canonical
 from agentd.safety.policy import Policy
 from agentd.safety.recipients import mail_addresses
-from agentd.storage.config import Settings
+from agentd.storage.config import Settings, parse_duration
 
 MAX_PENDING = 100_000
 MAX_TEXT_LENGTH = 20_000
+MIN_INTERVAL = 60
 MAX_REACH = 50  # addresses and hosts of one task
 
 
 def timetable_for(request: ScheduleRequest, zone: str, now: float) -> Timetable:
     """`zone` is used if the request names none."""
     local = zone_named(request.zone or zone)
-    if bool(request.at) == bool(request.cron):
-        raise UserError("Give either `at`, for one time, or `cron`, for a recurring one.")
+    if sum(map(bool, (request.at, request.cron, request.every))) != 1:
+        raise UserError("Give either `at`, for one time, or `cron` or `every`, for a recurring one.")
+    if request.every:
+        return Timetable(every=_seconds(request.every), zone=local.key)
     if request.cron:
         if len(request.cron.split()) > 5:
             raise UserError(f"{request.cron!r} has more than five fields. Give minute, hour, day, month and weekday.")
@@ -41,6 +44,16 @@ def timetable_for(request: ScheduleRequest, zone: str, now: float) -> Timetable:
         present = format_time(datetime.fromtimestamp(int(now), local))
         raise UserError(f"{format_time(moment)} is in the past: it is now {present} in {local.key}. Give a later time.")
     return Timetable(at=moment.timestamp(), zone=local.key)
+
+
+def _seconds(every: str) -> float:
+    try:
+        seconds = parse_duration(every)
+    except ValueError as error:
+        raise UserError(f"{error}.") from None
+    if seconds < MIN_INTERVAL:
+        raise UserError(f"{every!r} is less than a minute. Give a longer interval, with its unit, such as 30m.")
+    return seconds
 
 
 class ReminderService:
@@ -87,17 +100,20 @@ class ReminderService:
     def revised(self, old: Reminder, request: ScheduleRequest, exposed: bool = False) -> Reminder:
         """A changed copy, not yet saved."""
         changes: dict[str, Any] = {}
-        if request.zone and not (request.at or request.cron):
+        is_retimed = request.at or request.cron or request.every
+        if request.zone and not is_retimed and old.every:
+            raise UserError("An interval is the same in every zone. Give `cron` for a time of day.")
+        if request.zone and not is_retimed:
             # Only the zone changes, so keep the local time of day.
             at = None if old.timetable.cron else f"{old.local(old.due):%Y-%m-%dT%H:%M:%S}"
             request = request.model_copy(update={"at": at, "cron": old.timetable.cron})
-        if request.at or request.cron:
+        if is_retimed or request.zone:
             changes["timetable"] = timetable_for(request, old.timetable.zone, self.engine.now())
         if request.say or request.task:
             changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": (), "recipients": ()}
         changes |= reach_of(request)
         if not changes:
-            raise UserError("Give what should change: `at`, `cron`, `zone`, `say`, `task`, `reads` or `hosts`.")
+            raise UserError("Give what should change: `at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`.")
         return _checked(old.model_copy(update=changes))
 
     def save(self, tx: Batch, reminder: Reminder) -> None:

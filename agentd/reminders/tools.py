@@ -1,6 +1,7 @@
 """schedule, schedules, and the silent ending of a scheduled task."""
 
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from pydantic import Field
@@ -14,13 +15,15 @@ from agentd.reminders.wording import in_words
 from agentd.safety.access import Permission
 
 MAX_LISTED = 50
+MIN_UNASKED_INTERVAL = 3600  # between the slots of a plain reminder that an untrusted call sets
 
 
 class Schedule(Arguments):
-    """Set a reminder or a task: `at` or `cron`, with `say` or `task`. Times are the owner's local ones."""
+    """Set a reminder or a task: `at`, `cron` or `every`, with `say` or `task`. Times are the owner's local ones."""
 
     at: str | None = Field(None, description="ISO 8601")
     cron: str | None = None
+    every: str | None = Field(None, description="Such as 90m")
     say: str | None = Field(None, description="Sent as it is")
     task: str | None = Field(None, description="For a sub-agent, so it must stand alone")
     zone: str | None = None
@@ -112,7 +115,8 @@ def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
 
 
 def _line(reminder: Reminder) -> str:
-    repeat = f"cron `{reminder.timetable.cron}`" if reminder.timetable.cron else "once"
+    cron, every = reminder.timetable.cron, reminder.every
+    repeat = f"cron `{cron}`" if cron else f"every {every}" if every else "once"
     when = f"{format_time(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
     if reminder.paused:
         when = f"paused until the owner resumes it in /schedules, {repeat}"
@@ -134,9 +138,14 @@ def _needs_approval(reminder: Reminder) -> bool:
     return reminder.is_task or not reminder.exposed
 
 
+def _is_frequent(reminder: Reminder, now: float) -> bool:
+    slots = [slot.timestamp() for slot in reminder.timetable.upcoming(now, 50)]
+    return any(round(later - earlier) < MIN_UNASKED_INTERVAL for earlier, later in pairwise(slots))
+
+
 def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> list[Permission]:
     old, new = _planned(reminders, scope, arguments, "")
-    if not (new.is_task or (old and _needs_approval(old))):
+    if not (new.is_task or (old and _needs_approval(old)) or _is_frequent(new, reminders.engine.now())):
         return []
     zone, verb = reminders.settings.zone, "do" if new.is_task else "say"
     when = in_words(new.timetable, zone)

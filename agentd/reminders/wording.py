@@ -7,8 +7,17 @@ from zoneinfo import ZoneInfo
 from agentd.durable.schedules import Timetable
 
 
+def interval(seconds: float) -> str:
+    """Such as `90 minutes`, in the largest unit that divides it."""
+    units = ("day", 86400), ("hour", 3600), ("minute", 60)
+    unit, size = next((each for each in units if seconds % each[1] == 0), ("second", 1))
+    return unit if seconds == size else f"{seconds / size:.10g} {unit}s"
+
+
 def in_words(timetable: Timetable, zone: ZoneInfo) -> str:
     """Such as `every day at 07:00`, for an owner who lives in `zone`."""
+    if timetable.every:
+        return f"every {interval(timetable.every)}"
     if not timetable.cron:
         moment = datetime.fromtimestamp(timetable.at or 0, zone)
         return f"on {moment:%A} {moment.day} {moment:%B %Y at %H:%M}"

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
 At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
+Every = Annotated[str | None, typer.Option(help="An interval, such as 90m or 2d.")]
 Cron = Annotated[str | None, typer.Option(help="A recurring time, such as '30 8 * * 1-5'.")]
 Zone = Annotated[str | None, typer.Option(help="The time zone, such as Europe/Oslo.")]
 Say = Annotated[str | None, typer.Option(help="Text to send as it is.")]
@@ -37,7 +38,7 @@ def list_schedules(context: typer.Context, conversation: Conversation = None, as
         table(
             rows,
             as_json,
-            ("id", "next", "cron", "paused", "kind", "conversation", "text"),
+            ("id", "next", "cron", "every", "paused", "kind", "conversation", "text"),
             empty="Nothing is scheduled.",
         )
 
@@ -50,6 +51,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
 def add(
     at: At = None,
     cron: Cron = None,
+    every: Every = None,
     say: Say = None,
     task: Task = None,
     zone: Zone = None,
@@ -58,7 +60,7 @@ def add(
     recipients: Recipients = None,
     conversation: Conversation = None,
 ) -> None:
-    """Add one: --at or --cron, with --say or --task."""
+    """Add one: --at, --cron or --every, with --say or --task."""
     from agentd.durable import new_id
     from agentd.loop.intake import check_name
     from agentd.loop.scope import Scope
@@ -71,7 +73,7 @@ def add(
     reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
     wish = ScheduleRequest(
-        at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+        at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
     )
     _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
 
@@ -80,6 +82,7 @@ def change(
     id: Id,
     at: At = None,
     cron: Cron = None,
+    every: Every = None,
     say: Say = None,
     task: Task = None,
     zone: Zone = None,
@@ -92,7 +95,7 @@ def change(
 
     reminders = _reminders()
     wish = ScheduleRequest(
-        at=at, cron=cron, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+        at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
     )
     _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
 
