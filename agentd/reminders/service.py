@@ -113,7 +113,7 @@ class ReminderService:
             changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": (), "recipients": ()}
         changes |= reach_of(request)
         if not changes:
-            raise UserError("Give what should change: `at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`.")
+            raise UserError("Give a change: `at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`.")
         return _checked(old.model_copy(update=changes))
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
