@@ -1,8 +1,10 @@
 """The overhead of a turn, a tool step, a restart and `agentd status`, against a model that answers at once."""
 
+import argparse
 import threading
 from itertools import pairwise
 
+from benchmarks import syncs
 from benchmarks.measure import report_ms, running_daemon, timed
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, say
@@ -26,7 +28,9 @@ def resumption(daemon, victim):
 
 
 def main():
-    with running_daemon() as daemon:
+    parser = argparse.ArgumentParser(description=__doc__)
+    syncs.add_option(parser)
+    with running_daemon(**syncs.environment(parser.parse_args().slow_syncs)) as daemon:
         daemon.ask("warm", "hello")
         report_ms("Turn, HTTP in to reply out", timed(lambda: daemon.ask(unique(), "hello"), 100), at_most=30)
         for number in range(40):

@@ -1,0 +1,28 @@
+"""A disk that syncs as slowly as a laptop's or a small server's, for any program that is started from a benchmark."""
+
+import atexit
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+SLOW_MS = 5
+
+
+@cache
+def library():
+    folder = tempfile.mkdtemp(prefix="syncs-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    built = f"{folder}/syncs.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, Path(__file__).with_suffix(".c")], check=True)
+    return built
+
+
+def add_option(parser):
+    parser.add_argument("--slow-syncs", action="store_true", help=f"make each sync take {SLOW_MS} ms longer; needs cc")
+
+
+def environment(is_slow=True):
+    """The variables to add to a program's own."""
+    return {"LD_PRELOAD": library(), "SYNC_DELAY_MS": str(SLOW_MS)} if is_slow else {}
