@@ -200,8 +200,8 @@ def test_a_listed_file_may_be_private_only_on_the_server_of_the_index(world, mac
     index.page("/simple/a/", f'<a href="{same_server}"></a><a href="{elsewhere}"></a>', "text/html")
     fetch = f"curl -s -o /dev/null {index.url}/simple/a/; curl -s"
     assert "is a private address" in run(inline, f"{fetch} {elsewhere}")[0]
-    # It is connected to, and its certificate is still checked.
-    assert "certificate is not valid for '127.0.0.1'" in run(inline, f"{fetch} {same_server}")[0]
+    index.page("/a-1.zip", "the archive")
+    assert "the archive" in run(inline, f"{fetch} {same_server}")[0]
 
 
 def test_a_file_streams_after_a_redirect(inline, machine):

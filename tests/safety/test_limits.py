@@ -84,7 +84,11 @@ def test_only_the_writer_is_stopped_and_cleaning_up_works(short_of_space):
         with sandbox.start(["bash", "-c", FILL], Access(chat="main")) as writer:
             assert writer.wait() and "filling the disk" in writer.stop_reason
         assert bystander.communicate(b"alive")[0] == b"alive"
-    assert short_of_space.use(bash("rm big.log && echo gone | tee note")).text == "gone\n"
+    short_of_space.model.script("Clean up", bash("rm big.log && echo gone > note"), "done")
+    for text in ("Clean up", "/approve"):  # it asks if there is no room for a copy to undo from
+        short_of_space.command("main", text)
+        short_of_space.settle()
+    assert (short_of_space.workspace / "note").read_text() == "gone\n"
 
 
 def test_a_command_that_writes_little_is_spared_when_another_program_fills_the_disk(tmp_path):

@@ -296,7 +296,7 @@ def test_models_channels_and_mcp_use_the_proxy(world, monkeypatch, kind):
         connection.close()
         mcp_site.page("/mcp", status=401)
         with pytest.raises(BaseException, match=r"TaskGroup|401"):
-            async with Client(transports.http(Launch(url=named(f"{mcp_site.url}/mcp")))):
+            async with Client(transports.http(Launch(url=named(f"{mcp_site.url}/mcp")), auth=None)):
                 pass
 
     with UpstreamProxy([]) as proxy, ScriptedTelegram() as bot, ScriptedSlack() as slack_api, Site(None) as mcp_site:

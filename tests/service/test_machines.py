@@ -96,7 +96,7 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
             model.script(name, calls(effect, reminder), say(f"{name} is done", gate=gate))
             turn_started = engine.now()
             telegram.write(OWNER, name)
-            until(lambda: len(model.seen(name)) >= 2)
+            until(lambda: any(request.results for request in model.seen(name)))
             (turn,) = (run for run in engine.runs(kind="turn", status="running") if run.created > turn_started)
             victims = owner(f"run:{turn.id}", "owner"), owner("listener:telegram", "holder")
             asked = len(model.seen(name))

@@ -308,7 +308,8 @@ def test_the_feed_example_of_the_skill_works(inline, site):
 
 
 def test_the_alert_example_of_the_skill_works(bench, daemon):
-    bench.save("alerts.py", examples(PACKAGE / "skills/bundled/functions/SKILL.md")[1])
+    (example,) = (code for code in examples(PACKAGE / "skills/bundled/functions/SKILL.md") if "def alert(" in code)
+    bench.save("alerts.py", example)
     daemon.model.script("Is this alert urgent?", '{"urgent": true}')
     id = hook(daemon, "alert", {"id": 7, "text": "Disk on fire"})[1]["run"]
     hook(daemon, "alert_cleared", {"id": 7})

@@ -18,4 +18,5 @@ def test_a_folder_is_watched_when_it_comes_late_and_after_it_is_replaced(tmp_pat
             assert next(changes) is None
             (folder / "ignored.txt").touch()
             (folder / name).touch()
-            until(lambda name=name: next(changes) == {folder / name})
+            changed = until(lambda name=name: folder / name in (paths := next(changes) or ()) and paths)
+            assert folder / "ignored.txt" not in changed
