@@ -24,6 +24,7 @@ COMMANDS = (
     "goal",
     "grants",
     "held",
+    "importing",
     "install",
     "login",
     "logout",

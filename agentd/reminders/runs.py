@@ -23,6 +23,8 @@ class ReminderRuns:
 
     def remind(self, ctx: Context, scheduled: Scheduled[ReminderInput]) -> str:
         reminder = scheduled.input
+        if not reminder.chat:  # it was imported, and follows the owner
+            reminder = reminder.model_copy(update={"chat": ctx.step("chat", self.chats.default)})
         is_late, is_busy, is_private = ctx.step("look", self._look, ctx, reminder, scheduled.due)
         text, outside = reminder.text, reminder.exposed
         due = format_time(datetime.fromtimestamp(scheduled.due, self.chats.settings.zone))

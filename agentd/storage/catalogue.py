@@ -97,6 +97,7 @@ FILES = (
     Family("mail.json", "mail", "Each mail `Account`, without its password", ALWAYS),
     Family("mcp.json mcp/*", "mcp", "MCP servers, and their own files", ALWAYS),
     Family("calendars.json", "calendars", "Each calendar `Account`, without its password", ALWAYS),
+    Family("imports.json", "service", "Names and digests of what each import added", "Until it is undone"),
     Family("eval.yaml", "eval", "The owner's own eval cases", ALWAYS),
     Family("local/appendonly* local/redis.* local/checksums.json", "service", "The private Redis", ALWAYS),
     Family("local/damage*", "service", "Redis's files as they were before a repair", ALWAYS),

@@ -10,12 +10,12 @@ import sys
 from agentd.storage.home import Home
 
 
-def run(home: Home, always_check: bool = False) -> None:
+def run(home: Home, always_check: bool = False, may_ask: bool = True) -> None:
     """Run the steps. In a terminal, or with `always_check`, end by trying the model."""
-    from agentd.cli.wizard import channels, folder, key, local_model, mail, programs, provider, sandbox
+    from agentd.cli.wizard import channels, folder, key, local_model, mail, moving_in, programs, provider, sandbox
 
-    interactive = sys.stdin.isatty() and sys.stderr.isatty()
-    for step in (programs, folder, sandbox, provider, key, local_model, channels, mail):
+    interactive = may_ask and sys.stdin.isatty() and sys.stderr.isatty()
+    for step in (programs, folder, sandbox, moving_in, provider, key, local_model, channels, mail):
         step.run(home, interactive)
     if interactive or always_check:
         from agentd.cli.model_check import check_model
