@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.peers.products import MODEL, Hermes, Nanobot, Product, install
-from tests.support.harness import AGENTD, unique
+from tests.support.harness import AGENTD, unique, until
 from tests.support.scripted.model import call, say
 
 ENVIRONMENTS = Path.home() / ".cache/agentd-peers"
@@ -28,10 +28,12 @@ class OpenClaw(Product):
     def configure(self):
         provider = {"baseUrl": self.model.url, "apiKey": self.model.key, "api": "anthropic-messages"}
         telegram = {"botToken": self.telegram.token, "apiRoot": self.telegram.url}
+        model = {"id": MODEL, "name": MODEL, "reasoning": True}
+        agent = {"model": {"primary": f"anthropic/{MODEL}"}, "thinkingDefault": "adaptive"}
         config = {
             "gateway": {"mode": "local", "auth": {"mode": "token", "token": "scripted-gateway-token"}},
-            "models": {"providers": {"anthropic": provider | {"models": [{"id": MODEL, "name": MODEL}]}}},
-            "agents": {"defaults": {"model": {"primary": f"anthropic/{MODEL}"}, "userTimezone": "Europe/Oslo"}},
+            "models": {"providers": {"anthropic": provider | {"models": [model]}}},
+            "agents": {"defaults": agent | {"userTimezone": "Europe/Oslo"}},
             "channels": {"telegram": telegram | {"dmPolicy": "allowlist", "allowFrom": ["1"]}},
         }
         (self.folder / ".openclaw/openclaw.json").write_text(json.dumps(config))
@@ -42,12 +44,23 @@ class OpenClaw(Product):
         subprocess.run([program, *arguments], env={"HOME": str(self.folder), "PATH": os.environ["PATH"]}, check=True)
 
 
+class HermesAsSetUp(Hermes):
+    """Its own set-up saves the variables in `.env`."""
+
+    def configure(self):
+        command, variables = super().configure()
+        variables["TELEGRAM_ALLOWED_USERS"] = "1"
+        (self.folder / ".hermes/.env").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
+        return command, {}
+
+
 def tell(product, *calls):
     """The owner writes, and the model answers with these tool calls."""
     marker = unique().replace("-", "")
     product.model.script(marker, *(each.but(thinking=False) for each in calls), say(f"Done {marker}", thinking=False))
     product.telegram.write(1, f"{WORDS} {marker}")
-    product.telegram.heard(1, marker, timeout=180)
+    until(lambda: product.model.refused or marker in str(product.telegram.texts(1)), timeout=180)
+    assert not product.model.refused, product.model.refused[0][1]
 
 
 def live_with_nanobot(product):
@@ -81,7 +94,7 @@ def live_with_openclaw(product):
 
 RIVALS = {
     "openclaw": (OpenClaw, live_with_openclaw),
-    "hermes": (Hermes, live_with_hermes),
+    "hermes": (HermesAsSetUp, live_with_hermes),
     "nanobot": (Nanobot, live_with_nanobot),
 }
 

@@ -72,9 +72,7 @@ class Importer:
         keys, settings = (dict(plan.keys), plan.settings | plan.tokens) if with_keys else ({}, dict(plan.settings))
         if not with_keys and (plan.keys or plan.tokens):
             plan.leave(", ".join([*plan.keys, *plan.tokens]), "Keys need your consent. Import again with --keys.")
-        if "openai_url" in settings and secrets.get("OPENAI_API_KEY") not in (None, plan.keys.get("OPENAI_API_KEY")):
-            plan.leave(f"The model {settings.pop('model')}", "Your OPENAI_API_KEY would be sent to its server.")
-            del settings["openai_url"]
+        self._keep_openai_apart(keys, settings)
         for name, value in keys.items():
             with plan.attempt(name):
                 if not secrets.get(name):
@@ -86,6 +84,17 @@ class Importer:
         for name, entry in plan.servers.items():
             with plan.attempt(f"The MCP server {name}"):
                 self._add_server(name, entry, keys)
+
+    def _keep_openai_apart(self, keys: dict[str, str], settings: dict[str, Any]) -> None:
+        """All servers that speak OpenAI's protocol share one setting and one key, so those change only together."""
+        current, url = config.load(self.app.home), settings.get("openai_url")
+        has_other_key = self.app.secrets.get("OPENAI_API_KEY") not in (None, self.plan.keys.get("OPENAI_API_KEY"))
+        is_in_use = current.openai_url or (url and (has_other_key or "model" in current.model_fields_set))
+        if is_in_use and url != current.openai_url:
+            if keys.pop("OPENAI_API_KEY", None):
+                self.plan.leave("OPENAI_API_KEY", "It is for another server than the one that agentd is set to use.")
+            if settings.pop("openai_url", None):
+                self.plan.leave(f"The model {settings.pop('model')}", "agentd already has a model or an OpenAI key.")
 
     def _add_settings(self, wanted: dict[str, Any]) -> None:
         current, get = config.load(self.app.home), self.app.secrets.get

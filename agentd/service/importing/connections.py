@@ -11,7 +11,7 @@ from agentd.mcp.models import Server
 from agentd.service.importing.plan import Plan
 from agentd.service.importing.reading import dig
 from agentd.storage import config
-from agentd.storage.providers import KEY_NAMES, PROVIDERS, url_variable
+from agentd.storage.providers import PROVIDERS, url_variable
 
 ALIASES = {
     "gemini": "google",
@@ -56,8 +56,10 @@ def add_key(plan: Plan, name: str, value: Any) -> None:
 
 
 def add_provider_key(plan: Plan, provider: str, value: Any, url: str | None = None) -> None:
-    """A key that was for another server must not be sent to the provider's own."""
-    if (info := PROVIDERS.get(provider)) and not _is_elsewhere(provider, url):
+    """A key that was for another server must not be sent to the provider's own, nor the other way round."""
+    info = PROVIDERS.get(provider)
+    is_redirected = info and info.key == "OPENAI_API_KEY" and "openai_url" in plan.settings
+    if info and not is_redirected and not _is_elsewhere(provider, url):
         add_key(plan, info.key, value)
     elif value and value not in plan.keys.values():
         plan.leave(f"The key for {provider}", "It is for a server that agentd is not set to use.")
@@ -66,11 +68,9 @@ def add_provider_key(plan: Plan, provider: str, value: Any, url: str | None = No
 def add_variables(plan: Plan) -> None:
     """Call it last: it reports those that nothing uses."""
     for name, value in plan.variables.items():
-        provider = next((key for key, info in PROVIDERS.items() if name in info.key_names), "")
-        if name in (*KEY_NAMES, "BRAVE_API_KEY") and not _is_elsewhere(
-            provider, plan.variables.get(url_variable(provider))
-        ):
-            add_key(plan, name, value)
+        if provider := next((key for key, info in PROVIDERS.items() if name in info.key_names), ""):
+            add_provider_key(plan, provider, value, plan.variables.get(url_variable(provider)))
+    add_key(plan, "BRAVE_API_KEY", plan.variables.get("BRAVE_API_KEY"))
     used = {*plan.keys.values(), *plan.tokens.values()}
     if unused := [name for name, value in plan.variables.items() if SECRET_NAME.search(name) and value not in used]:
         plan.leave(", ".join(unused), "agentd has no use for these. `agentd secrets set` stores one for a skill.")
