@@ -19,6 +19,7 @@ LEFT_OUT = {
     "agentd setup": "interactive, and installs programs",
     "agentd service install": "changes the machine's services",
     "agentd service uninstall": "changes the machine's services",
+    "agentd import": "needs another assistant's home; see benchmarks.moving_in",
     "agentd eval": "its time is the model's",
     "agentd gateway": "a part of `agentd run`",
     "agentd sidecar": "a part of `agentd run`",

@@ -95,7 +95,9 @@ def openclaw(tmp_path):
         claw_event(4, "user", "[Forwarded from X]\nzebra forwarded", "42"),
     ]
     windows = [{"session_id": "s", "session_key": "agent:main:main"}]
-    database(root / "agents/main/agent/openclaw-agent.sqlite", transcript_events=events, session_windows=windows).close()
+    database(
+        root / "agents/main/agent/openclaw-agent.sqlite", transcript_events=events, session_windows=windows
+    ).close()
     return root
 
 
@@ -196,9 +198,10 @@ def test_a_large_memory_is_searchable_with_its_vital_facts_in_the_prompt(world, 
 def test_hermes_is_read_while_it_writes(world, tmp_path):
     job = {"id": "a", "prompt": "Water", "deliver": "origin", "schedule": {"kind": "cron", "expr": "30 8 * * * 15"}}
     files = {
-        "config.yaml": "model: {provider: custom, default: m, base_url: 'http://llm.test/v1', api_key: own-server-key}\n"
+        "config.yaml": "model: {provider: custom, default: m, base_url: 'http://llm.test/v1', api_key: own-key}\n"
         "timezone: Asia/Tokyo\nskills: {disabled: [unused]}",
-        ".env": "SLACK_BOT_TOKEN=xoxb-1\nSLACK_APP_TOKEN=xapp-1\nSLACK_ALLOWED_USERS=U1\nANTHROPIC_API_KEY=sk-ant-oat01",
+        ".env": "SLACK_BOT_TOKEN=xoxb-1\nSLACK_APP_TOKEN=xapp-1\nSLACK_ALLOWED_USERS=U1\n"
+        "DISCORD_BOT_TOKEN=d.1\nDISCORD_ALLOWED_USERS=8, 9\nANTHROPIC_API_KEY=sk-ant-oat01",
         "memories/USER.md": "Name: Ada\n§\nLikes\ntea",
         "skills/travel/packing/SKILL.md": SKILL.format("packing", "trips"),
         "skills/unused/SKILL.md": SKILL.format("unused", "nothing"),
@@ -220,7 +223,8 @@ def test_hermes_is_read_while_it_writes(world, tmp_path):
     assert (timetable.cron, timetable.zone) == ("15 30 8 * * *", "Asia/Tokyo")
     assert (settings.model, settings.openai_url) == ("openai-chat:m", "http://llm.test/v1")
     assert (settings.slack.app_token, settings.slack.owners) == ("xapp-1", ["U1"])
-    assert world.app.secrets.stored() == {"OPENAI_API_KEY": "own-server-key"}
+    assert (settings.discord.token, settings.discord.owners) == ("d.1", ["8", "9"])
+    assert world.app.secrets.stored() == {"OPENAI_API_KEY": "own-key"}
     assert added["skills"] == 1 and all(name in left_out for name in ("shapeless", "unused", "OAuth"))
 
 

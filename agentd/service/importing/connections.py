@@ -88,7 +88,9 @@ def add_model(plan: Plan, provider: str, model: str, url: str | None, key: Any, 
         elif _is_elsewhere(provider, url):
             if is_anthropic or provider == "anthropic":
                 plan.variables.pop("ANTHROPIC_API_KEY", None)
-                raise UserError(f"It is served at {urlsplit(url or '').hostname}. Set ANTHROPIC_BASE_URL to that server.")
+                raise UserError(
+                    f"It is served at {urlsplit(url or '').hostname}. Set ANTHROPIC_BASE_URL to that server."
+                )
             plan.settings["openai_url"], provider = url, "openai-chat"
         elif provider not in PROVIDERS:
             raise UserError(f"agentd has no provider {provider!r}. `agentd setup` chooses a model.")

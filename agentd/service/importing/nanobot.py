@@ -80,7 +80,10 @@ def _job(job: dict[str, Any]) -> Job:
             when = {"every": dig(schedule, "everyMs") / 1000}
         case _:
             when = {"cron": reading.cron(schedule["expr"], seconds_last=True), "zone": schedule.get("tz")}
-    channel, chat = dig(payload, "originChannel") or payload.get("channel"), dig(payload, "originChatId") or payload.get("to")
+    channel, chat = (
+        dig(payload, "originChannel") or payload.get("channel"),
+        dig(payload, "originChatId") or payload.get("to"),
+    )
     route = f"{channel}:{chat}" if chat else ""
     return Job(job["id"], payload["message"], paused=job.get("enabled") is False, route=route, **when)
 

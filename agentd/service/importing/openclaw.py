@@ -30,7 +30,9 @@ def read(plan: Plan) -> None:
     id, agent = _main_agent(plan, settings)
     workspace = reading.workspace_of(plan, agent.get("workspace"))
     reading.read_workspace(plan, workspace)
-    disabled = [name for name, skill in (dig(settings, "skills.entries") or {}).items() if skill.get("enabled") is False]
+    disabled = [
+        name for name, skill in (dig(settings, "skills.entries") or {}).items() if skill.get("enabled") is False
+    ]
     extra = [Path(folder).expanduser() for folder in dig(settings, "skills.load.extraDirs") or ()]
     for folder in (workspace / "skills", workspace / ".agents/skills", plan.root / "skills", *extra):
         reading.read_skills(plan, folder, disabled)
@@ -65,7 +67,9 @@ def _read_model(plan: Plan, settings: Any, agent: dict[str, Any]) -> None:
 def _read_keys(plan: Plan, folder: Path, state: Path, settings: Any) -> None:
     servers = dig(settings, "models.providers") or {}
     for name, server in servers.items():
-        connections.add_provider_key(plan, connections.provider_named(name), server.get("apiKey"), server.get("baseUrl"))
+        connections.add_provider_key(
+            plan, connections.provider_named(name), server.get("apiKey"), server.get("baseUrl")
+        )
     own = rows(plan, folder / "openclaw-agent.sqlite", "auth_profile_store")
     stores = [json.loads(row["store_json"]) for row in own]
     shared = rows(plan, state, "config_machine_state")

@@ -86,7 +86,7 @@ def variables(path: Path) -> dict[str, str]:
 
 
 def rows(plan: Plan, path: Path, table: str, query: str = "") -> Iterator[dict[str, Any]]:
-    """Nothing if the database or the table does not exist. SQLite would make files beside a closed one: it is copied."""
+    """Nothing if the table does not exist. A closed database is copied, since SQLite would make files beside it."""
     if not path.is_file():
         return
     with plan.attempt(path), tempfile.TemporaryDirectory() as scratch:
