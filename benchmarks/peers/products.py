@@ -9,11 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.harness import AGENTD, until
+from tests.support.harness import unique, until
 from tests.support.scripted.model import ScriptedModel, call, say
 from tests.support.scripted.telegram import ScriptedTelegram
 
-MODEL = "claude-sonnet-5-6"
+ROOT = Path(__file__).parents[2]
+MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
 OWNERS = [str(number) for number in range(1, 101)]
 REQUIREMENTS = {
     "nanobot": ["nanobot-ai==0.5.0", "python-telegram-bot[socks,webhooks]", "python-socks[asyncio]<3"],
@@ -33,24 +34,33 @@ main()
 """
 
 
-def install(environments):
-    for name, requirements in REQUIREMENTS.items():
+def install(environments, names):
+    """agentd too gets an environment of its own, since libraries load more when they find the test suite's."""
+    for provider, extra in (("anthropic", ""), ("openai", "[openai]")):
+        pinned = ["--reinstall-package", "agentd", "--constraints", ROOT / "constraints.txt", f"{ROOT}{extra}"]
+        _install(environments / f"agentd-{provider}", ["--exact", *pinned])
+    for name in names:
         if not (done := environments / name / "installed").exists():
             print(f"Installing {name}", flush=True)
-            uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, done.parent], check=True)
-            subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", done.parent, *requirements], check=True)
+            _install(done.parent, REQUIREMENTS[name])
             done.touch()
+
+
+def _install(folder, arguments):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, *arguments], check=True)
 
 
 class Product:
     """A running assistant with a home, a scripted model and a scripted Telegram of its own."""
 
     read_tool, command_tool = "read_file", None
-    memory_file = "MEMORY.md"
+    wait = 0  # the seconds that it deliberately waits for more messages, which are left out of its times
 
-    def __init__(self, environments, folder):
+    def __init__(self, environments, folder, provider="anthropic", env=None):
         self.environments, self.folder = environments, Path(folder)
+        self.provider, self.env = provider, env or {}
         self.model = ScriptedModel().start()
         self.telegram = ScriptedTelegram(limits=False).start()
         # A thinking block would be refused whenever a product rewrites its system prompt.
@@ -63,7 +73,7 @@ class Product:
 
     def start(self):
         command, variables = self.configure()
-        env = {"HOME": str(self.folder), "PATH": os.environ["PATH"], "LANG": "C.UTF-8", **variables}
+        env = {"HOME": str(self.folder), "PATH": os.environ["PATH"], "LANG": "C.UTF-8", **variables, **self.env}
         with (self.folder / "output").open("a") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self.process = subprocess.Popen(command, env=env, cwd=self.workspace, **streams)
@@ -88,6 +98,20 @@ class Product:
         self.telegram.stop()
         self.model.stop()
 
+    @property
+    def model_url(self):
+        return self.model.environment[f"{self.provider.upper()}_BASE_URL"]
+
+    def turn_on_more(self):
+        """The browser, mail and a calendar, if it has tools for them."""
+
+    def remember(self, note):
+        """Its own way to add a line to its memory."""
+        (file := self.workspace / self.memory_file).parent.mkdir(exist_ok=True)
+        with file.open("a") as memory:
+            memory.write(f"- {(blank := unique())}\n")
+        return self.edit(str(file), blank, note).but(thinking=False)
+
     def read(self, path):
         return call(self.read_tool, path=str(path)).but(thinking=False)
 
@@ -100,23 +124,39 @@ class Agentd(Product):
     read_tool, command_tool = "read", "bash"
 
     def configure(self):
-        return [AGENTD, "run"], self.telegram.env | {
+        return [self.environments / f"agentd-{self.provider}/bin/agentd", "run"], self.telegram.env | {
             "AGENTD_TELEGRAM__OWNERS": ",".join(OWNERS),
             "AGENTD_HTTP__PORT": "0",
-            "ANTHROPIC_API_KEY": self.model.key,
-            "ANTHROPIC_BASE_URL": self.model.url,
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "AGENTD_MODEL": f"{self.provider}:{MODELS[self.provider]}",
+            f"{self.provider.upper()}_API_KEY": self.model.key,
+            f"{self.provider.upper()}_BASE_URL": self.model_url,
         }
+
+    def turn_on_more(self):
+        """The browser's tool is always on. The accounts only have to exist: no turn uses them."""
+        server = f"127.0.0.1:{self.model.port}"
+        mail = {"address": "me@example.com", "user": "me", "imap": f"imap://{server}", "smtp": f"smtp://{server}"}
+        calendar = {"name": "home", "kind": "caldav", "url": self.model.url, "user": "me"}
+        (self.workspace.parent / "mail.json").write_text(json.dumps([mail]))
+        (self.workspace.parent / "calendars.json").write_text(json.dumps([calendar]))
+
+    def remember(self, note):
+        return call("remember", note=note).but(thinking=False)
 
 
 class Nanobot(Product):
     name, workspace_name = "nanobot", ".nanobot/workspace"
     command_tool, memory_file = "exec", "memory/MEMORY.md"
+    wait = 0.2
+
+    def edit(self, path, old, new):
+        return call("apply_patch", edits=[{"path": path, "action": "replace", "old_text": old, "new_text": new}])
 
     def configure(self):
+        defaults = {"model": MODELS[self.provider], "provider": self.provider, "workspace": str(self.workspace)}
         config = {
-            "providers": {"anthropic": {"apiKey": self.model.key, "apiBase": self.model.url}},
-            "agents": {"defaults": {"model": MODEL, "provider": "anthropic", "workspace": str(self.workspace)}},
+            "providers": {self.provider: {"apiKey": self.model.key, "apiBase": self.model_url}},
+            "agents": {"defaults": defaults},
             "channels": {"telegram": {"enabled": True, "token": self.telegram.token, "allowFrom": OWNERS}},
         }
         (self.folder / ".nanobot/config.json").write_text(json.dumps(config))
@@ -129,11 +169,15 @@ class Nanobot(Product):
 class Hermes(Product):
     name, workspace_name = "Hermes", ".hermes/workspace"
     command_tool, memory_file = "terminal", "../memories/MEMORY.md"
+    wait = 0.18
+
+    def edit(self, path, old, new):
+        return call("patch", mode="replace", path=path, old_string=old, new_string=new)
 
     def configure(self):
         address = {"base_url": f"{self.model.url}/anthropic", "api_key": self.model.key}
         config = {
-            "model": {"provider": "anthropic", "default": MODEL, **address},
+            "model": {"provider": "anthropic", "default": MODELS["anthropic"], **address},
             "platforms": {"telegram": {"enabled": True, "extra": {"base_url": f"{self.telegram.url}/bot"}}},
         }
         (self.folder / ".hermes/config.yaml").write_text(json.dumps(config))

@@ -1,30 +1,30 @@
-"""The same work for every assistant, from a Telegram message in to the reply out."""
+"""The same work for every assistant, from a Telegram message in to the reply out. Each yields names and figures."""
 
 import json
-import random
 import statistics
+import threading
 import time
 from itertools import pairwise
 
-from tests.support.harness import unique
+from tests.support.harness import unique, until
 from tests.support.scripted.model import say
 
-IDLE_SECONDS = 30
-WORDS = "the plan for next week needs a second look because two meetings moved and one invoice is still open".split()  # noqa: SIM905
+IDLE_SECONDS = 20
+CROWD = range(31, 81)
 
 
-def begin(product, chat, steps=(), text="", answer="", delay=0):
+def begin(product, chat, steps=(), text="", answer="", delay=0, **fields):
     marker = unique("m").replace("-", "")
     steps = [*steps, say(f"{answer} {marker}".strip(), thinking=False)]
     product.model.script(marker, *(step.but(delay=delay) for step in steps))
-    return marker, product.telegram.write(chat, f"{text} {marker}".strip())
+    return marker, product.telegram.write(chat, f"{text} {marker}".strip(), **fields)
 
 
 def turn(product, chat, *arguments, **options):
-    """Its seconds, and its requests to the model."""
+    """Its seconds without the product's own wait, and its requests to the model."""
     marker, update = begin(product, chat, *arguments, **options)
-    seconds = product.telegram.heard(chat, marker, timeout=120).at - update.at
-    time.sleep(0.3)  # for whatever a product does after its reply
+    seconds = product.telegram.heard(chat, marker, timeout=120).at - update.at - product.wait
+    time.sleep(0.2)  # for whatever a product does after its reply
     return seconds, product.model.seen(marker)
 
 
@@ -35,85 +35,108 @@ def reads(product, count):
     return [product.read(file) for file in files]
 
 
-def speed(product):
-    figures, starts = {}, []
+def prompt(product):
+    for chat, name in enumerate(("a new home", "with browser, mail and calendar on"), 1):
+        product.start()
+        request = turn(product, chat)[1][0]
+        tools = json.dumps(request.body["tools"], separators=(",", ":"))
+        yield f"Prompt and tools, {name}, characters", len(request.system) + len(tools)
+        product.stop()
+        product.turn_on_more()
+
+
+def start(product):
+    times = []
     for _ in range(4):  # the first also makes the home, so it is left out
         product.stop()
         started = time.perf_counter()
         product.start()
         marker, _ = begin(product, 1)
-        starts.append(product.telegram.heard(1, marker, timeout=120).at - started)
-        time.sleep(1)
-    figures["Start to first reply, ms"] = statistics.median(starts[1:]) * 1000
+        times.append(product.telegram.heard(1, marker, timeout=120).at - started - product.wait)
+        time.sleep(0.5)
+    yield "Start to first reply, ms", _median_ms(times[1:])
 
+
+def turns(product):
+    product.start()
+    turn(product, 1)
+    time.sleep(1)  # for whatever it loads after starting
+    yield "Turn, ms", _median_ms(turn(product, chat)[0] for chat in range(2, 17))
+    yield "Tool step, ms", _step_ms(product, 17, reads(product, 40), "The contents of")
+
+
+def speed(product):
+    yield from turns(product)
+    steps = reads(product, 2)
+    crowd = {chat: begin(product, chat, steps, delay=1) for chat in CROWD}
+    last = max(product.telegram.heard(chat, marker, timeout=300).at for chat, (marker, _) in crowd.items())
+    yield "50 chats, time above the ideal, ms", (last - crowd[CROWD[0]][1].at - 3 - product.wait) * 1000
+
+
+def details(product):
+    product.start()
+    turn(product, 1, [product.run("true")])
+    yield "First streamed word, ms", _median_ms(_first_word(product, chat) for chat in range(2, 9))
+    commands = [product.run(f"echo $((6 * 7)) {number}") for number in range(15)]
+    yield "Command step, which only agentd sandboxes, ms", _step_ms(product, 9, commands, "42 ")
+
+
+def _first_word(product, chat):
+    """The model writes the start of its answer at once, and the rest only after Telegram has been sent that."""
+    marker, word, gate = unique("m").replace("-", ""), unique("w").replace("-", ""), threading.Event()
+    product.model.script(marker, say(f"{word} {'and so on ' * 8}{marker}", thinking=False, deltas=2, gate=gate))
+    update = product.telegram.write(chat, marker)
+    shown = until(lambda: [call for call in product.telegram.calls if word in str(call.fields)])[0]
+    gate.set()
+    product.telegram.heard(chat, marker)
+    time.sleep(0.2)
+    return shown.at - update.at - product.wait
+
+
+def _step_ms(product, chat, steps, expected):
+    """The gap between two requests to the model."""
+    requests = turn(product, chat, steps)[1]
+    assert len(requests) > len(steps) and all(expected in request.last for request in requests[1:]), requests[-1].last
+    return _median_ms(later.received - earlier.answered for earlier, later in pairwise(requests))
+
+
+def long_chat(product):
+    product.start()
+    yield "Turn after 200 turns, ms", _median_ms([turn(product, 1)[0] for _ in range(220)][200:])
+
+
+def idle(product):
+    product.start()
+    turn(product, 1)
     time.sleep(5)
     calls, cpu = len(product.model.requests), _cpu(product)
     time.sleep(IDLE_SECONDS)
-    figures["Idle CPU, %"] = (_cpu(product) - cpu) / IDLE_SECONDS * 100
-    figures["Idle model calls"] = len(product.model.requests) - calls
-    figures["Idle PSS, MiB"] = sum(process.memory_full_info().pss for process in product.processes()) / 2**20
+    cpu, calls = _cpu(product) - cpu, len(product.model.requests) - calls
+    yield "Idle PSS after one reply, MiB", _pss(product)
+    yield "Idle CPU, %", cpu / IDLE_SECONDS * 100
+    yield "Idle model calls", calls
 
-    new = [turn(product, chat) for chat in range(2, 22)]
-    figures["One-step turn in a new chat, ms"] = statistics.median(seconds for seconds, _ in new) * 1000
-    request = new[0][1][0]
-    tools = json.dumps(request.body["tools"], separators=(",", ":"))
-    figures["System prompt and tools, characters"] = len(request.system) + len(tools)
 
-    gaps = []
-    for chat in range(22, 25):
-        requests = turn(product, chat, reads(product, 20))[1]
-        assert all("The contents of" in request.last for request in requests[1:]), requests[-1].last
-        gaps += [later.received - earlier.answered for earlier, later in pairwise(requests)]
-    figures["Tool step, ms"] = statistics.median(gaps) * 1000
+def used(product):
+    """Fifty chats take 40 turns each, ten of them at a time. Every tenth turn reads a file."""
+    product.model.keep = False
+    product.start()
+    for number in range(200):
+        steps = reads(product, number % 10 == 0)
+        chats = CROWD[number // 40 :: 5]
+        for chat, (marker, _) in {chat: begin(product, chat, steps) for chat in chats}.items():
+            product.telegram.heard(chat, marker, timeout=120)
+    time.sleep(IDLE_SECONDS)
+    yield "Idle PSS after 2,000 turns, MiB", _pss(product)
 
-    steps = reads(product, 2)
-    crowd = {chat: begin(product, chat, steps, delay=1) for chat in range(31, 81)}
-    last = max(product.telegram.heard(chat, marker, timeout=300).at for chat, (marker, _) in crowd.items())
-    figures["50 chats at once, ms above the ideal"] = (last - crowd[31][1].at - 3) * 1000
 
-    time.sleep(3)
-    long = [turn(product, 25)[0] for _ in range(220)]
-    figures["One-step turn after 200 turns, ms"] = statistics.median(long[200:]) * 1000
-    return figures
+def _median_ms(times):
+    return statistics.median(times) * 1000
+
+
+def _pss(product):
+    return sum(process.memory_full_info().pss for process in product.processes()) / 2**20
 
 
 def _cpu(product):
     return sum(sum(process.cpu_times()[:4]) for process in product.processes())
-
-
-def day(product, seed):
-    """60 turns in one chat. The gaps pass on the provider's cache clock only, so no product's own timers fire."""
-    dice = random.Random(seed)
-
-    def prose(least, most):
-        return " ".join(dice.choices(WORDS, k=dice.randint(least, most)))
-
-    gaps = [dice.uniform(20, 240) for _ in range(33)] + [dice.uniform(360, 2400) for _ in range(24)]
-    gaps += [dice.uniform(4000, 9000) for _ in range(3)]
-    dice.shuffle(gaps)
-    product.start()
-    for number, gap in enumerate(gaps):
-        product.model.advance(gap)
-        if number % 12 == 6:
-            (memory := product.workspace / product.memory_file).parent.mkdir(exist_ok=True)
-            with memory.open("a") as file:
-                file.write(f"- {prose(10, 20)}\n")
-        steps = []
-        for _ in range(dice.choice([0, 0, 0, 0, 1, 2, 3])):
-            (file := product.workspace / f"{unique()}.txt").write_text("\n".join(prose(8, 14) for _ in range(40)))
-            steps.append(product.read(file) if dice.random() < 0.7 else product.run(f"head -n 10 {file}"))
-        turn(product, 1, steps, prose(5, 40), prose(20, 120))
-    time.sleep(3)
-    assert not product.model.refused, product.model.refused[0]
-    return sum(_input_dollars(request) for request in product.model.requests if request.usage)
-
-
-def _input_dollars(request):
-    # Imported late: a library that this process has loaded would lower the PSS of a product that shares it.
-    from agentd.llm import prices
-    from agentd.llm.base import Usage
-
-    usage = request.usage
-    for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"]
-    read, written = usage["cache_read_input_tokens"], usage["cache_creation_input_tokens"]
-    return prices.dollars(f"anthropic:{request.model}", Usage(usage["input_tokens"], read, written, for_an_hour))

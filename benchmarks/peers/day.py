@@ -1,0 +1,71 @@
+"""What a day in one chat costs: every call's input and output, by Anthropic's prices and cache rules.
+
+The gaps pass on the provider's cache clock and, through libfaketime, on the assistant's own.
+"""
+
+import random
+import time
+
+from benchmarks.chaos.clock import LIBRARY
+from benchmarks.peers.workloads import turn
+from tests.support.harness import unique
+
+WORDS = "the plan for next week needs a second look because two meetings moved and one invoice is still open".split()  # noqa: SIM905
+# How many gaps there are of each length, from and to so many minutes.
+PATTERNS = {
+    "bursts": {(0.3, 3): 35, (70, 180): 5},
+    "spread": {(0.3, 4): 10, (6, 40): 27, (65, 100): 3},
+    "rare": {(0.3, 4): 2, (65, 180): 8},
+}
+FORWARDED = {"forward_origin": {"type": "hidden_user", "sender_user_name": "A colleague", "date": 1}}
+SETTLE_SECONDS = 2.5  # for background work that came due in a gap
+
+
+def cents(product, pattern, seed):
+    assert LIBRARY, "This needs libfaketime."
+    dice, passed, clock = random.Random(seed), 0, product.folder / "clock"
+
+    def prose(least, most):
+        return " ".join(dice.choices(WORDS, k=dice.randint(least, most)))
+
+    gaps = [round(dice.uniform(*span) * 60) for span, count in PATTERNS[pattern].items() for _ in range(count)]
+    dice.shuffle(gaps)
+    clock.write_text("+0")
+    product.env = {
+        "LD_PRELOAD": f"{LIBRARY} libc.so.6",  # glibc's allocator, since libfaketime cannot start under jemalloc
+        "FAKETIME_TIMESTAMP_FILE": str(clock),
+        "FAKETIME_NO_CACHE": "1",
+    }
+    product.start()
+    for number, gap in enumerate(gaps):
+        passed += gap
+        product.model.advance(gap)
+        (new := clock.with_suffix(".new")).write_text(f"+{passed}")
+        new.replace(clock)
+        time.sleep(SETTLE_SECONDS if gap > 1800 else 0)
+        # A forwarded message is a stranger's text. After one, agentd calls the model a second time to save a note.
+        fields = FORWARDED if number % 10 == 3 else {}
+        steps = [product.remember(prose(10, 20))] if number % 10 == 6 else []
+        for _ in range(dice.choice([0, 0, 0, 0, 1, 2, 3])):
+            (file := product.workspace / f"{unique()}.txt").write_text("\n".join(prose(8, 14) for _ in range(40)))
+            steps.append(product.read(file) if dice.random() < 0.7 else product.run(f"head -n 10 {file}"))
+        turn(product, 1, steps, prose(5, 40), prose(20, 120), date=int(time.time()) + passed, **fields)
+    time.sleep(SETTLE_SECONDS)
+    assert not product.model.refused, product.model.refused[0]
+    return sum(dollars(request) for request in product.model.requests if request.usage) * 100
+
+
+def dollars(request):
+    # Imported late: a library that this process has loaded would lower the PSS of a product that shares it.
+    from agentd.llm import prices
+    from agentd.llm.base import Usage
+
+    usage = request.usage
+    counted = Usage(
+        input=usage["input_tokens"],
+        output=usage["output_tokens"],
+        cache_read=usage["cache_read_input_tokens"],
+        cache_write=usage["cache_creation_input_tokens"],
+        cache_write_1h=usage["cache_creation"]["ephemeral_1h_input_tokens"],
+    )
+    return prices.dollars(f"anthropic:{request.model}", counted)
