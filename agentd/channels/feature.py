@@ -17,6 +17,7 @@ from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature
 from agentd.loop.models import ANSWER_MARK, DELIVERY
+from agentd.loop.views import RunView
 
 
 def service(core: Core, specs: Sequence[ChannelSpec[Any]]) -> ChannelService:
@@ -39,6 +40,7 @@ def feature(core: Core, channels: ChannelService) -> Feature:
             Handler(DELETION, arrivals.delete),
             Handler(PREVIEW_CLEANUP, previews.clean_up),
         ],
+        views=[RunView(DELIVERY, "Delivery", listed=False, about=lambda run: DELIVERY.input_of(run).text)],
         daemons=[Daemon("gateway", listener.serve) for listener in listeners],
         faults=lambda: [fault for listener in listeners for fault in listener.faults()],
         problems=outbox.problems,

@@ -5,10 +5,14 @@ import re
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
+from functools import cache
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from agentd.storage.home import Home
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -64,8 +68,15 @@ def table(
 
 
 def moment(seconds: float | None) -> str:
-    """A time since the epoch as this machine's clock shows it."""
-    return "" if seconds is None else f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+    """A time since the epoch, in the owner's time zone."""
+    return "" if seconds is None else f"{datetime.fromtimestamp(seconds, _zone(Home.find().root)):%Y-%m-%d %H:%M:%S %Z}"
+
+
+@cache
+def _zone(home: Path) -> tzinfo:
+    from agentd.storage import config
+
+    return config.load(Home(home)).zone
 
 
 def extras(message: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """The engine as seen from outside a run: change things in batches, and look at runs."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -128,6 +128,10 @@ class Engine:
         records = self.query("HGETALL", f"steps:{id}")
         return sorted((Step.parse(name, record) for name, record in records.items()), key=lambda step: step.at)
 
+    def step(self, id: str, name: str) -> Step | None:
+        record = self.query("HGET", f"steps:{id}", name)
+        return Step.parse(name, record) if record else None
+
     def has_step(self, id: str, name: str) -> bool:
         """Whether the step is on record: it is done, or it is an effect that has begun."""
         return bool(self.query("HEXISTS", f"steps:{id}", name))
@@ -178,11 +182,23 @@ class Engine:
 
     def runs(self, limit: int = 50, skip: int = 0, until: float = float("inf"), **filters: str | None) -> list[Run]:
         """The newest runs up to a time that match each given `kind`, `status`, `conversation`, `subject`, `cause`."""
+        return self._load(self._newest(skip + limit, until, filters)[skip:])
+
+    def runs_of(self, kinds: Iterable[str], limit: int, skip: int, until: float, **filters: str | None) -> list[Run]:
+        """As `runs`, for several kinds together."""
+        ids = [id for kind in kinds for id in self._newest(skip + limit, until, filters | {"kind": kind})]
+        pipeline = self.redis.pipeline(transaction=False)
+        for id in ids:
+            pipeline.zscore("runs", id)
+        ranked = sorted(zip((created or 0 for created in pipeline.execute()), ids, strict=True), reverse=True)
+        return self._load([id for _, id in ranked[skip : skip + limit]])
+
+    def _newest(self, count: int, until: float, filters: Mapping[str, str | None]) -> list[str]:
         if filters.get("status") not in (None, *STATUSES):
             raise UserError(f"No run can have the status {filters['status']!r}. Use one of: {', '.join(STATUSES)}.")
         indexes = [f"runs:{field}:{value}" for field, value in filters.items() if value] or ["runs"]
         indexes.sort(key=lambda index: self.query("ZCARD", index))
-        return self._load(self.call("list", until, skip + limit, *indexes)[skip:])
+        return list(self.call("list", until, count, *indexes))
 
     def _load(self, ids: list[str]) -> list[Run]:
         pipeline = self.redis.pipeline(transaction=False)

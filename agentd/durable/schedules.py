@@ -1,6 +1,7 @@
 """Runs on a timetable. A schedule is a quiet run that waits for its slot, then spawns the work and its successor."""
 
 import hashlib
+import json
 import time
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, Self, TypeVar
@@ -137,6 +138,11 @@ class Schedules:
         """The soonest first."""
         stored = dict(self.engine.redis.hscan_iter("schedules", f"{prefix}*", count=1000))
         return sorted(map(Slot.model_validate_json, stored.values()), key=lambda slot: slot.due)
+
+    def dues(self, prefix: str) -> dict[str, float]:
+        """When each is next due, by name. Quicker than `all`, which checks every timetable."""
+        stored = self.engine.redis.hscan_iter("schedules", f"{prefix}*", count=1000)
+        return {name: json.loads(slot)["due"] for name, slot in stored}
 
     def count(self) -> int:
         return int(self.engine.query("HLEN", "schedules"))

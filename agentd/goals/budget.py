@@ -37,23 +37,23 @@ class Budget(BaseModel, frozen=True):
         return self.stated and bool(self.dollars or self.tokens)
 
     def is_used_up(self, spent: Spent, seconds: float) -> bool:
-        return any(used >= limit for _, used, limit in self._meters(spent, seconds))
+        return any(used >= limit for _, used, limit in self.meters(spent, seconds))
 
     def left(self, spent: Spent, seconds: float) -> str:
         return " and ".join(
             f"{format_amount(kind, max(limit - used, 0))} of {format_amount(kind, limit)}"
-            for kind, used, limit in self._meters(spent, seconds)
+            for kind, used, limit in self.meters(spent, seconds)
         )
 
     def __str__(self) -> str:
-        limits = " or ".join(format_amount(kind, limit) for kind, _, limit in self._meters(Spent(), 0))
+        limits = " or ".join(format_amount(kind, limit) for kind, _, limit in self.meters(Spent(), 0))
         return (
             f"{limits} (on a model with no price, {format_amount('tokens', self.unpriced)})"
             if self.unpriced
             else limits
         )
 
-    def _meters(self, spent: Spent, seconds: float) -> list[tuple[str, float, float]]:
+    def meters(self, spent: Spent, seconds: float) -> list[tuple[str, float, float]]:
         """The unit, the amount used and the limit, for each limit that is set."""
         unpriced = spent.unpriced if spent.dollars else spent.tokens
         meters = (

@@ -11,6 +11,7 @@ from agentd.goals.service import GoalService
 from agentd.goals.steering import Steering, listen
 from agentd.goals.tools import GoalTools
 from agentd.goals.turns import GoalTurns
+from agentd.goals.views import views
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature
 from agentd.loop.scope import Scope
@@ -32,6 +33,7 @@ def feature(core: Core, goals: GoalService, run_command: RunCommand) -> Feature:
             Handler(JUDGE, partial(judge, core.agent)),
         ],
         sections={"Goal": turns.section},
+        views=views(goals),
         lookups={"goals": partial(_look_up, goals)},
         hooks=turns,
         details=lambda: {"goals": goals.overview()},

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from agentd.durable import Handler
-from agentd.loop import commands, jobs, subagents
+from agentd.loop import commands, jobs, run_views, subagents
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature, PeriodicTask
 from agentd.loop.maintenance import Maintenance
@@ -33,6 +33,7 @@ def feature(core: Core) -> Feature:
             Handler(REPORT, actor.report),
             Handler(SUBAGENT, partial(subagents.work, core.agent)),
         ],
+        views=run_views.views(core),
         sections={name: partial(_section, core.home.workspace / name) for name in (*PUBLIC_FILES, *PRIVATE_FILES)},
         daemons=[Daemon("gateway", core.live.relay)],
         periodic_tasks=[

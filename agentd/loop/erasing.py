@@ -19,6 +19,7 @@ from agentd.loop.models import JOB, work_of
 from agentd.loop.store.entries import parse_entry
 from agentd.loop.store.erasures import Erasures
 from agentd.loop.store.transcripts import Epoch
+from agentd.loop.views import RunView
 from agentd.safety.boundary import Boundary
 from agentd.safety.history_erasing import ErasableHistory
 from agentd.storage.erasure import FORGOTTEN, Erasure
@@ -56,6 +57,7 @@ def feature(core: Core) -> Feature:
     eraser = Eraser(core)
     return Feature(
         runs=[Handler(ERASURE, eraser.run, eraser.on_abort), Handler(CONTEXT_ERASURE, eraser.run_in_context)],
+        views=[RunView(ERASURE, "Erasure"), RunView(CONTEXT_ERASURE, "Erasure from a context", listed=False)],
         periodic_tasks=[PeriodicTask(3600, eraser.expire_offers)],
     )
 

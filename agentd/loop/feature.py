@@ -11,6 +11,7 @@ from agentd.llm.spending import Payer
 from agentd.loop.models import Button
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.tools import Output, Tool, Toolbox, ToolContext
+from agentd.loop.views import RunView
 from agentd.safety.access import Access, Permission
 from agentd.storage.erasure import Erasure
 
@@ -157,6 +158,7 @@ class Feature:
     tools: Sequence[Tool[Any]] = ()
     commands: Sequence[Command] = ()
     runs: Sequence[Handler[Any, Any]] = ()
+    views: Sequence[RunView] = ()  # of the runs that the owner should see
     # Parts of the system prompt, by heading. A change within an epoch reaches the model as a note.
     sections: Mapping[str, Callable[[Scope], str]] = field(default_factory=dict)
     lookups: Mapping[str, Lookup] = field(default_factory=dict)  # for the `look_up` tool, by topic
@@ -184,6 +186,7 @@ class Features:
         self.tools = Toolbox(tool for feature in features for tool in feature.tools)
         self.commands = {command.name: command for feature in features for command in feature.commands}
         self.handlers |= {handler.kind.name: handler for feature in features for handler in feature.runs}
+        self.views = [view for feature in features for view in feature.views]
         self.lookups = {topic: lookup for feature in features for topic, lookup in feature.lookups.items()}
         self.hooks = [feature.hooks for feature in features if feature.hooks]
         self.undoers = {kind: undoer for feature in features for kind, undoer in feature.undoers.items()}

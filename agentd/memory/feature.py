@@ -5,6 +5,7 @@ from functools import partial
 from agentd.durable import Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
+from agentd.loop.views import RunView
 from agentd.memory.forgetting import Forgetting
 from agentd.memory.models import DISTILLATION, NOTING, OFFER
 from agentd.memory.runs import MemoryHooks, noting, offer
@@ -22,6 +23,7 @@ def feature(core: Core, memory: MemoryService) -> Feature:
             Handler(NOTING, partial(noting, memory, core.policy)),
             Handler(OFFER, partial(offer, memory, core.policy)),
         ],
+        views=[RunView(DISTILLATION, "Memory update")],
         sections={"Recent notes": lambda scope: memory.backlog.section() if scope.private else ""},
         hooks=MemoryHooks(memory, core.transcripts),
         periodic_tasks=[

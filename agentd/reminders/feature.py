@@ -10,12 +10,14 @@ from agentd.reminders.models import REMINDER
 from agentd.reminders.runs import ReminderRuns
 from agentd.reminders.service import ReminderService
 from agentd.reminders.tools import listing, tools
+from agentd.reminders.views import views
 
 
 def feature(core: Core, reminders: ReminderService) -> Feature:
     return Feature(
         tools=tools(reminders),
         commands=[Command("schedules", HELP, partial(schedules_command, reminders, core.chats))],
+        views=views(),
         lookups={"schedules": partial(listing, reminders)},
         runs=[Handler(REMINDER, ReminderRuns(core.chats, reminders).remind)],
     )

@@ -9,6 +9,7 @@ from agentd.loop.core import Core
 from agentd.mcp.service import McpService
 from agentd.memory.service import MemoryService
 from agentd.reminders.service import ReminderService
+from agentd.service.runs import RunService
 from agentd.sidecar.service import FunctionService
 from agentd.skills.service import SkillService
 from agentd.workbench.undo.service import UndoService
@@ -26,5 +27,6 @@ class App(Core):
     mcp: McpService
     memory: MemoryService
     reminders: ReminderService
+    runs: RunService
     skills: SkillService
     undo: UndoService

@@ -55,6 +55,7 @@ from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
 from agentd.service import clock_correction, connection, operating, owner_files, periodic
 from agentd.service.app import App
+from agentd.service.runs import RunService
 from agentd.sidecar.feature import feature as functions_feature
 from agentd.sidecar.service import FunctionService
 from agentd.skills.feature import feature as skills_feature
@@ -133,6 +134,7 @@ def build(home: Home, settings: Settings) -> App:
         goals=goals,
         mcp=mcp,
         memory=memory,
+        runs=RunService(core),
         skills=skills,
         undo=undo,
         reminders=reminders,

@@ -16,6 +16,7 @@ from agentd.sidecar.runs import FunctionRunner, emit_delayed
 from agentd.sidecar.saving import SaveHooks
 from agentd.sidecar.service import FunctionService
 from agentd.sidecar.tools import tools
+from agentd.sidecar.views import views
 
 
 def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -> Feature:
@@ -41,6 +42,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
             Handler(FAILURE, partial(handle_failure, functions.catalog)),
             Handler(REPAIR, partial(repair, functions, core.agent)),
         ],
+        views=views(functions),
         lookups={"functions": partial(look_up, functions)},
         hooks=SaveHooks(functions),
         daemons=daemons,

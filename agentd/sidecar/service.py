@@ -67,10 +67,11 @@ class FunctionService:
     def list(self) -> builtins.list[dict[str, Any]]:
         """Every live function, then every file that has an error and no live function."""
         sources, live = self.store.sources(), self.store.all()
-        dues = {slot.name: slot.due for slot in self.catalog.schedules.all("function ")}
+        dues = self.catalog.schedules.dues("function ")
         pairs = zip(live, self.store.statuses([function.name for function in live]), strict=True)
         rows = [_row(function, sources.get(function.file), status, dues.get) for function, status in pairs]
         blank: dict[str, Any] = {"status": "broken", "triggers": [], "next": None, "about": "", "version": None}
+        blank |= {"health": "broken", "failures": 0}
         return rows + [
             {"name": file.removesuffix(".py"), "file": f"functions/{file}", **blank, "error": source.error}
             for file, source in sources.items()
@@ -91,7 +92,6 @@ class FunctionService:
             "reads": builtins.list(function.reads),
             "hosts": sorted({*function.hosts, *trust.hosts}),
             "chat": status.chat or self.catalog.chats.default(),
-            "failures": status.failures,
             "webhook_secret": self._webhook_secret(name) if function.webhook else None,
             "source": version.sources[function.file],
         }
@@ -226,12 +226,21 @@ def _row(
         "name": function.name,
         "file": function.path,
         "status": "paused" if status.pauses(function) else "live",
+        "health": _health(function, status),
+        "failures": status.failures,  # in a row
         "triggers": function.triggers,
         "next": min(filter(None, map(due, function.schedules)), default=None),
         "about": function.about,
         "version": function.version,
         "error": source and source.error,  # of a later edit
     }
+
+
+def _health(function: Function, status: Status) -> str:
+    """The status, told apart by whether failures are behind it."""
+    if status.pauses(function):
+        return "paused by failures" if status.paused == "failing" else "paused"
+    return "failing" if status.failures else "live"
 
 
 def _line(step: Step) -> str:

@@ -17,7 +17,7 @@ from tests.support.browser import Visitor
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, error, in_turn
 
-PAGES = ("/", "/runs", "/goals", "/functions", "/schedules", "/memory", "/skills", "/spending")
+PAGES = ("/", "/overview", "/changes", "/runs", "/goals", "/functions", "/schedules", "/memory", "/skills", "/spending")
 PIECES = [
     "[a]",
     "![a]",
@@ -113,7 +113,7 @@ def test_a_failed_run_is_retried_and_a_waiting_one_cancelled(daemon, owner, chat
     assert owner.post("/run/retry", id=run.id)[0] == 200
     until(lambda: engine.get(run.id).status == "completed")
     assert "already ended" in owner.post("/run/cancel", id=run.id)[1]["error"]
-    waiting = engine.spawn(Kind("later", object, object), None, at=4e9)
+    waiting = engine.spawn(Kind("turn", object, object), {}, at=4e9, conversation=chat)
     assert owner.post("/run/cancel", id=waiting)[0] == 200
     assert engine.get(waiting).status == "cancelled"
 

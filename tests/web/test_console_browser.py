@@ -88,13 +88,13 @@ def test_a_reply_streams_and_its_timeline_shows_each_step_with_hostile_text_as_t
     step.locator("summary").click()
     expect(step.locator("pre").last).to_have_text(HOSTILE)
     expect(page.locator(".timeline .model").first).to_contain_text("tokens")
-    expect(page.locator(".facts .wide")).to_contain_text(chat)
+    expect(page.locator("#about")).to_contain_text(chat)
     shows_as_text(page)
     fits_a_phone(page)
     turn = page.url
-    page.locator(".row", has_text="job").click()
+    page.locator(".row", has_text="Tool call").click()
     shows_as_text(page)
-    page.locator(".facts div", has_text="Parent").get_by_role("link").click()
+    page.locator(".facts div", has_text="Started by").get_by_role("link").click()
     expect(page).to_have_url(turn)
 
 

@@ -30,21 +30,6 @@ def gist(value: Any) -> str:
     return line if len(line) <= GIST else f"{line[: GIST - 1]}…"
 
 
-def about(run: Run) -> str:
-    """One line for a list."""
-    match run.input:
-        case _ if run.error:
-            return gist(run.error.partition("\n")[0])
-        case {"call": {"arguments": {**arguments}}}:
-            return gist(next(iter(arguments.values()), None))
-        case {"task": text} | {"text": text} | {"input": {"text": text}} | {"name": text}:
-            return gist(text)
-    match run.result:
-        case {"final": {"reason": text}} | {"text": text}:
-            return gist(text)
-    return gist(run.result)
-
-
 def moment(run: Run, step: Step) -> Moment:
     name = re.sub(r"#\d+$", "", step.name)
     if not step.done:

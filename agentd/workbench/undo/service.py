@@ -25,10 +25,13 @@ class UndoService:
         self.store = UndoStore(core.home.local / "undo", core.settings)
         self.recorder = Recorder(self.store, core.policy)
 
-    def turns(self, chat: str | None = None, limit: int = 20, files: int = 20) -> list[TurnSummary]:
+    def turns(
+        self, chat: str | None = None, limit: int = 20, files: int = 20, id: str | None = None
+    ) -> list[TurnSummary]:
         """The turns that changed something, in one chat or in all, newest first, each with its first `files`."""
         with self.store.locked():
             self.recorder.catch_up()
+            found = [turn for turn in self.store.turns() if chat in (None, turn.chat) and id in (None, turn.id)]
             return [
                 TurnSummary(
                     **turn.model_dump(),
@@ -38,8 +41,14 @@ class UndoService:
                     ],
                     actions=[action.label for action in self.store.actions(turn.id).values()],
                 )
-                for turn in [turn for turn in self.store.turns() if chat in (None, turn.chat)][:limit]
+                for turn in found[:limit]
             ]
+
+    def report(self, id: str) -> Report | None:
+        """What the undo with this id did, and what it left."""
+        with self.store.locked():
+            stored = self.store.report(id)
+        return Report(**json.loads(stored)) if stored else None
 
     def undo(
         self, id: str | None = None, *, chat: str | None = None, everything: bool = False, key: str | None = None

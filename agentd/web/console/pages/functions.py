@@ -5,29 +5,52 @@ from typing import Any
 from pydantic_core import from_json
 
 from agentd.errors import UserError
+from agentd.sidecar.versions import is_helper
+from agentd.sidecar.views import helpers_of, live_revision, users_of
 from agentd.web.console.site import Done, Site, parsed
 
-RESULTS, REMINDERS = 10, 100  # on a page
+RESULTS, FUNCTIONS, REMINDERS = 10, 100, 100  # on a page
+
+
+def is_troubled(function: dict[str, Any]) -> bool:
+    return bool(function["error"]) or function["health"] not in ("live", "paused")
 
 
 def add(site: Site) -> None:
     functions, reminders = site.app.functions, site.app.reminders
 
     @site.page("/functions", "functions.html", "Functions")
-    def listing() -> dict[str, Any]:
-        return {"functions": functions.list()}
+    def listing(skip: str = "") -> dict[str, Any]:
+        rows, skipped = sorted(functions.list(), key=lambda row: not is_troubled(row)), parsed(skip, "skip")
+        return {
+            "functions": rows[skipped : skipped + FUNCTIONS],
+            "later": skipped + FUNCTIONS if len(rows) > skipped + FUNCTIONS else 0,
+        }
 
     @site.page("/function", "function.html", "Functions")
     def function(name: str, version: str = "") -> dict[str, Any]:
-        shown, versions = functions.show(name), functions.history(name)
+        path, versions = functions.path(name), functions.history(name)
+        file = path.removeprefix("functions/")
+        helper = {"name": name, "file": path, "status": "helper", "error": None}
+        shown = helper if is_helper(file) else functions.show(name)
         version = version or (versions[0].id if versions else "")
         return {
             "function": shown,
-            "reports": functions.runs(name, RESULTS) if shown["status"] != "broken" else [],
+            "reports": functions.runs(name, RESULTS) if functions.get(name) else [],
+            "helpers": helpers_of(functions, file),
+            "users": [_user(each) for each in users_of(functions, file)] if is_helper(file) else [],
+            "live": live_revision(functions, file, versions),
             "versions": versions,
             "version": version,
             "diff": version and functions.diff(name, version),
         }
+
+    def _user(file: str) -> tuple[str, str | None]:
+        """The name of a file's page, and why the file was not deployed."""
+        source = functions.store.source(file)
+        return (
+            source.names[0] if source and source.names else file.removesuffix(".py")
+        ), source.error if source else None
 
     @site.action("/function/run")
     def run(name: str, input: str = "") -> Done:
@@ -58,7 +81,9 @@ def add(site: Site) -> None:
         return {
             "reminders": pending[skipped : skipped + REMINDERS],
             "later": skipped + REMINDERS if len(pending) > skipped + REMINDERS else 0,
-            "functions": sorted((row for row in functions.list() if row["next"]), key=lambda row: row["next"]),
+            "functions": sorted((row for row in functions.list() if row["next"]), key=lambda row: row["next"])[
+                :FUNCTIONS
+            ],
         }
 
     @site.action("/schedules/cancel")

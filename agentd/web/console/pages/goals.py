@@ -1,6 +1,7 @@
 from typing import Any
 
-from agentd.goals.models import ENDED, TRANSITIONS
+from agentd.goals.models import ENDED
+from agentd.goals.views import actions, limits
 from agentd.loop.intake import check_name
 from agentd.web.console.site import Done, Site
 
@@ -11,7 +12,19 @@ def add(site: Site) -> None:
     @site.page("/goals", "goals.html", "Goals")
     def goals() -> dict[str, Any]:
         found = sorted(desk.all(), key=lambda goal: (goal["status"] in ENDED, -goal["changed"]))
-        return {"goals": found, "transitions": TRANSITIONS, "ended": ENDED}
+        stored = {goal.id: goal for goal in desk.store.all()}
+        return {
+            "goals": [
+                {
+                    **view,
+                    "actions": actions(desk, goal),
+                    "limits": limits(desk, goal),
+                    "is_spent": desk.store.is_spent(goal),
+                }
+                for view in found
+                if (goal := stored.get(view["id"]))
+            ]
+        }
 
     @site.action("/goals/do")
     def do(conversation: str, action: str, text: str = "") -> Done:

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.llm.spending import DIMENSIONS, Spent, sum_spent
+from agentd.llm.spending import DIMENSIONS, Spending, Spent, sum_spent
 from agentd.llm.store import DAYS_KEPT
 from agentd.web.console.site import Site, parsed
 
@@ -35,7 +35,7 @@ def add(site: Site) -> None:
             "by": by,
             "dimensions": DIMENSIONS,
             "total": total,
-            "cap": spending.against_cap(),
+            "today": today(spending),
             "figure": figure,
             "colours": colours,
             "daily": daily,
@@ -43,6 +43,14 @@ def add(site: Site) -> None:
             "top": _round_up(max(getattr(spent, figure) for spent in sums.values())),
             "rows": [(name, rows[name]) for name in _ranked(rows, figure)[:ROWS]],
         }
+
+
+def today(spending: Spending) -> dict[str, Any]:
+    """All of today's cost. The cap counts only a part of it, since a goal's own budget comes on top."""
+    causes = spending.by("cause")
+    total, (capped, cap, _, _) = sum_spent(causes.values()), spending.against_cap()
+    ranked = _ranked(causes, "dollars" if total.dollars else "tokens")
+    return {"total": total, "causes": [(name, causes[name]) for name in ranked], "capped": capped, "cap": cap}
 
 
 def _ranked(totals: Mapping[str, Spent], figure: str) -> list[str]:

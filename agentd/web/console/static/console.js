@@ -51,15 +51,16 @@ addEventListener("click", (event) => {
   if (!event.target.closest(".menu")) document.querySelector(".menu[open]")?.removeAttribute("open");
 });
 
-// A page about work in progress follows it, keeping what is unfolded and where the focus is.
+// A page about work in progress follows it, keeping what is unfolded, what is typed and where the focus is.
 async function refresh() {
   const response = !document.hidden && (await fetch(location.href).catch(() => null));
   const fresh = response?.ok && new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-  const isInUse = isEdited("input") || main.querySelector(":active, [data-sending]") || !getSelection().isCollapsed;
+  const isInUse = main.querySelector(":active, [data-sending]") || !getSelection().isCollapsed;
   if (fresh && !isInUse) {
     const controls = () => [...main.querySelectorAll("a, button, input, summary")];
     const focus = controls().indexOf(document.activeElement);
     for (const { id } of main.querySelectorAll("details[open]")) fresh.querySelector(`#${id}`)?.setAttribute("open", "");
+    for (const field of main.querySelectorAll("input[id]")) fresh.querySelector(`#${field.id}`)?.replaceWith(field);
     main.toggleAttribute("data-live", fresh.hasAttribute("data-live"));
     main.replaceChildren(...fresh.childNodes);
     controls()[focus]?.focus({ preventScroll: true });

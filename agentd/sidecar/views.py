@@ -1,0 +1,82 @@
+"""Functions as the owner sees them: their runs, and which version of a file is live."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from agentd.durable import Run
+from agentd.errors import UserError
+from agentd.loop.views import Action, RunView, refused
+from agentd.safety.history import History, Revision
+from agentd.sidecar.models import FUNCTION, REPAIR
+from agentd.sidecar.service import FunctionService
+from agentd.sidecar.versions import is_helper
+
+
+def views(functions: FunctionService) -> list[RunView]:
+    return [
+        RunView(FUNCTION, "Function", about=partial(_about, functions), retry=partial(_retry, functions)),
+        RunView(
+            REPAIR,
+            "Repair",
+            about=lambda run: run.result or "",
+            retry=lambda run: refused("Ask in the chat for the function to be fixed."),
+        ),
+    ]
+
+
+def _about(functions: FunctionService, run: Run) -> str:
+    if run.status == "cancelled":
+        return functions.engine.metadata(run.id).get("refusal", "")
+    return "" if run.result is None else str(run.result)
+
+
+def _retry(functions: FunctionService, run: Run) -> Action | None:
+    live, metadata = functions.get(str(run.subject)), functions.engine.metadata(run.id)
+    version = metadata.get("function_version")
+    if not live:
+        return refused("The function has been removed.")
+    if not version:
+        return refused("It never began. Run the function instead.") if "refusal" in metadata else None
+    kept = f"It keeps the version that it began with, {version[:7]}, " + (
+        "which is still live."
+        if version == live.version
+        else "and not your later edits. Run the function to use those."
+    )
+
+    def retry() -> str:
+        functions.engine.retry(run.id)
+        return f"Retrying {run.id}. {kept}"
+
+    return Action("Retry", f"It goes on from its last finished step. {kept}", retry)
+
+
+def helpers_of(functions: FunctionService, file: str) -> list[str]:
+    """The helpers that a file uses as it is now, whether or not it could be deployed."""
+    try:
+        return sorted(functions.versions.read(file).sources.keys() - {file})
+    except UserError:  # the file's own error says why
+        return []
+
+
+def users_of(functions: FunctionService, helper: str) -> list[str]:
+    return [file for file in functions.store.sources() if helper in helpers_of(functions, file)]
+
+
+def live_revision(functions: FunctionService, file: str, revisions: Sequence[Revision]) -> str:
+    """The newest revision of a file whose text is deployed, or an empty string."""
+    files = users_of(functions, file) if is_helper(file) else [file]
+    sources = [source for each in files if (source := functions.store.source(each))]
+    if revisions and sources and not any(source.error for source in sources):
+        return revisions[0].id
+    live = (function for source in sources for name in source.names if (function := functions.get(name)))
+    versions = [functions.versions.load(function.version).sources for function in live]
+    texts = [version[file].splitlines() for version in versions if file in version]
+    history = History(functions.home)
+    for revision in revisions if texts else ():
+        try:
+            text = history.show(revision.id, f"functions/{file}").splitlines()
+        except UserError:  # that revision deleted it
+            continue
+        if all(text == each for each in texts):
+            return revision.id
+    return ""
