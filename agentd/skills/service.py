@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from agentd.errors import UserError
+from agentd.errors import UserError, explain
 from agentd.safety.history import History, Revision
 from agentd.skills import sources
 from agentd.skills.catalog import Skill, slug
@@ -35,17 +35,26 @@ class SkillService(SkillStore):
         skill = self.catalog().find(name)
         return _row(skill) | {"advice": " ".join(skill.advice), "body": self.body(skill)}
 
-    def add(self, source: str, only: Sequence[str] = (), replace: bool = False) -> list[Skill]:
-        """Copy in each skill at a path or a git address. A mistake in any of them adds none."""
-        folder = self._folder()
+    def add(self, source: str, only: Sequence[str] = (), replace: bool = False) -> tuple[list[Skill], list[str]]:
+        """Copy in each good skill at a path or a git address. Returns those, and why each other one was skipped."""
+        folder, skipped = self._folder(), list[str]()
         folder.mkdir(exist_ok=True)
         with sources.fetch(source) as (root, start), _scratch(folder) as drafts:
-            found = sources.find_skills(root, start, only)
+            found = sources.find_skills(root, start, only, skipped)
             present = {key: self._present(key) for key in found}
-            if not replace and (taken := [key for key in found if present[key]]):
-                raise UserError(f"You already have {', '.join(taken)}. Pass --replace, or pick others with --only.")
-            for key, skill in found.items():
-                sources.copy(root, skill.entry, drafts / (key if skill.entry.is_dir() else f"{key}.md"))
+            for key, skill in list(found.items()):
+                draft = drafts / (key if skill.entry.is_dir() else f"{key}.md")
+                try:
+                    if present[key] and not replace:
+                        raise UserError(f"You already have {key}. `agentd skills add --replace` overwrites it.")
+                    sources.copy(root, skill.entry, draft)
+                except (UserError, OSError) as error:
+                    skipped.append(f"Cannot add {skill.name}. {explain(error)}")
+                    del found[key], present[key]
+                    if draft.exists():
+                        _delete(draft)
+            if not found:
+                raise UserError("\n".join(skipped))
             self.history.settle()
             added = sorted(drafts.iterdir())
             replaced = [entry for entries in present.values() for entry in entries]
@@ -53,7 +62,7 @@ class SkillService(SkillStore):
                 _delete(entry)
             added = [draft.rename(folder / draft.name) for draft in added]
         self.history.commit(f"Add the skill {', '.join(found)}", paths=[*added, *replaced])
-        return list(found.values())
+        return list(found.values()), skipped
 
     def remove(self, name: str) -> Path:
         entry = self._own(name)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentd.errors import UserError
+from agentd.errors import UserError, explain
 from agentd.skills.catalog import MAX_FILE_BYTES, Skill, parse, slug
 
 MAX_BYTES, MAX_FILES, CLONE_TIMEOUT = 100_000_000, 5000, 300
@@ -52,28 +52,34 @@ def _inside(root: Path, path: Path) -> Path:
 def _skill_files(start: Path) -> Iterator[Path]:
     for folder, inner, names in os.walk(start):
         found = [Path(folder, name) for name in names if name.lower() == "skill.md"]
-        inner[:] = [] if found else sorted(set(inner) - SKIPPED)
+        inner[:] = sorted(set(inner) - SKIPPED)
         yield from found[:1]
 
 
-def find_skills(root: Path, start: Path, only: Sequence[str]) -> dict[str, Skill]:
+def find_skills(root: Path, start: Path, only: Sequence[str], skipped: list[str]) -> dict[str, Skill]:
+    """Adds to `skipped` each one that is broken or whose name is taken, with the reason."""
     loose = (file for file in sorted(start.glob("*.md")) if file.name.lower() != "readme.md")
     files = [start] if start.is_file() else list(_skill_files(start)) or list(loose)
     wanted, chosen = set(map(slug, only)), dict[str, Skill]()
+    folders = {file.parent for file in files}
     for file in files:
+        if not wanted and (outer := folders.intersection(file.parent.parents)):
+            skipped.append(f"{file.relative_to(root.parent)} is part of {min(outer).name}. Add it alone with --only.")
+            continue
         try:
             with _inside(root, file).open("rb") as opened:
                 skill = parse(file, opened.read(MAX_FILE_BYTES + 1))
-        except UserError as error:
-            if wanted and not wanted & {slug(file.stem), slug(file.parent.name)}:
-                continue
-            others = " Pick the others with --only." if len(files) > 1 else ""
-            raise UserError(f"Cannot add {file.relative_to(root.parent)}. {error}{others}") from None
-        if not wanted or slug(skill.name) in wanted:
-            chosen.setdefault(slug(skill.name), skill)
+        except (UserError, OSError) as error:
+            if not wanted or wanted & {slug(file.stem), slug(file.parent.name)}:
+                skipped.append(f"Cannot add {file.relative_to(root.parent)}. {explain(error)}")
+            continue
+        is_wanted = not wanted or slug(skill.name) in wanted
+        if is_wanted and (first := chosen.setdefault(slug(skill.name), skill)) is not skill:
+            other = first.path.relative_to(root.parent)
+            skipped.append(f"Cannot add {file.relative_to(root.parent)}. {other} has the same name, {skill.name}.")
     if missing := sorted(wanted - chosen.keys()):
-        raise UserError(f"{start.name} has no skill named {', '.join(missing)}.")
-    if not chosen:
+        raise UserError("\n".join([*skipped, f"{start.name} has no skill named {', '.join(missing)}."]))
+    if not chosen and not skipped:
         raise UserError(f"{start.name} holds no skill: there is no SKILL.md in it.")
     return chosen
 

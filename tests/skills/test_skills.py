@@ -214,7 +214,7 @@ def test_the_owner_adds_lists_shows_removes_and_brings_back_a_skill(cli, skills,
     assert "no skill named .." in cli("remove", "..", code=1)
 
 
-def test_adding_from_git_takes_all_or_the_chosen_and_a_mistake_adds_none(cli, skills, tmp_path):
+def test_adding_from_git_takes_all_or_the_chosen_and_skips_one_that_leaks(cli, skills, tmp_path):
     repository = tmp_path / "collection"
     for name in ("one", "two", "leaky"):
         put(repository / f"skills/{name}/SKILL.md", text(name))
@@ -223,14 +223,26 @@ def test_adding_from_git_takes_all_or_the_chosen_and_a_mistake_adds_none(cli, sk
     (repository / "skills/one/LICENSE").symlink_to("../../LICENSE")
     for command in ("init -q", "add .", "-c user.name=a -c user.email=a@example.org commit -qm Add"):
         subprocess.run(["git", *command.split()], cwd=repository, check=True)
-    assert "leads out" in cli("add", repository.as_uri(), code=1)
+    assert "leads out" in cli("add", repository.as_uri(), "--only", "leaky", code=1)
     assert "no skill named three" in cli("add", repository.as_uri(), "--only", "three", code=1)
     assert "could not clone" in cli("add", (tmp_path / "missing").as_uri(), code=1)
     assert "neither a file" in cli("add", tmp_path / "missing", code=1)
     assert names(skills.folder) == ["README.md"]
-    cli("add", repository.as_uri(), "--only", "one", "--only", "two")
+    cli("add", repository.as_uri(), "--only", "one")
+    assert names(skills.folder) == ["README.md", "one"]
+    assert "leads out" in cli("add", repository.as_uri())
     assert names(skills.folder) == ["README.md", "one", "two"]
     assert (skills.folder / "one/LICENSE").read_text() == "MIT"
+
+
+def test_a_collection_adds_its_good_skills_and_names_every_other(cli, skills, tmp_path):
+    files = {"a": text("tea"), "a/inner": text("nested"), "b": "oops", "c": text("tea"), "d": text("jam")}
+    for folder, content in files.items():
+        put(tmp_path / f"all/{folder}/SKILL.md", content)
+    printed = cli("add", tmp_path / "all")
+    assert names(skills.folder) == ["README.md", "jam", "tea"]
+    assert all(f"all/{folder}/SKILL.md" in printed for folder in ("a/inner", "b", "c"))
+    assert cli("add", tmp_path / "all", "--only", "nested") == "Added nested.\n"
 
 
 def test_the_address_of_a_folder_in_a_browser_adds_that_folder(cli, skills, tmp_path, monkeypatch):

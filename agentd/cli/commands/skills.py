@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentd.cli.output import AsJson, dump, moment, record, say, table
+from agentd.cli.output import AsJson, dump, moment, note, record, say, table
 from agentd.storage.home import Home
 
 if TYPE_CHECKING:
@@ -48,8 +48,11 @@ def add(
     replace: Annotated[bool, typer.Option("--replace", help="Replace a skill of the same name.")] = False,
 ) -> None:
     """Copy skills into the workspace. The agent follows them as it would you, so read them first."""
-    for skill in _skills().add(source, only or (), replace):
+    added, skipped = _skills().add(source, only or (), replace)
+    for skill in added:
         say(f"Added {skill.name}.")
+    for reason in skipped:
+        note(reason)
 
 
 def remove(name: Name) -> None:
