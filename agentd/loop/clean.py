@@ -15,6 +15,7 @@ from agentd.durable import Context, Retry
 from agentd.errors import UserError
 from agentd.llm.entries import Call, Entry, Request, UserEntry, is_owners, owner_messages
 from agentd.llm.models import Models
+from agentd.loop import caching
 from agentd.loop.epochs import describe_changes, time_note
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.store.transcripts import Transcript, Transcripts
@@ -59,7 +60,8 @@ class CleanView:
         notes = "\n".join([sent, *changes, *saved, prompt("clean")])
         texts = [*owner_messages(earlier), HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
         # The system prompt and the tools are the turn's own, so they come from the provider's cache.
-        return Request(epoch.system, [UserEntry(text=text) for text in texts], epoch.tools, cache="1h")
+        entries = [UserEntry(text=text) for text in texts]
+        return Request(epoch.system, entries, epoch.tools, cache=caching.lifetime(transcript.entries))
 
 
 def _split(entries: Sequence[Entry]) -> tuple[Sequence[Entry], list[UserEntry]]:

@@ -13,7 +13,7 @@ from agentd.llm.base import Overflow
 from agentd.llm.entries import Entry, Reply, Request, UserEntry
 from agentd.llm.models import Models
 from agentd.llm.refusals import RequestRefused, Send, accepts
-from agentd.loop import pruning
+from agentd.loop import caching, pruning
 from agentd.loop.epochs import Epochs, tokens_to_keep
 from agentd.loop.feature import Features
 from agentd.loop.scope import Halt, Scope
@@ -216,8 +216,8 @@ class Thinker:
 def _request(scope: Scope, transcript: Transcript) -> Request:
     assert transcript.epoch
     system, tools = transcript.epoch.system, transcript.epoch.tools
-    # People often pause for over five minutes, so a chat is worth the longer, dearer cache.
-    return Request(system, transcript.entries, tools, cache="1h" if scope.role == "main" else "5m")
+    cache = caching.lifetime(transcript.entries) if scope.role == "main" else "5m"
+    return Request(system, transcript.entries, tools, cache=cache)
 
 
 def _unseen_start(transcript: Transcript) -> int:

@@ -14,7 +14,7 @@ from agentd.calendars.feature import feature as calendars_feature
 from agentd.calendars.runs import CALENDAR_READ
 from agentd.channels.feature import feature as channels_feature
 from agentd.channels.feature import service as channel_service
-from agentd.channels.spec import load_specs
+from agentd.channels.specs import CHANNELS
 from agentd.control.feature import feature as control_feature
 from agentd.control.settings import SettingsService
 from agentd.durable import Engine
@@ -69,9 +69,6 @@ from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
 from agentd.workbench.undo.feature import feature as undo_feature
 from agentd.workbench.undo.service import UndoService
-
-CHANNELS = load_specs("agentd.channels.telegram", "agentd.channels.slack", "agentd.channels.discord")
-SECTIONS = {spec.name: spec.settings for spec in CHANNELS}  # `config.schema` adds these to the settings
 
 
 def secrets_of(home: Home, settings: Settings) -> Secrets:

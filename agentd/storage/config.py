@@ -21,8 +21,8 @@ from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import PROVIDERS
 
-# The sections that features declare. It is named, not imported, because the wiring is built on this module.
-DECLARED_SECTIONS = "agentd.service.build:SECTIONS"
+# The sections that channels declare. They are named, not imported, because they are built on this module.
+DECLARED_SECTIONS = "agentd.channels.specs:SECTIONS"
 SECRET: dict[str, Any] = {"secret": True}
 # Only a setting that is marked with one of these can be changed from a chat.
 CHAT: dict[str, Any] = {"live": False, "restart": True}
@@ -240,7 +240,7 @@ class Settings(BaseSettings):
 
 @cache
 def schema() -> type[Settings]:
-    """`Settings` with the sections that features declare."""
+    """`Settings` with the sections that channels declare."""
     sections: dict[str, type[Section]] = pkgutil.resolve_name(DECLARED_SECTIONS)
     added: dict[str, Any] = {name: (section, section()) for name, section in sections.items()}
     return create_model("Settings", __base__=Settings, **added)

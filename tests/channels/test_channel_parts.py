@@ -228,7 +228,7 @@ def test_the_channel_in_the_docs_takes_its_folder_and_one_line(gateways, tmp_pat
     (folder / "__init__.py").write_text(
         declaration.replace("    enabled:", '    phrase: str | None = secret("x")\n    enabled:')
     )
-    wiring = package / "service/build.py"
+    wiring = package / "channels/specs.py"
     wiring.write_text(wiring.read_text().replace("= load_specs(", '= load_specs("agentd.channels.folder", '))
     (tmp_path / "config.toml").write_text(f'{settings}phrase = "sesame-42"\n')
     (tmp_path / "1.in").write_text("/model")
