@@ -15,7 +15,7 @@ TAIL_BYTES = 8000
 
 
 class Job(Arguments):
-    """List the background jobs, or show the latest output of one, or stop it."""
+    """List background jobs, show one's output, or stop it."""
 
     id: str | None = None
     stop: bool = False

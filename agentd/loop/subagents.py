@@ -43,10 +43,10 @@ def _duration(seconds: float) -> str:
 
 
 class Delegate(Arguments):
-    """Give a long task to a sub-agent, which has your tools but none of this conversation. Calls run side by side."""
+    """Give a task to a sub-agent, which has your tools but not this chat. Calls run in parallel."""
 
     task: str
-    background: bool = Field(False, description="Go on at once, and be woken with the result")
+    background: bool = Field(False, description="Go on, and be woken at its end")
     timeout: float | None = Field(None, description="Seconds")
 
 

@@ -16,6 +16,8 @@ from agentd.loop.scope import Scope
 from agentd.safety.access import Permission
 
 A = TypeVar("A", bound="Arguments")
+# `parse` checks these. llama.cpp refuses a whole request over one pattern that it cannot make a grammar of.
+UNSENT_KEYWORDS = ("title", "additionalProperties", "pattern", "maxLength", "minLength", "minItems", "minimum")
 
 
 class Arguments(BaseModel, extra="forbid", frozen=True):
@@ -126,6 +128,5 @@ def _plain(schema: Any, has_names: bool = False) -> Any:
     return {
         key: _plain(value, has_names=key in ("properties", "$defs"))
         for key, value in schema.items()
-        # llama.cpp refuses a whole request over one pattern that it cannot make a grammar of. `parse` checks them.
-        if key not in ("title", "additionalProperties", "pattern", "maxLength") and (key != "default" or value)
+        if key not in UNSENT_KEYWORDS and (key != "default" or value)
     }

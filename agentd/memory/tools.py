@@ -21,13 +21,13 @@ INDEX_TIMEOUT = 3  # seconds that a turn waits for the index
 
 
 class Remember(Arguments):
-    """Save one lasting fact, preference or decision, worded to make sense on its own."""
+    """Save one lasting fact, worded to stand alone."""
 
     note: str = Field(max_length=MAX_NOTE_LENGTH)
 
 
 class Recall(Arguments):
-    """Search your notes and all past conversations by keywords. Or give a result's `source` to read around it."""
+    """Search your notes and past chats by keywords, or read around a result's `source`."""
 
     query: str = ""
     also: list[str] = Field([], description="Other wordings")

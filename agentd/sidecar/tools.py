@@ -17,7 +17,7 @@ MAX_SHOWN = 40
 
 
 class RunFunction(Arguments):
-    """Run a function from functions/ now. Returns its result, steps and printed output."""
+    """Run a function from functions/ now."""
 
     name: str
     input: Any = None

@@ -28,15 +28,15 @@ SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
 
 class Grep(Arguments):
-    """Find the lines that match a regular expression in the files under `path`."""
+    """Search files for a regular expression."""
 
     pattern: str
     path: str = "."
-    glob: str | None = Field(None, description="Only files with such a name")
+    glob: str | None = Field(None, description="Of file names")
 
 
 class Find(Arguments):
-    """Find the files under `path` whose name or relative path matches a glob."""
+    """Find files by a glob on name or relative path."""
 
     pattern: str
     path: str = "."

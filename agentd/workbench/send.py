@@ -27,7 +27,7 @@ class SendFile(Arguments):
 
 
 class Ask(Arguments):
-    """Ask the owner a question with buttons. The choice comes as their next message."""
+    """Ask the owner with buttons. Their next message is the choice."""
 
     question: str
     choices: list[Label] = Field(min_length=1, max_length=8)

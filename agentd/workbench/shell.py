@@ -39,8 +39,8 @@ class Bash(Arguments):
 
     command: str
     timeout: float | None = Field(None, description=f"Seconds; {FOREGROUND_TIMEOUT} by default")
-    network: bool = Field(False, description="Set it if the command needs the internet")
-    background: bool = Field(False, description="Return a job id at once, and be woken at its end")
+    network: bool = Field(False, description="If it needs the internet")
+    background: bool = Field(False, description="Go on, and be woken at its end")
 
 
 @dataclass(frozen=True)
