@@ -46,6 +46,7 @@ COMMANDS = (
     "status",
     "stop",
     "undo",
+    "update",
     "usage",
 )
 

@@ -15,13 +15,16 @@ from agentd.llm.entries import UserEntry
 from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext, CommandReply
 from agentd.loop.models import TURN, ChatMessage, work_of
-from agentd.loop.outputs import MEDIA_SUFFIXES
+from agentd.loop.outputs import PICTURE_SUFFIXES
 from agentd.loop.store.feed import position, question_of
+from agentd.safety import converters
 from agentd.safety.boundary import Boundary
+from agentd.safety.convert import convert
 
 MAX_MESSAGE_LENGTH = 200_000
 MAX_NAME_LENGTH = 200  # bytes, as a folder's name
 COMMAND = re.compile(r"/([A-Za-z_]+)(?:\s+(.*))?", re.DOTALL)
+MAX_ATTACHED_PAGES = 10  # a whole PDF is paid for with every later request, and providers refuse long ones
 MARKUP = re.compile(r"[\s*_`~#>•-]")  # ignored in comparisons, since platforms change it when they quote
 PLAIN_LABELS = {"yes", "no", "ok"}  # they steer nothing, and the owner types them too
 HIDDEN = "(hidden)"
@@ -253,9 +256,12 @@ def _quote(core: Core, message: Incoming) -> UserEntry:
 
 def _attachment(core: Core, file: Path) -> UserEntry:
     entry = UserEntry(text=f"An attached file, saved as {file}", origin="outside")
-    if file.suffix.lower() in MEDIA_SUFFIXES:
+    is_pdf = file.suffix.lower() == ".pdf"
+    if is_pdf or file.suffix.lower() in PICTURE_SUFFIXES:
         with suppress(UserError):
             content = Boundary.around(core.home).read(file)
+            if is_pdf and (pages := int(convert(converters.pdf_length, content))) > MAX_ATTACHED_PAGES:
+                return entry.but(text=f"An attached PDF of {pages} pages, for `read`, saved as {file}")
             return entry.but(media=(core.outputs.media(content, outside=True),))
     return entry
 

@@ -20,6 +20,8 @@ MAX_RESULT_BYTES = 10_000_000
 MAX_PICTURE_SIDE = 1568  # providers scale larger pictures down anyway
 MAX_PNG_BYTES = 3_500_000  # base64 would take more past the providers' 5 MB
 SEARCH_RESULTS = 8
+NO_TEXT = "(No text: a scan, or blank. `read` shows it, given the file and this `page`.)"
+ENCRYPTED = "The document needs a password. Ask for a copy without one."
 FAILURES = {"picture": "The picture cannot be decoded", "search": "The search failed"}
 
 
@@ -29,13 +31,15 @@ class ConversionError(Exception):
 
 def picture(content: bytes) -> bytes:
     """A PNG or JPEG of a size that every provider takes."""
+    from pi_heif import register_heif_opener
     from PIL import Image, ImageFile, ImageOps
 
+    register_heif_opener()
     # As browsers do. Otherwise a wrong checksum on a colour profile loses the whole picture.
     ImageFile.LOAD_TRUNCATED_IMAGES = True
     Image.MAX_IMAGE_PIXELS = None  # memory is the limit, and a phone's 200-megapixel JPEG decodes within it
     with Image.open(io.BytesIO(content)) as original:
-        format = "JPEG" if original.format in ("JPEG", "MPO") else "PNG"
+        format = "JPEG" if original.format in ("JPEG", "MPO", "HEIF") else "PNG"
         original.thumbnail((MAX_PICTURE_SIDE, MAX_PICTURE_SIDE))
         fitted = (ImageOps.exif_transpose(original) or original).convert("RGB" if format == "JPEG" else "RGBA")
     fitted.save(out := io.BytesIO(), format)
@@ -75,12 +79,51 @@ def feed(content: bytes, url: str) -> bytes:
     return pages.feed(content, url).encode(errors="replace")
 
 
-def pdf(content: bytes) -> bytes:
-    import pypdf
+def document(content: bytes) -> bytes:
+    """An office document or an e-book as Markdown. Nothing, if it is another kind of archive."""
+    import anydoc
 
-    pages = [page.extract_text() for page in pypdf.PdfReader(io.BytesIO(content)).pages]
-    text = "\n\n".join(f"[Page {number}]\n{page}" for number, page in enumerate(pages, 1) if page.strip())
-    return (text or "(The PDF has no text. It may be a scan: download it and `read` it.)").encode(errors="replace")
+    try:
+        text = anydoc.to_markdown_bytes(content)
+    except anydoc.UnsupportedError:
+        return b""
+    except anydoc.EncryptedError:
+        raise ConversionError(ENCRYPTED) from None
+    except anydoc.ResourceLimitError:
+        raise ConversionError("The document unpacks to more than can be read safely. Ask for a smaller one.") from None
+    return (text if text.strip() else "(The document has no text.)").encode(errors="replace")
+
+
+def pdf(content: bytes) -> bytes:
+    """Every page, under a line with its number."""
+    pages = []
+    for number, page in enumerate(_open_pdf(content), 1):
+        text = "\n".join(page.get_textpage().get_text_bounded().strip().splitlines())
+        text = re.sub(r"(?m)^(?=\[Page \d)", " ", text)  # so that it cannot pass for the start of a page
+        pages.append(f"[Page {number}]\n{text or NO_TEXT}\n")
+        page.close()
+    return "\n".join(pages).encode(errors="replace")
+
+
+def pdf_length(content: bytes) -> bytes:
+    return str(len(_open_pdf(content))).encode()
+
+
+def pdf_picture(content: bytes, number: str) -> bytes:
+    page = _open_pdf(content)[int(number) - 1]
+    page.render(scale=MAX_PICTURE_SIDE / max(page.get_size())).to_pil().save(out := io.BytesIO(), "JPEG", quality=90)
+    return out.getvalue()
+
+
+def _open_pdf(content: bytes) -> Any:
+    import pypdfium2
+
+    try:
+        return pypdfium2.PdfDocument(content)
+    except pypdfium2.PdfiumError as error:
+        if error.err_code == pypdfium2.raw.FPDF_ERR_PASSWORD:
+            raise ConversionError(ENCRYPTED) from None
+        raise
 
 
 def search(query: bytes) -> bytes:

@@ -64,6 +64,7 @@ from agentd.storage import config
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
+from agentd.updates.feature import feature as updates_feature
 from agentd.workbench import disk_notice, web
 from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
@@ -121,6 +122,7 @@ def build(home: Home, settings: Settings) -> App:
         clock_correction.feature(core, scheduler, channels),
         owner_files.feature(core, mcp.servers.file),
         operating.feature(core),
+        updates_feature(core),
     )
     return App(
         **vars(core),

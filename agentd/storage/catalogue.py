@@ -108,6 +108,7 @@ FILES = (
     Family("local/snapshots/*", "safety", "Git hooks and the like as they were before a command", "Until it ends"),
     Family("local/browser/*", "browser", "The cookies and storage of signed-in sites", "Until you sign out"),
     Family("local/undo/*", "workbench", "Copies of the open folders, for undo", "`undo.keep`, within `undo.max_mb`"),
+    Family("local/update/*", "updates", "The state of an update, and the backup from before it", "Until the next one"),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
     Family("local/sandbox/*", "safety", "Commands' home folders, /etc and localhosts", "Homes until `/packages clear`"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),

@@ -86,6 +86,11 @@ class Home:
         return self.local / "gateway.json"
 
     @property
+    def update(self) -> Path:
+        """The state of the last update, and the backup from before it."""
+        return self.local / "update"
+
+    @property
     def log(self) -> Path:
         return self.local / "agentd.log"
 

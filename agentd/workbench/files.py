@@ -1,23 +1,28 @@
 """read, write and edit."""
 
 import difflib
+import io
 import os
+import re
+from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic import Field
 
 from agentd.errors import UserError
 from agentd.loop.feature import Features, FileChange
-from agentd.loop.outputs import MEDIA_SUFFIXES, Outputs
+from agentd.loop.outputs import DOCUMENT_STARTS, PDF, PICTURE_SUFFIXES, Outputs
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.safety import converters
 from agentd.safety.access import Permission
 from agentd.safety.autorun_guard import AutorunGuard
 from agentd.safety.boundary import Boundary, is_protected
+from agentd.safety.convert import convert
 from agentd.safety.policy import Policy
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
@@ -26,11 +31,13 @@ PAGE_LENGTH = 24_000  # characters
 
 
 class Read(Arguments):
-    """Read a text file a page at a time, look at a picture or PDF, or list a folder."""
+    """Read text, a PDF or an office document, look at a picture, or list a folder."""
 
     path: str
     offset: int = Field(1, description="The first line")
     limit: int | None = Field(None, description="The most lines")
+    page: int | None = Field(None, description="Start at this PDF page")
+    look: bool = Field(False, description="See it too")
 
 
 class Write(Arguments):
@@ -86,22 +93,45 @@ class FileTools:
             if real.is_dir():
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(descriptor))
                 return Output(_page((f"{name}\n" for name in names), arguments) or "(empty folder)", outside=outside)
-            if real.suffix.lower() in MEDIA_SUFFIXES:
+            if real.suffix.lower() in PICTURE_SUFFIXES:
                 media = self.outputs.media(boundary.read(real), bool(outside))
                 return Output(f"{arguments.path} ({media.type})", media=(media,), outside=outside)
+            if os.pread(descriptor, 8, 0).startswith(DOCUMENT_STARTS):
+                content = boundary.read(real)
+                if text := self.outputs.document(content, context.ctx):
+                    if content.startswith(PDF):
+                        return self._read_pdf(context, arguments, content, text, outside)
+                    return Output(_page(_lines(io.StringIO(text)), arguments), outside=outside)
             size = os.fstat(descriptor).st_size
             head = decode(os.pread(descriptor, HEAD_BYTES, 0), whole=size <= HEAD_BYTES)
             if head.is_binary:
                 return Output(f"{arguments.path} is a binary file of {size:,} bytes, or UTF-16 or UTF-32 text.")
             os.lseek(descriptor, len(head.bom), os.SEEK_SET)
             with open(descriptor, encoding=head.codec, errors="replace", closefd=False) as file:
-                # A line longer than a page counts as several, so that all of it can be reached.
-                page = _page(iter(lambda: file.readline(PAGE_LENGTH), ""), arguments) or "(empty file)"
+                page = _page(_lines(file), arguments) or "(empty file)"
             if "\ufffd" in page:
                 page += f"\n[Read as {head.encoding}. Each \ufffd stands for bytes that do not fit that encoding]"
             elif head.encoding != "utf-8":
                 page += f"\n[Read as {head.encoding}]"
             return Output(page, outside=outside)
+
+    def _read_pdf(
+        self, context: ToolContext, arguments: Read, content: bytes, text: str, outside: bool | None
+    ) -> Output:
+        """Text, which every model takes. A page comes as a picture only if it has no text, or on request."""
+        lines = list(_lines(io.StringIO(text)))
+        starts = [offset for offset, line in enumerate(lines, 1) if re.fullmatch(r"\[Page \d+\]\n", line)]
+        if arguments.page and not 1 <= arguments.page <= len(starts):
+            raise UserError(f"{arguments.path} has pages 1 to {len(starts)}.")
+        if arguments.page and arguments.offset <= 1:
+            arguments = arguments.model_copy(update={"offset": starts[arguments.page - 1]})
+        number = max(bisect(starts, arguments.offset), 1)
+        shown = f"[Pages in all: {len(starts)}]\n{_page(lines, arguments)}"
+        if not (arguments.look or converters.NO_TEXT in lines[starts[number - 1]]):
+            return Output(shown, outside=outside)
+        picture = convert(converters.pdf_picture, content, str(number), ctx=context.ctx)
+        media = self.outputs.media(picture, bool(outside))
+        return Output(f"[The picture is page {number}]\n{shown}", media=(media,), outside=outside)
 
     def save(self, context: ToolContext, arguments: Write | Edit) -> Output:
         boundary = self.policy.boundary(context.scope)
@@ -150,6 +180,11 @@ def _change(boundary: Boundary, real: Path, arguments: Write | Edit) -> FileChan
     before, after = (decode(version, "backslashreplace").text.split("\n") if version else [] for version in versions)
     diff = "\n".join(difflib.unified_diff(before, after, name, name, lineterm=""))
     return FileChange(real, *versions, diff, is_partial=isinstance(arguments, Edit))
+
+
+def _lines(file: TextIO) -> Iterable[str]:
+    """A line longer than a page counts as several, so that all of it can be reached."""
+    return iter(lambda: file.readline(PAGE_LENGTH), "")
 
 
 def _page(lines: Iterable[str], arguments: Read) -> str:

@@ -41,7 +41,7 @@ NOT_FETCHED_AGAIN = "[As fetched earlier. An address is fetched only once for ea
 
 
 class WebFetch(Arguments):
-    """Read a web page, JSON, text or a PDF. Copy addresses exactly as you found them."""
+    """Read a web page, JSON, text or a document. Copy addresses exactly as you found them."""
 
     url: str = Field(max_length=8000)
     offset: int = Field(0, ge=0, description="To read on")
@@ -147,7 +147,8 @@ class WebTools:
         if page.type.startswith("image/") and "svg" not in page.type:
             media = self.outputs.media(page.body, outside=True)
             return Copy(text=f"A picture ({media.type})", media=(media,))
-        text = self.secrets.redact(_text(context, page)).encode(errors="replace").decode()
+        text = self.outputs.document(page.body, context.ctx) or _text(context, page)
+        text = self.secrets.redact(text).encode(errors="replace").decode()
         if failed:
             return Copy(text=f"[Status {page.status}]\n{text[:2000]}", failed=True)
         if not is_composed:
@@ -203,8 +204,6 @@ def _text(context: ToolContext, page: Page) -> str:
         charset = codecs.lookup(page.charset or "").name
     except LookupError:
         charset = ""
-    if page.body.startswith(b"%PDF-"):
-        return convert(converters.pdf, page.body, ctx=context.ctx).decode()
     is_feed = any(tag in page.body[:2000] for tag in (b"<rss", b"<feed", b"<rdf:RDF")) and page.type != "text/html"
     if is_feed and (items := convert(converters.feed, page.body, page.url, ctx=context.ctx)):
         return items.decode()

@@ -242,3 +242,7 @@ def test_an_approval_survives_a_kill_and_the_call_runs_once(daemon, site, chat):
     assert "sent" in result().text
     assert (daemon.workspace / chat).read_text() == "ran\n"
     assert len(site.hits(chat)) == len(questions_in(daemon, chat)) == 1
+
+
+def test_fetch_reads_an_office_document(daemon, site):
+    assert "Grüße" in daemon.use(fetch(site.page("/a.rtf", rb"{\rtf1\ansi Gr\'fc\'dfe}", "application/rtf"))).text

@@ -40,7 +40,7 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
     """Returns what the owner should know. An existing `target` is replaced only by a whole archive."""
     if not home.exists():
         raise UserError(f"There is nothing to back up in {home.root}. Check AGENTD_HOME.")
-    if (target := target.resolve()).is_relative_to(home.root):
+    if (target := target.resolve()).is_relative_to(home.root) and target.parent != home.update:
         raise UserError(f"{target} is inside the folder that it backs up. Name a file outside {home.root}.")
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise UserError(f"Cannot write {target}. Name a file in a folder that exists, such as agentd.tar.gz.")
