@@ -44,6 +44,7 @@ def main(folder: str, mode: str, *arguments: str) -> int:
 
 def _attempt(plan: Plan) -> None:
     try:
+        _add_hook(plan)
         _finish(plan, _update(plan) if sources.fetch(plan) else "agentd is up to date.")
     except Exception as error:
         traceback.print_exc()
@@ -55,7 +56,6 @@ def _update(plan: Plan) -> str:
     plan.was_healthy = bool(daemon.status(plan).get("healthy"))
     snapshot.take(plan)
     plan.enter("backing up")
-    _add_hook(plan)
     daemon.stop_service(plan)
     daemon.stop(plan)
     run("The backup", *daemon.command(plan, "backup", "--secrets", plan.path(BACKUP)))
@@ -109,7 +109,7 @@ def _recover(plan: Plan, is_starting: bool) -> int:
         with lock:
             _roll_back(plan := Plan.load(Path(plan.folder)), is_starting)
         print(plan.outcome, file=sys.stderr)
-    elif is_starting and plan.phase not in ("starting", "restarting", "done"):
+    elif is_starting and plan.phase in ("backing up", "installing", "restoring"):
         print(UPDATING, file=sys.stderr)
         return 1
     return 0
