@@ -15,7 +15,6 @@ from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".heic", ".heif"}
-MEDIA_SUFFIXES = {*PICTURE_SUFFIXES, ".pdf"}
 PDF = b"%PDF-"
 DOCUMENT_STARTS = (PDF, b"{\\rtf", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # the last two are Office's containers
 RETENTION_DAYS = 90
