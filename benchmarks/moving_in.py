@@ -13,11 +13,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.peers.products import MODEL, Hermes, Nanobot, Product, install
+from benchmarks.peers.products import MODELS, Hermes, Nanobot, Product, install
 from tests.support.harness import AGENTD, unique, until
 from tests.support.scripted.model import call, say
 
 ENVIRONMENTS = Path.home() / ".cache/agentd-peers"
+MODEL = MODELS["anthropic"]
 FACT, WORDS = "The owner keeps a tortoise called Pebble", "My bicycle lock is the orange one"
 DAILY, HOURLY, CHECK = "Summarise the weather", "Look at the build queue", "Check that the backup ran"
 
@@ -152,7 +153,8 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             passed = [measure(name, arguments.keep or Path(scratch)) for name in arguments.names]
         return not all(passed)
-    install(ENVIRONMENTS)
+    if missing := [name for name in ("hermes", "nanobot", "tokeniser") if not (ENVIRONMENTS / name).exists()]:
+        install(ENVIRONMENTS, missing)
     if "openclaw" in arguments.names and not (ENVIRONMENTS / "openclaw/node_modules").exists():
         subprocess.run(["npm", "install", "--prefix", ENVIRONMENTS / "openclaw", "openclaw@2026.9.6"], check=True)
     offline = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
