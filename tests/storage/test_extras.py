@@ -1,3 +1,4 @@
+import importlib.util
 import subprocess
 import sys
 import zipfile
@@ -37,6 +38,19 @@ def test_a_missing_extra_is_installed(environment, monkeypatch):
     assert not extras.is_installed("tiny")
     extras.ensure("tiny")
     assert extras.is_installed("tiny")
+
+
+def test_beside_a_read_only_environment_it_goes_into_the_home(environment, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENTD_HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("AGENTD_LOCAL_DIR", raising=False)
+    monkeypatch.setattr(extras.os, "access", lambda path, mode: False)
+    monkeypatch.setattr(extras, "requirements", lambda extra: ["tiny-extra>=1"])
+    (outdated := extras.folder().with_name("older")).mkdir(parents=True)
+    with pytest.raises(UserError, match="read-only"):
+        extras.ensure("browser")
+    extras.ensure("tiny")
+    assert extras.is_installed("tiny") and not outdated.exists()
+    assert importlib.util.find_spec("tiny_extra").origin.startswith(str(tmp_path / "home/local/extras"))
 
 
 def test_a_failure_names_its_cause_and_the_command(environment, monkeypatch):

@@ -6,10 +6,10 @@ from typing import Any
 import typer
 
 from agentd.channels.spec import ChannelSettings, ChannelSpec, Setup
+from agentd.channels.specs import CHANNELS
 from agentd.cli.daemon import is_running
 from agentd.cli.output import note
 from agentd.errors import UserError
-from agentd.service.build import CHANNELS
 from agentd.storage import config
 from agentd.storage.home import Home
 
