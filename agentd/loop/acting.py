@@ -116,7 +116,7 @@ class Actor:
             return ToolCallRecord(call=describe(call), deferred=True)
         if scope.role == "main":
             line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": summary(call)}
-            self.chats.feed.add(ctx.tx, scope.chat, "tool", **line)
+            self.chats.feed.add(ctx.tx, scope.chat, "tool", call=call.id, **line)
         id = job_id(ctx.run.id, call)
         before = len(ctx.tx.arguments)
 
@@ -181,6 +181,8 @@ class Actor:
 
     def _record(self, ctx: Context, scope: Scope, call: Call, result: Result) -> ToolCallRecord:
         self.transcripts.append(ctx.tx, self.transcripts.load(scope.conversation), result)
+        if result.error and scope.role == "main":
+            self.chats.feed.add(ctx.tx, scope.chat, "tool_failed", run=ctx.run.id, call=call.id)
         return ToolCallRecord(
             call=describe(call),
             result=clip(result.text, 2000),

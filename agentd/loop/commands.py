@@ -36,6 +36,8 @@ def new(core: Core, context: CommandContext) -> str:
 
 
 def stop(core: Core, context: CommandContext) -> str:
+    if (draft := core.live.draft(context.conversation)).text:
+        core.feed.add(context.tx, context.conversation, "unfinished", run=draft.run, text=draft.text)
     return "Stopped." if core.turns.stop(context.tx, context.conversation) else "Nothing was running."
 
 

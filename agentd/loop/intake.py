@@ -3,6 +3,7 @@
 import hashlib
 import re
 import time
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,16 @@ def check_name(core: Core, conversation: str) -> None:
         raise UserError("A conversation's name must be short, printable, and not start with a slash.")
 
 
+def conversation_named(core: Core, typed: str) -> str:
+    """Spacing and Unicode spelling make no new conversation. One that already has such a name keeps it."""
+    check_name(core, typed)
+    tidy = unicodedata.normalize("NFC", " ".join(typed.split()))
+    if tidy == typed or core.feed.messages(typed, 1):
+        return typed
+    check_name(core, tidy)
+    return tidy
+
+
 def time_of(cursor: str) -> float | None:
     """The end of the millisecond in which an event of the feed was stored."""
     if not cursor:
@@ -125,6 +136,10 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
         _take_hidden(core, tx, message, extras, awaited, since) if is_hidden else _command(core, tx, message, extras)
     )
     if reply is not None:
+        if message.files and not (is_hidden or is_guest):
+            for file in message.files:
+                core.chats.keep_for_next_turn(tx, name, _attachment(core, file))
+            reply += "\n\nI will see what you attached with your next message."
         if extras.hide_next:
             core.chats.hide_next(tx, name, extras.hide_next)
         core.chats.say(tx, name, reply, message.route, buttons=extras.buttons, asks_secret=bool(extras.hide_next))

@@ -1,8 +1,10 @@
 """Hands the events of conversations, as they happen, to coroutines in the gateway."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from agentd.loop.store.feed import Event, Feed
 
@@ -11,18 +13,42 @@ MAX_BACKLOG = 1000
 IDLE_TIMEOUT = 15
 
 
+class Draft(NamedTuple):
+    """What has streamed of a reply so far."""
+
+    run: str = ""
+    text: str = ""
+
+
 class Live:
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
         self._listeners: dict[str | None, set[Listener]] = {}
+        self._drafts: dict[str, Draft] = {}
+        self._ended: deque[str] = deque(maxlen=100)  # a stopped turn may stream on for a moment
 
     def relay(self) -> None:
         """One subscription serves every listener."""
         for event in self.feed.subscribe():
             if event:
+                self._track(event)
                 self._offer(event, [event["conversation"], None])
             else:
+                self._drafts.clear()
                 self._offer({"type": "gap"}, list(self._listeners))
+
+    def draft(self, conversation: str) -> Draft:
+        return self._drafts.get(conversation, Draft())
+
+    def _track(self, event: Event) -> None:
+        conversation, run = event["conversation"], event.get("run", "")
+        if event["type"] == "done":
+            self._ended.append(run)
+        if event["type"] == "delta" and run not in self._ended:
+            old = self.draft(conversation)
+            self._drafts[conversation] = Draft(run, (old.text if old.run == run else "") + event["text"])
+        elif event["type"] in ("reset", "tool", "done") or (event.get("role") == "assistant" and not event.get("notice")):
+            self._drafts.pop(conversation, None)
 
     def _offer(self, event: Event, conversations: list[str | None]) -> None:
         for conversation in conversations:

@@ -61,7 +61,7 @@ class Chats:
         tx.redis("HSET", f"chat:{conversation}", *(part for pair in fields.items() for part in pair))
 
     def names(self, limit: int = 200) -> list[str]:
-        """The most recently active first."""
+        """The most recently active first. A limit of 0 gives all."""
         return list(self.engine.query("ZREVRANGE", "chats", 0, limit - 1))
 
     def active_since(self, at: float) -> list[str]:
@@ -168,8 +168,10 @@ class Chats:
 
     def mention(self, tx: Batch, conversation: str, text: str, outside: bool = False) -> None:
         """Tell the model on its next turn, without starting one."""
-        entry = UserEntry(text=text, origin="outside" if outside else "system", at=time.time())
-        tx.redis("RPUSH", f"notices:{conversation}", tx.encode(entry))
+        self.keep_for_next_turn(tx, conversation, UserEntry(text=text, origin="outside" if outside else "system"))
+
+    def keep_for_next_turn(self, tx: Batch, conversation: str, entry: UserEntry) -> None:
+        tx.redis("RPUSH", f"notices:{conversation}", tx.encode(entry.but(at=time.time())))
         tx.redis("LTRIM", f"notices:{conversation}", -MAX_NOTICES, -1)
 
     def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **fields: Any) -> str:

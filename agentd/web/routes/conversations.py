@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from agentd.durable import new_id
 from agentd.errors import UserError
-from agentd.loop.intake import Incoming, check_name, receive, time_of
+from agentd.loop.intake import Incoming, conversation_named, receive, time_of
 from agentd.loop.live import Live
 from agentd.loop.store.feed import position
 from agentd.service.app import App
@@ -25,9 +25,7 @@ class Posted(BaseModel, coerce_numbers_to_str=True):
 
 def routes(app: App) -> list[Route]:
     def name_in(request: Request) -> str:
-        name: str = request.path_params["name"]
-        check_name(app, name)
-        return name
+        return conversation_named(app, request.path_params["name"])
 
     async def post(request: Request) -> Response:
         posted = await read_json(request, Posted)

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agentd.goals.service import NO_GOAL
-from agentd.loop.intake import check_name
+from agentd.loop.intake import conversation_named
 from agentd.service.app import App
 from agentd.web.requests import read_json
 
@@ -22,12 +22,12 @@ def routes(app: App) -> list[Route]:
     desk = app.goals
 
     def show(request: Request) -> Response:
-        if not (goal := desk.show(request.path_params["name"])):
+        if not (goal := desk.show(conversation_named(app, request.path_params["name"]))):
             raise HTTPException(404, NO_GOAL)
         return JSONResponse(goal)
 
     async def act(request: Request) -> Response:
-        check_name(app, name := request.path_params["name"])
+        name = conversation_named(app, request.path_params["name"])
         posted = await read_json(request, Action)
         reply = await asyncio.to_thread(desk.do, name, posted.action, posted.text)
         return JSONResponse({"reply": reply, "goal": await asyncio.to_thread(desk.show, name)})
