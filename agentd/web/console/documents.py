@@ -1,15 +1,19 @@
 """The owner's edits to memory and skills."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import UserError
+from agentd.loop.conversations import MAX_FILE_LENGTH, PRIVATE_FILES, PUBLIC_FILES
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from agentd.service.app import App
+from agentd.skills.catalog import slug
 from agentd.storage.text import decode
 
 LARGEST = 1_000_000
+MAX_SKILL_NAME_LENGTH = 64
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Documents:
     def __init__(self, app: App) -> None:
         self.workspace = app.home.workspace
         self.library = app.memory
+        self.skills = app.skills
         self.history = self.library.history
         self.boundary = Boundary.around(app.home)
 
@@ -57,6 +62,31 @@ class Documents:
                 self._real(path), content.replace(b"\n", b"\r\n") if b"\r\n" in old.content else content
             )
             self.history.commit("Edited in the console", paths=[path])
+
+    def warning(self, document: Document) -> str:
+        """What will not reach the model as it is written, if anything."""
+        path, length, budget = document.path, len(document.text), self.library.settings.memory.budget
+        size = f"{path} has {length:,} characters"
+        if path in (*PUBLIC_FILES, *PRIVATE_FILES) and length > MAX_FILE_LENGTH:
+            return f"{size}. The model is given only {MAX_FILE_LENGTH:,}, so its middle is left out. Shorten it."
+        if path == "MEMORY.md" and length > budget:
+            fix = "Shorten it, or raise memory.budget in Settings."
+            return f"{size}, over its budget of {budget:,}, so distilling will merge or archive entries. {fix}"
+        return ""
+
+    def create_skill(self, name: str, description: str, instructions: str) -> str:
+        """Returns the path of its file."""
+        key, description = slug(name), " ".join(description.split())
+        if not 0 < len(key) <= MAX_SKILL_NAME_LENGTH:
+            raise UserError(f"Give the skill a name of up to {MAX_SKILL_NAME_LENGTH} letters, digits and hyphens.")
+        if not description or not instructions.strip():
+            raise UserError("Say when the skill is used, and what the agent should do.")
+        new, catalog = self.open(f"skills/{key}/SKILL.md"), self.skills.catalog()
+        if new.content or key in catalog.skills or catalog.find_broken(key):
+            raise UserError(f"There is already a skill named {key}. Choose another name.")
+        fields = (f"{field}: {json.dumps(text, ensure_ascii=False)}" for field, text in (("name", key), ("description", description)))
+        self.save(new.path, "\n".join(["---", *fields, "---", "", instructions.strip(), ""]), new.stamp)
+        return new.path
 
     def roll_back(self, path: str, version: str) -> None:
         with self.library.logs.lock():

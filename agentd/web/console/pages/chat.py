@@ -13,15 +13,19 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from agentd.errors import UserError
-from agentd.loop.intake import Incoming, check_name, receive, store_file, time_of
+from agentd.loop.intake import Incoming, conversation_named, receive, store_file, time_of
 from agentd.loop.models import work_of
 from agentd.loop.store.feed import Event, position, question_of
 from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
 from agentd.service.app import App
+from agentd.web.console.filters import markdown
 from agentd.web.console.site import Done, Site, parsed
 from agentd.web.requests import read_body
 
 SHOWN, MAX_SHOWN = 50, 5000
+NAMES_IN_MENU, NAMES_ON_PAGE = 8, 50
+FRAME_INTERVAL = 0.05
+ACTIVITY = ("tool", "unfinished")  # the events that are shown between messages
 QUIET = {"type": "quiet"}
 PICTURES = {
     ".png": "image/png",
@@ -36,29 +40,47 @@ def add(site: Site) -> None:
     app = site.app
     site.templates.tests["picture"] = lambda file: Path(file).suffix.lower() in PICTURES
     site.templates.filters["question"] = question_of
+    site.templates.filters["call"] = _call_of
     site.templates.filters["file"] = lambda file: _relative(app, file)
 
     @site.page("/", "chat.html", "Chat")
     def chat(name: str = "main", last: str = "") -> dict[str, Any]:
-        check_name(app, name)
+        name = conversation_named(app, name)
         limit = parsed(last, "last", most=MAX_SHOWN) or SHOWN
         recent, messages = app.feed.after(name, "0-0"), app.feed.messages(name, limit)
         is_cut = len(messages) == limit
         first = position(messages[0]["cursor"] if is_cut else "0-0")
-        tools = [event for event in recent if event["type"] == "tool" and position(event["cursor"]) > first]
-        events = sorted(messages + tools, key=lambda event: position(event["cursor"]))
+        failed = {_call_of(event) for event in recent if event["type"] == "tool_failed"}
+        activity = [
+            event | {"failed": _call_of(event) in failed}
+            for event in recent
+            if event["type"] in ACTIVITY and position(event["cursor"]) > first
+        ]
+        events = sorted(messages + activity, key=lambda event: position(event["cursor"]))
         return {
             "name": name,
-            "names": list(dict.fromkeys(["main", *app.chats.names(30)])),
+            "names": list(dict.fromkeys(["main", *app.chats.names(NAMES_IN_MENU)])),
             "events": events,
             "cursor": events[-1]["cursor"] if events else "0-0",
             "more": min(limit * 4, MAX_SHOWN) if is_cut and limit < MAX_SHOWN else 0,
         }
 
+    @site.page("/conversations", "conversations.html", "Chat")
+    def conversations(q: str = "", skip: str = "") -> dict[str, Any]:
+        names, words, start = dict.fromkeys([*app.chats.names(0), "main"]), q.casefold().split(), parsed(skip, "skip")
+        found = [name for name in names if all(word in name.casefold() for word in words)]
+        typed, end = " ".join(q.split()), start + NAMES_ON_PAGE
+        return {
+            "q": typed,
+            "found": {name: app.feed.messages(name, 1) for name in found[start:end]},
+            "is_new": bool(typed) and typed not in names,
+            "older": end if end < len(found) else 0,
+        }
+
     @site.action("/send")
     def send(name: str, text: str, id: str, files: str = "", seen: str = "") -> Done:
         sent = [_file(app, file) for file in files.split("\n") if file]
-        receive(app, Incoming(name, text, id[:200], files=sent, as_of=time_of(seen)))
+        receive(app, Incoming(conversation_named(app, name), text, id[:200], files=sent, as_of=time_of(seen)))
         return Done()
 
     async def upload(request: Request) -> Response:
@@ -86,24 +108,36 @@ def add(site: Site) -> None:
 async def _stream(site: Site, request: Request, name: str, cursor: str) -> AsyncIterator[str]:
     app, template = site.app, site.templates.get_template("event.html")
 
-    def told(event: Event) -> str:
+    def with_state(event: Event, draft: str) -> str:
         ended = event["run"] if event["type"] == "done" else None
         state = {
             "busy": any(run.id != ended for run in app.engine.members(work_of(name))),
             "questions": [question.id for question in app.policy.approvals.pending()],
-            "html": template.render(event=event) if event["type"] in ("message", "tool") else "",
+            "html": template.render(event=event) if event["type"] in ("message", *ACTIVITY) else "",
+            "failed": _call_of(event) if event["type"] == "tool_failed" else "",
         }
-        fields = {field: event.get(field) for field in ("type", "cursor", "role", "notice", "question", "answer")}
-        return f"data: {json.dumps(fields | state)}\n\n"
+        return _data(draft, **state, **{field: event.get(field) for field in ("cursor", "question", "answer")})
 
-    yield await asyncio.to_thread(told, QUIET)
+    yield await asyncio.to_thread(with_state, QUIET, draft := app.live.draft(name).text)
     async for event in app.live.follow(name, cursor):
-        if event and event.get("flash"):
-            yield f"data: {json.dumps(event)}\n\n"
-        elif await asyncio.to_thread(site.sessions.admits, request):
-            yield await asyncio.to_thread(told, event or QUIET)
-        else:
-            return
+        sent, draft = draft, app.live.draft(name).text
+        if not (event and event["type"] == "delta"):
+            if not await asyncio.to_thread(site.sessions.admits, request):
+                return
+            yield await asyncio.to_thread(with_state, event or QUIET, draft)
+        elif draft and draft != sent:
+            yield await asyncio.to_thread(_data, draft)
+            # Each frame renders the whole draft, so a longer one gets fewer.
+            await asyncio.sleep(FRAME_INTERVAL * (1 + len(draft) / 5000))
+
+
+def _data(draft: str, **fields: Any) -> str:
+    html = markdown.__wrapped__(draft)  # past the cache, since no draft is shown twice
+    return f"data: {json.dumps({'draft': html, **fields})}\n\n"
+
+
+def _call_of(event: Event) -> str:
+    return f"{event['run']} {event.get('call', '')}"
 
 
 def _relative(app: App, file: str | Path) -> str:

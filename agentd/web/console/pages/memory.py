@@ -2,9 +2,10 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from agentd.memory.words import excerpt
-from agentd.web.console.documents import Documents
+from agentd.web.console.documents import Document, Documents
 from agentd.web.console.site import Done, Site
 
 RESULTS, WAITING, DAYS = 30, 10, 14  # on a page
@@ -16,6 +17,7 @@ def add(site: Site) -> None:
     documents, shelf = Documents(site.app), site.app.skills
     library, workspace = documents.library, site.app.home.workspace
     site.templates.filters["excerpt"] = excerpt
+    site.templates.filters["conversation"] = lambda note: unquote(Path(note.file).name)
 
     @site.page("/memory", "memory.html", "Memory")
     def memory(q: str = "", source: str = "", days: str = "") -> dict[str, Any]:
@@ -28,6 +30,7 @@ def add(site: Site) -> None:
             return {"q": q, "source": source, "found": found}
         logs = sorted((file for file in library.logs.files() if file.startswith("memory/")), reverse=True)
         shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
+        shown["warning"] = documents.warning(Document("MEMORY.md", library.logs.read("MEMORY.md").encode()))
         return {"q": "", "found": None, "memory": library.show(), "most_waiting": WAITING, **shown}
 
     @site.page("/skills", "skills.html", "Skills")
@@ -40,6 +43,15 @@ def add(site: Site) -> None:
         """A skill that comes with agentd. It has neither an editor nor a history."""
         return {"skill": shelf.show(name)}
 
+    @site.page("/skills/new", "new_skill.html", "Skills")
+    def new_skill() -> dict[str, Any]:
+        return {}
+
+    @site.action("/skills/create")
+    def create_skill(name: str, description: str, instructions: str) -> Done:
+        path = documents.create_skill(name, description, instructions)
+        return Done(shelf.review(workspace / path) or "Saved.", site.url("/file", path=path))
+
     @site.page("/file", "file.html", "Memory")
     def file(path: str, version: str = "", edit: str = "") -> dict[str, Any]:
         document, versions = documents.open(path), documents.history.log(path)
@@ -49,6 +61,7 @@ def add(site: Site) -> None:
         return {
             "section": "Skills" if path.startswith("skills/") else "Memory",
             "document": document,
+            "warning": documents.warning(document),
             "skill": skill and shelf.show(skill.name),
             "problem": catalog.broken.get(workspace.joinpath(*Path(path).parts[:2])),
             "editing": bool(edit) and document.is_editable,
@@ -60,7 +73,8 @@ def add(site: Site) -> None:
     @site.action("/file/save")
     def save(path: str, text: str, stamp: str) -> Done:
         documents.save(path, text, stamp)
-        return Done(shelf.review(workspace / path) or "Saved.", site.url("/file", path=path))
+        warning = documents.warning(documents.open(path))
+        return Done(shelf.review(workspace / path) or (f"Saved, but {warning}" if warning else "Saved."), site.url("/file", path=path))
 
     @site.action("/file/rollback")
     def rollback(path: str, version: str) -> Done:

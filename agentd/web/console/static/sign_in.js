@@ -4,14 +4,24 @@ async function enter() {
   const ticket = location.hash.slice(1);
   const isDoor = ["/", "/console"].includes(location.pathname);
   if (isDoor) history.replaceState(null, "", "/console");
-  if (!isDoor || ticket === "out") return localStorage.removeItem("home");
+  const why = document.getElementById("why");
+  // Only a refusal at the remembered path shows that the session is over. With a reason on show, it had another cause.
+  const isRefused = localStorage.home?.includes(`/console/${location.pathname.split("/")[2]}/`) && !why.textContent;
+  if (isRefused || ticket === "out") return localStorage.removeItem("home");
+  if (!isDoor) return localStorage.home && offerWayBack();
   if (ticket) {
     const response = await fetch("/console/enter", { method: "POST", body: JSON.stringify({ ticket }) });
     const { go, error } = await response.json();
     if (go) return location.replace(go);
-    document.getElementById("why").textContent = error;
+    why.textContent = error;
   }
   if (localStorage.home) location.replace(localStorage.home);
+}
+
+function offerWayBack() {
+  document.getElementById("how").hidden = true;
+  document.getElementById("back").hidden = false;
+  document.title = "Not available · agentd";
 }
 
 addEventListener("hashchange", enter);
