@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentd.service.app import App
 from agentd.web.auth import is_same_origin
-from agentd.web.console.pages import chat, functions, goals, memory, overview, runs, spending
+from agentd.web.console.pages import access, accounts, notices, chat, functions, goals, memory, overview, runs, spending
 from agentd.web.console.site import Site
 from agentd.web.failures import EXPECTED, failure
 from agentd.web.requests import read_json
@@ -54,7 +54,7 @@ class SignedInOnly:
 def application(app: App) -> ASGIApp:
     site = Site(app)
     sessions = site.sessions
-    for module in (chat, overview, runs, goals, functions, memory, spending):
+    for module in (chat, overview, runs, goals, functions, memory, spending, access, accounts, notices):
         module.add(site)
 
     def signed_out(_: Request) -> Response:

@@ -1,14 +1,18 @@
 // Forms are sent in the background, so that a refusal loses nothing that was typed.
+import "./notices.js";
+
 const main = document.querySelector("main");
 const REFRESH_MS = 1500;
+export const base = document.querySelector(".brand").pathname.split("/", 3).join("/");
 let fading, leaving;
 
 export function toast(text, isError = false) {
   const box = document.getElementById("toast");
-  box.textContent = text;
+  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  box.replaceChildren(...text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part)));
   box.className = isError ? "bad" : "";
   clearTimeout(fading);
-  fading = setTimeout(() => (box.textContent = ""), isError ? 12000 : 5000);
+  fading = setTimeout(() => (box.textContent = ""), isError || text.length > 80 ? 12000 : 5000);
 }
 
 // The answer, or nothing once the error is on show.
@@ -23,13 +27,20 @@ export async function post(url, body) {
   }
 }
 
-const isEdited = (selector) => [...main.querySelectorAll(selector)].some((field) => field.value !== field.defaultValue);
+// A page of the console as it is now, or nothing.
+export async function fetchPage(url) {
+  const response = await fetch(url).catch(() => null);
+  return response?.ok && new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+const hasUnsavedEdit = () => [...main.querySelectorAll("#editor :is(input, textarea)")].some((field) => field.value !== field.defaultValue);
 
 addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
   if (form.dataset.sending || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  if (!form.matches("#editor") && hasUnsavedEdit() && !confirm("Discard your unsaved edit?")) return;
   form.dataset.sending = "yes";
   const answer = await post(form.getAttribute("action"), Object.fromEntries(new FormData(form)));
   if (!answer) return delete form.dataset.sending;
@@ -40,7 +51,7 @@ addEventListener("submit", async (event) => {
   else location.assign(go);
 });
 
-addEventListener("beforeunload", (event) => !leaving && isEdited("#editor textarea") && event.preventDefault());
+addEventListener("beforeunload", (event) => !leaving && hasUnsavedEdit() && event.preventDefault());
 
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
@@ -53,8 +64,8 @@ addEventListener("click", (event) => {
 
 // A page about work in progress follows it, keeping what is unfolded, what is typed and where the focus is.
 async function refresh() {
-  const response = !document.hidden && (await fetch(location.href).catch(() => null));
-  const fresh = response?.ok && new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+  const page = !document.hidden && (await fetchPage(location.href));
+  const fresh = page && page.querySelector("main");
   const isInUse = main.querySelector(":active, [data-sending]") || !getSelection().isCollapsed;
   if (fresh && !isInUse) {
     const controls = () => [...main.querySelectorAll("a, button, input, summary")];
