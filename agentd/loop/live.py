@@ -42,12 +42,13 @@ class Live:
 
     def _track(self, event: Event) -> None:
         conversation, run = event["conversation"], event.get("run", "")
+        is_reply = event.get("role") == "assistant" and not event.get("notice")
         if event["type"] == "done":
             self._ended.append(run)
         if event["type"] == "delta" and run not in self._ended:
             old = self.draft(conversation)
             self._drafts[conversation] = Draft(run, (old.text if old.run == run else "") + event["text"])
-        elif event["type"] in ("reset", "tool", "done") or (event.get("role") == "assistant" and not event.get("notice")):
+        elif event["type"] in ("reset", "tool", "done") or is_reply:
             self._drafts.pop(conversation, None)
 
     def _offer(self, event: Event, conversations: list[str | None]) -> None:

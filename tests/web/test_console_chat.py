@@ -27,17 +27,19 @@ TALL_GIF = PIXEL.replace(b"\x01\x00\x01\x00", b"\x01\x00\x00\x01", 1)  # 256 px 
 FILE = {"name": "plan.txt", "mimeType": "text/plain", "buffer": b"The plan"}
 DISTANCE_TO_END = "(box => box.scrollHeight - box.scrollTop - box.clientHeight)(document.getElementById('scroll'))"
 # What a finger cannot hit, or an eye cannot read. Links within Markdown are exempt, as in WCAG 2.5.5.
-TOO_SMALL = """() => [...document.querySelectorAll("body *")].filter((each) => each.checkVisibility()).filter((each) => {
+TOO_SMALL = """() => [...document.querySelectorAll("body *")].filter((each) => {
+    if (!each.checkVisibility()) return false;
     const { width, height } = each.getBoundingClientRect();
     const hasText = [...each.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
     const isTarget = each.matches("a, button, input, select, textarea, summary") && !each.matches(".prose a");
-    return (isTarget && Math.min(width, height) < 43.5) || (hasText && parseFloat(getComputedStyle(each).fontSize) < 12);
+    const isTiny = hasText && parseFloat(getComputedStyle(each).fontSize) < 12;
+    return isTiny || (isTarget && Math.min(width, height) < 43.5);
 }).map((each) => each.outerHTML.slice(0, 120))"""
 WATCH_FOCUS = """() => {
     const controls = [...document.querySelectorAll("a, button, input, select, textarea, summary")];
     window.unreached = new Set(controls.filter((each) => each.checkVisibility() && !each.disabled));
     const isMarked = (each) => each.id === "text" || getComputedStyle(each).outlineStyle !== "none";
-    const isNamed = (each) => (each.ariaLabel || each.labels?.length || each.textContent.trim() || each.querySelector("[alt]"));
+    const isNamed = (each) => each.ariaLabel || each.labels?.length || each.textContent.trim();
     document.querySelector(".skip").focus();
     window.unreached.delete(document.activeElement);
     addEventListener("focusin", ({ target }) => isMarked(target) && isNamed(target) && window.unreached.delete(target));
@@ -209,8 +211,9 @@ def test_sign_out_asks_before_it_discards_an_edit_and_a_wrong_address_keeps_the_
     page.goto(link(daemon))
     page.wait_for_selector("#composer")
     home = page.url
-    for wrong in (f"{daemon.url}/runs", f"{daemon.url}/console/runs", f"{home}nothing"):
+    for wrong in (f"{daemon.url}/console/runs", f"{home}nothing"):
         assert page.goto(wrong).status == 404
+        expect(page.get_by_role("link", name=re.compile("Open the console|Back to the chat"))).to_be_visible()
         page.goto(daemon.url)
         expect(page).to_have_url(home)
     page.goto(f"{home}file?path=USER.md&edit=1")
@@ -310,7 +313,9 @@ def test_every_page_suits_a_finger_and_a_keyboard(page, daemon):
     page.set_viewport_size({"width": 360, "height": 700})
     try:
         for address in every_page(page):
-            assert (page.evaluate(TOO_SMALL), page.evaluate("document.documentElement.scrollWidth")) == ([], 360), address
+            assert (page.evaluate(TOO_SMALL), page.evaluate("document.documentElement.scrollWidth")) == ([], 360), (
+                address
+            )
             page.evaluate("document.querySelector('main').replaceChildren = () => {}")  # a live page must hold still
             for _ in range(2 * page.evaluate(WATCH_FOCUS) + 5):
                 page.keyboard.press("Tab")

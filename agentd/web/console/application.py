@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentd.service.app import App
 from agentd.web.auth import is_same_origin
-from agentd.web.console.pages import access, accounts, notices, chat, functions, goals, memory, overview, runs, spending
+from agentd.web.console.pages import access, accounts, chat, functions, goals, memory, notices, overview, runs, spending
 from agentd.web.console.site import Site
 from agentd.web.failures import EXPECTED, failure
 from agentd.web.requests import read_json

@@ -84,7 +84,10 @@ class Documents:
         new, catalog = self.open(f"skills/{key}/SKILL.md"), self.skills.catalog()
         if new.content or key in catalog.skills or catalog.find_broken(key):
             raise UserError(f"There is already a skill named {key}. Choose another name.")
-        fields = (f"{field}: {json.dumps(text, ensure_ascii=False)}" for field, text in (("name", key), ("description", description)))
+        fields = (
+            f"{field}: {json.dumps(text, ensure_ascii=False)}"
+            for field, text in (("name", key), ("description", description))
+        )
         self.save(new.path, "\n".join(["---", *fields, "---", "", instructions.strip(), ""]), new.stamp)
         return new.path
 

@@ -74,7 +74,10 @@ def add(site: Site) -> None:
     def save(path: str, text: str, stamp: str) -> Done:
         documents.save(path, text, stamp)
         warning = documents.warning(documents.open(path))
-        return Done(shelf.review(workspace / path) or (f"Saved, but {warning}" if warning else "Saved."), site.url("/file", path=path))
+        return Done(
+            shelf.review(workspace / path) or (f"Saved, but {warning}" if warning else "Saved."),
+            site.url("/file", path=path),
+        )
 
     @site.action("/file/rollback")
     def rollback(path: str, version: str) -> Done:
