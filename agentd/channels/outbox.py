@@ -53,11 +53,13 @@ class Outbox:
             ctx.step("part", send, part, number)
         for file in message.files:
             ctx.step("file", send_file, Path(file))
+        ctx.engine.sync()  # until then a power cut would make the last part repeat
 
     def mark_answered(self, ctx: Context, mark: AnswerMark) -> None:
         """The question may have been deleted, or its chat closed, so a refusal is no failure."""
         if not (position := self.channels.chats.delivered_at(mark.route, mark.message)):
             return
+        ctx.sync()
         with suppress(UserError):
             link, address = self.links.find(mark.route)
             channel = link.ready()

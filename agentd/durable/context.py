@@ -10,8 +10,9 @@ from typing import Any
 
 from agentd.durable.batch import Batch
 from agentd.durable.engine import Engine
-from agentd.durable.records import Input, Kind, Run, Step, metadata_in, new_id
+from agentd.durable.records import Input, Kind, Run, Step, metadata_in
 from agentd.durable.signals import Interrupted, OutcomeUnknown, Suspended
+from agentd.durable.syncing import NotSynced, deferred
 from agentd.errors import UserError
 
 
@@ -37,18 +38,21 @@ class Context:
         self._interrupted = False
         self._on_interrupt: list[Callable[[], object]] = []
 
-    def step(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False) -> Any:
+    def step(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False, sync: bool = True) -> Any:
         """Run `fn` and store its result as JSON, or return what was stored before.
 
         A crash makes a step run again, unless it is an `effect`: then it raises `OutcomeUnknown`.
         What `fn` adds to `tx` is stored with the result.
+
+        All that came before is on disk when `fn` starts. `sync=False` spares that wait, for a step that changes nothing
+        outside Redis: a power cut then takes the step together with what it relied on.
         """
         self._occurrences[name] += 1
         if self._occurrences[name] > 1:
             name = f"{name}#{self._occurrences[name]}"
-        return self.savepoint(name, fn, *args, effect=effect)
+        return self.savepoint(name, fn, *args, effect=effect, sync=sync)
 
-    def savepoint(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False) -> Any:
+    def savepoint(self, name: str, fn: Callable[..., Any], *args: Any, effect: bool = False, sync: bool = True) -> Any:
         """As `step`, but one name is one step, however often it is asked for."""
         if getattr(self._thread, "batch", None):
             raise UserError(f"Step {name!r} was started inside another step. Steps cannot be nested.")
@@ -66,7 +70,10 @@ class Context:
         batch = self._thread.batch = Batch(self.engine.encode, self.run)
         self.acting = effect
         try:
-            value = self.engine.encode(fn(*args))
+            if effect or sync:
+                self.sync()
+            with deferred(not (effect or sync)):
+                value = self.engine.encode(fn(*args))
             seconds = time.monotonic() - stopwatch
             record = f'{{"at":{started},"seconds":{seconds},"value":{value},"done":true}}'
             self._fenced("commit", name, record, *batch.arguments)
@@ -77,6 +84,16 @@ class Context:
         self.failures = 0
         # Decoded on the first pass too, so that a replay cannot see anything different.
         return json.loads(value)
+
+    def sync(self) -> None:
+        """Wait until the run's checkpoints, and all that it has read, are on disk."""
+        if self.engine.syncer:
+            id, known = self.run.id, len(self._records)
+            fence, stored = self.engine.syncer.sync(("HGET", f"run:{id}", "fence"), ("HLEN", f"steps:{id}"))
+            if fence != self.fence:
+                raise Interrupted
+            if stored < known:
+                raise NotSynced("Redis restarted, and lost a checkpoint.")
 
     def saved(self) -> dict[str, Any]:
         """The result of each step that is done, by name."""
@@ -104,22 +121,23 @@ class Context:
         self.tx.arguments.clear()
 
     def store(self, batch: Batch) -> None:
-        """Store a batch now, without a checkpoint. Raises `Interrupted` if the run's lease is gone."""
-        if not self.engine.call("batch", new_id(), "", self.run.id, self.fence, *batch.arguments):
-            raise Interrupted
+        """Put a batch on disk now, without a checkpoint. Raises `Interrupted` if the run's lease is gone."""
+        with deferred(False):
+            if not self.engine.store(batch, run=self.run.id, fence=self.counted_fence):
+                raise Interrupted
 
     def spawn(self, kind: Kind[Input, Any], input: Input, **options: Any) -> str:
-        return str(self.step(f"spawn {kind.name}", lambda: self.tx.spawn(kind, input, **options)))
+        return str(self.step(f"spawn {kind.name}", lambda: self.tx.spawn(kind, input, **options), sync=False))
 
     def emit(self, event: str, data: Any = None) -> None:
-        self.step(f"emit {event}", lambda: self.tx.emit(event, data))
+        self.step(f"emit {event}", lambda: self.tx.emit(event, data), sync=False)
 
     def clock(self) -> float:
         """The present time on Redis's clock. It differs on replay: outside a step use `now`."""
         return self.engine.now()
 
     def now(self) -> float:
-        return float(self.step("now", self.clock))
+        return float(self.step("now", self.clock, sync=False))
 
     def has_passed(self, deadline: float) -> bool:
         """A wait that began while the clock was ahead keeps its length when the clock is corrected."""
@@ -128,13 +146,14 @@ class Context:
         return self.clock() >= deadline
 
     def sleep_until(self, when: float) -> None:
-        self.step("sleep", self.suspend_until, when)
+        self.step("sleep", self.suspend_until, when, sync=False)
 
     def wait(self, event: str, until: float | None = None, match: Callable[[Any], bool] | None = None) -> Any:
         """The data of the next such event since the run was created, or None once the time is up."""
         accept = (lambda _, data: match(data)) if match else None
         after = self._cursors.get(event)
-        self._cursors[event], data = self.step(f"wait {event}", self.next_event, event, after, until, accept)
+        found = self.step(f"wait {event}", self.next_event, event, after, until, accept, sync=False)
+        self._cursors[event], data = found
         return data
 
     def join(self, id: str, until: float | None = None, *, here: bool = False) -> Run | None:
@@ -142,7 +161,7 @@ class Context:
 
         `here` lends it this thread if no other has taken it, which spares two trips through the queue and a replay.
         """
-        fields = self.step(f"join {id}", self.ended, id, until, here)
+        fields = self.step(f"join {id}", self.ended, id, until, here, sync=False)
         return Run(**fields) if fields else None
 
     # The three waits below store nothing, so they can be part of a step. Each returns at once or suspends the run.
@@ -177,7 +196,8 @@ class Context:
     def ended(self, id: str, until: float | None = None, here: bool = False) -> Run | None:
         """As `join`."""
         if here:
-            self.execute(id)
+            with deferred(False):  # the other run decides that for itself
+                self.execute(id)
         run = self.engine.get(id)
         if not run or run.finished:
             return run
@@ -188,8 +208,13 @@ class Context:
         if until is None or not self.has_passed(until):
             raise Suspended(until, awaits)
 
+    @property
+    def counted_fence(self) -> str:
+        """For a write that relies on every step so far."""
+        return f"{self.fence}/{len(self._records)}"
+
     def _fenced(self, operation: str, *arguments: str | float) -> None:
-        if not self.engine.call(operation, self.run.id, self.fence, *arguments):
+        if not self.engine.call(operation, self.run.id, self.counted_fence, *arguments):
             raise Interrupted
 
     def check(self) -> None:

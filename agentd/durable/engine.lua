@@ -296,7 +296,15 @@ local function is_met(at)
   return true
 end
 
-local function holds(id, fence) return get(id, 'fence') == fence end
+-- After a slash, a fence may say how many steps its holder has stored. Redis confirms a write that a full disk keeps
+-- out of its log, so after a restart there may be fewer. The run then goes back to the last one that is there.
+local function holds(id, fence)
+  local token, steps = fence:match('^([^/]*)/?(%d*)$')
+  if get(id, 'fence') ~= token then return false end
+  if call('HLEN', 'steps:' .. id) >= (tonumber(steps) or 0) then return true end
+  recover(id)
+  return false
+end
 
 local api = {}
 

@@ -11,12 +11,21 @@ from redis import Redis
 
 from agentd.durable.batch import Batch
 from agentd.durable.handler import Handler
+from agentd.durable.log import Log
 from agentd.durable.records import STATUSES, Input, Kind, Run, Step, metadata_in, new_id
 from agentd.durable.redaction import redact_data, redact_record
+from agentd.durable.syncing import NotSynced, Syncer, is_deferred
 from agentd.errors import UserError
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
 MAX_FINISHED_BYTES = 64_000_000
+ROUTINE = {"tick", "renew", "list"}  # operations of the script that a power cut may take at no cost
+WRITES = frozenset(
+    """APPEND COPY DECR DECRBY DEL EVAL EXPIRE EXPIREAT GETDEL GETSET HDEL HINCRBY HINCRBYFLOAT HSET HSETNX INCR INCRBY
+    INCRBYFLOAT LINSERT LMOVE LPOP LPUSH LREM LSET LTRIM MSET PERSIST PEXPIRE RENAME RESTORE RPOP RPUSH SADD SET SETEX
+    SETNX SMOVE SPOP SREM UNLINK XADD XDEL XTRIM ZADD ZINCRBY ZPOPMAX ZPOPMIN ZREM ZREMRANGEBYRANK
+    ZREMRANGEBYSCORE""".split()  # noqa: SIM905
+)
 
 
 class Conflict(UserError):
@@ -37,15 +46,48 @@ def _json(value: Any) -> str:
 
 class Engine:
     def __init__(
-        self, redis: Redis, redact: Callable[[str], str] = str, handlers: Mapping[str, Handler] | None = None
+        self,
+        redis: Redis,
+        redact: Callable[[str], str] = str,
+        handlers: Mapping[str, Handler] | None = None,
+        log: Log | None = None,
     ) -> None:
+        """Without a `log`, Redis has to sync each write itself."""
+        self.syncer = Syncer(redis, log) if log else None
         self.redis = redis
         self.redact = redact
         self._script = redis.register_script(SCRIPT)
         self.handlers = {} if handlers is None else handlers  # by the name of their kind
 
     def call(self, *arguments: str | float) -> Any:
-        return self._script(args=arguments)
+        """One operation of the script. It does not wait for the disk."""
+        try:
+            return self._script(args=arguments)
+        finally:
+            if arguments[0] not in ROUTINE:
+                self._sync_soon()
+
+    def sync(self) -> None:
+        """Wait until all that Redis has stored or shown so far is on disk."""
+        if self.syncer:
+            self.syncer.sync()
+
+    def _sync_soon(self) -> None:
+        if self.syncer:
+            self.syncer.written.set()
+
+    def store(self, batch: Batch, once: str = "", run: str = "", fence: str = "") -> bool:
+        """Returns whether the batch was applied. It is then on disk, unless this is a step with `sync=False`."""
+        attempt = new_id()
+        result = self.call("batch", attempt, once, run, fence, *batch.arguments)
+        if result == -1:
+            raise Conflict("Something else changed this at the same moment. Try again.")
+        # A repeat waits too, since its sender is told that the first one is stored.
+        if self.syncer and not is_deferred.get() and (result or once):
+            record = ("ZSCORE", "once", once) if once else ("GET", f"attempt:{attempt}")
+            if self.syncer.sync(record) == [None]:
+                raise NotSynced("Redis restarted, and lost a write.")
+        return bool(result)
 
     def encode(self, value: Any) -> str:
         """JSON with no secret in its content. All that is stored or published passes through here."""
@@ -58,13 +100,10 @@ class Engine:
 
     @contextmanager
     def batch(self, once: str = "") -> Iterator[Batch]:
-        """Stored when the block ends, unless one with the same `once` key was: see `applied` afterwards."""
+        """On disk when the block ends, unless one with the same `once` key was: see `applied` afterwards."""
         batch = Batch(self.encode)
         yield batch
-        result = self.call("batch", new_id(), once, "", "", *batch.arguments)
-        if result == -1:
-            raise Conflict("Something else changed this at the same moment. Try again.")
-        batch.applied = bool(result)
+        batch.applied = self.store(batch, once)
 
     def spawn(self, kind: Kind[Input, Any], input: Input, **options: Any) -> str:
         with self.batch() as batch:
@@ -102,8 +141,11 @@ class Engine:
                 return
 
     def query(self, *command: str | float) -> Any:
-        """One Redis command, with redis-py's parsing of the reply."""
-        return self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+        """One Redis command, with redis-py's parsing of the reply. A write waits for the disk as a batch does."""
+        reply = self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+        if command[0] in WRITES and not is_deferred.get():
+            self.sync()
+        return reply
 
     def now(self) -> float:
         """Redis's clock, which all machines share."""
@@ -111,7 +153,10 @@ class Engine:
         return float(seconds + microseconds / 1e6)
 
     def get(self, id: str) -> Run | None:
+        """A run that has ended is on disk when this returns, since its result may be passed on."""
         fields = self.query("HGETALL", f"run:{id}")
+        if "finished" in fields and not is_deferred.get():
+            self.sync()
         return Run.parse(fields) if fields else None
 
     def find(self, prefix: str) -> Run:

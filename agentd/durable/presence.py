@@ -34,7 +34,7 @@ class Presence:
 
     def beat(self, role: Role, process: str, seconds: float) -> None:
         """The process counts as alive for this many more seconds."""
-        self.engine.query("ZADD", f"alive:{role}", self.engine.now() + seconds, process)
+        self.engine.redis.zadd(f"alive:{role}", {process: self.engine.now() + seconds})  # not worth a sync
 
     def leave(self, role: Role, process: str) -> None:
         self.engine.query("ZREM", f"alive:{role}", process)

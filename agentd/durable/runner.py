@@ -70,7 +70,7 @@ class Runner:
                 log.exception("The %s run raised an error", ctx.run.kind)
             self._fail(ctx, explain(error))
         else:
-            self.engine.call("finish", ctx.run.id, ctx.fence, "completed", result)
+            self.engine.call("finish", ctx.run.id, ctx.counted_fence, "completed", result)
 
     def _handler_for(self, ctx: Context, has_checkpoints: bool) -> Handler:
         handler = self.handlers.get(ctx.run.kind)
@@ -103,7 +103,7 @@ class Runner:
         self, ctx: Context, until: float | None, awaits: Mapping[str, int], reason: str = "", counted: bool = False
     ) -> None:
         details = json.dumps(awaits), whole(self.engine.redact(reason)), int(counted)
-        self.engine.call("suspend", ctx.run.id, ctx.fence, "" if until is None else until, *details)
+        self.engine.call("suspend", ctx.run.id, ctx.counted_fence, "" if until is None else until, *details)
 
     def _fail(self, ctx: Context, reason: str) -> None:
         reason = whole(reason)
@@ -111,7 +111,8 @@ class Runner:
         batch = Batch(self.engine.encode, ctx.run)
         if handler := self.handlers.get(ctx.run.kind):
             handler.on_abort(ctx.run, reason, batch)
-        self.engine.call("finish", ctx.run.id, ctx.fence, "failed", self.engine.redact(reason), *batch.arguments)
+        reason = self.engine.redact(reason)
+        self.engine.call("finish", ctx.run.id, ctx.counted_fence, "failed", reason, *batch.arguments)
 
     def keep_leases(self) -> None:
         """Renew for ever, and interrupt at once a run that is no longer ours."""

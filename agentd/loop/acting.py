@@ -103,8 +103,9 @@ class Actor:
     def _start(self, ctx: Context, attempt: Attempt) -> ToolCallRecord:
         scope, call = attempt.scope, attempt.call
         tool = self.features.tools.find(scope, call.name)
-        try:
-            record = ctx.step(_step_name(call), self._begin, ctx, attempt, effect=bool(tool and tool.mode == "effect"))
+        mode = tool.mode if tool else "read"
+        try:  # a job is only spawned here
+            record = ctx.step(_step_name(call), self._begin, ctx, attempt, effect=mode == "effect", sync=mode == "keyed")
         except OutcomeUnknown:
             unknown = Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
             record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
@@ -166,7 +167,8 @@ class Actor:
                 self._give_way(ctx, scope, job)
                 waiting.until = ctx.clock() + BLOCKING_TIMEOUT
             raise
-        return ToolCallRecord.model_validate(ctx.step(f"result {call.id}", self._record, ctx, scope, call, result))
+        record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, result, sync=False)
+        return ToolCallRecord.model_validate(record)
 
     def _give_way(self, ctx: Context, scope: Scope, id: str) -> None:
         """An approval can take days. If a wake-up is queued, its turn takes over and the job reports later."""

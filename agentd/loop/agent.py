@@ -51,7 +51,7 @@ class Agent:
 
         advice = None
         for left in reversed(range(self.max_steps)):
-            stored = ctx.step("think", think, advice)
+            stored = ctx.step("think", think, advice, sync=False)
             step = ModelStep.model_validate(stored)
             spoke = spoke or stored.get("spoke", False)
             reply, scope = step.reply, scope.but(exposed=step.exposed)

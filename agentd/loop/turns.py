@@ -24,11 +24,11 @@ class Turns:
         self.chats = chats
 
     def turn(self, ctx: Context, input: TurnInput) -> str | None:
-        if not (opened := ctx.step("open", self._open, ctx, input)):
+        if not (opened := ctx.step("open", self._open, ctx, input, sync=False)):
             return None
         scope = Scope.model_validate(opened)
         outcome = self.agent.work(ctx, scope, partial(self._say, ctx, scope))
-        ctx.step("close", self._close, ctx, scope, outcome)
+        ctx.step("close", self._close, ctx, scope, outcome, sync=bool(scope.goal))  # a goal has files
         return clip(outcome.text, 2000)
 
     def scope_of(self, run: Run, route: str | None) -> Scope:

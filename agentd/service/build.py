@@ -142,7 +142,7 @@ def build(home: Home, settings: Settings) -> App:
 
 def _core(home: Home, settings: Settings, redis: Redis) -> Core:
     features, secrets = Features(), secrets_of(home, settings)
-    engine = Engine(redis, secrets.redact, features.handlers)
+    engine = Engine(redis, secrets.redact, features.handlers, connection.log_of(home, settings))
     feed = Feed(home, engine)
     chats = Chats(settings, engine, feed)
     policy = Policy(home, settings, engine, Questions(chats, features), chats.is_private)

@@ -13,6 +13,7 @@ from redis import AuthenticationError, BusyLoadingError, Redis, RedisError, Resp
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
+from agentd.durable.log import Log
 from agentd.errors import UserError
 from agentd.service import migrations
 from agentd.storage import disk
@@ -43,6 +44,11 @@ def redis_url(home: Home, settings: Settings) -> str:
 @cache
 def _opened(folder: Path) -> int:
     return os.open(folder, os.O_PATH)
+
+
+def log_of(home: Home, settings: Settings) -> Log | None:
+    """The log that agentd has to sync. An outside Redis syncs its own."""
+    return None if settings.redis_url else Log(home.local)
 
 
 def client(home: Home, settings: Settings) -> Redis:
@@ -82,8 +88,23 @@ def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
             check_durability(redis)
         is_current = migrations.is_current(home, redis)
     if not is_current:
-        with reach(home, settings, timeout=None) as redis:
+        with reach(home, settings, timeout=None) as redis, _syncing_each_write(redis, settings):
             migrations.update(home, redis)
+
+
+@contextmanager
+def _syncing_each_write(redis: Redis, settings: Settings) -> Iterator[None]:
+    """A migration changes files between its writes, and does not go through the engine."""
+    if settings.redis_url:
+        yield
+        return
+    usual = redis.config_get("appendfsync")["appendfsync"]
+    redis.config_set("appendfsync", "always")
+    try:
+        yield
+    finally:
+        if usual != "always":  # or two at once could leave it so
+            redis.config_set("appendfsync", str(usual))
 
 
 def check_durability(redis: Redis) -> None:

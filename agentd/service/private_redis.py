@@ -1,7 +1,8 @@
-"""The Redis server of a single machine: on a private socket, with every write synced."""
+"""The Redis server of a single machine: on a private socket, with every write logged."""
 
 import ctypes
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
+from agentd.durable import log
 from agentd.errors import UserError
 from agentd.service import connection
 from agentd.storage import disk
@@ -40,8 +42,17 @@ def program() -> str:
 
 
 def serve(home: Home) -> NoReturn:
+    """For the daemon, which syncs the log itself: Redis would serve nobody during each sync."""
     os.chdir(home.local)
-    os.execv(program(), command(home))
+    os.execv(program(), command(home) + (["--appendfsync", "no"] if _has_log_folder(home) else []))
+
+
+def _has_log_folder(home: Home) -> bool:
+    """From version 7 on. With `appendfsync no`, an older one puts a rewritten log in place without syncing it."""
+    if (home.local / log.FOLDER).exists() and not (home.local / "appendonly.aof").exists():  # spares a process
+        return True
+    version = re.search(rb"v=(\d+)", subprocess.run([program(), "--version"], capture_output=True, check=False).stdout)
+    return bool(version and int(version[1]) >= 7)
 
 
 def command(home: Home) -> list[str]:

@@ -118,6 +118,8 @@ def run(
         partial(liveness.beat, runner, role, threads, ready, beat),
         *(daemon.run for daemon in app.features.daemons if daemon.role == role),
     ]
+    if app.engine.syncer:
+        services.append(app.engine.syncer.keep_synced)
     if listener:
         services.append(_clock(app, runner, celery))
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]

@@ -18,6 +18,7 @@ EARLIER_KEPT = 3  # of each file, so that a rollback finds their packages instal
 def sweep(store: FunctionStore, versions: Versions) -> None:
     """A version's file is dated by its last use. Rollbacks take the source from the history, which is never swept."""
     needed, before = _needed(store), time.time() - UNUSED_SECONDS
+    store.engine.sync()  # or a power cut could bring back a run whose version is gone
     kept: list[Version] = []
     earlier = defaultdict[str, int](int)
     for id, used in sorted(versions.last_used().items(), key=lambda item: -item[1]):

@@ -5,5 +5,5 @@ from agentd.durable import Context
 
 if __name__ == "__main__":
     savepoint = Context.savepoint
-    Context.savepoint = lambda ctx, name, fn, *args, effect=False: savepoint(ctx, name, fn, *args)
+    Context.savepoint = lambda ctx, name, fn, *args, effect=False, sync=True: savepoint(ctx, name, fn, *args)
     main()

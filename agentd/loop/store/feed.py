@@ -57,9 +57,13 @@ class Feed:
         return str(newest[0][0]) if newest else "0-0"
 
     def after(self, conversation: str, cursor: str) -> list[Event]:
+        """A reply, and the end of a turn, are on disk before they are shown."""
         milliseconds, sequence = position(cursor)
         stored = self.engine.query("XRANGE", f"feed:{conversation}", f"{milliseconds}-{sequence + 1}", "+")
-        return [json.loads(fields["event"]) | {"cursor": id} for id, fields in stored]
+        events = [json.loads(fields["event"]) | {"cursor": id} for id, fields in stored]
+        if any(event["type"] != "tool" and event.get("role") != "user" for event in events):
+            self.engine.sync()
+        return events
 
     def messages(self, conversation: str, limit: int = 200) -> list[Event]:
         """The newest messages, oldest first. A question has an `answer`, which is None while it is open."""
@@ -101,6 +105,7 @@ class Feed:
         events = self.after(conversation, "0-0")
         last = position(next(_backwards(file), {"cursor": "0-0"})["cursor"])
         new = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
+        self.engine.sync()  # or the file could keep a message that a power cut takes from Redis
         with file.open("a+b") as out:
             if out.tell() and os.pread(out.fileno(), 1, out.tell() - 1) != b"\n":
                 out.write(b"\n")  # a crash cut the last line short

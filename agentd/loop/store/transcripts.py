@@ -125,6 +125,7 @@ class Transcripts:
         added = transcript.entries[epoch.carried :]
         if added and not transcript.conversation.startswith("/"):
             file = self.home.conversation(transcript.conversation) / f"epoch-{int(epoch.at)}-{epoch.id}.jsonl"
+            self.engine.sync()  # the step may not have waited for the disk
             write_atomically(file, "".join(f"{entry.model_dump_json()}\n" for entry in added))
         tx.redis("DEL", f"epoch:{transcript.conversation}", _key(transcript))
 

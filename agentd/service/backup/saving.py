@@ -50,6 +50,8 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
         connection.check_redis(home, settings)
         with connection.reach(home, settings, timeout=None) as redis:
             at, lines = store.snapshot(redis)
+        if log := connection.log_of(home, settings):
+            log.sync()
     manifest = Manifest(format=FORMAT, at=at, home=str(home.root), secrets=secrets, keys=len(lines))
     with tempfile.TemporaryDirectory(prefix=".agentd-", dir=target.parent) as scratch:
         with (draft := Path(scratch, "draft")).open("wb") as file:

@@ -56,6 +56,11 @@ def update(home: Home) -> None:
         write_atomically(_path(home), STORED.dump_json(current))
 
 
+def summed(home: Home, file: Path) -> int:
+    """How many of its bytes have a checksum."""
+    return _sums_of(_load(home), file, file.stat().st_ino).size
+
+
 def forget(home: Home) -> None:
     _path(home).unlink(missing_ok=True)
 

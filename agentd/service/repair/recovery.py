@@ -1,7 +1,7 @@
 """Repairs the private Redis's log, when it fails its checksums or Redis has refused it.
 
-A torn tail was never confirmed, so it is cut off in silence. After any other damage the records are mended, and the
-runs that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
+A torn or holey tail was never synced, so it is cut off in silence. After any other damage the records are mended, and
+the runs that may have acted are held, on a socket that the roles do not know: none can repeat its work in the meantime.
 """
 
 import logging
@@ -16,6 +16,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentd.durable import Engine, Run, mending
+from agentd.durable.log import known_synced
 from agentd.service import build, connection, migrations, private_redis
 from agentd.service.app import App
 from agentd.service.backup import holding
@@ -26,6 +27,7 @@ from agentd.storage.home import Home
 
 BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
 BAD_LOG = re.compile(f"reading the append only file|BUG REPORT|{BAD_SNAPSHOT.pattern}")
+SECTOR = 512
 MAX_REPAIRS = 3  # a snapshot without its checksum, then no snapshot, and one to spare
 MAX_WRITES = 10**9  # more than a missing file can have held
 SOCKET = "recovery.sock"
@@ -47,6 +49,7 @@ def prepare(home: Home, settings: Settings) -> None:
     for _ in range(MAX_REPAIRS):
         with checksums.lock(home):
             _repair_manifest(home, pending)
+            _cut_at_hole(home)
             _repair_log(home, pending)
         if not pending.exists():
             return None
@@ -66,6 +69,23 @@ def _repair_manifest(home: Home, pending: Path) -> None:
             checksums.forget(home)
 
 
+def _cut_at_hole(home: Home) -> None:
+    """Unsynced blocks reach the disk in any order, and the others read as zeros. Redis would load those in a value."""
+    files = aof.files(home.local)
+    for number, file in enumerate(files, 1):
+        synced = max(known_synced(home.local, file), checksums.summed(home, file))
+        with file.open("rb") as opened:
+            opened.seek(synced)
+            tail = opened.read()
+        for zeros in re.finditer(rb"\0+", tail):
+            follows_write = zeros.start() == 0 or tail.endswith(b"\r\n", 0, zeros.start())
+            if (synced + zeros.end()) % SECTOR == 0 and (follows_write or len(zeros[0]) >= SECTOR):
+                for later in files[number:]:
+                    os.truncate(later, 0)
+                os.truncate(file, synced + zeros.start())
+                return
+
+
 def _repair_log(home: Home, pending: Path) -> None:
     complaint = private_redis.server_log(home)
     checks = {file: checksums.check(home, file) for file in aof.files(home.local)}
@@ -77,8 +97,11 @@ def _repair_log(home: Home, pending: Path) -> None:
     parts, until = {}, None
     for number, (file, check) in enumerate(checks.items(), 1):
         part = parts[file] = aof.salvage(bytes(check.log), bool(BAD_SNAPSHOT.search(complaint)), check.bad_blocks)
-        # Only the newest file is ever being written, and what has a checksum was written in full.
-        if check.missing or (part.torn_at is not None and number < len(checks)):
+        # What has a checksum was written in full. A rewrite begins a new file before the last one is synced.
+        is_last = number == len(checks) or (
+            ".incr." in file.name and not any(later.log for later in list(checks.values())[number:])
+        )
+        if check.missing or (part.torn_at is not None and not is_last):
             part.lost += check.missing + (0 if part.torn_at is None else len(check.log) - part.torn_at)
             part.next_run = None
         until = part.next_run if part.lost or until is None else until
