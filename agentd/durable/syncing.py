@@ -1,5 +1,6 @@
 """Waiting until what Redis holds is on disk. Nothing outside may depend on a write before that."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,14 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from redis import Redis, RedisError, ResponseError
+from redis import ConnectionError, Redis, RedisError, ResponseError
 
 from agentd.durable.log import Log
 from agentd.errors import explain
 
 SYNC_DELAY = 0.1  # seconds, for the writes that nobody waits for
 IDLE_INTERVAL = 60  # so that an idle process lets go of a log that was rewritten
+log = logging.getLogger(__name__)
 is_deferred: ContextVar[bool] = ContextVar("is_deferred", default=False)
 
 
@@ -47,6 +49,8 @@ class Syncer:
             replies = pipeline.execute()
         except ResponseError as error:
             if "MISCONF" in str(error):
+                cause = "The disk is full" if "No space" in str(error) else str(error).partition("MISCONF ")[2]
+                log.error("Stopping Redis, which cannot write its log. %s.", cause)
                 self._stop_redis()
             raise
         try:
@@ -61,7 +65,9 @@ class Syncer:
         """Or it would log the refused writes once there is room. The client would repeat this after the restart."""
         connection = self.redis.connection_pool.get_connection()
         try:
-            connection.send_command("SHUTDOWN", "NOSAVE")
+            with suppress(ConnectionError):  # which is how it confirms
+                connection.send_command("SHUTDOWN", "NOSAVE")
+                connection.read_response()
         finally:
             connection.disconnect()
             self.redis.connection_pool.release(connection)

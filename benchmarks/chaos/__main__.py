@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks import syncs
 from benchmarks.chaos.checks import Checks, Owed
 from benchmarks.chaos.faults import FILL, Faults
 from benchmarks.chaos.work import Work
@@ -27,7 +28,10 @@ def arguments():
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1, help="fixes the order of the faults, not the daemon's timing")
     parser.add_argument("--only", action="append", help="a kind of fault, such as 'kill worker'; may repeat")
-    parser.add_argument("--without-intents", action="store_true", help="break the engine, to see the checks fail")
+    for part in ("intents", "syncs"):
+        text = "break the engine, to see the checks fail"
+        parser.add_argument(f"--without-{part}", dest="without", action="store_const", const=part, help=text)
+    syncs.add_option(parser)
     parser.add_argument("--patience", type=float, default=120, help="seconds for the work to end after the faults")
     parser.add_argument("--keep", type=Path, help="a new folder for a copy of the home and the evidence")
     return parser.parse_args()
@@ -69,6 +73,7 @@ def warm_up(world, work):
     """Every kind of work is under way, and Slack's chats are known, so that they are read back after an outage."""
     world.daemon.home.create()
     work.deploy()
+    world.disk.settle()
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
     work.start()
@@ -120,7 +125,7 @@ def main():
     options, small_disk = arguments(), enter_namespace()
     with (
         scratch(small_disk, options.keep) as folder,
-        closing(World(folder, options.seed, not options.without_intents)) as world,
+        closing(World(folder, options.seed, options.without, options.slow_syncs)) as world,
     ):
         work = Work(world, options.seed)
         faults, started = Faults(world, work, options.seed), time.monotonic()
@@ -135,6 +140,7 @@ def main():
             violations, counts = [f"The daemon did not survive: {error}"], Counter()
         (folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
     counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
+    counts["Bytes of Redis's log that power cuts took"] = world.disk.discarded
     for name, count in [*sorted(Counter(plan).items()), *counts.items()]:
         print(f"{name:<56}{count:>7,}")
     if not small_disk:

@@ -17,7 +17,8 @@ class Clock:
         self.set(0)
         if LIBRARY:
             variables = [
-                f"LD_PRELOAD={LIBRARY} libc.so.6",  # glibc's allocator, since libfaketime cannot start under jemalloc
+                # With glibc's allocator, since libfaketime cannot start under jemalloc.
+                f"LD_PRELOAD={env.get('LD_PRELOAD', '')} {LIBRARY} libc.so.6",
                 f"FAKETIME_TIMESTAMP_FILE={self.file}",
                 "FAKETIME_NO_CACHE=1",
                 "FAKETIME_DONT_FAKE_MONOTONIC=1",

@@ -18,12 +18,12 @@ from benchmarks.chaos.world import LEASE, eventually
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
 FILL = "fill disk"
 SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
-DAMAGE = "damage log"
+DAMAGE, POWER_CUT = "damage log", "power cut"
 JUMP_SECONDS = 3 * 86400
 MAX_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
-CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND, DAMAGE}
+CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND, DAMAGE, POWER_CUT}
 
 
 class Faults:
@@ -42,6 +42,7 @@ class Faults:
             "pause supervisor": (1, partial(self._pause, "supervisor")),
             FILL: (3, self._fill),
             DAMAGE: (1, self._damage),
+            POWER_CUT: (2, self._cut_power),
             "concurrent writers": (3, work.edit_together),
             SUSPEND: (2, self._suspend),
             **({CLOCK_JUMP: (2, self._jump)} if clock.LIBRARY else {}),
@@ -147,6 +148,18 @@ class Faults:
         self.world.launch()
         self._let_work_resume(30)
 
+    def _cut_power(self):
+        """What it takes was never synced, so it must not be reported as damage either."""
+        self.wait()
+        self._let_work_resume(5)
+        self.daemon.kill("tree")
+        eventually(lambda: not self.world.orphans(), 5)
+        self.world.disk.cut(self.chance)
+        self.world.launch()
+        assert eventually(self.daemon.healthy, 60), "it did not start after a power cut"
+        assert not list(self.daemon.home.local.glob("damaged-*")), "it took a power cut for damage"
+        self._let_work_resume(30)
+
     def _damage(self):
         """The owner reads `status`, and releases what was held."""
         self.wait()
@@ -154,6 +167,7 @@ class Faults:
         eventually(lambda: not self.world.orphans(), 5)
         copies = set(self.daemon.home.local.glob("damaged-*"))
         is_damaged = damage.flip_bit(self.daemon.home, self.chance)
+        self.world.disk.settle()
         self.world.launch()
         assert eventually(self.daemon.healthy, 60), "it did not start on a damaged log"
         problems = str(self.work.http("GET", "/api/status")["problems"])

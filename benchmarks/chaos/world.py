@@ -11,6 +11,7 @@ import psutil
 
 from benchmarks.chaos.clock import Clock
 from benchmarks.chaos.mind import Mind
+from benchmarks.chaos.power import Disk
 from benchmarks.chaos.remotes import Model, Slack, Telegram
 from tests.support.harness import AGENTD, Daemon, is_gone
 
@@ -28,7 +29,7 @@ def eventually(condition, seconds):
 
 
 class World:
-    def __init__(self, folder, seed, intents):
+    def __init__(self, folder, seed, without=None, slow_syncs=False):
         # Whatever loses its parent becomes our child, so no orphan can hide.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.folder, self.evidence = folder, folder / "evidence"
@@ -48,8 +49,10 @@ class World:
             "AGENTD_HEARTBEAT__MIN_BYTES": "0",
             "AGENTD_BUDGET__DAILY_DOLLARS": "1000000",
         }
+        self.disk = Disk(folder, self.daemon.home, slow_syncs)
+        self.daemon.env |= self.disk.env
         self.clock = Clock(folder, self.daemon.env)
-        self.program = [AGENTD] if intents else [sys.executable, "-m", "benchmarks.chaos.without_intents"]
+        self.program = [sys.executable, "-m", f"benchmarks.chaos.without_{without}"] if without else [AGENTD]
 
     def launch(self):
         with (self.folder / "stderr").open("a") as stderr:

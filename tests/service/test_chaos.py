@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 FAULTS = ["kill gateway", "kill worker", "kill sidecar", "kill redis", "pause worker", "fill disk"]
-FAULTS += ["fail model", "break model stream", "cut telegram", "fail slack"]
+FAULTS += ["fail model", "break model stream", "cut telegram", "fail slack", "power cut"]
 
 
 def chaos(faults, *options):
@@ -25,3 +25,9 @@ def test_without_intent_records_the_harness_sees_effects_happen_twice():
     assert ended.returncode == 1, ended.stdout + ended.stderr
     assert "The command" in ended.stdout
     assert "The effect linger" in ended.stdout
+
+
+def test_without_syncs_the_harness_sees_a_power_cut_lose_accepted_work():
+    ended = chaos(["power cut"], "--without-syncs", "--patience", "1")
+    assert ended.returncode == 1, ended.stdout + ended.stderr
+    assert "was accepted, and its work never ended" in ended.stdout
