@@ -41,7 +41,7 @@ class Syncer:
 
     def sync(self, *reads: Sequence[str]) -> list[Any]:
         """Returns the replies to `reads`, which can show that a write was not lost in a restart just before."""
-        pipeline = self.redis.pipeline(transaction=False)
+        pipeline: Any = self.redis.pipeline(transaction=False)
         pipeline.ping()  # Redis confirms a write that it could not log, and then refuses this
         for read in reads:
             pipeline.execute_command(*read)
@@ -59,11 +59,11 @@ class Syncer:
             with suppress(ResponseError):  # a rewrite is already under way
                 self.redis.bgrewriteaof()
             raise NotSynced(f"Redis's log could not be synced, so check the disk. {explain(error)}") from error
-        return replies[1:]
+        return list(replies[1:])
 
     def _stop_redis(self) -> None:
         """Or it would log the refused writes once there is room. The client would repeat this after the restart."""
-        connection = self.redis.connection_pool.get_connection()
+        connection: Any = self.redis.connection_pool.get_connection()
         try:
             with suppress(ConnectionError):  # which is how it confirms
                 connection.send_command("SHUTDOWN", "NOSAVE")

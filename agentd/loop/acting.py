@@ -105,7 +105,9 @@ class Actor:
         tool = self.features.tools.find(scope, call.name)
         mode = tool.mode if tool else "read"
         try:  # a job is only spawned here
-            record = ctx.step(_step_name(call), self._begin, ctx, attempt, effect=mode == "effect", sync=mode == "keyed")
+            record = ctx.step(
+                _step_name(call), self._begin, ctx, attempt, effect=mode == "effect", sync=mode == "keyed"
+            )
         except OutcomeUnknown:
             unknown = Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
             record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
