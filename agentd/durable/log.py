@@ -17,7 +17,7 @@ File = tuple[str, int]  # the name and the inode
 
 class Log:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._mark = f"{folder}/{FOLDER}", folder / MARK
+        self._folder, self._mark = folder / FOLDER, folder / MARK
         self._lock = threading.Lock()
         self._opened: dict[File, int] = {}  # kept open, or a failure that another process met first would not show
         self._synced: dict[File, tuple[int, int]] = {}
@@ -47,10 +47,10 @@ class Log:
         """The size and the time of each file that Redis appends to, oldest first. It syncs the others itself."""
         names, state = [], {}
         with suppress(FileNotFoundError):
-            names = [name for name in os.listdir(self._folder) if _is_increment(name)]
+            names = [file.name for file in self._folder.iterdir() if _is_increment(file.name)]
         for name in sorted(names, key=number):
             with suppress(FileNotFoundError):  # a rewrite has replaced it, with a file that is on disk
-                found = os.stat(f"{self._folder}/{name}")
+                found = (self._folder / name).stat()
                 state[name, found.st_ino] = found.st_size, found.st_mtime_ns
         return state
 
@@ -70,7 +70,7 @@ class Log:
         except OSError:
             self._failed.add(file)
             raise
-        with suppress(OSError), open(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o600), "wb", 0) as mark:
+        with suppress(OSError), os.fdopen(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o600), "wb", 0) as mark:
             mark.write(f"{number(name)} {inode} {size}".ljust(64).encode())
 
 

@@ -14,7 +14,8 @@ SECTOR = 512
 class Disk:
     def __init__(self, folder, home, is_slow):
         self.home, self.record = home, folder / "syncs"
-        self.env = syncs.environment(is_slow) | {"LD_PRELOAD": syncs.library(), "SYNC_RECORD": str(self.record)}
+        recording = {"LD_PRELOAD": syncs.library(), "SYNC_RECORD": str(self.record)}
+        self.env = syncs.with_git(folder, syncs.environment(is_slow) | recording)
         self.discarded = 0  # bytes of Redis's log
 
     def settle(self):
