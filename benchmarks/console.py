@@ -49,6 +49,8 @@ def main():
         oldest = engine.runs(1, RUNS - 100)[0].created
         pages = {
             "Chat of 1,000 messages": ("/", {}),
+            "Overview": ("/overview", {}),
+            "Changes": ("/changes", {}),
             "Runs": ("/runs", {}),
             "Runs, the oldest page": ("/runs", {"until": oldest}),
             "Runs by status": ("/runs", {"status": "cancelled"}),

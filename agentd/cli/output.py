@@ -69,7 +69,11 @@ def table(
 
 def moment(seconds: float | None) -> str:
     """A time since the epoch, in the owner's time zone."""
-    return "" if seconds is None else f"{datetime.fromtimestamp(seconds, _zone(Home.find().root)):%Y-%m-%d %H:%M:%S %Z}"
+    return "" if seconds is None else f"{datetime.fromtimestamp(seconds, owner_zone()):%Y-%m-%d %H:%M:%S %Z}"
+
+
+def owner_zone() -> tzinfo:
+    return _zone(Home.find().root)
 
 
 @cache

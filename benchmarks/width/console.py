@@ -15,6 +15,7 @@ TWINS = {
     "POST /function/rollback": "agentd functions rollback",
     "POST /schedules/cancel": "agentd schedules cancel",
     "POST /goals/do": "agentd goal",
+    "POST /changes/undo": "agentd undo",
     "POST /run/cancel": "agentd runs cancel",
     "POST /run/retry": "agentd runs retry",
     "POST /file/save": "tool write",
@@ -43,7 +44,7 @@ def visit(trial):
             status, answer = getattr(owner, method.lower())(path, **fields)
         assert status == 200, (route, answer)
 
-    for path in ("/", "/runs", "/goals", "/functions", "/schedules", "/memory", "/skills", "/spending"):
+    for path in ("/", "/overview", "/changes", "/runs", "/goals", "/functions", "/schedules", "/memory", "/skills", "/spending"):
         use(f"GET {path}")
     use("GET /run", id=turn.id)
     use("GET /skill", name="functions")

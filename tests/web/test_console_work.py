@@ -79,7 +79,7 @@ def test_a_schedules_timer_is_not_listed_and_takes_no_action(page, daemon, chat)
     assert "agentd schedules" in daemon.cli("runs", "cancel", slot.id).stderr
     visit(page, "/schedules")
     press(page, "Cancel")
-    until(lambda: daemon.app.engine.get(slot.id).status == "cancelled")
+    expect(page.locator("#toast")).to_contain_text("Cancelled")
     visit(page, f"/run?id={slot.id}")
     assert buttons(page) == []
     assert daemon.cli("runs", "retry", slot.id).returncode == 1
@@ -103,6 +103,7 @@ def test_a_sub_agent_is_cancelled_as_a_whole_and_its_second_answer_reaches_the_c
     daemon.heard(chat, "It was stopped.")
     gate.set()
     press(page, "Start again")
+    expect(page.locator("#note")).to_contain_text("started again already")
     daemon.heard(chat, "Here it is.")
 
 
@@ -134,6 +135,7 @@ def test_a_goals_failed_turn_resumes_the_goal(page, daemon):
     visit(page, f"/run?id={newest(daemon, 'turn', conversation=scene.name, status='failed').id}")
     scene.worker = claiming()
     press(page, "Resume the goal")
+    expect(page.locator("#toast")).to_contain_text("Goal resumed")
     scene.reaches("complete")
 
 

@@ -3,13 +3,15 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime, tzinfo
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 import typer
 
-from agentd.cli.output import note, say
+from agentd.cli.output import note, owner_zone, say
+from agentd.errors import UserError
 from agentd.storage.home import Home
 
 Level = Literal["info", "warning", "error", "critical"]
@@ -32,6 +34,10 @@ def logs(
     """Show the newest entries of this machine's log."""
     log, levels = Home.find().log, get_args(Level)[get_args(Level).index(level) :]
 
+    zone = None
+    with suppress(UserError):  # the log is where one looks when the settings cannot be read
+        zone = owner_zone()
+
     def wanted(texts: Iterable[bytes]) -> Iterator[Entry]:
         for text in texts:
             with suppress(ValueError, KeyError, TypeError):  # a full disk or a power cut tears a line
@@ -41,7 +47,7 @@ def logs(
 
     def show(entries: Iterable[Entry]) -> None:
         for entry in entries:
-            say(json.dumps(entry) if as_json else " ".join(filter(None, map(entry.get, FIELDS))))
+            say(json.dumps(entry) if as_json else _line(entry, zone))
 
     current = _follow(log)
     newest_first = list(islice(wanted(reversed(next(current))), lines))
@@ -54,6 +60,13 @@ def logs(
     while follow:
         time.sleep(0.2)
         show(wanted(next(current)))
+
+
+def _line(entry: Entry, zone: tzinfo | None) -> str:
+    with suppress(ValueError):
+        at = datetime.fromisoformat(entry.get("time") or "").astimezone(zone)
+        entry = entry | {"time": at.isoformat(timespec="milliseconds")}
+    return " ".join(filter(None, map(entry.get, FIELDS)))
 
 
 def _follow(path: Path) -> Iterator[list[bytes]]:

@@ -73,7 +73,8 @@ def add(site: Site) -> None:
     @site.action("/function/rollback")
     def rollback(name: str, version: str) -> Done:
         said = functions.rollback(name, version)
-        return Done(said, site.url("/function", name=name) if functions.get(name) else site.url("/functions"))
+        has_page = functions.get(name) or is_helper(name)
+        return Done(said, site.url("/function", name=name) if has_page else site.url("/functions"))
 
     @site.page("/schedules", "schedules.html", "Schedules")
     def schedules(skip: str = "") -> dict[str, Any]:
