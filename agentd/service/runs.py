@@ -22,7 +22,8 @@ class Row:
     run: Run
     label: str
     about: str
-    is_internal: bool
+    is_internal: bool  # it is shown inside the run that started it
+    is_described: bool  # its kind has a view
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class RunService:
         view, about = self._view(run), ""
         with suppress(ValidationError):  # a run of a version that this agentd cannot read is still listed
             about = view.about(run) if view else ""
-        return Row(run, view.label if view else run.kind, about, not (view and view.listed))
+        return Row(run, view.label if view else run.kind, about, not (view and view.listed), bool(view))
 
     def wait(self, run: Run) -> Wait | None:
         """What a waiting run is waiting for."""

@@ -59,14 +59,18 @@ def helpers_of(functions: FunctionService, file: str) -> list[str]:
 
 
 def users_of(functions: FunctionService, helper: str) -> list[str]:
-    return [file for file in functions.store.sources() if helper in helpers_of(functions, file)]
+    """The files whose live version, or last attempt at one, includes the helper."""
+    attempts = {(file, source.version) for file, source in functions.store.sources().items()}
+    live = {(function.file, function.version) for function in functions.store.all()}
+    stored = [(file, id) for file, id in attempts | live if functions.versions.path(id).exists()]
+    return sorted({file for file, id in stored if helper in functions.versions.load(id).sources})
 
 
 def live_revision(functions: FunctionService, file: str, revisions: Sequence[Revision]) -> str:
     """The newest revision of a file whose text is deployed, or an empty string."""
     files = users_of(functions, file) if is_helper(file) else [file]
     sources = [source for each in files if (source := functions.store.source(each))]
-    if revisions and sources and not any(source.error for source in sources):
+    if revisions and (sources or is_helper(file)) and not any(source.error for source in sources):
         return revisions[0].id
     live = (function for source in sources for name in source.names if (function := functions.get(name)))
     versions = [functions.versions.load(function.version).sources for function in live]

@@ -44,7 +44,18 @@ def visit(trial):
             status, answer = getattr(owner, method.lower())(path, **fields)
         assert status == 200, (route, answer)
 
-    for path in ("/", "/overview", "/changes", "/runs", "/goals", "/functions", "/schedules", "/memory", "/skills", "/spending"):
+    for path in (
+        "/",
+        "/overview",
+        "/changes",
+        "/runs",
+        "/goals",
+        "/functions",
+        "/schedules",
+        "/memory",
+        "/skills",
+        "/spending",
+    ):
         use(f"GET {path}")
     use("GET /run", id=turn.id)
     use("GET /skill", name="functions")

@@ -181,6 +181,7 @@ def test_a_failing_function_says_so_and_its_retry_names_the_version(page, daemon
     bench.save(f"{name}.py", source_of(name, "return 1"))
     visit(page, f"/run?id={failed.id}")
     expect(page.locator("#note")).to_contain_text(f"{failed.version[:7]}, and not your later edits")
+    expect(page.locator("#version")).to_contain_text("no longer live")
 
 
 def test_a_broken_helper_is_rolled_back_and_history_marks_what_is_live(page, daemon):

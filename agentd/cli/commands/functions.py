@@ -32,7 +32,10 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
         return
     rows = _functions().list()
     if not as_json:
-        rows = [row | {"status": row["health"], "triggers": "; ".join(row["triggers"]), "next": moment(row["next"])} for row in rows]
+        rows = [
+            row | {"status": row["health"], "triggers": "; ".join(row["triggers"]), "next": moment(row["next"])}
+            for row in rows
+        ]
     table(rows, as_json, ("name", "status", "triggers", "next", "error"), empty="No functions.")
 
 

@@ -1,6 +1,5 @@
 """What needs the owner, what happened while they were away and what it cost; and the changes that can be undone."""
 
-from collections import Counter
 from typing import Any
 
 from agentd.durable import Run
@@ -27,12 +26,14 @@ def add(site: Site) -> None:
     @site.page("/overview", "overview.html", "Overview")
     def overview() -> dict[str, Any]:
         since, goals = _away_since(app), app.goals.store.all()
+        listed_above = set(app.functions.problems())
         return {
             "since": since,
             "shown": SHOWN,
             "held": app.engine.counts()["held"],
             "stuck": [goal for goal in goals if goal.status in STUCK],
             "troubled": list(filter(is_troubled, app.functions.list())),
+            "problems": [text for text in app.features.problems() if text not in listed_above],
             "ended": [goal for goal in goals if goal.status in ("complete", "failed") and goal.changed >= since],
             "happened": _happened(app, since),
             "today": today(app.models.spending),
@@ -82,12 +83,12 @@ def _happened(app: App, since: float) -> list[tuple[Row, str]]:
             if kind != TURN.name or run.cause or run.status == "failed":
                 groups.setdefault((kind, run.subject or run.conversation), []).append(run)
     ranked = sorted(groups.values(), key=lambda runs: (runs[0].status != "failed", -runs[0].created))
-    rows = ((app.runs.row(runs[0]), _tally(runs, is_cut[runs[0].kind])) for runs in ranked[: SHOWN * 2])
+    rows = ((app.runs.row(runs[0]), _tally(runs, is_cut[runs[0].kind])) for runs in ranked[:SHOWN])
     return [(row, tally) for row, tally in rows if not row.is_internal]
 
 
 def _tally(runs: list[Run], is_cut: bool) -> str:
-    failed = Counter(run.status for run in runs)["failed"]
+    failed = sum(run.status == "failed" for run in runs)
     if len(runs) == 1:
         return ""
     return f"{len(runs)}{'+' * is_cut} runs" + (f", {failed} failed" if failed else "")

@@ -54,6 +54,7 @@ def add(site: Site) -> None:
         return {
             "run": run,
             "report": app.functions.report(run) if run.kind == FUNCTION.name else None,
+            "live": app.functions.get(run.subject or "") if run.kind == FUNCTION.name else None,
             "row": service.row(run),
             "cause": cause and service.row(cause),
             "wait": service.wait(run),
