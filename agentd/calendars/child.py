@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from agentd.errors import UserError
+from agentd.storage import extras
 
 TIMEOUT = 90
 MAX_MEMORY = 1024**3
@@ -20,6 +21,7 @@ MAX_MEMORY = 1024**3
 
 def run(function: str, *arguments: Any) -> Any:
     """`function` is `MODULE.NAME` in this package. It is named, so that the caller never loads the libraries."""
+    extras.ensure("calendar")
     command = [sys.executable, "-P", "-m", __name__, function]
     try:
         done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, timeout=TIMEOUT, check=True)
@@ -38,6 +40,7 @@ def main() -> None:
     with suppress(ValueError, OSError):  # a lower limit is in place already
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
         resource.setrlimit(resource.RLIMIT_CPU, (TIMEOUT, TIMEOUT))  # in case the parent dies
+    extras.activate()
     module, _, name = sys.argv[1].partition(".")
     function: Callable[..., Any] = getattr(import_module(f"{__package__}.{module}"), name)
     try:

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from agentd.errors import UserError
 from agentd.llm.base import Blocked, Unavailable
+from agentd.storage import extras
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
@@ -62,6 +63,7 @@ def fetch(model: str) -> Path:
         return _first_if_whole(path.parent, _shards(path.name))
     if name.startswith(("/", "~", ".")) or "/" not in name:
         raise UserError(f"{name} is neither a GGUF file nor a Hugging Face repository such as {DEFAULT[6:]}.")
+    extras.ensure("local")
     import huggingface_hub as hub
 
     repository, _, part = name.partition(":")

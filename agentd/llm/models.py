@@ -14,6 +14,7 @@ from agentd.llm.entries import Reply, Request
 from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
 from agentd.llm.store import ModelOutage, OutageStore
+from agentd.storage import extras
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import provider_of
@@ -230,5 +231,8 @@ class Models:
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
     lazy.defer("anthropic")
-    import_module("agentd.llm.anthropic" if settings.model.startswith("anthropic:") else "agentd.llm.direct")
+    if not (extra := provider_of(settings.model).extra):
+        import_module("agentd.llm.anthropic")
+    elif extras.is_installed(extra):  # or else the first call installs it, and tells the owner
+        import_module("agentd.llm.direct")
     prices.window(settings.model)

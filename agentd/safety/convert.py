@@ -13,9 +13,18 @@ from contextlib import nullcontext
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety import converters
+from agentd.storage import extras
 
 TIMEOUT = 30
 MAX_MEMORY_MB = 500
+EXTRAS: dict[Callable[..., bytes], str] = {  # that hold the converters' libraries
+    converters.document: "documents",
+    converters.pdf: "documents",
+    converters.pdf_length: "documents",
+    converters.pdf_picture: "documents",
+    converters.picture: "pictures",
+    converters.search: "search",
+}
 _slots = threading.Semaphore(4)  # so that many files at once cannot add up to all of the memory
 
 
@@ -28,8 +37,10 @@ def convert(
     memory_mb: int = MAX_MEMORY_MB,
 ) -> bytes:
     """The result of `converter(content, *arguments)`. With `ctx`, stopping the run ends the child."""
-    command = [sys.executable, "-I", converters.__file__, converter.__name__, str(memory_mb), *arguments]
-    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", **env}
+    if converter in EXTRAS:
+        extras.ensure(EXTRAS[converter])
+    command = [sys.executable, "-P", "-s", converters.__file__, converter.__name__, str(memory_mb), *arguments]
+    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", "PYTHONPATH": str(extras.folder()), **env}
     with (
         _slots,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,

@@ -20,7 +20,7 @@ class ProviderInfo:
     # "compatible": plain chat completions.
     sdk: Literal["anthropic", "openai", "own", "compatible"] = "openai"
     sign_in: str = ""  # the OAuth sign-in that it takes in place of a key
-    extra: str | None = None  # the optional extra that holds its SDK
+    extra: str | None = "openai"  # the optional extra that holds its SDK
     variables: tuple[str, ...] = ()  # what else it reads from the environment, such as an account or a region
 
     @property
@@ -45,6 +45,7 @@ PROVIDERS = {
         small="claude-haiku-5-5",
         keys_page="https://console.anthropic.com/settings/keys",
         sdk="anthropic",
+        extra=None,
     ),
     "openai": ProviderInfo(
         "OpenAI",
