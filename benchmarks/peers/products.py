@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ from tests.support.harness import unique, until
 from tests.support.scripted.model import ScriptedModel, call, say
 from tests.support.scripted.telegram import ScriptedTelegram
 
+PORTS = count(20_000)  # free in a new network namespace, so that several can run at once
 ROOT = Path(__file__).parents[2]
 MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
 OWNERS = [str(number) for number in range(1, 101)]
@@ -157,7 +159,11 @@ class Nanobot(Product):
         config = {
             "providers": {self.provider: {"apiKey": self.model.key, "apiBase": self.model_url}},
             "agents": {"defaults": defaults},
-            "channels": {"telegram": {"enabled": True, "token": self.telegram.token, "allowFrom": OWNERS}},
+            "gateway": {"port": next(PORTS)},
+            "channels": {
+                "telegram": {"enabled": True, "token": self.telegram.token, "allowFrom": OWNERS},
+                "websocket": {"port": next(PORTS)},
+            },
         }
         (self.folder / ".nanobot/config.json").write_text(json.dumps(config))
         python = self.environments / "nanobot/bin/python"
