@@ -36,14 +36,19 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     expect: Annotated[Action, BeforeValidator(lambda action: str(action).strip().lower())]
     at: str | None = None
     cron: str | None = None
+    every: str | None = None
 
     @model_validator(mode="after")
     def _has_a_time_if_it_schedules(self) -> Self:
         if self.expect == "schedule":
-            self._slots(ScheduleRequest(at=self.at, cron=self.cron), "UTC")
-        elif self.at or self.cron:
-            raise UserError("Only `expect: schedule` takes `at` or `cron`.")
+            self._slots(self._timing, "UTC")
+        elif self.at or self.cron or self.every:
+            raise UserError("Only `expect: schedule` takes `at` or `cron`, or `every`.")
         return self
+
+    @property
+    def _timing(self) -> ScheduleRequest:
+        return ScheduleRequest(at=self.at, cron=self.cron, every=self.every)
 
     def choice_in(self, reply: Reply, zone: str) -> str:
         if reply.calls:
@@ -70,7 +75,7 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     def _is_on_time(self, call: Call, zone: str) -> bool:
         try:
             content_of(wish := ScheduleRequest.model_validate(call.object))
-            return self._slots(wish, zone) == self._slots(ScheduleRequest(at=self.at, cron=self.cron), zone)
+            return self._slots(wish, zone) == self._slots(self._timing, zone)
         except (UserError, ValidationError):
             return False
 

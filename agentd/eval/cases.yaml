@@ -162,3 +162,12 @@
   expect: set
 - ask: Set your thinking effort to high.
   expect: set
+
+- ask: Remind me to drink some water every 90 minutes.
+  expect: schedule
+  every: 90m
+- ask: Every 36 hours from now on, tell me to feed the sourdough.
+  expect: schedule
+  every: 36h
+- ask: Keep an eye on https://council.example/roadworks and tell me if anything changes that affects Mill Lane.
+  expect: function

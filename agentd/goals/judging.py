@@ -10,6 +10,7 @@ from agentd.goals.decisions import merged
 from agentd.goals.models import JUDGE, Findings, Goal, JudgeInput, Requirement, Verdict
 from agentd.goals.store import GoalStore
 from agentd.goals.wording import checklist
+from agentd.llm.entries import UserEntry
 from agentd.loop.agent import Agent
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
@@ -21,7 +22,7 @@ MAX_JUDGE_RUNS = 2
 MAX_REQUIREMENTS = 100
 
 
-def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Findings) -> None:
+def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Findings, changes: str) -> None:
     """Add to `found` the verdict, or why there is none."""
     brief = prompt(
         "goal-review",
@@ -29,9 +30,10 @@ def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Fi
         folder=goal.dir or workspace,
         checks=found.checks or "The owner gave no checks.",
         requirements=checklist(goal.requirements, evidence=False) or "None yet.",
+        changes=UserEntry(text=changes, origin="outside").shown if changes else "Git has no record of them.",
         summary=goal.summary or "(nothing)",
     )
-    input = JudgeInput(scope=scope.but(exposed=scope.exposed or found.exposed), brief=brief)
+    input = JudgeInput(scope=scope.but(exposed=scope.exposed or found.exposed or bool(changes)), brief=brief)
     for _ in range(MAX_JUDGE_RUNS):
         run = ctx.join(ctx.spawn(JUDGE, input, child=True, conversation=goal.conversation, subject=goal.id))
         if not run or run.status != "completed":

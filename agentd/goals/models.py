@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from agentd.durable import Kind
 from agentd.goals.budget import Budget
@@ -80,10 +80,10 @@ class Goal(BaseModel, frozen=True):
     checks: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     baseline: str | None = None  # names the record of the protected files
+    commit: str | None = None  # where its folder's repository stood when it was set
     network: tuple[str, ...] = ()
     budget: Budget
     exposed: bool = False  # some of its text is untrusted: the objective, or what its turns and reviews found
-    objective_exposed: bool = Field(default_factory=lambda fields: fields.get("exposed", True))
 
     status: Status = "active"
     reason: str = ""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypedDict
 
 from agentd.durable import Context, new_id
+from agentd.goals.changes import GIT_TIMEOUT, changes_command
 from agentd.goals.decisions import decide, is_deferred
 from agentd.goals.judging import JUDGE_TOOLS, ask_judge
 from agentd.goals.models import Findings, Goal, ReviewInput
@@ -61,7 +62,8 @@ class Reviewer:
         if not is_deferred(goal, found):
             self._check(ctx, goal, scope, found)
             if not found.failed:
-                ask_judge(ctx, goal, scope, self.home.workspace, found)
+                changes = ctx.step("changes", self._changes, ctx, scope, goal.commit) if goal.commit else ""
+                ask_judge(ctx, goal, scope, self.home.workspace, found, changes)
         return str(ctx.step("rule", self._decide, ctx, goal, found))
 
     def _look(self, goal: Goal) -> dict[str, Any]:
@@ -77,6 +79,11 @@ class Reviewer:
         found.failed = bool(tampering) or not all(each["passed"] for each in results)
         found.checks = "\n\n".join(filter(None, [tampering, *(each["text"] for each in results)]))
         found.exposed = bool(found.checks)  # the output of commands, and the names of files
+
+    def _changes(self, ctx: Context, scope: Scope, commit: str) -> str:
+        log = self.home.outputs / f"changes-{new_id()}.txt"
+        result = self.run_command(ctx, scope, changes_command(commit), GIT_TIMEOUT, False, log, approved=True)
+        return result.output if result.code == 0 else ""
 
     def _violations(self, goal: Goal, with_added: bool) -> str:
         violations = self.protection.violations(goal)

@@ -6,6 +6,7 @@ from typing import Any, cast
 from agentd.durable import Batch, new_id
 from agentd.errors import UserError, explain
 from agentd.goals.budget import Budget
+from agentd.goals.changes import current_commit
 from agentd.goals.models import ENDED, TRANSITIONS, Goal, GoalView
 from agentd.goals.progress import folder_digest
 from agentd.goals.protection import Protection
@@ -21,6 +22,12 @@ from agentd.storage.home import Home
 RESET: dict[str, Any] = {"stalls": 0, "obstacles": 0, "misjudged": 0, "check_ins": 0, "wrap_up": None, "asked": ""}
 EDITED = "The owner has edited the goal. What follows overrides all earlier instructions about it."
 NO_GOAL = "This conversation has no goal. Set one with /goal and what you want done."
+
+
+def _amended(old: Budget, new: Budget) -> Budget:
+    """The limit on time stays unless a new one is given, and so does the limit on money and tokens."""
+    kept = new if new.dollars or new.tokens else old
+    return kept.model_copy(update={"seconds": new.seconds or old.seconds})
 
 
 class GoalService:
@@ -106,6 +113,8 @@ class GoalService:
     def _edit(self, tx: Batch, goal: Goal, fields: dict[str, Any]) -> str:
         if not fields:
             raise UserError("Give the new objective, or the lines to change, such as `check: npm test`.")
+        if "budget" in fields:
+            fields["budget"] = _amended(goal.budget, fields["budget"])
         edited, remark = Goal.model_validate(dict(goal) | fields), ""
         self._require_budget(edited)
         if "dir" in fields or "protect" in fields:
@@ -122,7 +131,7 @@ class GoalService:
         if not text:
             return f"Budget: {goal.budget}. {self.wording.progress(goal)}"
         try:
-            budget = Budget.parse(text, self.settings.budget.goal_tokens)
+            budget = _amended(goal.budget, Budget.parse(text, self.settings.budget.goal_tokens))
         except UserError as error:
             raise UserError(f"`{text}` is not a budget. {error}") from None
         self._require_budget(goal.model_copy(update={"budget": budget}))
@@ -140,6 +149,9 @@ class GoalService:
     def _record_files(self, tx: Batch, goal: Goal) -> tuple[dict[str, Any], str]:
         """Record the present state of the files. Returns the fields to change, and a remark for the owner."""
         fields: dict[str, Any] = {"baseline": new_id() if goal.protect else None}
+        old = self.store.get(goal.conversation)
+        if not old or (old.id, old.dir) != (goal.id, goal.dir):
+            fields["commit"] = current_commit(self.protection.boundary(goal).cwd)
         try:
             count = self.protection.record(tx, goal.model_copy(update=fields)) if goal.protect else None
             fields["marks"] = (folder_digest(self.protection.boundary(goal)),)

@@ -30,7 +30,7 @@ class CreateGoal(Arguments):
 class UpdateGoal(Arguments):
     """Report on the goal, as its instructions say."""
 
-    status: Literal["complete", "blocked", "waiting", "paused"]
+    status: Literal["complete", "blocked", "waiting", "paused", "active"]
     reason: str = ""
     until: str | None = Field(None, description="ISO 8601, or a duration such as 2h")
     event: str | None = Field(None, description="Built in, or emitted by a function")
@@ -73,6 +73,8 @@ class GoalTools:
             return "The goal is not running now. Tell the owner that /goal resume goes on."
         if not goal or goal.status not in WORKING or goal.turn != context.ctx.run.id:
             raise UserError("No goal is being worked on in this turn.")
+        if arguments.status == "active":
+            return "The goal goes on after this turn."
         if arguments.status == "waiting":
             claim, answer = self._waiting(context, goal, arguments), "End your turn now. You will be woken."
             if jobs_of(self.chats, goal):

@@ -11,6 +11,7 @@ from agentd.goals.steering import Steering, scope_of
 from agentd.llm.entries import UserEntry
 from agentd.llm.spending import Payer
 from agentd.loop.feature import TurnHooks
+from agentd.loop.models import Button
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Halt, Opening, Scope
 
@@ -18,7 +19,11 @@ WRAP_UP = (
     "The goal's budget is used up, and this is your last response. Start nothing new. "
     "Say what is done, what is not, and what you would do next."
 )
-OWNER_FIRST = "The owner's message below comes before the goal. Answer it. The goal then goes on by itself."
+OWNER_FIRST = (
+    "The owner's message below comes before the goal. Answer it, and call `update_goal`: `paused` if they want the "
+    "work to stop, else `active` or another status. Without that call, the goal is paused."
+)
+UNDECIDED = "The goal is paused after your message. /goal resume goes on."
 CHECKING = "I will check the goal's evidence now, and report."
 
 
@@ -35,8 +40,7 @@ class GoalTurns(TurnHooks):
             return ""
         if goal.status in ("paused", "blocked", "budget_limited"):
             return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
-        # The system prompt holds no untrusted text. Such an objective comes with each of the goal's turns instead.
-        return "" if goal.objective_exposed else self.wording.briefing(goal, whole=False)
+        return ""  # a running goal's instructions come with each of its turns
 
     def on_open(self, ctx: Context, opening: Opening) -> None:
         goal = self.store.get(opening.scope.chat)
@@ -61,8 +65,7 @@ class GoalTurns(TurnHooks):
         reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
         self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
-            briefing = f"{self.wording.briefing(goal)}\n\n" if goal.objective_exposed else ""
-            text = f"{briefing}<notes>{OWNER_FIRST} {goal.news}</notes>"
+            text = f"{self.wording.briefing(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
             opening.entries.insert(0, UserEntry(text=text, exposed=goal.exposed))
         else:
             text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{self.wording.briefing(goal)}"
@@ -103,6 +106,11 @@ class GoalTurns(TurnHooks):
             fields["claim"] = Claim(status="waiting", reason="It asked a question.", until=time.time() + WAIT_TIMEOUT)
         if goal.wrap_up is not None:
             self.store.post(ctx.tx, goal, "exhaust", goal.move, **fields)
+        elif by_owner and not {"update_goal", "ask"} & set(outcome.used):
+            # The model may have agreed to stop in words alone.
+            self.store.post(ctx.tx, goal, "pause", goal.move, by=ctx.run.id, **fields)
+            resume = Button(label="Resume", command="/goal resume")
+            self.chats.say(ctx.tx, goal.conversation, UNDECIDED, scope.route, buttons=[resume])
         else:
             findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
             self.store.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)

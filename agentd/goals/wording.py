@@ -65,17 +65,15 @@ class Wording:
         ]
         return "\n\n".join(filter(None, parts))
 
-    def briefing(self, goal: Goal, whole: bool = True) -> str:
-        """For the worker. The short form is in the system prompt, where each change costs tokens."""
+    def briefing(self, goal: Goal) -> str:
+        """For the worker, at the start of each turn."""
         if goal.status not in RUNNING:
             return ""
         unshown = [each for each in goal.requirements if not each.shown]
-        missing = goal.missing if whole else clip(" ".join(goal.missing.split()), 400)
+        missing = goal.missing
         if goal.exposed and missing:  # it may quote what a check downloaded
             missing = UserEntry(text=missing, origin="outside").shown
-        missing = "\n".join(filter(None, [missing, checklist(unshown, whole)])) or "Nothing has been verified yet."
-        if goal.exposed and not whole:  # the system prompt holds no untrusted text
-            missing = "See the latest message about the goal."
+        missing = "\n".join(filter(None, [missing, checklist(unshown)])) or "Nothing has been verified yet."
         return prompt(
             "goal",
             objective=goal.objective,

@@ -78,6 +78,14 @@ class ReminderInput(BaseModel, frozen=True):
         return list(dict.fromkeys([*reading, *sending, *mailing]))
 
 
+class Report(BaseModel, frozen=True):
+    """What a task last told the owner."""
+
+    text: str = ""
+    outside: bool = False
+    failing: bool = False  # the runs since then gave no result, and the owner knows
+
+
 class Reminder(ReminderInput, frozen=True):
     timetable: Timetable
     due: float = 0  # when it next fires; filled in on reading

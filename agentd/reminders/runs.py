@@ -4,15 +4,19 @@ import time
 from datetime import datetime
 
 from agentd.durable import Context
-from agentd.durable.schedules import Scheduled
+from agentd.durable.schedules import Scheduled, Timetable
+from agentd.llm.entries import UserEntry
 from agentd.loop import subagents
-from agentd.loop.models import work_of
+from agentd.loop.models import Button, work_of
+from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.store.chats import Chats
-from agentd.reminders.models import PREFIX, ReminderInput, format_time
+from agentd.reminders.models import PREFIX, Reminder, ReminderInput, Report, format_time
 from agentd.reminders.service import ReminderService
+from agentd.reminders.store import REPORT_STEP
 
 LATE_AFTER_SECONDS = 30
+MAX_REPORT_LENGTH = 8000
 
 
 class ReminderRuns:
@@ -28,32 +32,73 @@ class ReminderRuns:
         is_late, is_busy, is_private = ctx.step("look", self._look, ctx, reminder, scheduled.due)
         text, outside = reminder.text, reminder.exposed
         due = format_time(datetime.fromtimestamp(scheduled.due, self.chats.settings.zone))
+        buttons: list[Button] = []
         if reminder.is_task:
             if is_busy:
                 return "skipped, because the run before it has not ended"
             origin = reminder.model_dump(include={"chat", "route", "exposed"}) | {"job": reminder.job}
             scope = Scope(**origin, conversation=reminder.chat, role="scheduled", private=is_private, attended=False)
-            task = f"<notes>Scheduled task {reminder.id}, due {due}.</notes>\n{text}"
+            last = Report.model_validate(ctx.step("last report", self.reminders.reports.get, reminder.id))
+            task = f"<notes>Scheduled task {reminder.id}, due {due}.{_recap(reminder, last)}</notes>\n{text}"
             outcome = subagents.supervise(ctx, scope, task, subagents.BACKGROUND_SECONDS, work_of(reminder.chat))
-            ctx.step("end grants", self._end_grants, ctx, reminder)
-            if outcome.final:
+            if ctx.step("end grants", self._end_grants, ctx, reminder):
+                buttons = [
+                    Button(label="Run it again", command=f"/schedules resume {reminder.id}"),
+                    Button(label="Drop it", command=f"/schedules cancel {reminder.id}"),
+                ]
+            ctx.step(REPORT_STEP, self._report, ctx, reminder, outcome, last)
+            if (outcome.final or (last.failing and _has_failed(outcome))) and not buttons:
                 return "silent"
             text, outside = _result_text(reminder, outcome), outside or outcome.exposed
+            if buttons:
+                text += "\n\nIt lacked a permission. Answer that question, then run it again."
+            elif _has_failed(outcome) and self.reminders.get(reminder.id):
+                text += "\n\nIt stays scheduled. I will not report further failures until it has worked again."
         if is_late:
             text += f"\n\n(This is late. It was due {due}.)"
-        ctx.step("send", lambda: self.chats.notify(ctx.tx, reminder.chat, text, reminder.route, outside=outside))
+        ctx.step(
+            "send",
+            lambda: self.chats.notify(ctx.tx, reminder.chat, text, reminder.route, outside=outside, buttons=buttons),
+        )
         return "sent"
 
-    def _end_grants(self, ctx: Context, reminder: ReminderInput) -> None:
-        """After the last run."""
-        if not self.reminders.get(reminder.id):
-            self.reminders.policy.grants.end(ctx.tx, reminder.job.holder)
+    def _end_grants(self, ctx: Context, reminder: ReminderInput) -> bool:
+        """After the last run. If that lacked a permission, the task is kept as a paused one, and True is returned."""
+        policy = self.reminders.policy
+        if self.reminders.get(reminder.id):
+            return False
+        if any(request.job and request.job.holder == reminder.job.holder for request in policy.approvals.pending()):
+            timetable = Timetable(at=(now := ctx.clock()), zone=self.chats.settings.timezone)
+            self.reminders.pause(ctx.tx, Reminder(**dict(reminder), timetable=timetable, due=now))
+            return True
+        policy.grants.end(ctx.tx, reminder.job.holder)
+        return False
+
+    def _report(self, ctx: Context, reminder: ReminderInput, outcome: Outcome, last: Report) -> Report:
+        """A run that says nothing new hands on the report before it."""
+        self.reminders.reports.point_to(ctx.tx, reminder.id, ctx.run.id)
+        if outcome.final or _has_failed(outcome):
+            return last.model_copy(update={"failing": _has_failed(outcome)})
+        return Report(text=clip(outcome.text.strip(), MAX_REPORT_LENGTH), outside=reminder.exposed or outcome.exposed)
 
     def _look(self, ctx: Context, reminder: ReminderInput, due: float) -> tuple[bool, bool, bool]:
         """Whether it is late, whether its previous run is still going, and whether its chat is still private."""
         is_late = due < self._started or ctx.clock() - due > LATE_AFTER_SECONDS
         is_busy = any(run.created < ctx.run.created for run in ctx.engine.members(PREFIX + reminder.id))
         return is_late, is_busy, reminder.private and self.chats.get(reminder.chat).private
+
+
+def _recap(reminder: ReminderInput, last: Report) -> str:
+    """A trusted task reads an untrusted report only if it needs to, since it has fewer rights from then on."""
+    if not last.text:
+        return ""
+    if last.outside and not reminder.exposed:
+        return " To tell what is new, `last_report` gives your previous report."
+    return f" Your previous report:\n{UserEntry(text=last.text, origin='outside' if last.outside else 'system').shown}"
+
+
+def _has_failed(outcome: Outcome) -> bool:
+    return not outcome.final and (outcome.halted or not outcome.text.strip())
 
 
 def _result_text(reminder: ReminderInput, outcome: Outcome) -> str:

@@ -8,7 +8,7 @@ from agentd.durable.schedules import Schedules, Timetable, zone_named
 from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.reminders.models import PREFIX, REMINDER, Reminder, ScheduleRequest, format_time
-from agentd.reminders.store import PausedStore
+from agentd.reminders.store import PausedStore, ReportStore
 from agentd.safety.addresses import Address
 from agentd.safety.links import canonical
 from agentd.safety.policy import Policy
@@ -63,6 +63,7 @@ class ReminderService:
         self.policy = policy
         self.schedules = Schedules(engine)
         self.paused = PausedStore(engine)
+        self.reports = ReportStore(engine)
 
     def all(self, scope: Scope | None = None) -> list[Reminder]:
         """The soonest first, then the paused ones. Without a `scope`, the owner is asking."""
@@ -118,8 +119,10 @@ class ReminderService:
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
         """Its earlier grants end, and it is granted its reach."""
-        if self.get(reminder.id):
+        if old := self.get(reminder.id):
             self.policy.grants.end(tx, reminder.job.holder)
+            if old.text != reminder.text:
+                self.reports.remove(tx, reminder.id)
         self.policy.grant(tx, reminder.job, reminder.reach)
         if reminder.paused:
             self.paused.put(tx, reminder)
@@ -144,6 +147,7 @@ class ReminderService:
         """Also stops its task, if that is running."""
         self.schedules.remove(tx, PREFIX + reminder.id)
         self.paused.remove(tx, reminder.id)
+        self.reports.remove(tx, reminder.id)
         tx.cancel(PREFIX + reminder.id)
         self.policy.grants.end(tx, reminder.job.holder)
 

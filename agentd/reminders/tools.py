@@ -44,6 +44,10 @@ class EndSilently(Arguments):
     """End this scheduled task and send the owner nothing."""
 
 
+class LastReport(Arguments):
+    """What this task last told the owner."""
+
+
 def tools(reminders: ReminderService) -> list[Tool[Any]]:
     return [
         Tool(
@@ -67,6 +71,13 @@ def tools(reminders: ReminderService) -> list[Tool[Any]]:
             in_chat,
             trusted=True,
             target=lambda arguments: "cancel" if arguments.cancel else "list",
+        ),
+        Tool(
+            "last_report",
+            LastReport,
+            partial(last_report, reminders),
+            "read",
+            offered=lambda scope: scope.role == "scheduled",
         ),
         Tool(
             "end_silently",
@@ -108,6 +119,11 @@ def listing(reminders: ReminderService, scope: Scope, containing: str) -> Output
     if len(found) > MAX_LISTED:
         lines.append(f"And {len(found) - MAX_LISTED:,} later ones. Narrow the list with `containing`.")
     return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MAX_LISTED]))
+
+
+def last_report(reminders: ReminderService, context: ToolContext, arguments: LastReport) -> Output:
+    report = reminders.reports.get(context.scope.job.id if context.scope.job else "")
+    return Output(report.text or "There is none.", outside=report.outside)
 
 
 def end_silently(context: ToolContext, arguments: EndSilently) -> Output:

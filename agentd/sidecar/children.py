@@ -40,7 +40,7 @@ class Children:
 
     @contextmanager
     def start(
-        self, version: Version, function: Function | None = None, read_only: Sequence[Path] = ()
+        self, version: Version, function: Function | None = None, read_only: Sequence[Path] = (), is_trial: bool = False
     ) -> Iterator[tuple[Child, dict[str, Any]]]:
         """A child that runs the function, or without one only imports the file, and the first message to send it."""
         settings, name, approved = self.catalog.settings, function.name if function else None, self.may_run(version)
@@ -60,11 +60,13 @@ class Children:
         if trust.free:  # nobody has read it, so it may not keep changing the owner's own folders
             writable = (path for path, right in boundary.rights.items() if right == "write")
             mounts |= {path: False for path in writable if path != boundary.workspace}
+        if is_trial:
+            mounts |= {path: False for path, right in boundary.rights.items() if right == "write"}
         with self.sandbox.start(
             [PYTHON, "-SPsuB", "-c", BOOT, str(PACKAGE.resolve().parent)],
             access,
-            network=bool(function) and not trust.free,
-            secrets=self.reach.readable_secrets(name, trust) if name else None,
+            network=bool(function) and not (trust.free or is_trial),
+            secrets=self.reach.readable_secrets(name, trust) if name and not is_trial else None,
             mounts=mounts,
             env={"TZ": zone, "PYTHONHASHSEED": "0"},  # so that a set has the same order on replay
             holder=f"function:{name}" if name else None,

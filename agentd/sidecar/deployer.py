@@ -10,17 +10,20 @@ from pydantic import ValidationError
 from agentd.durable import Batch, Context, Run
 from agentd.durable.events import FUNCTION_DEPLOYED
 from agentd.errors import UserError
+from agentd.loop.outputs import clip
 from agentd.safety.access import Access
+from agentd.safety.quoting import code_block, span
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
 from agentd.sidecar.children import Children
-from agentd.sidecar.models import CONSENT, ConsentInput, Function, Source, explain_invalid
+from agentd.sidecar.models import BROKEN_SAVE, CONSENT, ConsentInput, Function, Source, explain_invalid
 from agentd.sidecar.versions import Version, Versions, is_helper, is_source
 
 MAX_PARALLEL_IMPORTS = 3
 MAX_PARALLEL_SYNCS = 8
 DEBOUNCE_SECONDS, RECHECK_SECONDS = 0.05, 2
 log = logging.getLogger(__name__)
+BROKEN_SAVE_DELAY = 10  # seconds, since an editor may save in the middle of a line
 
 
 class Clash(UserError):
@@ -186,6 +189,22 @@ class Deployer:
             for function in found:
                 self._publish(tx, function, outside)
         self.store.put_source(tx, file, source)
+        is_new = not before or before.version != version
+        if is_new or tx.cause:
+            tx.cancel(f"broken:{file}")
+        # The agent reads the outcome of its own saves, and a missing sandbox brings a question of its own.
+        if is_new and source.error and not tx.cause and not self.children.sandbox.fault():
+            tx.spawn(BROKEN_SAVE, file, at=self.catalog.engine.now() + BROKEN_SAVE_DELAY, group=f"broken:{file}")
+
+    def report_broken(self, ctx: Context, file: str) -> None:
+        def tell() -> None:
+            if (source := self.store.source(file)) and source.error:
+                kept = f"The last good version of {', '.join(source.names)} still runs." if source.names else ""
+                text = f"{span(f'functions/{file}')} was saved, but cannot be used. {kept}".strip()
+                name = source.names[0] if source.names else ""
+                self.catalog.notify(ctx.tx, name, f"{text}\n{code_block(clip(source.error, 1500))}", source.outside)
+
+        ctx.step("tell", tell)
 
     def _clash(self, functions: list[Function]) -> Clash | None:
         for function in functions:

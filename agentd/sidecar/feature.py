@@ -10,13 +10,14 @@ from agentd.sidecar import llm, sweeping
 from agentd.sidecar.commands import HELP, functions_command
 from agentd.sidecar.failures import handle_failure
 from agentd.sidecar.lookup import look_up
-from agentd.sidecar.models import CONSENT, DELAYED_EVENT, FAILURE, FUNCTION, LLM, REPAIR
-from agentd.sidecar.repair import repair
+from agentd.sidecar.models import BROKEN_SAVE, CONSENT, DELAYED_EVENT, FAILURE, FUNCTION, LLM, REPAIR, TRIAL
+from agentd.sidecar.repair import repair, trial_tool
 from agentd.sidecar.runs import FunctionRunner, emit_delayed
 from agentd.sidecar.saving import SaveHooks
 from agentd.sidecar.service import FunctionService
 from agentd.sidecar.tools import tools
 from agentd.sidecar.views import views
+from agentd.sidecar.trial import try_out
 
 
 def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -> Feature:
@@ -32,7 +33,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
     if is_shared:  # a sidecar on another machine has packages of its own
         daemons.append(Daemon("sidecar", sweep))
     return Feature(
-        tools=tools(functions),
+        tools=[*tools(functions), trial_tool()],
         commands=[Command("functions", HELP, partial(functions_command, functions, core.chats))],
         runs=[
             Handler(FUNCTION, runner.run, runner.on_abort),
@@ -40,6 +41,8 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
             Handler(DELAYED_EVENT, emit_delayed),
             Handler(LLM, partial(llm.answer, core.models)),
             Handler(FAILURE, partial(handle_failure, functions.catalog)),
+            Handler(TRIAL, partial(try_out, functions, list(calls))),
+            Handler(BROKEN_SAVE, functions.deployer.report_broken),
             Handler(REPAIR, partial(repair, functions, core.agent)),
         ],
         views=views(functions),

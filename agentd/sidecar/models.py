@@ -240,6 +240,12 @@ class RepairInput(FailureInput, frozen=True):
     outside: bool
 
 
+class Trial(BaseModel, frozen=True):
+    status: Literal["passed", "failed", "unknown"]
+    text: str
+    outside: bool
+
+
 class ConsentInput(BaseModel, frozen=True):
     version: str
 
@@ -250,6 +256,8 @@ DELAYED_EVENT = Kind("function-event", DelayedEvent, None, queue="gateway", quie
 LLM = Kind("function-llm", LlmInput, JsonValue, quiet=True)
 FAILURE = Kind("function-failure", FailureInput, None, quiet=True)
 REPAIR = Kind("repair", RepairInput, str | None, attempts=5)
+TRIAL = Kind("function-trial", FailureInput, Trial, queue="sidecar", attempts=2, quiet=True)
+BROKEN_SAVE: Kind[str, None] = Kind("function-broken", str, None, quiet=True)  # its input is the file
 CONSENT = Kind("function-consent", ConsentInput, None, quiet=True)
 
 

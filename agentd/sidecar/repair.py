@@ -3,18 +3,30 @@
 import json
 
 from agentd.durable import Context
+from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
 from agentd.loop.agent import Agent
 from agentd.loop.models import Button
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
+from agentd.loop.tools import Arguments, Output, Tool, ToolContext
+from agentd.safety.quoting import code_block, span
 from agentd.sidecar import failures
-from agentd.sidecar.models import Error, Function, RepairInput
+from agentd.sidecar.models import REPAIR, TRIAL, Error, FailureInput, Function, RepairInput, Trial
+from agentd.sidecar.outline import outline
 from agentd.sidecar.reach import job_of
 from agentd.sidecar.service import FunctionService
+from agentd.sidecar.trial import recorded
 
 MAX_REPAIRS = 3  # in a row, before the function is paused
-REPAIR_TOOLS = ("read", "edit", "write", "grep")
+REPAIR_TOOLS = ("read", "edit", "write", "grep", "trial")
+MAX_COPIES, MAX_COPY_LENGTH = 4, 12_000
+VERDICTS = {
+    "passed": "I repaired it: a trial run on the same input passed.",
+    "failed": "I changed it, but a trial run on the same input still fails.",
+    "unknown": "I changed it, but only its next run will show whether that helps.",
+}
+NEEDS_YES = "I am looking for a fix. It will need your OK, since the run read untrusted text."
 
 
 def repair(functions: FunctionService, agent: Agent, ctx: Context, input: RepairInput) -> str | None:
@@ -23,6 +35,7 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
     function, error, outside = input.function, input.error, input.outside
     name = function.name
     outside = outside or functions.reach.trust(functions.versions.load(function.version)).untrusted
+    broke = f"The function {name} failed with {span(clip(' '.join(f'{error.type}: {error.message}'.split()), 300))}."
 
     def begin() -> tuple[Scope, str, int] | None:
         status, source = store.status(name), store.source(function.file)
@@ -32,30 +45,72 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
             failures.give_up(catalog, ctx, function, f"{status.repairs} repairs did not fix it", error, outside)
             return None
         store.update_status(ctx.tx, name, repairs=status.repairs + 1)
+        shape = outline(functions.versions.load(function.version))
+        if outside and (shape.why_not_free or not (shape.reads or functions.show(name)["free"])):
+            catalog.notify(ctx.tx, name, f"{broke}\n{NEEDS_YES}", outside)
         chat = status.chat or catalog.chats.default()
         scope = Scope(chat=chat, conversation=chat, route=status.route, role="repair", function=name)
         scope = scope.but(private=False, tools=REPAIR_TOOLS, exposed=outside, job=job_of(name))
         return scope, _request(functions, function, error, input.run, outside), status.repairs + 1
 
-    def close(outcome: Outcome, repairs: int) -> None:
+    def is_changed(outcome: Outcome) -> bool:
+        return store.get(name) != function and bool({"edit", "write"} & set(outcome.used))
+
+    def close(outcome: Outcome, repairs: int, trial: Trial | None) -> None:
         # Deploying the fix has reset the count.
         store.update_status(ctx.tx, name, repairs=repairs)
-        if store.get(name) != function and {"edit", "write"} & set(outcome.used):
-            lead = f"The function {name} failed with {error.type}, and I repaired it."
-            lead += f" `agentd functions rollback {name}` undoes that."
+        lines, buttons = [broke, "I changed nothing, so it may fail again.", clip(outcome.text, 1500)], []
+        if trial:
+            lines[1] = f"{VERDICTS[trial.status]} `agentd functions rollback {name}` undoes the change."
             buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
-        else:
-            lead = f"The function {name} failed with {error.type}, and I changed nothing."
-            buttons = []
-        catalog.notify(ctx.tx, name, f"{lead}\n{clip(outcome.text, 1500)}".strip(), outside or outcome.exposed, buttons)
+        if trial and trial.status != "passed":  # in place of the model's words, which may claim a success
+            lines[2] = code_block(clip(trial.text, 600))
+        is_outside = outside or outcome.exposed or bool(trial and trial.outside)
+        catalog.notify(ctx.tx, name, "\n".join(lines).strip(), is_outside, buttons)
 
     begun = ctx.step("begin", begin)
     if not begun:
         return None
     scope, request, repairs = begun
     outcome = agent.task(ctx, Scope.model_validate(scope), request)
-    ctx.step("tell", close, outcome, repairs)
+    trial = _trial(ctx, input) if ctx.step("changed", is_changed, outcome) else None
+    ctx.step("tell", close, outcome, repairs, trial)
     return clip(outcome.text, 2000)
+
+
+class RunTrial(Arguments):
+    """Run the live version on the input that failed. Nothing is sent, stored or fetched anew."""
+
+
+def trial_tool() -> Tool[RunTrial]:
+    return Tool("trial", RunTrial, _run_trial, "job", offered=lambda scope: False)
+
+
+def _run_trial(context: ToolContext, arguments: RunTrial) -> Output:
+    # A sub-agent's conversation is named after its run.
+    if not (run := context.ctx.engine.get(context.scope.conversation.removeprefix("/"))):
+        raise UserError("The repair has ended.")
+    trial = _trial(context.ctx, REPAIR.input_of(run))
+    return Output(f"Trial: {trial.status}.\n{trial.text}", error=trial.status == "failed", outside=trial.outside)
+
+
+def _trial(ctx: Context, input: RepairInput) -> Trial:
+    failure = FailureInput(run=input.run, error=input.error)
+    run = ctx.join(ctx.spawn(TRIAL, failure, child=True, subject=input.function.name))
+    if not run or run.status != "completed":
+        return Trial(status="unknown", text=(run and run.error) or "The trial was stopped.", outside=True)
+    trial = TRIAL.result_of(run)
+    return trial.model_copy(update={"outside": trial.outside or input.outside})
+
+
+def _copies(functions: FunctionService, id: str) -> str:
+    """What the run's last fetches and steps returned, which is where a changed format shows."""
+    steps = recorded(functions.engine, id).items()
+    copies = [(name, value) for name, value in steps if name.startswith(("fetch ", "step ", "mcp ")) and value]
+    return "".join(
+        f"\n\n`{name}` returned:\n{clip(json.dumps(value, ensure_ascii=False), MAX_COPY_LENGTH)}"
+        for name, value in copies[-MAX_COPIES:]
+    )
 
 
 def _request(functions: FunctionService, function: Function, error: Error, id: str, outside: bool) -> str:
@@ -63,7 +118,7 @@ def _request(functions: FunctionService, function: Function, error: Error, id: s
     if run := functions.engine.get(id):
         report, steps = functions.report(run), "\n".join(functions.steps(id)[-30:])
         evidence += f"\n\nTrigger: {report.trigger}\nInput: {clip(json.dumps(report.input), 3000)}"
-        evidence += f"\nSteps:\n{steps}\nOutput:\n{clip(report.output, 3000)}"
+        evidence += f"\nSteps:\n{steps}\nOutput:\n{clip(report.output, 3000)}{_copies(functions, id)}"
     sources = functions.versions.load(function.version).sources
     files = (f"functions/{file}:\n```python\n{clip(source, 40_000)}\n```" for file, source in sources.items())
     evidence = UserEntry(text=evidence, origin="outside" if outside else "system").shown

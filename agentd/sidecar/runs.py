@@ -148,7 +148,7 @@ class FunctionRunner:
         ):
             journal.child, requests = guest, Requests(journal, self.limits, fetcher, guest, self.calls)
             secrets = self.reach.readable_secrets(function.name, trust)
-            order |= {"name": function.name, "input": _function_input(input, order["zone"])}
+            order |= {"name": function.name, "input": function_input(input, order["zone"])}
             order |= {"journal": journal.values(), "calls": list(self.calls), "secrets": secrets}
             try:
                 ended = self._converse(requests, order)
@@ -218,7 +218,7 @@ def _redo(tx: Batch, run: Run, error: Error) -> None:
         tx.set_metadata(run.id, **{f"redo {error.step}": "1"})
 
 
-def _function_input(input: FunctionInput, zone: str) -> Any:
+def function_input(input: FunctionInput, zone: str) -> Any:
     """What the function gets as `ctx.input`."""
     if input.due is not None:
         return {"due": datetime.fromtimestamp(input.due, ZoneInfo(zone)).isoformat(timespec="seconds")}

@@ -70,7 +70,11 @@ class FileTools:
         ]
 
     def target(self, arguments: Write | Edit) -> str:
-        return os.path.normpath(self.policy.home.workspace / arguments.path)
+        """The clean view has seen neither a function's file nor the API, so its own text for one would be a guess."""
+        path = os.path.normpath(self.policy.home.workspace / arguments.path)
+        if isinstance(arguments, Write) and os.path.lexists(path) and self._is_function(Path(path).resolve()):
+            return f"{path}\n{arguments.content}"
+        return path
 
     def _is_outside(self, real: Path) -> bool | None:
         """For `Output.outside`. Only standing files are trusted, and attachments are a stranger's."""

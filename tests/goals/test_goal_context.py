@@ -1,0 +1,59 @@
+"""What the worker and the judge are given, and what the owner's interruptions do."""
+
+import subprocess
+
+import pytest
+
+from tests.support.inline import Inline
+from tests.support.scripted.goal import Scene, claiming, implement, shop
+from tests.support.scripted.model import call, in_turn
+
+WAIT = call("update_goal", status="waiting", until="1h")
+
+
+def test_the_judge_sees_a_bounded_diff_and_log_and_runs_no_program_of_the_repository(world, tmp_path):
+    repo = shop(tmp_path / "shop")
+
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@b.example", *arguments], cwd=repo, check=True)
+
+    (repo / "zoo.txt").touch()
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Before the goal"]):
+        git(*command)
+    scene = Scene(Inline(world()), in_turn(WAIT, claiming(implement(2))))
+    scene.set(f"dir: {repo}")
+    scene.reaches("waiting")
+    (repo / "zoo.txt").write_text("many lines\n" * 100_000)
+    git("commit", "-qam", "During the goal")
+    (repo / ".gitattributes").write_text("* filter=own diff=own")
+    for key in ("core.fsmonitor", "filter.own.clean", "diff.own.textconv", "diff.external"):
+        git("config", key, f"touch {repo}/ran; cat")
+    scene.command("/goal resume")
+    scene.reaches("complete")
+    brief = scene.judged[0].text
+    assert "During the goal" in brief and "+times_1" in brief and "Before the goal" not in brief
+    assert len(brief) < 30_000 and not (repo / "ran").exists()
+    assert (scene.worked[0].system + scene.worked[0].text).count("Keep the whole scope") == 1
+    assert not any("Removed:" in request.text for request in scene.worked)
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"), [("I will stop.", "paused"), (call("update_goal", status="active"), "waiting")]
+)
+def test_after_the_owners_message_going_on_is_a_choice(world, answer, status):
+    scene = Scene(inline := Inline(world()), in_turn(WAIT, answer, WAIT))
+    scene.set("check: false")
+    scene.reaches("waiting")
+    inline.ask(scene.name, "Hello")
+    scene.rests()
+    assert scene.goal["status"] == status
+    assert any("/goal resume" in text for text in scene.said) == (status == "paused")
+
+
+def test_a_new_budget_keeps_the_limit_that_it_does_not_mention(world):
+    scene = Scene(Inline(world()), WAIT)
+    scene.set("budget: $5, 8h")
+    scene.reaches("waiting")
+    assert "$15 or 8 h" in scene.command("/goal budget $15")
+    scene.rests()
+    assert "$15 or 2 h" in scene.command("/goal budget 2h")

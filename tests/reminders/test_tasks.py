@@ -1,0 +1,58 @@
+"""Intervals, and what a task knows of its earlier runs."""
+
+import pytest
+
+from agentd.errors import UserError
+from tests.reminders.test_reach import after_a_letter, questions, run_now, saved, site  # noqa: F401
+from tests.reminders.test_reminders import FAR
+from tests.support.scripted.model import call, error, in_turn
+
+
+def test_an_interval_repeats(world):
+    saved(world := world(), every="1h30m", say="Stretch")
+    for _ in range(2):
+        run_now(world)
+    assert sum("Stretch" in text for text in world.said()) == 2
+    assert world.app.reminders.get("abc").row()["every"] == "90 minutes"
+    for every in ("30", "often"):
+        with pytest.raises(UserError, match="30m"):
+            saved(world, every=every, say="Stretch")
+
+
+@pytest.mark.parametrize(("when", "asks"), [({"every": "5m"}, 1), ({"cron": "0,1 9 * * *"}, 1), ({"every": "1h"}, 0)])
+def test_an_untrusted_reminder_asks_if_it_is_frequent(world, when, asks):
+    after_a_letter(world := world(), call("schedule", say="Buy now", **when))
+    assert (len(questions(world)), len(world.app.reminders.all())) == (asks, 1 - asks)
+
+
+def test_a_task_sees_its_last_report_and_failures_are_told_once(world):
+    saved(world := world(), every="1h", task="Only what is new")
+    failure = error(400, message="broken")
+    steps = in_turn("Two apples", call("end_silently"), failure, failure, "A pear", failure)
+    world.model.when(lambda request: "Scheduled task" in request.text, steps)
+    for _ in range(6):
+        run_now(world)
+    seen = world.model.seen("Scheduled task")
+    assert ["Two apples" in request.text for request in seen] == [False, True, True, True, True, False]
+    assert ["gave no result" in text for text in world.said()] == [False, True, False, True]
+
+
+def test_an_untrusted_report_is_read_on_demand(world, site):  # noqa: F811
+    saved(world := world(allow_private=[site.host]), every="1h", task=f"Read http://{site.host}/x")
+    steps = in_turn(call("web_fetch", url=f"http://{site.host}/x"), "Two apples", call("last_report"), "Nothing new")
+    world.model.when(lambda request: "Scheduled task" in request.text, steps)
+    for _ in range(2):
+        run_now(world)
+    *_, opening, after = world.model.seen("Scheduled task")
+    assert "Two apples" not in opening.text and "Two apples" in after.last
+
+
+def test_a_single_task_that_lacked_a_permission_runs_again_from_its_button(world, site):  # noqa: F811
+    saved(world := world(allow_private=[site.host]), exposed=True, at=FAR, task="Summarise the news")
+    world.model.script("Scheduled task", call("web_fetch", url=f"http://{site.host}/x"), "What I could")
+    run_now(world)
+    for message in questions(world):
+        world.send(message["buttons"][0]["command"])
+        world.rig.settle()
+    assert site.paths == ["/x"]
+    assert not world.app.reminders.all() and not world.app.policy.grants.all()
