@@ -16,8 +16,8 @@ from agentd.sidecar.runs import FunctionRunner, emit_delayed
 from agentd.sidecar.saving import SaveHooks
 from agentd.sidecar.service import FunctionService
 from agentd.sidecar.tools import tools
-from agentd.sidecar.views import views
 from agentd.sidecar.trial import try_out
+from agentd.sidecar.views import views
 
 
 def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -> Feature:

@@ -253,7 +253,7 @@ def test_a_compaction_in_mid_turn_keeps_the_goal_and_not_an_old_question(start, 
         if is_summary(earlier)
     )
     for part in ("Tidy the shed", "Budget left: $", "Still missing", "Keep the whole scope"):
-        assert part in after.system
+        assert part in after.text
     assert "France" not in after.text
     assert world.goal()["status"] == "complete"
 
@@ -284,7 +284,8 @@ def test_sub_agents_count_against_the_budget(start):
 
 
 def test_a_question_with_buttons_is_waited_for(start):
-    world = start(in_turn(call("ask", question="Which?", choices=["This", "That"]), busy))
+    go_on = call("update_goal", status="active")
+    world = start(in_turn(call("ask", question="Which?", choices=["This", "That"]), calls(busy(None), go_on)))
     world.send("/goal Tidy")
     world.rig.settle()
     assert world.goal()["status"] == "waiting"

@@ -43,6 +43,7 @@ def test_a_trial_has_no_effects_and_decides_what_is_said(world, site, fix, told)
     (said,) = inline.replies(name)
     assert ("All is well" in said) == (told == "I repaired it")
     assert not (inline.workspace / "made").exists() and not bench.engine.query("KEYS", f"*state*{name}*")
+    assert not site.requests
 
 
 def test_a_repair_that_needs_a_yes_says_what_broke_first(world):
