@@ -66,7 +66,7 @@ class GoalTurns(TurnHooks):
         self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
             text = f"{self.wording.briefing(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
-            opening.entries.insert(0, UserEntry(text=text, exposed=goal.exposed))
+            opening.entries.insert(0, UserEntry(text=text, goal=goal.id, exposed=goal.exposed))
         else:
             text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{self.wording.briefing(goal)}"
             opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from agentd.durable import Batch, Context
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry, is_owners, owner_messages
@@ -89,6 +89,10 @@ class Epochs:
         # A turn that is cut in the middle keeps the request that started it.
         is_mid_turn = not between_turns and not any(_wakes(entry) for entry in entries[cut:])
         request = [entry for entry in entries[:cut] if _wakes(entry)][-1:] if is_mid_turn else []
+        if request and (at := entries.index(request[0])):
+            # And what came with it for the turn's goal.
+            came_with = takewhile(lambda entry: isinstance(entry, UserEntry), reversed(entries[:at]))
+            request[:0] = [entry for entry in came_with if getattr(entry, "goal", None) and not _wakes(entry)][:1]
         leaving = old.entries[:cut]  # the summariser reads results before they are pruned
         gone = [entry for entry in entries[:cut] if not any(entry is kept for kept in request)]
         summary = [self._summary(ctx, scope, leaving, gone, min(window // 12, 3000))] if leaving else []

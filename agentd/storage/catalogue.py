@@ -69,7 +69,6 @@ KEYS = (
     Family("function-told:* function-repaired:*", "sidecar", "Notices sent; repairs tried", "1 hour; 90 days"),
     Family("browsers browser-ref:*", "browser", "Chats that may run one; the next reference", "Until /stop; 30 days"),
     Family("hide-next:*", "loop", "The command that waits for a hidden message", "Until the next message; 1 day"),
-    Family("task-run:*", "reminders", "The run that holds a task's last report", "90 days"),
     Family("paused", "reminders", "Each paused `Reminder`", "Until it is resumed or cancelled"),
     Family("welcomed scrubbed-secrets", "control", "That the welcome was given; keyed digests of secrets", ALWAYS),
     Family("mail:folders mail:cursors mail:errors mail:told", "mail", "Each `Folder`, `Cursor` and fault", ALWAYS),

@@ -32,7 +32,7 @@ def test_a_task_sees_its_last_report_and_failures_are_told_once(world):
     world.model.when(lambda request: "Scheduled task" in request.text, steps)
     for _ in range(6):
         run_now(world)
-    seen = world.model.seen("Scheduled task")
+    seen = world.model.requests
     assert ["Two apples" in request.text for request in seen] == [False, True, True, True, True, False]
     assert ["gave no result" in text for text in world.said()] == [False, True, False, True]
 
@@ -43,7 +43,7 @@ def test_an_untrusted_report_is_read_on_demand(world, site):  # noqa: F811
     world.model.when(lambda request: "Scheduled task" in request.text, steps)
     for _ in range(2):
         run_now(world)
-    *_, opening, after = world.model.seen("Scheduled task")
+    *_, opening, after = world.model.requests
     assert "Two apples" not in opening.text and "Two apples" in after.last
 
 

@@ -76,5 +76,5 @@ def test_a_clean_call_does_not_replace_a_function_with_a_guess(world):
     guess = call("write", path="functions/watch.py", content="import agentd_api")
     home.world.model.when(lambda request: "This is a planning step" in request.text, guess)
     home.write(watcher("https://b.example/composed", "return 2"))
-    assert home.world.model.seen("This is a planning step") and home.questions
+    assert any("This is a planning step" in request.text for request in home.world.model.requests) and home.questions
     assert "return 1" in (home.folder / "watch.py").read_text()
