@@ -23,7 +23,7 @@ from agentd.loop.views import RunView
 def service(core: Core, specs: Sequence[ChannelSpec[Any]]) -> ChannelService:
     enabled = [spec for spec in specs if spec.settings_in(core.settings).is_on()]
     owners = [f"{spec.name}:{user}" for spec in enabled for user in spec.settings_in(core.settings).owners]
-    return ChannelService(ChannelStore(core.engine, owners), core.chats, {spec.name: spec.adapter for spec in enabled})
+    return ChannelService(ChannelStore(core.engine, owners), core.chats, {spec.name: spec for spec in enabled})
 
 
 def feature(core: Core, channels: ChannelService) -> Feature:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import pkgutil
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
@@ -36,7 +35,7 @@ class Link:
 
     async def open(self) -> None:
         if not self._loop.done():
-            adapter = await asyncio.to_thread(pkgutil.resolve_name, self.channels.enabled[self.name])
+            adapter = await asyncio.to_thread(self.channels.enabled[self.name].load)
             self.channel = adapter(self.core)
             self.channel.channels = self.channels
             self._loop.set_result(asyncio.get_running_loop())

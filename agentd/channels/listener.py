@@ -15,6 +15,7 @@ from agentd.durable.presence import Presence, process_name
 from agentd.errors import UserError
 
 CHECK_SECONDS = 1
+INSTALL_RETRY_SECONDS = 60
 CONNECTING = "Connecting."
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,28 @@ class Listener:
     async def serve(self, gateway: str | None = None) -> None:
         """`gateway` is this process's name among those that are alive."""
         self.gateway = gateway or process_name()
-        await self.link.open()
+        await self._open()
         while True:
             self.error = CONNECTING
             if await self._claim():
                 await self._lead()
             await asyncio.sleep(CHECK_SECONDS)
+
+    async def _open(self) -> None:
+        """The channel's library may have to be installed first, which fails without a network."""
+        while True:
+            try:
+                return await self.link.open()
+            except UserError as error:
+                await self._report(error)
+                await asyncio.sleep(INSTALL_RETRY_SECONDS)
+
+    async def _report(self, error: UserError) -> None:
+        text = self.redact(str(error))
+        if text != self.error:
+            log.warning("Not receiving from %s: %s", self.link.name, text)
+            self.error = text
+            await self._claim()
 
     async def _claim(self) -> bool:
         return await asyncio.to_thread(self._take_lease)
@@ -74,11 +91,7 @@ class Listener:
             except UserError as error:
                 if not self.error:
                     failing_since = time.time()
-                text = self.redact(str(error))
-                if text != self.error:
-                    log.warning("Not receiving from %s: %s", self.link.name, text)
-                    self.error = text
-                    await self._claim()
+                await self._report(error)
                 await asyncio.sleep(retry_after(error) or backoff(failing_since))
 
     async def connected(self) -> None:

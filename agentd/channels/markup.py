@@ -4,6 +4,7 @@ import html
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import zip_longest
 
 # Markup that is spelled with letters or digits: list numbers, ticked boxes and the language of a code block.
 ALPHANUMERIC_MARKUP = re.compile(r"^[\s>*+-]*\d+[.)]|\[[xX]\]|(?:```|~~~)[\w +#-]*$", re.MULTILINE)
@@ -17,6 +18,13 @@ def is_web(url: str) -> bool:
 def table(rows: Iterable[Iterable[str]]) -> str:
     cells = ([" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def aligned(table: list[str]) -> list[str]:
+    """The lines of a Markdown table with their columns lined up, to be sent as code where there are no tables."""
+    rows = [[cell.strip() for cell in line.strip().strip("|").split("|")] for line in (table[0], *table[2:])]
+    widths = [min(max(map(len, column)), 40) for column in zip_longest(*rows, fillvalue="")]
+    return [" | ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def loses_text(markdown: str, shown: str) -> bool:

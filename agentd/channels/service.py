@@ -3,8 +3,10 @@
 import secrets
 import time
 from collections.abc import Mapping
+from typing import Any
 
 from agentd.channels.models import GroupMode, Pairing
+from agentd.channels.spec import ChannelSpec
 from agentd.channels.store import ChannelStore
 from agentd.durable import Batch
 from agentd.errors import UserError
@@ -16,10 +18,10 @@ MAX_CODES = 20
 
 
 class ChannelService:
-    def __init__(self, store: ChannelStore, chats: Chats, enabled: Mapping[str, str]) -> None:
+    def __init__(self, store: ChannelStore, chats: Chats, enabled: Mapping[str, ChannelSpec[Any]]) -> None:
         self.store = store
         self.chats = chats
-        self.enabled = enabled  # the channels that are on: each one's adapter, by its name
+        self.enabled = enabled  # the channels that are on, by name
 
     def owners(self) -> dict[str, str]:
         """Names by account."""

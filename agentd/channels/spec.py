@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from agentd.storage import extras
 from agentd.storage.config import Names, Section, Settings, setting
 
 
@@ -37,6 +38,15 @@ class ChannelSpec(Generic[S]):
     settings: type[S]
     setup: Setup[S] | None = None
     extra: str | None = None  # the optional extra that holds its library, installed on first need
+
+    def install(self) -> None:
+        if self.extra:
+            extras.ensure(self.extra)
+
+    def load(self) -> Any:
+        """The adapter's class."""
+        self.install()
+        return pkgutil.resolve_name(self.adapter)
 
     def settings_in(self, settings: Settings) -> S:
         return getattr(settings, self.name, None) or self.settings()

@@ -23,7 +23,7 @@ JUMP_SECONDS = 3 * 86400
 MAX_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
-CUT_SENDS |= {"disconnect telegram", "disconnect slack", SUSPEND, DAMAGE, POWER_CUT}
+CUT_SENDS |= {"disconnect telegram", "disconnect slack", "disconnect discord", SUSPEND, DAMAGE, POWER_CUT}
 
 
 class Faults:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tests.support.scripted.chat_platform import Refused
+from tests.support.scripted.discord import ScriptedDiscord
 from tests.support.scripted.model import ScriptedModel, error
 from tests.support.scripted.slack import ScriptedSlack
 from tests.support.scripted.telegram import ScriptedTelegram
 
 STALL_SECONDS = 1.5
-SENDS = ("sendMessage", "editMessageText", "chat.postMessage", "chat.update")
+SENDS = ("sendMessage", "editMessageText", "chat.postMessage", "chat.update", "create_message", "edit_message")
 MODEL_FAULTS = {
     "fail model": lambda answer: error(500),
     "overload model": lambda answer: error(529, mid_stream=True),
@@ -83,4 +84,8 @@ class Telegram(Faulty, ScriptedTelegram):
 
 
 class Slack(Faulty, ScriptedSlack):
+    pass
+
+
+class Discord(Faulty, ScriptedDiscord):
     pass

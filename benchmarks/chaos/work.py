@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 
 from benchmarks.chaos.mind import numbers
-from benchmarks.chaos.world import SLACK_CHATS, TELEGRAM_CHATS
+from benchmarks.chaos.world import DISCORD_CHATS, SLACK_CHATS, TELEGRAM_CHATS
 
 KINDS = ("plain", "plain", "command", "command", "note", "reminder", "file")
 FAILURE = "I could not finish"
@@ -109,7 +109,7 @@ class Work:
         self.abandoned = threading.Event()
         self._numbers = itertools.count(1)
         self.chats = [Chat(self, f"http{number}") for number in range(3)]
-        for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS)):
+        for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS), ("discord", DISCORD_CHATS)):
             self.chats += [Chat(self, f"{name}:{address}", world.platforms[name], address) for address in addresses]
         self.long_chat = Chat(self, "long")
         self.writers = [Chat(self, f"writer{number}") for number in range(8)]

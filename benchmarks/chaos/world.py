@@ -12,12 +12,13 @@ import psutil
 from benchmarks.chaos.clock import Clock
 from benchmarks.chaos.mind import Mind
 from benchmarks.chaos.power import Disk
-from benchmarks.chaos.remotes import Model, Slack, Telegram
+from benchmarks.chaos.remotes import Discord, Model, Slack, Telegram
 from tests.support.harness import AGENTD, Daemon, is_gone
 
 PR_SET_CHILD_SUBREAPER = 36
 LEASE = 2  # seconds, so that a pause can outlast it
 TELEGRAM_CHATS, SLACK_CHATS = (41, 42), ("D1", "D2")
+DISCORD_CHATS = ("51", "52")  # each has the id of its owner
 
 
 def eventually(condition, seconds):
@@ -36,10 +37,14 @@ class World:
         self.evidence.mkdir()
         self.mind = Mind(self.evidence)
         self.model = Model(self.mind, seed).start()
-        self.platforms = {"telegram": Telegram(seed).start(), "slack": Slack(seed).start()}
+        self.platforms = {"telegram": Telegram(seed), "slack": Slack(seed), "discord": Discord(seed)}
         self.daemon = Daemon(folder, self.model)
-        self.daemon.env |= self.platforms["telegram"].env | self.platforms["slack"].env
+        for platform in self.platforms.values():
+            self.daemon.env |= platform.start().env
+        for chat in DISCORD_CHATS:
+            self.platforms["discord"].direct(chat, id=chat)
         self.daemon.env |= {
+            "AGENTD_DISCORD__OWNERS": ",".join(DISCORD_CHATS),
             "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, TELEGRAM_CHATS)),
             "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
             "AGENTD_FOLDERS": str(self.evidence),

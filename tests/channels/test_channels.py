@@ -1,4 +1,4 @@
-"""Both channels, end to end: a real daemon and the real SDKs against strict servers."""
+"""Every channel, end to end: a real daemon and the real SDKs against strict servers."""
 
 import io
 import json
@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import pytest
 from pypdf import PdfWriter
 
-from tests.support.channeling import picture, pocket_in, request_for
+from tests.support.channeling import SIDES, picture, pocket_in, request_for
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, say
 from tests.support.trusting import expose
@@ -18,7 +18,7 @@ from tests.support.trusting import expose
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    with pocket_in(tmp_path_factory.mktemp("pocket")) as pocket:
+    with pocket_in(tmp_path_factory.mktemp("pocket"), SIDES) as pocket:
         pocket.daemon.start()
         (pocket.daemon.workspace / "MEMORY.md").write_text("- The safe's code is 4711.\n")
         yield pocket
@@ -31,7 +31,7 @@ def pocket(running):
     assert not running.daemon.model.refused
 
 
-@pytest.fixture(params=["telegram", "slack"])
+@pytest.fixture(params=SIDES)
 def side(request, pocket):
     return pocket.side(request.param)
 
@@ -43,7 +43,7 @@ def model_saw(side, text):
 def test_a_message_is_shown_as_heard_and_a_redelivery_is_the_same_message(side):
     update = side.say(marker := side.script())
     side.heard(f"re {marker}")
-    until(lambda: side.chat in side.server.signs and update.confirmed)
+    until(lambda: side.chat in side.server.signs and (side.name == "discord" or update.confirmed))  # it has no receipts
     side.server.redeliver(update)
     assert side.texts() == [f"re {marker}"]
     last = side.round_trip()
@@ -135,9 +135,9 @@ def test_a_guest_cannot_command_or_cancel_the_owners_turn(side, monkeypatch):
 
 
 def test_a_reply_streams_with_its_tool_and_ends_as_one_message(pocket):
-    telegram, slack = pocket.sides()
+    telegram, slack, discord = pocket.sides()
     group, gate = telegram.allowed_group(), threading.Event()
-    places = [(telegram, telegram.chat), (telegram, group), (slack, slack.chat)]
+    places = [(telegram, telegram.chat), (telegram, group), (slack, slack.chat), (discord, discord.chat)]
 
     def after_a_while(_):
         looked.wait()
@@ -180,6 +180,7 @@ def test_words_before_a_tool_call_stay_in_the_chat_above_the_rest(side, monkeypa
     until(lambda: side.texts() == ["It is Canberra.", "Noted, for good."])
 
 
+@pytest.mark.parametrize("side", ["telegram", "slack"], indirect=True)  # Discord has no tables
 def test_a_pasted_table_is_read_as_the_owners_words(side):
     side.server.paste_table(side.chat, marker := side.script(), [["City", "Nights"], ["Oslo", "3"]])
     assert f"{marker}\n\n| City | Nights |\n| Oslo | 3 |" in request_for(side, marker).last
@@ -220,11 +221,13 @@ def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):
         side.say(side.script(expose(side.daemon), call("write", path=name, content="new"), "Written."))
         assert reached.wait(40)
         early = side.command(side.chat, "approve")
-        until(lambda: early.confirmed)
+        until(lambda: any(each["text"] == "/approve" for each in side.daemon.messages(side.route())))
     side.heard("does not count")
     # One that was written just as early, and spent a long time on its way.
     if side.name == "telegram":
         side.say("/approve", message_id=0)
+    elif side.name == "discord":
+        side.say("/approve", id=str(int(early.id) - 1))
     else:
         side.say("!approve", ts=f"{float(early.ts) - 1:.6f}")
     until(lambda: sum("does not count" in text for text in side.texts()) == 2)
@@ -235,10 +238,11 @@ def test_a_bare_approve_counts_only_below_its_question(side, monkeypatch):
 
 
 def test_an_event_that_cannot_be_read_blocks_nothing(pocket):
-    telegram, slack = pocket.sides()
+    telegram, slack, discord = pocket.sides()
     broken = telegram.server.push(message={"text": "no chat"}), slack.server.push("events_api", {})
-    telegram.round_trip()
-    slack.round_trip()
+    discord.server.push("MESSAGE_CREATE", {"channel_id": discord.chat})
+    for side in (telegram, slack, discord):
+        side.round_trip()
     until(lambda: all(each.confirmed for each in broken))
 
 
@@ -253,14 +257,14 @@ def test_a_long_reply_arrives_whole_in_order_and_pings_nobody(side, monkeypatch)
     parts = side.server.visible(side.chat)
     assert len(parts) > 2
     assert all(map(side.is_quiet, parts))
-    assert re.search(r"^\*?Bold\*? List(<T>|&lt;T&gt;)", parts[0].text)
+    assert re.search(r"^\**Bold\** List(<T>|&lt;T&gt;)", parts[0].text)
     assert [line for part in parts for line in side.code_in(part).splitlines() if line.startswith("line")] == code
     assert "cell" in side.code_in(parts[0])
 
 
 def test_a_rate_limit_or_an_outage_in_one_chat_holds_up_no_other(pocket):
     waiting = []
-    for name in ("telegram", "slack"):
+    for name in SIDES:
         for status, details in ((429, {"retry_after": 1}), (502, {})):
             side = pocket.side(name)
             fault = side.server.fail(side.sending, status, times=99, matches=side.is_to(side.chat), **details)
@@ -285,7 +289,7 @@ def test_a_permanent_failure_shows_in_status_and_is_not_rerouted(side):
     side.server.blocked.add(side.chat)
     side.say(marker := side.script())
     [problem] = until(problems)
-    assert re.search("blocked|is_archived", problem)
+    assert re.search("blocked|is_archived|Cannot send", problem)
     assert not any(marker in sent.text for sent in side.server.sent)
     side.server.blocked.clear()
     side.daemon.app.engine.retry(re.search(r"retry (\w+)", problem)[1])
@@ -397,9 +401,9 @@ def test_messages_sent_during_an_outage_are_answered(pocket):
         side.round_trip()
         side.heard("ok", group)
         side.server.stop()
-    until(lambda: sum("Not receiving" in each for each in pocket.daemon.http("GET", "/api/status")[1]["problems"]) == 2)
+    until(lambda: sum("Not receiving" in each for each in pocket.daemon.http("GET", "/api/status")[1]["problems"]) == 3)
     expected = []
-    for side, group, thread, new in zip(sides, groups, (None, threads[1].ts), just_paired, strict=True):
+    for side, group, thread, new in zip(sides, groups, (None, threads[1].ts, None), just_paired, strict=True):
         side.say(direct := side.script())
         side.server.write(new, first := side.script())
         side.mention(group, mentioned := side.script(), thread=thread)
@@ -435,7 +439,7 @@ def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(
         # Slack sends an envelope again only after it has waited in vain for the acknowledgement.
         until(lambda: updates[1].confirmed or (updates[0].fetched and updates[1].attempts > 1))
         daemon.kill()
-        assert not any(update.confirmed for update in updates)
+        assert not any(update.confirmed for update in updates[:2])
     gate.set()
     daemon.start()
     for side in long:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 FAULTS = ["kill gateway", "kill worker", "kill sidecar", "kill redis", "pause worker", "fill disk"]
-FAULTS += ["fail model", "break model stream", "cut telegram", "fail slack", "power cut"]
+FAULTS += ["fail model", "break model stream", "cut telegram", "fail slack", "cut discord", "power cut"]
 
 
 def chaos(faults, *options):

@@ -1,18 +1,19 @@
-"""Telegram and Slack behind the same few verbs, so that one suite tests both."""
+"""Telegram, Slack and Discord behind the same few verbs, so that one suite tests them all."""
 
 import io
 import itertools
 import re
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from PIL import Image
 
 from tests.support.harness import Daemon, unique, until
+from tests.support.scripted.discord import BOT, ScriptedDiscord
 from tests.support.scripted.slack import ME, ScriptedSlack, pings
 from tests.support.scripted.telegram import ScriptedTelegram
 
-OWNERS = range(1, 200)
+OWNERS = range(1, 400)
 _owners, _others = iter(OWNERS), itertools.count(1000)
 
 
@@ -151,37 +152,77 @@ class SlackSide(Side):
         return "".join(sent.text.split("```")[1::2])
 
 
-class Pocket:
-    """A daemon with both channels on."""
+class DiscordSide(Side):
+    name, sending, receiving = "discord", "create_message", "get_gateway"
+    mark = "/"
 
-    def __init__(self, daemon, telegram, slack):
-        self.daemon, self.telegram, self.slack = daemon, telegram, slack
-        daemon.env |= telegram.env | slack.env
-        daemon.env["AGENTD_TELEGRAM__OWNERS"] = ",".join(map(str, OWNERS))
-        daemon.env["AGENTD_SLACK__OWNERS"] = ",".join(f"U{number}" for number in OWNERS)
+    def person(self, number):
+        return str(number), self.server.direct(str(number))
+
+    def group(self):
+        return self.server.channel()
+
+    def mention(self, group, text, user=None, thread=None):
+        return self.server.write(group, f"<@{BOT['id']}> {text}", user or self.owner, thread)
+
+    def command(self, chat, text, user=None, thread=None):
+        return self.server.write(chat, f"/{text}", user or self.owner, thread)
+
+    def thread(self, chat):
+        return self.server.channel(parent=chat)
+
+    def upload(self, name, content, text):
+        return self.say(text, attachments=[self.server.file(content, name)])
+
+    def speak(self, content):
+        return self.say("", flags=1 << 13, attachments=[self.server.file(content, "voice-message.ogg")])
+
+    def forward(self, text, comment):
+        return self.say(comment, message_snapshots=[{"message": {"type": 0, "content": text}}])
+
+    def is_to(self, chat):
+        return lambda fields: fields.get("channel") == chat
+
+    def is_quiet(self, sent):
+        return sent.fields["allowed_mentions"] == {"parse": []} and sent.fields["flags"] & 4
+
+    code_in = SlackSide.code_in
+
+
+SIDES = {"telegram": TelegramSide, "slack": SlackSide, "discord": DiscordSide}
+SERVERS = {"telegram": ScriptedTelegram, "slack": ScriptedSlack, "discord": ScriptedDiscord}
+
+
+class Pocket:
+    """A daemon with these channels on."""
+
+    def __init__(self, daemon, servers):
+        self.daemon, self.servers = daemon, servers
+        vars(self).update(servers)
+        for name, server in servers.items():
+            owners = (f"U{number}" if name == "slack" else str(number) for number in OWNERS)
+            daemon.env |= server.env | {f"AGENTD_{name.upper()}__OWNERS": ",".join(owners)}
 
     def side(self, name):
-        return TelegramSide(self.daemon, self.telegram) if name == "telegram" else SlackSide(self.daemon, self.slack)
+        return SIDES[name](self.daemon, self.servers[name])
 
     def sides(self):
-        return self.side("telegram"), self.side("slack")
+        return tuple(map(self.side, self.servers))
 
     def broken_rules(self):
         """Since the last look, apart from the refusals that a well-behaved bot meets."""
-        refused = self.telegram.refused + self.slack.refused
-        self.telegram.refused.clear()
-        self.slack.refused.clear()
+        refused = [each for server in self.servers.values() for each in server.refused]
+        for server in self.servers.values():
+            server.refused.clear()
         return [each for each in refused if not each[1].startswith(("Too Many", "Conflict"))]
 
 
 @contextmanager
-def pocket_in(folder):
-    with ScriptedTelegram() as telegram, ScriptedSlack() as slack:
-        pocket = Pocket(Daemon(folder), telegram, slack)
-        try:
-            yield pocket
-        finally:
-            pocket.daemon.close()
+def pocket_in(folder, channels=("telegram", "slack")):
+    with ExitStack() as running:
+        pocket = Pocket(Daemon(folder), {name: running.enter_context(SERVERS[name]()) for name in channels})
+        running.callback(pocket.daemon.close)
+        yield pocket
 
 
 def picture():

@@ -18,6 +18,7 @@ class DiscordSettings(ChannelSettings):
 
 
 def _check(settings: DiscordSettings) -> str:
+    SPEC.install()
     from agentd.channels.discord.client import check_token
 
     return check_token(settings)

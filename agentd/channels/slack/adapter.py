@@ -19,6 +19,7 @@ from slack_sdk.web import SlackResponse
 from websockets.exceptions import WebSocketException
 
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
+from agentd.channels.history import HistoryStore
 from agentd.channels.slack import SPEC, SlackSettings
 from agentd.channels.slack import blocks as slack_blocks
 from agentd.channels.slack import events as slack_events
@@ -26,7 +27,6 @@ from agentd.channels.slack import network as slack_network
 from agentd.channels.slack import text as slack_text
 from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
-from agentd.channels.slack.store import HistoryStore
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.models import Button
@@ -98,7 +98,7 @@ class Slack(Channel[str]):
     def __init__(self, app: Core) -> None:
         super().__init__(app)
         self.settings = SPEC.settings_in(app.settings)
-        self.store = HistoryStore(app.engine)
+        self.store = HistoryStore(app.engine, "slack")
         self.web = client_for(str(self.settings.bot_token), self.settings.api_url)
         self.me = ""
 

@@ -1,24 +1,15 @@
 """Makes Slack's SDK connect the way the rest of agentd does. By itself it knows neither SOCKS nor `no_proxy`."""
 
-import socket
 import urllib.request
 from http.client import HTTPConnection, HTTPResponse
 
-from agentd.storage import connections, network
+from agentd.channels.sockets import open_socket
+from agentd.storage import network
 
 
 def install() -> None:
     """A `WebClient` with no `ssl` and no `proxy` of its own uses urllib's default opener."""
     urllib.request.install_opener(urllib.request.build_opener(urllib.request.ProxyHandler({}), _Handler()))
-
-
-def open_socket(host: str, port: int, is_secure: bool) -> socket.socket:
-    """A TCP connection, through the owner's proxy if one applies. The caller adds TLS."""
-    netloc = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    opened = connections.connect(host, port, network.proxy_for(f"{'https' if is_secure else 'http'}://{netloc}"))
-    if opened.family != socket.AF_UNIX:  # as it is behind an https:// proxy
-        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return opened
 
 
 class _Plain(HTTPConnection):

@@ -10,7 +10,7 @@ from websockets.exceptions import WebSocketException
 from websockets.uri import parse_uri
 
 from agentd.channels.adapter import Unavailable
-from agentd.channels.slack.network import open_socket
+from agentd.channels.sockets import open_socket
 from agentd.storage import network
 
 PING_SECONDS = 4

@@ -3,12 +3,12 @@
 import html
 import re
 from collections.abc import Iterator
-from itertools import groupby, zip_longest
+from itertools import groupby
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from agentd.channels.markup import is_web, loses_text
+from agentd.channels.markup import aligned, is_web, loses_text
 
 Line = tuple[bool, str]  # whether it is code, and its text
 MAX_LENGTH = 3000  # bytes, which fits both a section and an edit
@@ -71,7 +71,7 @@ def _blocks(parent: SyntaxTreeNode, source: list[str]) -> Iterator[Line]:
             case "fence" | "code_block":
                 yield from _code(node.content.removesuffix("\n").split("\n"))
             case "table" if node.map:
-                yield from _code(_aligned(source[slice(*node.map)]))
+                yield from _code(aligned(source[slice(*node.map)]))
             case "heading":
                 yield False, f"*{_inline(node, marked='strong')}*"
             case "paragraph":
@@ -91,13 +91,6 @@ def _blocks(parent: SyntaxTreeNode, source: list[str]) -> Iterator[Line]:
 
 def _code(lines: list[str]) -> Iterator[Line]:
     return ((True, escape(re.sub(r"`(?=``)", "`\u200b", line))) for line in lines)
-
-
-def _aligned(table: list[str]) -> list[str]:
-    """Slack has no tables, so they go as code, with their columns lined up."""
-    rows = [[cell.strip() for cell in line.strip().strip("|").split("|")] for line in (table[0], *table[2:])]
-    widths = [min(max(map(len, column)), 40) for column in zip_longest(*rows, fillvalue="")]
-    return [" | ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def _inline(node: SyntaxTreeNode, marked: str = "") -> str:

@@ -19,10 +19,10 @@ from telegram import error as errors
 from telegram.request import HTTPXRequest
 
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
+from agentd.channels.buttons import ButtonStore
 from agentd.channels.telegram import SPEC, TelegramSettings
 from agentd.channels.telegram import text as telegram_text
 from agentd.channels.telegram import updates as telegram_updates
-from agentd.channels.telegram.store import ButtonStore
 from agentd.channels.telegram.text import Part
 from agentd.errors import UserError
 from agentd.loop.core import Core

@@ -207,7 +207,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         url = urlsplit(self.path)
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.path, self.fields = unquote(url.path), dict(parse_qsl(url.query)) | self._form()
+        form = self._form()
+        self.path = unquote(url.path)
+        self.fields = dict(parse_qsl(url.query)) | (form if isinstance(form, dict) else {"items": form})
         if not (response := self.server.platform.respond(self)):
             self.close_connection = True
             return
@@ -220,7 +222,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_PATCH = do_DELETE = do_POST
 
     def _form(self):
         type = self.headers.get("Content-Type", "")

@@ -3,13 +3,10 @@
 A chat whose id starts with D is a direct one with the user of the same number, so D7 is with U7.
 """
 
-import base64
-import hashlib
 import itertools
 import json
 import re
 import socket
-import struct
 import threading
 import time
 from contextlib import suppress
@@ -18,13 +15,14 @@ from importlib.resources import files
 
 import yaml
 
+from tests.support.scripted import websocket
 from tests.support.scripted.chat_platform import Platform, Refused, Sent, Upload
+from tests.support.scripted.websocket import PING, PONG, TEXT
 
 ME = "UBOT"
 MANIFEST = yaml.safe_load(files("agentd.channels.slack").joinpath("manifest.yaml").read_text())
 SCOPES = {"chat": "chat:write", "reactions": "reactions:write", "files": "files:write", "conversations": "im:history"}
 ACK_SECONDS = 3
-TEXT, CLOSE, PING, PONG = 1, 8, 9, 10
 
 
 def require(condition, error):
@@ -137,35 +135,20 @@ class ScriptedSlack(Platform):
     # Socket Mode.
 
     def _send(self, connection, opcode, data):
-        length = (
-            bytes([len(data)])
-            if len(data) < 126
-            else struct.pack("!BH", 126, len(data))
-            if len(data) < 2**16
-            else struct.pack("!BQ", 127, len(data))
-        )
         if not self.deaf:
             with self._writing, suppress(OSError):
-                connection.sendall(bytes([0x80 | opcode]) + length + data)
+                connection.sendall(websocket.frame(opcode, data))
 
     def _serve_socket(self, request):
-        key = request.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-        accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
-        connection = request.connection
-        head = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        head += f"Sec-WebSocket-Accept: {accept}\r\n\r\n"
-        connection.sendall(head.encode())
+        connection = websocket.accept(request)
         self.sockets.append(connection)
         self.opened += 1
         self._send(connection, TEXT, b'{"type": "hello"}')
         try:
-            while len(head := request.rfile.read(2)) == 2 and head[0] & 15 != CLOSE:
-                length = head[1] & 127 if head[1] & 127 < 126 else int.from_bytes(request.rfile.read(2))
-                mask = itertools.cycle(request.rfile.read(4))
-                data = bytes(byte ^ next(mask) for byte in request.rfile.read(length))
-                if head[0] & 15 == PING:
+            for opcode, data in websocket.frames(request):
+                if opcode == PING:
                     self._send(connection, PONG, data)
-                elif head[0] & 15 == TEXT:
+                elif opcode == TEXT:
                     self._envelopes[json.loads(data)["envelope_id"]].confirmed = True
         finally:
             self.sockets.remove(connection)
