@@ -62,6 +62,9 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
                 value = {normalize_key(one): item for one, item in value.items()} if isinstance(value, dict) else None
             if value is not None:
                 fields[key] = value
+        if fields.get("envfile"):  # such a file's keys would not be redacted, and the agent may be able to change it
+            fix = f"`agentd secrets set NAME`, then `agentd secrets grant NAME mcp:{name}`"
+            raise UserError(f"`envFile` is not read. Remove it, and for each variable in that file run {fix}.")
         for key in fields.keys() - cls.model_fields.keys():
             if similar := difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0.8):
                 raise UserError(f"`{key}` is unknown. Did you mean `{similar[0]}`?")

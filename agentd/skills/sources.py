@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agentd.errors import UserError, explain
@@ -16,6 +16,7 @@ MAX_BYTES, MAX_FILES, CLONE_TIMEOUT = 100_000_000, 5000, 300
 GIT_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
 # The address of a folder or file as GitHub and GitLab show it.
 WEB_URL = re.compile(r"(https?://[^/]+/[^/]+/.+?)(?:/-)?/(?:tree|blob)/([^/]+)/?(.*)")
+SKILL_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"
 SKIPPED = {".git", "__pycache__", "node_modules", ".venv"}
 
 
@@ -54,14 +55,34 @@ def _skill_files(start: Path) -> Iterator[Path]:
         found = [Path(folder, name) for name in names if name.lower() == "skill.md"]
         inner[:] = sorted(set(inner) - SKIPPED)
         yield from found[:1]
+        # The walk follows no links. What lies behind one is still added, or named if it leads out of the source.
+        for link in filter(Path.is_symlink, (Path(folder, name) for name in inner)):
+            if not link.resolve().is_relative_to(start):
+                yield from (*link.glob(SKILL_FILE), *link.glob(f"*/{SKILL_FILE}"))
+
+
+def _candidates(start: Path) -> list[Path]:
+    """Beside skills in folders, a loose file counts only if it has front matter. Others are the collection's docs."""
+    if start.is_file():
+        return [start]
+    files = list(_skill_files(start))
+    if any(file.parent == start for file in files):
+        return files
+    loose = (file for file in sorted(start.glob("*.md")) if file.name.lower() != "readme.md")
+    return files + [file for file in loose if not files or _has_front_matter(file)]
+
+
+def _has_front_matter(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as opened:
+        return b"---" in opened.read(16).replace(b"\0", b"")
+    return True  # so that the failure is named
 
 
 def find_skills(root: Path, start: Path, only: Sequence[str], skipped: list[str]) -> dict[str, Skill]:
     """Adds to `skipped` each one that is broken or whose name is taken, with the reason."""
-    loose = (file for file in sorted(start.glob("*.md")) if file.name.lower() != "readme.md")
-    files = [start] if start.is_file() else list(_skill_files(start)) or list(loose)
+    files = _candidates(start)
     wanted, chosen = set(map(slug, only)), dict[str, Skill]()
-    folders = {file.parent for file in files}
+    folders = {file.parent for file in files if file.name.lower() == "skill.md"}
     for file in files:
         if not wanted and (outer := folders.intersection(file.parent.parents)):
             skipped.append(f"{file.relative_to(root.parent)} is part of {min(outer).name}. Add it alone with --only.")

@@ -9,6 +9,7 @@ from agentd.skills.catalog import MAX_DESCRIPTION_LENGTH, line_for
 from agentd.skills.service import SkillService
 
 MAX_FOUND = 15
+MAX_LENGTH = 200_000  # about 50,000 tokens, which leaves room for the conversation
 
 
 class ReadSkill(Arguments):
@@ -20,7 +21,7 @@ class ReadSkill(Arguments):
 
 def tools(skills: SkillService) -> list[Tool[Any]]:
     # The catalog holds only bundled skills and standing files: it follows no links.
-    return [Tool("skill", ReadSkill, partial(skill, skills), "read", trusted=True)]
+    return [Tool("skill", ReadSkill, partial(skill, skills), "read", trusted=True, max_result_length=MAX_LENGTH)]
 
 
 def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> str:

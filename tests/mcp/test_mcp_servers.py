@@ -270,6 +270,12 @@ def test_other_tools_files_work_and_can_be_edited_and_backed_up(home, servers, t
     assert [path.read_text() for path in home.root.glob("replaced-*")] == ([text] if "// mine" in text else [])
 
 
+def test_vs_codes_env_file_is_named_with_what_to_do_instead(home, servers):
+    configure(home, one={"command": "true", "envFile": "${workspaceFolder}/.env"}, two={"command": "true"})
+    assert list(servers.active()) == ["two"]
+    assert "`envFile` is not read" in servers.file.fault() and "grant NAME mcp:one" in servers.file.fault()
+
+
 def test_vs_codes_variables_are_filled_in_or_name_what_they_need(home, servers):
     configure(
         home,

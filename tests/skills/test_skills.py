@@ -253,3 +253,26 @@ def test_the_address_of_a_folder_in_a_browser_adds_that_folder(cli, skills, tmp_
     rewrite = put(tmp_path / "gitconfig", f'[url "{tmp_path.as_uri()}/"]\ninsteadOf = https://forge.invalid/\n')
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(rewrite))
     assert cli("add", "https://forge.invalid/me/repo/tree/trunk/skills/two") == "Added two.\n"
+
+
+def test_loose_and_linked_skills_of_a_collection_are_added_or_named(skills, tmp_path):
+    source = tmp_path / "collection"
+    put(source / "skills/one/SKILL.md", text("one"))
+    put(source / "two.md", text("two"))
+    put(source / "three.md", "---\nname: three\n---\nIt has no description.")
+    put(source / "CONTRIBUTING.md", "Be kind.")
+    (source / "skills/four").symlink_to(put(tmp_path / "elsewhere/SKILL.md", text("four")).parent)
+    (source / "alias").symlink_to(source / "skills")
+    added, skipped = skills.add(str(source))
+    assert [skill.name for skill in added] == ["one", "two"]
+    [linked, broken] = skipped
+    assert "four/SKILL.md" in linked and "leads out" in linked
+    assert "three.md" in broken and "description" in broken
+
+
+def test_a_long_skill_is_read_whole(daemon, chat):
+    body = "\n".join(f"Step {number}: stir it once more." for number in range(2500))
+    file = put(daemon.workspace / f"skills/{chat}.md", text(chat, body=body))
+    result = daemon.use(call("skill", name=chat)).text
+    file.unlink()
+    assert len(body) > 60_000 and body in result
