@@ -202,9 +202,10 @@ class Actor:
         exposed = output.exposed or bool(output.outside is None and tool and not tool.trusted)
         # Redact before clipping, which could cut a secret in two.
         text, path = whole(self.outputs.redact(output.text)), output.path
-        if len(text) > MAX_RESULT_LENGTH:
+        max_length = (tool and tool.max_result_length) or MAX_RESULT_LENGTH
+        if len(text) > max_length:
             path = path or self.outputs.save(text, output.outside or exposed)
-            text = clip(text, MAX_RESULT_LENGTH, path)
+            text = clip(text, max_length, path)
         if replaces:
             text = f"[In place of your call, this ran, as the owner's own words ask: {describe(call, 600)}]\n{text}"
         return Result(

@@ -58,7 +58,7 @@ KEYS = (
     Family("listener:*", "channels", "Which gateway listens to a channel", "Until another takes over"),
     Family("arriving:*", "channels", "Messages that wait for their downloads", "Until they are passed on"),
     Family("previews", "channels", "Drafts of replies that are on show", "Until the reply replaces them"),
-    Family("button:*", "channels", "The command behind a Telegram button", "90 days"),
+    Family("button:*", "channels", "The command behind a button, if it is too long for it", "90 days"),
     Family("slack:*", "channels", "Slack chats to catch up on, and from when", "The newest 30 chats and threads"),
     Family("discord:*", "channels", "Discord chats to catch up on, and from where", "The newest 60 chats and threads"),
     Family("goals", "goals", "Each conversation's `Goal`", ALWAYS),

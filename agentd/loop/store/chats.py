@@ -140,7 +140,7 @@ class Chats:
     def delivered_at(self, route: str, id: str) -> float | None:
         """The position in a chat of a message with buttons, once it has reached that chat."""
         position = self.engine.query("GET", f"delivered:{route}:{id}")
-        return None if position is None else float(position)
+        return None if position is None else json.loads(position)  # a float would round a long id
 
     def was_delivered(self, route: str, id: str, before: float | None = None) -> bool:
         """Whether a message with buttons has reached a chat, and came before the given position there."""
