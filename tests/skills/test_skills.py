@@ -256,7 +256,7 @@ def test_the_address_of_a_folder_in_a_browser_adds_that_folder(cli, skills, tmp_
     assert cli("add", "https://forge.invalid/me/repo/tree/trunk/skills/two") == "Added two.\n"
 
 
-def test_loose_and_linked_skills_of_a_collection_are_added_or_named(home, tmp_path):
+def test_loose_and_linked_skills_of_a_collection_are_added_or_named(skills, tmp_path):
     source = tmp_path / "collection"
     put(source / "skills/one/SKILL.md", text("one"))
     put(source / "two.md", text("two"))
@@ -264,7 +264,7 @@ def test_loose_and_linked_skills_of_a_collection_are_added_or_named(home, tmp_pa
     put(source / "CONTRIBUTING.md", "Be kind.")
     (source / "skills/four").symlink_to(put(tmp_path / "elsewhere/SKILL.md", text("four")).parent)
     (source / "alias").symlink_to(source / "skills")
-    added, skipped = SkillService(home).add(str(source))
+    added, skipped = SkillService(Home.find()).add(str(source))
     assert [skill.name for skill in added] == ["one", "two"]
     [linked, broken] = skipped
     assert "four/SKILL.md" in linked and "leads out" in linked
