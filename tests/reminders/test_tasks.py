@@ -32,7 +32,7 @@ def test_a_task_sees_its_last_report_and_failures_are_told_once(world):
     world.model.when(lambda request: "Scheduled task" in request.text, steps)
     for _ in range(6):
         run_now(world)
-    seen = world.model.requests
+    seen = [request for request in world.model.requests if "Scheduled task" in request.text]
     assert ["Two apples" in request.text for request in seen] == [False, True, True, True, True, False]
     assert ["gave no result" in text for text in world.said()] == [False, True, False, True]
 
