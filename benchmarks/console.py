@@ -39,7 +39,8 @@ def main():
         [turn] = engine.runs(kind="turn")
         daemon.command("project", "/goal Finish the project\nbudget: 1k")
         with engine.batch() as tx:
-            for _ in range(1000):
+            for number in range(1000):
+                app.chats.say(tx, f"chat {number}", REPLY)
                 app.chats.say(tx, "main", REPLY)
         app.feed.archive()
         app.models.spending.record(Payer(), app.settings.model, Usage(1000, 9000, output=500))
@@ -49,6 +50,12 @@ def main():
         oldest = engine.runs(1, RUNS - 100)[0].created
         pages = {
             "Chat of 1,000 messages": ("/", {}),
+            "Conversations, of 1,000": ("/conversations", {}),
+            "Health and approvals": ("/notices", {}),
+            "Permissions": ("/permissions", {}),
+            "Secrets": ("/secrets", {}),
+            "Accounts": ("/accounts", {}),
+            "Settings": ("/settings", {}),
             "Overview": ("/overview", {}),
             "Changes": ("/changes", {}),
             "Runs": ("/runs", {}),

@@ -20,6 +20,19 @@ TWINS = {
     "POST /run/retry": "agentd runs retry",
     "POST /file/save": "tool write",
     "POST /file/rollback": "agentd memory rollback",
+    "POST /skills/create": "agentd skills add",
+    "POST /permissions/answer": "/approve",
+    "POST /permissions/allow": "agentd grants add",
+    "POST /permissions/revoke": "agentd grants revoke",
+    "POST /secrets/set": "/secret",
+    "POST /secrets/remove": "agentd secrets remove",
+    "POST /secrets/revoke": "agentd secrets revoke",
+    "POST /settings/set": "/set",
+    "POST /accounts/mail/remove": "agentd mail remove",
+    "POST /accounts/calendar/remove": "agentd calendar remove",
+    "POST /accounts/login": "/login",
+    "POST /accounts/logout": "agentd logout",
+    "POST /accounts/browser/logout": "agentd browser logout",
     "GET /events": "GET /api/conversations/{name}/events",
 }
 LEFT_OUT = {f"console {route}": f"it does the work of `{twin}`" for route, twin in TWINS.items()}
@@ -55,6 +68,13 @@ def visit(trial):
         "/memory",
         "/skills",
         "/spending",
+        "/skills/new",
+        "/conversations",
+        "/notices",
+        "/permissions",
+        "/secrets",
+        "/accounts",
+        "/settings",
     ):
         use(f"GET {path}")
     use("GET /run", id=turn.id)

@@ -165,10 +165,14 @@ def test_an_approval_elsewhere_is_announced_and_answered_under_permissions(page,
     file = daemon.workspace / f"skills/{chat}.txt"
     daemon.model.script(chat, expose(daemon), call("write", path=str(file), content=HOSTILE), "Written.")
     page.goto(f"{page.base}/?name={unique()}")
+    (other := page.context.new_page()).goto(f"{page.base}/permissions")
     daemon.send(chat, chat)
-    expect(page.locator("#notices")).to_contain_text("waiting in")
+    for each in (page, other):
+        expect(each.locator("#notices")).to_contain_text("waiting in")
+    other.close()
     expect(page).to_have_title(re.compile(r"\(\d+\) Chat"))
-    page.get_by_role("link", name="Permissions").click()
+    page.goto(f"{page.base}/permissions")
+    expect(page.locator("#notices")).not_to_contain_text("waiting in")
     shows_as_text(page)
     page.locator(".question", has_text=chat).get_by_role("button", name="Yes").click()
     daemon.heard(chat, "Written.")

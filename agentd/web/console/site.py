@@ -48,7 +48,7 @@ class Site:
             auto_reload=False,
         )
         self.templates.filters |= filters.for_zone(app.settings.zone)
-        self.templates.globals |= {"url": self.url, "model": app.settings.model, "zone": app.settings.timezone}
+        self.templates.globals |= {"url": self.url, "settings": app.settings, "zone": app.settings.timezone}
 
     def url(self, path: str, /, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value}, errors="replace")

@@ -1,21 +1,12 @@
 // The conversation as it happens. All of it, a reply that still streams included, comes rendered and escaped.
 import { maskSecret, say } from "./composer.js";
-import { base } from "./console.js";
+import { base, lockButtons } from "./console.js";
 import { announce } from "./scrolling.js";
 
 const page = document.querySelector("main").dataset;
 const get = (id) => document.getElementById(id);
 const log = get("log");
-const BUTTON_DELAY_MS = 800;
-let source, unlock, retry;
-
-// A button that has only just appeared or moved under the pointer is not the one that a click was meant for.
-function lockButtons() {
-  const disable = (disabled) => log.querySelectorAll(".actions button").forEach((each) => (each.disabled = disabled));
-  disable(true);
-  clearTimeout(unlock);
-  unlock = setTimeout(disable, BUTTON_DELAY_MS, false);
-}
+let source, retry;
 
 function show(event) {
   get("draft").innerHTML = event.draft;

@@ -2,9 +2,10 @@
 import "./notices.js";
 
 const main = document.querySelector("main");
+const BUTTON_DELAY_MS = 800;
 const REFRESH_MS = 1500;
 export const base = document.querySelector(".brand").pathname.split("/", 3).join("/");
-let fading, leaving;
+let fading, leaving, unlock;
 
 export function toast(text, isError = false) {
   const box = document.getElementById("toast");
@@ -25,6 +26,14 @@ export async function post(url, body) {
   } catch {
     toast("The daemon does not answer. Try again in a moment.", true);
   }
+}
+
+// A button that has only just appeared or moved under the pointer is not the one that a click was meant for.
+export function lockButtons() {
+  const disable = (disabled) => main.querySelectorAll(":is(#log, .question) .actions button").forEach((each) => (each.disabled = disabled));
+  disable(true);
+  clearTimeout(unlock);
+  unlock = setTimeout(disable, BUTTON_DELAY_MS, false);
 }
 
 // A page of the console as it is now, or nothing.
@@ -80,6 +89,7 @@ async function refresh() {
 }
 
 if (main.hasAttribute("data-live")) setTimeout(refresh, REFRESH_MS / 3);
+lockButtons();
 localStorage.home = document.querySelector(".brand").href;
 if (sessionStorage.said) toast(sessionStorage.said);
 sessionStorage.removeItem("said");
