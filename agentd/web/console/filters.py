@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from linkify_it import LinkifyIt
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
@@ -41,7 +40,8 @@ class Parser(MarkdownIt):
 
 
 PARSER = Parser("js-default", {"html": False, "breaks": True, "linkify": True, "maxNesting": 20}, renderer_cls=Renderer)
-PARSER.linkify = LinkifyIt(options={"fuzzy_link": False})  # or README.md and setup.py would pass for hosts
+assert PARSER.linkify
+PARSER.linkify.set({"fuzzy_link": False})  # or README.md and setup.py would pass for hosts
 
 
 @lru_cache(128)  # a chat shows the same messages on every visit
