@@ -1,7 +1,7 @@
 """The engine as seen from outside a run: change things in batches, and look at runs."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from agentd.errors import UserError
 
 SCRIPT = Path(__file__).with_name("engine.lua").read_text()
 MAX_FINISHED_BYTES = 64_000_000
+LOOK_AHEAD = 8  # how many runs are looked at for each one that is wanted of certain kinds
 ROUTINE = {"tick", "renew", "list"}  # operations of the script that a power cut may take at no cost
 WRITES = frozenset(
     """APPEND COPY DECR DECRBY DEL EVAL EXPIRE EXPIREAT GETDEL GETSET HDEL HINCRBY HINCRBYFLOAT HSET HSETNX INCR INCRBY
@@ -229,14 +230,23 @@ class Engine:
         """The newest runs up to a time that match each given `kind`, `status`, `conversation`, `subject`, `cause`."""
         return self._load(self._newest(skip + limit, until, filters)[skip:])
 
-    def runs_of(self, kinds: Iterable[str], limit: int, skip: int, until: float, **filters: str | None) -> list[Run]:
+    def runs_of(self, kinds: Collection[str], limit: int, skip: int, until: float, **filters: str | None) -> list[Run]:
         """As `runs`, for several kinds together."""
-        ids = [id for kind in kinds for id in self._newest(skip + limit, until, filters | {"kind": kind})]
+        wanted = skip + limit
+        newest = self._newest(wanted * LOOK_AHEAD, until, filters)
+        found = [id for id, kind in self._field(newest, "kind") if kind in kinds]
+        # Searching each kind is the last resort, since it reads a whole index for one that has no match.
+        if len(found) < wanted and len(newest) == wanted * LOOK_AHEAD:
+            ids = [id for kind in kinds for id in self._newest(wanted, until, filters | {"kind": kind})]
+            created = {id: float(at or 0) for id, at in self._field(ids, "created")}
+            found = sorted(ids, key=lambda id: (created[id], id), reverse=True)
+        return self._load(found[skip:wanted])
+
+    def _field(self, ids: list[str], name: str) -> Iterator[tuple[str, str | None]]:
         pipeline = self.redis.pipeline(transaction=False)
         for id in ids:
-            pipeline.zscore("runs", id)
-        ranked = sorted(zip((created or 0 for created in pipeline.execute()), ids, strict=True), reverse=True)
-        return self._load([id for _, id in ranked[skip : skip + limit]])
+            pipeline.hget(f"run:{id}", name)
+        return zip(ids, pipeline.execute(), strict=True)
 
     def _newest(self, count: int, until: float, filters: Mapping[str, str | None]) -> list[str]:
         if filters.get("status") not in (None, *STATUSES):

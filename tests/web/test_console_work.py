@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from playwright.sync_api import expect
 
+from agentd.durable import Kind
 from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from tests.support.browser import chromium, link
@@ -238,3 +239,13 @@ def test_the_overview_leads_to_a_waiting_approval(page, daemon, chat):
     visit(page, "/overview")
     page.locator("#needs a", has_text=chat).press("Enter")
     expect(page.locator(".question")).to_contain_text(chat)
+
+
+@pytest.mark.parametrize("internal", [3, 60])
+def test_the_list_reaches_past_any_number_of_internal_runs(daemon, chat, internal):
+    engine, later = daemon.app.engine, {"at": 4e9, "conversation": chat}
+    listed = [engine.spawn(Kind(name, object, object), {}, **later) for name in ("turn", "distillation") * 2]
+    with engine.batch() as tx:
+        for _ in range(internal):
+            tx.spawn(Kind("report", object, object), {}, **later)
+    assert [row.run.id for row in daemon.app.runs.newest(2, 1, conversation=chat)] == [listed[2], listed[1]]
