@@ -420,7 +420,11 @@ def test_messages_sent_during_an_outage_are_answered(pocket):
 def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(pocket, monkeypatch):
     daemon, gate = pocket.daemon, threading.Event()
     long, thinking, unstored = pocket.sides(), pocket.sides(), pocket.sides()
-    paragraphs = [f"Part{number} " + "word " * 550 + "end" for number in range(3)]
+
+    def paragraphs(side):
+        """Each fills most of a message."""
+        return [f"Part{number} " + "word " * (300 if side.name == "discord" else 550) + "end" for number in range(3)]
+
     with ExitStack() as held:
         for side in (*thinking, *unstored):
             monkeypatch.setattr(side.server, "limits", False)
@@ -430,7 +434,7 @@ def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(
             request_for(side, marker)
         for side in long:
             reached = held.enter_context(side.server.hold(side.sending, lambda fields: "Part1" in fields["text"]))
-            side.say(side.script("\n\n".join(paragraphs)))
+            side.say(side.script("\n\n".join(paragraphs(side))))
             assert reached.wait(40)
         preview = f"{thinking[1].route()} {thinking[1].heard('Though').id}"
         until(lambda: daemon.app.engine.query("SISMEMBER", "previews", preview))
@@ -444,7 +448,7 @@ def test_a_kill_between_receiving_storing_and_sending_loses_and_repeats_nothing(
     daemon.start()
     for side in long:
         side.heard("Part2")
-        assert [text.strip() for text in side.texts()] == paragraphs
+        assert [text.strip() for text in side.texts()] == paragraphs(side)
     for sides, text in ((thinking, "Thought it through"), (unstored, "Stored at last")):
         for side in sides:
             until(lambda side=side, text=text: side.texts()[1:] == [text], what=f"{text} on {side.name}")
