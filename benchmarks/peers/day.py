@@ -5,6 +5,9 @@ The gaps pass on the provider's cache clock and, through libfaketime, on the ass
 
 import random
 import time
+from contextlib import suppress
+
+import psutil
 
 from benchmarks.chaos.clock import LIBRARY
 from benchmarks.peers.workloads import turn
@@ -38,11 +41,14 @@ def cents(product, pattern, seed):
     }
     product.start()
     for number, gap in enumerate(gaps):
+        _await_rest(product)  # or the gap would fall inside the last turn
         passed += gap
         product.model.advance(gap)
         (new := clock.with_suffix(".new")).write_text(f"+{passed}")
         new.replace(clock)
-        time.sleep(SETTLE_SECONDS if gap > 1800 else 0)
+        if gap > 900:
+            time.sleep(SETTLE_SECONDS)
+            _await_rest(product)
         # A forwarded message is a stranger's text. After one, agentd calls the model a second time to save a note.
         fields = FORWARDED if number % 10 == 3 else {}
         steps = [product.remember(prose(10, 20))] if number % 10 == 6 else []
@@ -53,6 +59,17 @@ def cents(product, pattern, seed):
     time.sleep(SETTLE_SECONDS)
     assert not product.model.refused, product.model.refused[0]
     return sum(dollars(request) for request in product.model.requests if request.usage) * 100
+
+
+def _await_rest(product):
+    """Until none of its threads has wanted the CPU for a moment. That holds on a busy machine too."""
+    quiet = 0
+    while quiet < 4:
+        time.sleep(0.03)
+        with suppress(psutil.NoSuchProcess):
+            threads = [psutil.Process(thread.id) for process in product.processes() for thread in process.threads()]
+            is_busy = any(thread.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP) for thread in threads)
+            quiet = 0 if is_busy else quiet + 1
 
 
 def dollars(request):
