@@ -47,7 +47,7 @@ class Epochs:
         is_cold = bool(reply and old.epoch and time.time() - max(reply.at, old.epoch.at) > CACHE_SECONDS)
         changed: dict[str, str] = {}
         if is_cold or old.parked:
-            old = self._begin(tx, scope, old, self._pruned(old))
+            old = self._begin(tx, scope, old, self._pruned(old, pruning.RECENT_RESULTS_AFTER_PAUSE))
         elif not old.epoch or old.epoch.tools != self.features.tools.specs(scope):
             old = self._begin(tx, scope, old, old.entries)
         else:
@@ -59,9 +59,9 @@ class Epochs:
         newest = arrived[-1].but(notes=f"<notes>{notes}</notes>{arrived[-1].notes}", sections=changed)
         self.transcripts.append(tx, old, *results, *arrived[:-1], newest)
 
-    def _pruned(self, old: Transcript) -> list[Entry]:
+    def _pruned(self, old: Transcript, keep: int = pruning.RECENT_RESULTS) -> list[Entry]:
         """Only what the model has seen is pruned."""
-        return [*pruning.pruned(old.entries[: old.seen], self.outputs), *old.entries[old.seen :]]
+        return [*pruning.pruned(old.entries[: old.seen], self.outputs, keep), *old.entries[old.seen :]]
 
     def _begin(self, tx: Batch, scope: Scope, old: Transcript, entries: Sequence[Entry]) -> Transcript:
         new = self.transcripts.begin(tx, old, self.fresh(scope), [pruning.carried(entry) for entry in entries])

@@ -6,6 +6,7 @@ from agentd.llm.entries import Entry, Reply, Result, UserEntry
 from agentd.loop.outputs import Outputs, clip
 
 RECENT_RESULTS = 6
+RECENT_RESULTS_AFTER_PAUSE = 2  # the work that needed the others is over, and each is paid for again
 TRIMMED_LENGTH = 2400
 CLEARED_ABOVE = 300
 
@@ -17,9 +18,9 @@ def carried(entry: Entry) -> Entry:
     return entry.but(sections={}) if isinstance(entry, UserEntry) and entry.sections else entry
 
 
-def pruned(entries: Sequence[Entry], outputs: Outputs) -> list[Entry]:
-    """Recent tool results keep their head and tail, and older ones are cleared."""
-    recent = {entry.call for entry in [entry for entry in entries if isinstance(entry, Result)][-RECENT_RESULTS:]}
+def pruned(entries: Sequence[Entry], outputs: Outputs, keep: int) -> list[Entry]:
+    """The newest `keep` tool results keep their head and tail, and older ones are cleared."""
+    recent = {entry.call for entry in [entry for entry in entries if isinstance(entry, Result)][-keep:]}
     kept: list[Entry] = []
     for entry in map(without_media, entries):
         if isinstance(entry, Result) and entry.call in recent:

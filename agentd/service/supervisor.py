@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 
 from filelock import FileLock, Timeout
 from redis import TimeoutError as RedisTimeout
@@ -40,6 +41,20 @@ RELOAD = signal.SIGUSR1  # from a role: a changed setting needs a restart
 SIGNALS = {*STOPS, RELOAD, signal.SIGCHLD, signal.SIGALRM}
 PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
 STEADY_AFTER = 10  # seconds of life that reset the backoff
+# Several roles load these. Loaded before the fork, they are in memory once.
+SHARED_MODULES = (
+    "anyio",
+    "celery.app.amqp",
+    "celery.backends.base",
+    "celery.concurrency.thread",
+    "celery.events",
+    "h11",
+    "idna",
+    "kombu.transport.redis",
+    "socksio",
+    "watchdog.observers",
+)
+M_ARENA_MAX = -8
 log = logging.getLogger(__name__)
 
 
@@ -88,6 +103,7 @@ class Child:
 def run(home: Home, serve_http: roles.HttpServer) -> None:
     manager = systemd.Manager()
     app = roles.prepare(home, manager)
+    _save_memory()
     try:
         lock = FileLock(home.lock).acquire(timeout=1)
     except Timeout:
@@ -117,6 +133,14 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
             with suppress(OSError):
                 app.sandbox.guard.recover()
             home.pid.unlink(missing_ok=True)
+
+
+def _save_memory() -> None:
+    for name in SHARED_MODULES:
+        import_module(name)
+    # glibc gives threads heaps of their own, each of which keeps what was freed. Python's lock leaves them no use.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def _reload(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> App:

@@ -95,8 +95,8 @@ def test_a_cold_epoch_prunes_in_two_tiers_and_leaves_paths(world):
     w.ask("still warm")
     assert "mid0" in w.last.text
     w.ask_cold("good morning")
-    assert not re.findall(r"mid\d|head[01]", w.last.text)
-    assert re.findall(r"tail\d", w.last.text) == [f"tail{n}" for n in range(2, 8)]
+    assert not re.findall(r"mid\d|head[0-5]", w.last.text)
+    assert re.findall(r"tail\d", w.last.text) == [f"tail{n}" for n in range(6, 8)]
     paths = re.findall(r"is in (/\S+\.txt)", w.last.text)
     assert [f"mid{n}" in Path(path).read_text() for n, path in enumerate(paths)] == [True] * 8
 
