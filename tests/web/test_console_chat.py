@@ -58,11 +58,11 @@ def attach(page):
     expect(page.locator("#files .chip")).to_be_enabled()
 
 
-def every_page(page):
+def every_page(page, *more):
     page.goto(f"{page.base}/conversations")
     sections = page.eval_on_selector_all("nav a", "links => links.map((link) => link.href)")
     others = "/conversations", "/skills/new", "/file?path=USER.md", "/file?path=USER.md&edit=1", "/memory?q=console"
-    for address in (*sections, *(page.base + path for path in others)):
+    for address in (*sections, *(page.base + path for path in (*others, *more))):
         assert page.goto(address).status == 200, address
         yield address
 
@@ -299,8 +299,9 @@ def test_settings_are_those_of_the_chat_command(page, daemon):
 
 def test_accounts_are_listed_and_signed_out_of(page, daemon, chat):
     home, address = daemon.app.home, f"{chat}@example.com"
+    # With no password stored, nothing connects to its server.
     with AccountFile(home).editing() as accounts:
-        accounts[address] = MailAccount(address=address, user=address, imap="127.0.0.1:1")
+        accounts[address] = MailAccount(address=address, user=address, imap=daemon.url.removeprefix("http://"))
     AccountStore(home).save(CalendarAccount(f"{chat}-days", "ics"))
     Profiles(home).save("example.org", {"cookies": []})
     with SignInStore(home).editing(f"mail:other-{chat}") as entry:
@@ -313,10 +314,14 @@ def test_accounts_are_listed_and_signed_out_of(page, daemon, chat):
     assert not Profiles(home).has("example.org")
 
 
-def test_every_page_suits_a_finger_and_a_keyboard(page, daemon):
+def test_every_page_suits_a_finger_and_a_keyboard(page, daemon, chat):
+    daemon.model.script(chat, call("write", path=f"{chat}.txt", content="Hello"), "Written.")
+    daemon.ask(chat, chat)
+    [turn] = daemon.app.engine.runs(kind="turn", conversation=chat)
+    details = f"/?name={chat}", f"/run?id={turn.id}", "/changes", "/function?name=low_disk", "/skill?name=manual"
     page.set_viewport_size({"width": 360, "height": 700})
     try:
-        for address in every_page(page):
+        for address in every_page(page, *details):
             assert (page.evaluate(TOO_SMALL), page.evaluate("document.documentElement.scrollWidth")) == ([], 360), (
                 address
             )
