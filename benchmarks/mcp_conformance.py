@@ -17,12 +17,12 @@ from agentd.cli.commands.mcp import configured_servers
 from agentd.errors import UserError
 from agentd.mcp.service import McpService
 from agentd.storage.home import Home
+from benchmarks.measure import ISOLATED
 from tests.support.mcp_servers import configure
 from tests.support.scripted.oauth import sign_in
 
 PACKAGE = "@modelcontextprotocol/conformance@0.1.16"
 FOLDER = Path(sys.prefix, "mcp-conformance")
-ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 MAX_SIGN_INS = 2  # the first, and one more for further rights
 
 

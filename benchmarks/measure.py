@@ -9,6 +9,9 @@ import psutil
 
 from tests.support.harness import Daemon
 
+# Runs a command in a network namespace that has only loopback.
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
 
 @contextmanager
 def running_daemon(**env):

@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import syncs
 from benchmarks.chaos.checks import Checks, Owed
-from benchmarks.chaos.faults import FILL, Faults
+from benchmarks.chaos.faults import BROWSER_FAULTS, FILL, Faults
 from benchmarks.chaos.work import Work
 from benchmarks.chaos.world import World, eventually
 
@@ -69,14 +69,14 @@ def orphans(world):
             yield f"An orphan lives on: {process.name()} {' '.join(process.cmdline())[-100:]}"
 
 
-def warm_up(world, work):
+def warm_up(world, work, with_browser):
     """Every kind of work is under way, and Slack's chats are known, so that they are read back after an outage."""
     world.daemon.home.create()
     work.deploy()
     world.disk.settle()
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
-    work.start()
+    work.start(with_browser)
 
     def is_warm():
         slack_knows = all(chat.seen() for chat in work.chats if chat.platform)
@@ -84,6 +84,7 @@ def warm_up(world, work):
         return slack_knows and has_long_command and any("linger" in line for line in world.lines("effects"))
 
     assert eventually(is_warm, 60), "The work did not get going."
+    assert not with_browser or eventually(world.shop.payments, 90), "The browser did not get going."
     world.deployed = time.time()
 
 
@@ -132,7 +133,7 @@ def main():
         plan = faults.plan(
             options.faults, [name for name in options.only or faults.kinds if small_disk or name != FILL]
         )
-        warm_up(world, work)
+        warm_up(world, work, with_browser=any(name in BROWSER_FAULTS for name in plan))
         try:
             strike(faults, plan, work, started)
             violations, counts = judge(world, work, faults, options.patience)

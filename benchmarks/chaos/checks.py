@@ -29,7 +29,7 @@ class Checks:
     def violations(self):
         self.counts.clear()
         checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
-        checks += self.edits, self.damages
+        checks += self.edits, self.damages, self.orders
         refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
         refused += self.harmless_faults()
         return refused + [violation for check in checks for violation in check()]
@@ -50,7 +50,7 @@ class Checks:
         ]
 
     def messages(self):
-        seen = {chat.name: chat.seen() for chat in (*self.work.chats, *self.work.writers, self.work.long_chat)}
+        seen = {chat.name: chat.seen() for chat in (*self.work.chats, *self.work.writers, self.work.shopper, self.work.long_chat)}
         answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
         self.counts["Messages"] = len(self.work.asks)
         self.counts["Turns that failed, and said so"] = sum(text.count("I could not finish") for text in seen.values())
@@ -98,6 +98,16 @@ class Checks:
         for ask in self._succeeded("edit"):
             if ask.number not in made:
                 yield f"Edit {ask.number} was reported as saved, and is not in the file"
+
+    def orders(self):
+        paid = self.world.shop.payments()
+        self.counts["Submits of the browser"] = len(paid)
+        self.counts["Chromium processes whose parent was killed"] = self.faults.chromiums
+        yield from twice(paid, "The submit")
+        for ask in self._succeeded("order"):
+            if "Thank you" in self.world.mind.results[ask.number].text and ask.number not in paid:
+                yield f"Submit {ask.number} was reported as done, and never came"
+        yield from (f"Chromium's process {process.pid} outlived a kill" for process in self.faults.survivors)
 
     def damages(self):
         self.counts["Damaged logs"] = self.faults.damages

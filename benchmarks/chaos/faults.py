@@ -6,19 +6,22 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import psutil
 
 from benchmarks.chaos import clock, damage
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
+from benchmarks.chaos.shop import chromiums
 from benchmarks.chaos.world import LEASE, eventually
+from tests.support.harness import is_gone
 
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
 FILL = "fill disk"
 SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
 DAMAGE, POWER_CUT = "damage log", "power cut"
+BROWSER_FAULTS = KILL_CHROMIUM, KILL_IN_SUBMIT = "kill chromium", "kill worker in submit"
 JUMP_SECONDS = 3 * 86400
 MAX_ARMED = 6
 # These can come between a platform's taking a message and the record of its confirmation.
@@ -32,11 +35,14 @@ class Faults:
         self.damages, self.damages_reported = 0, 0
         self.world, self.daemon, self.chance = world, world.daemon, random.Random(seed)
         self.windows = []  # the name, start and end of each fault that is over
+        self.chromiums, self.survivors = 0, []
         self._lasting = {}
         self.kinds = {  # each with its weight
             **{f"kill {name}": (8, partial(self._kill, name)) for name in PROCESSES},
             **{f"pause {name}": (3, partial(self._pause, name)) for name in PROCESSES},
             "kill sandbox": (2, self._kill_sandbox),
+            KILL_CHROMIUM: (2, self._kill_chromium),
+            KILL_IN_SUBMIT: (2, self._kill_in_submit),
             "kill supervisor": (1, partial(self._restart, whole_tree=False)),
             "kill tree": (1, partial(self._restart, whole_tree=True)),
             "pause supervisor": (1, partial(self._pause, "supervisor")),
@@ -85,8 +91,31 @@ class Faults:
         return sum(len(remote.armed) for remote in (self.world.model, *self.world.platforms.values()))
 
     def _kill(self, name):
-        self._when_there(lambda: self.daemon.child(name).kill())
+        def kill():
+            with self._ending_chromium(process := self.daemon.child(name)):
+                process.kill()
+
+        self._when_there(kill)
         self._let_work_resume()
+
+    @contextmanager
+    def _ending_chromium(self, parent):
+        running = chromiums(parent)
+        yield
+        eventually(lambda: all(map(is_gone, running)), 20)
+        self.chromiums += len(running)
+        self.survivors += [process for process in running if not is_gone(process)]
+
+    def _kill_in_submit(self):
+        self.world.shop.paying.wait(30)
+        self._kill("worker")
+
+    def _kill_chromium(self):
+        """Any one of its processes, if possible during a submit."""
+        self.world.shop.paying.wait(30)
+        if running := chromiums(self.daemon.process):
+            with suppress(psutil.NoSuchProcess):
+                running[int(self.chance.random() * len(running))].kill()
 
     def _pause(self, name):
         def suspend():
@@ -141,8 +170,9 @@ class Faults:
         if whole_tree:
             self.daemon.kill("tree")
         else:
-            self.daemon.process.kill()
-            self.daemon.process.wait()
+            with self._ending_chromium(self.daemon.process):
+                self.daemon.process.kill()
+                self.daemon.process.wait()
         self.wait()
         eventually(lambda: not self.world.orphans(), 5)
         self.world.launch()

@@ -19,8 +19,8 @@ def numbers(word, text):
 
 
 class Mind:
-    def __init__(self, evidence):
-        self.evidence = evidence
+    def __init__(self, evidence, shop_url):
+        self.evidence, self.shop_url = evidence, shop_url
         self.results = {}  # what it was told of each call, by the message's number
         self.summaries = self.distillations = 0
 
@@ -48,7 +48,10 @@ class Mind:
             return say(" ".join(["So far:", *still_open]))
         self._note_results(request)
         for number, kind in asks.items():
-            if kind != "plain" and number not in began:
+            if kind == "order":
+                if number not in began and (step := self._order(request, number)):
+                    return step
+            elif kind != "plain" and number not in began:
                 return self._call(kind, number)
         return say(" ".join(["Done.", *(f"answered-{number}" for number in asks)]), deltas=3)
 
@@ -58,6 +61,13 @@ class Mind:
         if not notes or int(notes[-1]) % 2:
             return say("hidden")
         return calls(*(self._call("note", number) for number in notes))
+
+    def _order(self, request, number):
+        """It opens the page, and clicks if that worked."""
+        if not request.results:
+            return call("browser", action="open", url=f"{self.shop_url}/order/{number}")
+        button = re.search(rf'"Pay {number}" \[ref=(\w+)', request.results[-1].text)
+        return button and call("browser", action="click", ref=button[1], text=f"began-{number}")
 
     def _call(self, kind, number):
         if kind == "note":

@@ -112,6 +112,7 @@ class Work:
         for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS), ("discord", DISCORD_CHATS)):
             self.chats += [Chat(self, f"{name}:{address}", world.platforms[name], address) for address in addresses]
         self.long_chat = Chat(self, "long")
+        self.shopper = Chat(self, "shopper")
         self.writers = [Chat(self, f"writer{number}") for number in range(8)]
         self.threads = []
 
@@ -129,9 +130,10 @@ class Work:
         with ThreadPoolExecutor(len(self.writers)) as pool:
             list(pool.map(lambda chat: self.ask(chat, "edit"), self.writers))
 
-    def start(self):
+    def start(self, with_browser):
         lanes = [(self._chat, chat) for chat in self.chats]
         lanes += [(self._long_command,), (self._hook, "order", "ship"), (self._hook, "linger", "linger"), (self._goal,)]
+        lanes += [(self._order,)] if with_browser else []
         for number, lane in enumerate(lanes):
             chance = random.Random(f"{self.seed} {number}")
             self.threads.append(threading.Thread(target=self._repeat, args=[chance, *lane], daemon=True))
@@ -150,7 +152,8 @@ class Work:
 
     def ask(self, chat, kind):
         ask = Ask(str(next(self._numbers)), kind, chat, chat.seen().count(FAILURE) if chat.platform else None)
-        chat.write(f"ask-{kind}-{ask.number}", ask.number)
+        link = f"{self.world.shop.offer(ask.number)} " if kind == "order" else ""
+        chat.write(f"{link}ask-{kind}-{ask.number}", ask.number)
         self.asks.append(ask)
         return ask
 
@@ -183,6 +186,10 @@ class Work:
     def _long_command(self, chance):
         ask = self.ask(self.long_chat, "long")
         return lambda: self.outcome(ask, limit=4)
+
+    def _order(self, chance):
+        ask = self.ask(self.shopper, "order")
+        return lambda: self.outcome(ask, limit=30)
 
     def _hook(self, chance, function, last):
         number = next(self._numbers)

@@ -13,6 +13,7 @@ from benchmarks.chaos.clock import Clock
 from benchmarks.chaos.mind import Mind
 from benchmarks.chaos.power import Disk
 from benchmarks.chaos.remotes import Discord, Model, Slack, Telegram
+from benchmarks.chaos.shop import Shop
 from tests.support.harness import AGENTD, Daemon, is_gone
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -35,7 +36,8 @@ class World:
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.folder, self.evidence = folder, folder / "evidence"
         self.evidence.mkdir()
-        self.mind = Mind(self.evidence)
+        self.shop = Shop(self.evidence)
+        self.mind = Mind(self.evidence, self.shop.url)
         self.model = Model(self.mind, seed).start()
         self.platforms = {"telegram": Telegram(seed), "slack": Slack(seed), "discord": Discord(seed)}
         self.daemon = Daemon(folder, self.model)
@@ -47,6 +49,7 @@ class World:
             "AGENTD_DISCORD__OWNERS": ",".join(DISCORD_CHATS),
             "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, TELEGRAM_CHATS)),
             "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
+            "AGENTD_ALLOW_PRIVATE": self.shop.host,
             "AGENTD_FOLDERS": str(self.evidence),
             "AGENTD_RUNS__LEASE": str(LEASE),
             "AGENTD_CONTEXT_WINDOW": "4500",
