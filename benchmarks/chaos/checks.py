@@ -50,7 +50,8 @@ class Checks:
         ]
 
     def messages(self):
-        seen = {chat.name: chat.seen() for chat in (*self.work.chats, *self.work.writers, self.work.shopper, self.work.long_chat)}
+        chats = *self.work.chats, *self.work.writers, self.work.shopper, self.work.long_chat
+        seen = {chat.name: chat.seen() for chat in chats}
         answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
         self.counts["Messages"] = len(self.work.asks)
         self.counts["Turns that failed, and said so"] = sum(text.count("I could not finish") for text in seen.values())
