@@ -111,6 +111,7 @@ FILES = (
     Family("local/update/*", "updates", "The state of an update, and the backup from before it", "Until the next one"),
     Family("local/recall-*", "memory", "The search index", "Rebuilt if it is removed"),
     Family("local/sandbox/*", "safety", "Commands' home folders, /etc and localhosts", "Homes until `/packages clear`"),
+    Family("local/extras/*", "storage", "Extras, if agentd's environment is read-only", "Replaced after an upgrade"),
     Family("local/packages/*", "sidecar", "Functions' Python packages", "While a stored version needs them"),
     Family("local/model.* local/llama/*", "llm", "The local model's server, state and log", ALWAYS),
     Family("local/chat.history local/service.env", "cli", "Terminal history; the service's variables", ALWAYS),

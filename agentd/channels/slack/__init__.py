@@ -23,6 +23,7 @@ class SlackSettings(ChannelSettings):
 
 
 def _check(settings: SlackSettings) -> str:
+    SPEC.install()
     from agentd.channels.slack.adapter import check_tokens
 
     return check_tokens(settings)
@@ -33,4 +34,5 @@ SPEC = ChannelSpec(
     adapter="agentd.channels.slack.adapter:Slack",
     settings=SlackSettings,
     setup=Setup(INSTRUCTIONS, {"bot_token": "Bot token, xoxb-…", "app_token": "App token, xapp-…"}, _check),
+    extra="slack",
 )
