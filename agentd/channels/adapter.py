@@ -72,8 +72,14 @@ class Message(BaseModel, frozen=True):
 class Port(Protocol):
     """What `Channel.listen` hands its messages to."""
 
-    async def accept(self, message: Message) -> Verdict:
-        """Store a message that is addressed to the bot. Acknowledge it only after this has returned."""
+    async def accept(self, message: Message, sync: bool = True) -> Verdict:
+        """Store a message that is addressed to the bot. Acknowledge it only after this has returned.
+
+        Messages that are acknowledged together can share a sync: pass `sync=False`, and first await `confirm`.
+        """
+
+    async def confirm(self) -> None:
+        """Wait until the messages that were accepted with `sync=False` are on disk."""
 
     async def connected(self) -> None:
         """Say that messages are getting through."""

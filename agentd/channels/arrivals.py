@@ -23,7 +23,7 @@ class Arrivals:
         self.store = channels.store
         self.links = links
 
-    def accept(self, channel: str, message: Message) -> tuple[Verdict, str | None]:
+    def accept(self, channel: str, message: Message, sync: bool = True) -> tuple[Verdict, str | None]:
         """Store the message or refuse it. The text, if any, is the answer to a refused one."""
         account, route = f"{channel}:{message.user}", f"{channel}:{message.address}"
         access = self.store.access(account, route)
@@ -46,10 +46,15 @@ class Arrivals:
             return None
 
         # A refusal is recorded too, or a redelivery after pairing would be obeyed.
-        answer, is_new = store_once(self.core, f"arrival {route} {message.id}", fill)
+        answer, is_new = store_once(self.core, _key(channel, message), fill, sync or not is_allowed)
         if not is_allowed:
             return "refused", answer if is_new else None
         return "new" if is_new else "repeated", None
+
+    def confirm(self, channel: str, messages: list[Message]) -> None:
+        """Wait until the messages that were accepted with `sync=False` are on disk."""
+        if syncer := self.core.engine.syncer:
+            syncer.confirm([_key(channel, message) for message in messages])
 
     def _store(self, tx: Batch, route: str, message: Message, access: Access, at_once: bool) -> None:
         if message.private:
@@ -155,6 +160,10 @@ def _incoming(route: str, message: Message, access: Access, files: list[Path]) -
         as_of=message.sent_at,
         tapped=message.tapped,
     )
+
+
+def _key(channel: str, message: Message) -> str:
+    return f"arrival {channel}:{message.address} {message.id}"
 
 
 def _account(route: str, message: Message) -> str:

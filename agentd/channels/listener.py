@@ -32,6 +32,7 @@ class Listener:
         self.gateway = ""
         self.error = CONNECTING  # empty while messages get through
         self._in_order = asyncio.Lock()
+        self._unconfirmed: list[Message] = []
 
     async def serve(self, gateway: str | None = None) -> None:
         """`gateway` is this process's name among those that are alive."""
@@ -99,15 +100,22 @@ class Listener:
             self.error = ""
             await self._claim()
 
-    async def accept(self, message: Message) -> Verdict:
+    async def accept(self, message: Message, sync: bool = True) -> Verdict:
         channel = self.link.channel
         async with self._in_order:
-            verdict, answer = await asyncio.to_thread(self.arrivals.accept, self.link.name, message)
+            verdict, answer = await asyncio.to_thread(self.arrivals.accept, self.link.name, message, sync)
+        if not sync:
+            self._unconfirmed.append(message)
         if answer:
             self.soon(channel.send(message.address, channel.split(channel.respell(answer))[0]))
         elif verdict == "new" and not message.text.startswith("/"):
             self.soon(channel.acknowledge(message))
         return verdict
+
+    async def confirm(self) -> None:
+        messages, self._unconfirmed = self._unconfirmed, []
+        if messages:
+            await asyncio.to_thread(self.arrivals.confirm, self.link.name, messages)
 
     def soon(self, work: Coroutine[Any, Any, object]) -> None:
         self.link.soon(work)

@@ -61,6 +61,11 @@ class Syncer:
             raise NotSynced(f"Redis's log could not be synced, so check the disk. {explain(error)}") from error
         return list(replies[1:])
 
+    def confirm(self, keys: Sequence[str]) -> None:
+        """Wait for the batches that were stored with these `once` keys while the wait was deferred."""
+        if None in self.sync(*(("ZSCORE", "once", key) for key in keys)):
+            raise NotSynced("Redis restarted, and lost a write.")
+
     def _stop_redis(self) -> None:
         """Or it would log the refused writes once there is room. The client would repeat this after the restart."""
         connection: Any = self.redis.connection_pool.get_connection()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from agentd.durable import Batch, Conflict, new_id
+from agentd.durable.syncing import deferred
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
 from agentd.loop.core import Core
@@ -98,13 +99,13 @@ def receive(core: Core, message: Incoming) -> Receipt:
     return Receipt(message.id, cursor, reply, is_new)
 
 
-def store_once(core: Core, key: str, fill: Callable[[Batch], T]) -> tuple[T, bool]:
+def store_once(core: Core, key: str, fill: Callable[[Batch], T], sync: bool = True) -> tuple[T, bool]:
     """Store a batch once per key, filling it again after a conflict. Returns `fill`'s result and whether it was new."""
     while True:
         with suppress(Conflict):
-            with core.engine.batch(once=key) as tx:
-                result = fill(tx)
-            return result, tx.applied
+            result = fill(tx := Batch(core.engine.encode))
+            with deferred(not sync):
+                return result, core.engine.store(tx, once=key)
 
 
 def admit(core: Core, tx: Batch, message: Incoming) -> str | None:

@@ -11,7 +11,7 @@ import pytest
 
 from agentd.durable import Engine
 from agentd.durable.log import Log
-from agentd.durable.syncing import NotSynced
+from agentd.durable.syncing import NotSynced, deferred
 from agentd.service import connection, offline, private_redis
 from agentd.service.repair import aof
 from agentd.storage.config import Settings
@@ -76,6 +76,16 @@ def test_a_step_waits_for_the_disk_unless_it_says_otherwise(store):
 
     assert store.rig.ended(store.rig.start(work)).result == [False, True, True]
     assert store.disk.holds("[false,true,true]")
+
+
+def test_deferred_batches_share_one_sync_which_fails_if_one_of_them_is_gone(store):
+    for key in ("first", "second"):
+        with deferred(), store.engine.batch(once=key) as tx:
+            tx.emit(key)
+    store.engine.syncer.confirm(["first", "second"])
+    assert (store.disk.holds("second"), store.disk.syncs) == (True, 1)
+    with pytest.raises(NotSynced):
+        store.engine.syncer.confirm(["first", "lost"])
 
 
 def test_threads_that_wait_together_share_a_sync(store):

@@ -94,7 +94,8 @@ class Telegram(Channel[Part]):
             updates = await self._poll(offset, seconds)
             for update in updates:
                 with skipping_unreadable():
-                    await self._take(port, telegram_updates.parse(update, self.bot), me)
+                    await self._take(port, telegram_updates.parse(update, self.bot), me, sync=len(updates) == 1)
+            await port.confirm()
             await port.connected()
             if not seconds:
                 menu = [(name, command.help[:256]) for name, command in self.app.features.commands.items()]
@@ -115,7 +116,7 @@ class Telegram(Channel[Part]):
         await self.bot.delete_webhook()
         return []
 
-    async def _take(self, port: Port, update: telegram.Update, me: telegram.User) -> None:
+    async def _take(self, port: Port, update: telegram.Update, me: telegram.User, sync: bool) -> None:
         if update.callback_query:
             await self._tap(port, update.callback_query)
         elif (sent := update.effective_message) and (sent.migrate_to_chat_id or sent.migrate_from_chat_id):
@@ -125,7 +126,7 @@ class Telegram(Channel[Part]):
             if message := telegram_updates.read(
                 sent, me, self.app.features.commands, bool(update.edited_message), is_piece
             ):
-                await port.accept(message)
+                await port.accept(message, sync)
                 if is_piece or (message.unfinished and not message.private):
                     self.unfinished = sent if message.unfinished else None
 
