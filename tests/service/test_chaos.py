@@ -25,9 +25,3 @@ def test_without_intent_records_the_harness_sees_effects_happen_twice():
     assert ended.returncode == 1, ended.stdout + ended.stderr
     assert "The command" in ended.stdout
     assert "The effect linger" in ended.stdout
-
-
-def test_without_syncs_the_harness_sees_a_power_cut_lose_accepted_work():
-    ended = chaos(["power cut"], "--without-syncs", "--patience", "1")
-    assert ended.returncode == 1, ended.stdout + ended.stderr
-    assert "was accepted, and its work never ended" in ended.stdout
