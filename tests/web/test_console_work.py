@@ -249,3 +249,10 @@ def test_the_list_reaches_past_any_number_of_internal_runs(daemon, chat, interna
         for _ in range(internal):
             tx.spawn(Kind("report", object, object), {}, **later)
     assert [row.run.id for row in daemon.app.runs.newest(2, 1, conversation=chat)] == [listed[2], listed[1]]
+
+
+def test_a_turn_that_failed_every_model_call_says_how_often(page, daemon, chat):
+    daemon.model.script(chat, error(500, retry_after=0))
+    daemon.ask(chat, chat)
+    visit(page, f"/run?id={newest(daemon, 'turn', conversation=chat).id}")
+    expect(page.locator(".timeline .failed")).to_contain_text("tried 12 times")
