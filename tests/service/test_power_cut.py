@@ -1,0 +1,43 @@
+"""A real daemon loses all that it has not synced."""
+
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.chaos.power import Disk
+from tests.support.harness import AGENTD, Daemon, until
+from tests.support.scripted.model import call
+
+KEEP_NOTHING = SimpleNamespace(choice=lambda outcomes: "none")
+
+
+@pytest.mark.parametrize("has_syncs", [True, False])
+def test_only_the_syncs_keep_an_accepted_message_and_the_intent_of_its_command(tmp_path, has_syncs):
+    with closing(Daemon(tmp_path)) as daemon:
+        (evidence := tmp_path / "evidence").mkdir()
+        disk = Disk(tmp_path, daemon.home, is_slow=False)
+        daemon.env |= disk.env | {"AGENTD_FOLDERS": str(evidence)}
+        program = [AGENTD] if has_syncs else [sys.executable, "-m", "benchmarks.chaos.without_syncs"]
+        daemon.process = subprocess.Popen([*program, "run"], env=daemon.env, cwd=Path(__file__).parents[2])
+        until(daemon.healthy)
+        if not has_syncs:
+            until((daemon.home.local / "checksums.json").exists)  # which syncs the log, and then not for 30 s
+        daemon.model.script("pay", call("bash", command=f"echo paid >> {evidence}/paid; sleep 600"), "done")
+        daemon.send("chat", "pay")
+        until(lambda: (evidence / "paid").exists() and (evidence / "paid").read_text())
+
+        daemon.kill("tree")
+        disk.cut(KEEP_NOTHING)
+        daemon.start()
+
+        if has_syncs:
+            daemon.heard("chat", "done")
+            assert "outcome is unknown" in daemon.model.seen("pay")[-1].last
+            assert (evidence / "paid").read_text() == "paid\n"
+            assert not list(daemon.home.local.glob("damaged-*"))
+        else:
+            assert not daemon.app.engine.runs(kind="turn")
