@@ -15,9 +15,10 @@ from agentd.storage.home import Home
 DOCS = Path(__file__).parents[2] / "docs"
 MARK = "<!-- Made from the code by scripts/reference. Edit the code, not this page. -->"
 SETTINGS = """\
-Settings live in `config.toml` in the home folder, and take effect when the daemon starts. A dot marks a table:
-`http.port` is `port` under `[http]`. A variable wins over the file. Lists take JSON or commas, and durations
-look like `90s`, `30m` or `2d`. A wrong or unknown setting stops the start, and is named."""
+Settings live in `config.toml` in the home folder. `agentd set KEY VALUE` and [`/set`](control.md#settings) change one
+and apply it; an edit by hand takes effect at the next start. A dot marks a table: `http.port` is `port` under `[http]`.
+A variable wins over the file. Lists take JSON or commas, and durations look like `90s`, `30m` or `2d`. A wrong or
+unknown setting is named, and [the last good version](operating.md#files-that-you-edit) stays in use."""
 VARIABLES = [
     ("`AGENTD_HOME`", "The home folder; `~/.agentd` if unset"),
     ("`AGENTD_LOCAL_DIR`", "Where this machine keeps its own files; `local/` in the home if unset"),
