@@ -16,7 +16,8 @@ from tests.support.scripted.telegram import ScriptedTelegram
 
 PORTS = count(20_000)  # free in a new network namespace, so that several can run at once
 ROOT = Path(__file__).parents[2]
-MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-6.2-sol"}
+# nanobot uses chat completions here, on which OpenAI's reasoning models refuse tools.
+MODELS = {"anthropic": "claude-sonnet-5-6", "openai": "gpt-4.1"}
 OWNERS = [str(number) for number in range(1, 101)]
 REQUIREMENTS = {
     "nanobot": ["nanobot-ai==0.5.0", "python-telegram-bot[socks,webhooks]", "python-socks[asyncio]<3"],
