@@ -205,4 +205,8 @@ class Work:
         return lambda: self.goal_status(chat) in ("complete", "blocked", "failed")
 
     def goal_status(self, chat):
-        return self.http("GET", f"/api/conversations/{chat.name}/goal")["status"]
+        path = f"/api/conversations/{chat.name}/goal"
+        with suppress(OSError, HTTPException, ValueError):
+            if self.world.daemon.http("GET", path)[0] == 404:
+                return "lost"
+        return self.http("GET", path)["status"]
