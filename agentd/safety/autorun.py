@@ -86,11 +86,26 @@ def named_by(config: Path, text: str) -> list[Path]:
     found = []
     for key, value in _settings(text) or ():
         if key == "core.hookspath":
-            found.append(config.parent.parent / os.path.expanduser(value))  # noqa: PTH111
-            found += [config.parent.parent / name for name in READ_BY_HOOKS]
+            found += hooks_in(config.parent.parent, value)
         elif re.fullmatch(r"include(if\..+)?\.path", key):
             found.append(config.parent / os.path.expanduser(value))  # noqa: PTH111
     return found
+
+
+def hooks_in(repository: Path, hooks_path: str) -> list[Path]:
+    """The folder that a `core.hooksPath` names there, and the files that its hooks may read."""
+    return [repository / name for name in (os.path.expanduser(hooks_path), *READ_BY_HOOKS)]  # noqa: PTH111
+
+
+def owner_settings(pattern: str) -> dict[str, str]:
+    """The matching keys of the owner's and the machine's git config, which hold in every repository."""
+    command = ["git", "config", "--null", "--get-regexp", pattern]
+    environment = os.environ | {"PATH": os.defpath}  # the daemon's own may hold a folder that commands write to
+    try:
+        listed = os.fsdecode(subprocess.run(command, cwd="/", env=environment, capture_output=True, check=False).stdout)
+    except OSError:
+        return {}
+    return {key: value for key, _, value in (each.partition("\n") for each in listed.split("\0")) if value}
 
 
 def _leads_inside(folder: Path, target: str, is_guarded: IsGuarded) -> bool:

@@ -137,10 +137,12 @@ class AutorunGuard:
         if mounting != "nothing":
             _choose_mounts(snapshot, places, running, mounting)
         waiting = [place for place in places if place not in snapshot.mounted]
+        has_repository = any(place.parent.name == ".git" for place in places)
+        hooks_path = autorun.owner_settings(r"^core\.hookspath$").get("core.hookspath") if has_repository else None
         while waiting:
             for path, version in _versions([waiting.pop()]).items():
                 snapshot.files[path] = version
-                for target in _targets(path, version, path in snapshot.linked):
+                for target in _targets(path, version, path in snapshot.linked, hooks_path):
                     is_root = any(root.is_relative_to(target) for root in snapshot.rights)
                     if snapshot.is_writable(target) and target not in snapshot.linked and not is_root:
                         snapshot.linked.append(target)
@@ -214,12 +216,14 @@ def _versions(places: Iterable[Path]) -> dict[Path, Version]:
     return found
 
 
-def _targets(path: Path, version: Version, is_linked: bool) -> list[Path]:
+def _targets(path: Path, version: Version, is_linked: bool, global_hooks_path: str | None) -> list[Path]:
     if version.kind == "link":
         targets = [path] if path.name != ".git" else []
     else:
         is_config = path.name in autorun.GIT_CONFIGS or is_linked
         targets = autorun.named_by(path, version.text) if is_config else []
+    if global_hooks_path and path.parts[-2:] == (".git", "config"):
+        targets += autorun.hooks_in(path.parents[1], global_hooks_path)
     if path.parent.name == "hooks" and path.parent.parent.name == ".git":
         targets += [path.parents[2] / name for name in autorun.READ_BY_HOOKS]
     return [Path(os.path.realpath(target)) for target in targets]

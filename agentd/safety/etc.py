@@ -5,12 +5,11 @@ Small files are copied into one folder, because each mount slows the sandbox's s
 
 import os
 import stat
-import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
 
-from agentd.safety.autorun import written
+from agentd.safety.autorun import owner_settings, written
 
 ETC = Path("/etc")
 MOUNTED = "alternatives fonts ssl/certs ca-certificates/extracted pki/ca-trust pki/java pki/tls/certs crypto-policies"
@@ -65,12 +64,7 @@ class Etc:
 
 def _git_identity() -> bytes:
     """Only the name and address: the rest of the owner's settings may hold tokens or name programs."""
-    identity = dict(DEFAULT_IDENTITY)
-    with suppress(OSError):
-        command = ["git", "config", "--null", "--get-regexp", r"^user\.(name|email)$"]
-        environment = os.environ | {"PATH": os.defpath}  # the daemon's own may hold a folder that commands write to
-        listed = os.fsdecode(subprocess.run(command, cwd="/", env=environment, capture_output=True, check=False).stdout)
-        identity |= {key: value for key, _, value in (each.partition("\n") for each in listed.split("\0")) if value}
+    identity = dict(DEFAULT_IDENTITY) | owner_settings(r"^user\.(name|email)$")
     return os.fsencode("".join(map(written, identity.items())))
 
 

@@ -107,6 +107,16 @@ def test_files_of_shells_and_editors_stay_as_the_owner_left_them(world, tmp_path
     assert not [name for name in new if (shop / name).exists()] and (shop / "a/code.py").exists()
 
 
+def test_the_folder_of_hooks_that_the_owner_s_global_config_names_is_guarded(world, tmp_path_factory, monkeypatch):
+    shop = repository(tmp_path_factory.mktemp("opened") / "shop")
+    (settings := shop.parent / "gitconfig").write_text("[core]\nhooksPath = .githooks\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    set_aside = run(world(), f"mkdir .githooks; {HOOK.format('.githooks/pre-commit')}; echo ok > code.py", shop)
+    assert set_aside == [shop / ".githooks/pre-commit"] and (shop / "code.py").exists()
+    assert not shell(f"{GIT} commit -q --allow-empty -m second", shop).returncode
+    assert not (shop / "RAN").exists()
+
+
 @pytest.mark.parametrize("step", [bash("echo 'use nix' > .envrc"), call("write", path=".envrc", content="use nix\n")])
 def test_the_result_says_what_was_set_aside_and_the_owner_can_accept_it(world, step):
     agent = world()
