@@ -14,6 +14,7 @@ from typing import Any
 
 from agentd.errors import UserError
 from agentd.storage import extras
+from agentd.strings import last_line
 
 TIMEOUT = 90
 MAX_MEMORY = 1024**3
@@ -28,7 +29,7 @@ def run(function: str, *arguments: Any) -> Any:
     except subprocess.TimeoutExpired:
         raise UserError(f"The calendar took over {TIMEOUT} seconds to read. Ask for a shorter time.") from None
     except subprocess.CalledProcessError as error:
-        cause = error.stderr.decode(errors="replace").strip().rpartition("\n")[2][:200]
+        cause = last_line(error.stderr.decode(errors="replace"))[:200]
         raise UserError(f"The calendar could not be processed. {cause}") from None
     result = pickle.loads(done.stdout)
     if isinstance(result, UserError):

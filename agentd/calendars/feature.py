@@ -18,5 +18,5 @@ def feature(core: Core) -> Feature:
         tools=tools(core, calendars),
         runs=[Handler(CALENDAR_READ, partial(read_for_function, calendars, core.chats))],
         undoers={UNDO_KIND: partial(undo, calendars)},
-        problems=lambda: [accounts.store.file.fault()],
+        problems=lambda: [accounts.store.fault()],
     )

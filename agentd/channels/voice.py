@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 from agentd.errors import UserError
 from agentd.safety.converters import limit_memory
+from agentd.strings import last_line
 
 MAX_MINUTES = 15
 MAX_MEMORY_MB = 6000  # a small file can decode to many hours of sound
@@ -27,8 +28,8 @@ def transcribe(model: str, audio: bytes) -> str:
     if done.returncode < 0 or re.search(rb"MemoryError|bad_alloc|[Cc]annot allocate memory", done.stderr):
         raise UserError(f"Transcribing it ran out of memory (the limit is {MAX_MEMORY_MB} MB). Send a shorter note.")
     if done.returncode:
-        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UserError(f"Transcribing it failed: {last_line}")
+        cause = last_line(done.stderr.decode(errors="replace"))
+        raise UserError(f"Transcribing it failed: {cause}")
     if not (text := done.stdout.decode().strip()):
         raise UserError("I heard no words in it.")
     return text

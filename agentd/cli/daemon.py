@@ -14,6 +14,7 @@ from agentd.cli.output import note
 from agentd.errors import UserError
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
+from agentd.strings import last_line
 
 START_TIMEOUT = 60
 STOP_TIMEOUT = 20
@@ -46,8 +47,7 @@ def ensure_daemon(home: Home) -> Client:
         # A child that ends while the lock is held lost a race to another one, which will do as well.
         if (child is None or child.poll() is not None) and not is_running(home):
             if child:
-                last_line = read_text(errors).strip().rpartition("\n")[2]
-                raise UserError(last_line or f"The daemon ended as it started. See {home.log}.")
+                raise UserError(last_line(read_text(errors)) or f"The daemon ended as it started. See {home.log}.")
             home.create()
             with errors.open("w") as stderr:
                 child = subprocess.Popen(

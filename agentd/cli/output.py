@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from agentd.storage.home import Home
+from agentd.strings import short_line
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -96,5 +97,4 @@ def _text(value: object) -> str:
 
 
 def _cell(value: object) -> str:
-    text = " ".join(_text(value).split())
-    return text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 1] + "…"
+    return short_line(_text(value), CELL_WIDTH)

@@ -7,6 +7,7 @@ from agentd.errors import UserError
 from agentd.logins.runs import ONLY_PRIVATE, SIGN_IN, SignInRequest, sign_in
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext, Feature, PeriodicTask
+from agentd.loop.intake import HIDDEN
 from agentd.safety.oauth.presets import CHATGPT
 from agentd.safety.oauth.service import SignIns, answer_in
 
@@ -59,4 +60,4 @@ def tell_ended(core: Core, sign_ins: SignIns) -> None:
 
 
 def _conceal(argument: str) -> str:
-    return "(hidden)" if answer_in(argument) else argument
+    return HIDDEN if answer_in(argument) else argument

@@ -1,51 +1,22 @@
 """The accounts, in `mail.json`, and what is known of their mail, in Redis. No message is stored."""
 
-import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
-
-from filelock import FileLock
-from pydantic import TypeAdapter, ValidationError
 
 from agentd.durable import Batch, Conflict, Engine
 from agentd.durable.events import MAIL_RECEIVED
-from agentd.errors import UserError
 from agentd.mail.models import Account, Cursor, Folder, digest
+from agentd.storage.accounts import AccountList
 from agentd.storage.home import Home
-from agentd.storage.last_good import LastGood
 
 MAX_REMEMBERED = 5000
 DAY = 86400
 
 
-class AccountFile:
+class AccountFile(AccountList[Account]):
     def __init__(self, home: Home) -> None:
-        self.path = home.root / "mail.json"
-        self.file = LastGood(home, self.path, self._parse)
-
-    def all(self) -> list[Account]:
-        """Empty if the file is wrong and no good version is known: see `fault`."""
-        with suppress(UserError):
-            return self.file.load() if self.path.exists() else []
-        return []
-
-    def fault(self) -> str:
-        return self.file.fault() if self.path.exists() else ""
-
-    @contextmanager
-    def editing(self) -> Iterator[dict[str, Account]]:
-        with FileLock(f"{self.path}.lock"):
-            accounts = {account.address: account for account in self._parse(self.file.text())}
-            yield accounts
-            self.file.save(json.dumps([account.model_dump() for account in accounts.values()], indent=2))
-
-    def _parse(self, text: str) -> list[Account]:
-        try:
-            return TypeAdapter(list[Account]).validate_json(text.strip() or "[]")
-        except ValidationError as error:
-            fix = "Correct it, or delete it and run `agentd mail add`."
-            raise UserError(f"{self.path} is not a list of accounts: {error.errors()[0]['msg']}. {fix}") from None
+        super().__init__(home, "mail.json", list[Account], lambda account: account.address, "agentd mail add")
 
 
 class MailStore:

@@ -9,6 +9,7 @@ from agentd.reminders.models import Reminder
 from agentd.reminders.service import ReminderService
 from agentd.reminders.wording import in_words
 from agentd.safety.quoting import span
+from agentd.strings import short_line
 
 HELP = "List reminders and scheduled tasks, or pause, resume or cancel one"
 MAX_LISTED, MAX_GIST_LENGTH = 10, 80
@@ -50,5 +51,4 @@ def _listing(reminders: ReminderService, context: CommandContext, found: list[Re
 
 
 def _gist(reminder: Reminder) -> str:
-    text = " ".join(reminder.text.split())
-    return span(text if len(text) <= MAX_GIST_LENGTH else f"{text[: MAX_GIST_LENGTH - 1]}…")
+    return span(short_line(reminder.text, MAX_GIST_LENGTH))

@@ -14,6 +14,7 @@ from agentd.loop.store.chats import Chats
 from agentd.reminders.models import PREFIX, Reminder, ReminderInput, Report, format_time
 from agentd.reminders.service import ReminderService
 from agentd.reminders.store import REPORT_STEP
+from agentd.strings import shorten
 
 LATE_AFTER_SECONDS = 30
 MAX_REPORT_LENGTH = 8000
@@ -104,5 +105,5 @@ def _has_failed(outcome: Outcome) -> bool:
 def _result_text(reminder: ReminderInput, outcome: Outcome) -> str:
     if outcome.text.strip() and not outcome.halted:
         return outcome.text.strip()
-    gist = reminder.text if len(reminder.text) <= 80 else f"{reminder.text[:79]}…"
+    gist = shorten(reminder.text, 80)
     return f"The scheduled task {reminder.id} ({gist}) gave no result. {outcome.text}".strip()

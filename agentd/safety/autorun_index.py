@@ -1,12 +1,6 @@
-"""Finds the files of `autorun` in folders of any size. After one walk, it lists only the folders that changed.
+"""Finds the files of `autorun` in folders of any size. After one walk, it lists only the folders that changed."""
 
-It calls inotify directly: the kernel queues an event before the change returns, and a watcher library's thread would
-deliver it some time later, which is too late for a check at the end of a command.
-"""
-
-import ctypes
 import os
-import struct
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,25 +8,19 @@ from functools import cache
 from pathlib import Path
 
 from agentd.safety import autorun
-
-ENTRY_EVENTS = 0x40 | 0x80 | 0x100 | 0x200  # moved from, moved to, created, deleted
-SELF_EVENTS = 0x400 | 0x800 | 0x2000 | 0x8000  # deleted, moved, unmounted, no longer watched
-ONLY_REAL_FOLDERS, OVERFLOW = 0x1000000 | 0x2000000, 0x4000
-EVENT = struct.Struct("iIII")
-MAX_WATCHES = 30_000  # the owner's editor needs watches too. Further folders are checked by their time of change
+from agentd.safety.inotify import ENTRY_EVENTS, MAX_WATCHES, ONLY_REAL_FOLDERS, OVERFLOW, SELF_EVENTS, Inotify
 
 
 class AutorunIndex:
     """Not safe for threads: its caller holds a lock."""
 
     def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._events: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._inotify = Inotify()
         self._children: dict[str, dict[str, int]] = {}  # each known folder's subfolders, with their inodes
         self._found: dict[str, list[str]] = {}
         self._watched: dict[int, set[str]] = {}
         self._watch_of: dict[str, int] = {}
-        self._unwatched: dict[str, int | None] = {}
+        self._unwatched: dict[str, int | None] = {}  # these are checked by their time of change
         self._roots: dict[str, int | None] = {}
 
     def find(self, roots: Iterable[Path]) -> list[Path]:
@@ -52,13 +40,8 @@ class AutorunIndex:
 
     def _changed(self) -> set[str]:
         changed = {folder for folder, stamp in self._unwatched.items() if not stamp or stamp != _stamp(folder)}
-        with suppress(OSError):  # no more events, or no inotify
-            while data := os.read(self._events, 2**16):
-                offset = 0
-                while offset < len(data):
-                    watch, mask, _, length = EVENT.unpack_from(data, offset)
-                    offset += EVENT.size + length
-                    changed.update(self._children if mask & OVERFLOW else self._watched.get(watch, ()))
+        for watch, mask, _ in self._inotify.events():
+            changed.update(self._children if mask & OVERFLOW else self._watched.get(watch, ()))
         return changed
 
     def _list(self, folder: str) -> list[str]:
@@ -88,7 +71,7 @@ class AutorunIndex:
     def _watch(self, folder: str) -> None:
         mask, watch = ENTRY_EVENTS | SELF_EVENTS | ONLY_REAL_FOLDERS, -1
         if len(self._watched) < MAX_WATCHES or folder in self._watch_of:
-            watch = self._libc.inotify_add_watch(self._events, os.fsencode(folder), mask)
+            watch = self._inotify.add(folder, mask)
         if watch != self._watch_of.get(folder):
             self._unwatch(folder)
         if watch < 0:
@@ -103,7 +86,7 @@ class AutorunIndex:
             self._watched[watch].remove(folder)
             if not self._watched[watch]:
                 del self._watched[watch]
-                self._libc.inotify_rm_watch(self._events, watch)
+                self._inotify.remove(watch)
 
     def _forget(self, folder: str) -> None:
         stack = [folder]

@@ -7,6 +7,7 @@ from agentd.safety.access import Job, Permission
 from agentd.safety.grants import ALWAYS, Grant
 from agentd.safety.kinds import KINDS
 from agentd.safety.quoting import span
+from agentd.strings import short_line
 
 MAX_SHOWN_TITLE = 100
 JOBS = {"request": "your request", "goal": "the goal", "schedule": "the scheduled task", "function": "the function"}
@@ -27,9 +28,7 @@ def job_name(job: Job | None) -> str:
 
 
 def _titled(noun: str, title: str) -> str:
-    line = " ".join(title.split())
-    if len(line) > MAX_SHOWN_TITLE:
-        line = f"{line[: MAX_SHOWN_TITLE - 1]}…"
+    line = short_line(title, MAX_SHOWN_TITLE)
     return f"{noun} {span(line)}" if line else noun
 
 

@@ -30,7 +30,7 @@ def accounts(tmp_path):
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     def run(*arguments, piped=""):
-        monkeypatch.setattr("sys.stdin", io.StringIO(piped))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(piped.encode())))
         done = cli(SimpleNamespace(env={"AGENTD_HOME": str(tmp_path / "home")}), "calendar", *arguments)
         return done.returncode, done.stdout + done.stderr
 
@@ -41,7 +41,7 @@ def test_an_account_is_tested_added_renewed_and_removed(server, command, account
     add = "add", server.url, "--user", server.user
     assert "refused the user name or password" in command(*add, piped="wrong\n")[1]
     assert "--user" in command("add", server.url)[1]
-    assert "password is missing" in command(*add)[1]
+    assert "No password was given" in command(*add)[1]
     assert (accounts.store.all(), accounts.secrets.stored()) == ([], {})
     for _ in range(2):
         assert command(*add, piped=f"\ufeff{PASSWORD}\r\n")[0] == 0

@@ -1,10 +1,11 @@
-import sys
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import unquote, urlsplit
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, note, say, table
+from agentd.cli.passwords import read_hidden
 from agentd.errors import UserError
 from agentd.storage.home import Home
 
@@ -21,12 +22,8 @@ NEEDS_CLIENT = (
 
 
 def register(cli: typer.Typer) -> None:
-    calendar = typer.Typer(help="Add, list and remove calendars.")
-    calendar.callback(invoke_without_command=True)(list_accounts)
-    calendar.command("list")(list_accounts)
-    for command in (add, remove):
-        calendar.command()(command)
-    cli.add_typer(calendar, name="calendar")
+    help = "Add, list and remove calendars."
+    add_group(cli, "calendar", help, list_accounts, add, remove)
 
 
 def list_accounts(context: typer.Context, as_json: AsJson = False) -> None:
@@ -48,7 +45,7 @@ def add(
     client_id: Annotated[str, typer.Option(help="Of your own Google OAuth client. Type or pipe in its secret.")] = "",
 ) -> None:
     """Add a CalDAV account or an ICS address. A running daemon takes it up by itself."""
-    accounts, url = _accounts(), url.strip() or _hidden("Address")
+    accounts, url = _accounts(), url.strip() or read_hidden("Address")
     try:
         parts = urlsplit(url)
         if parts.username:
@@ -60,7 +57,7 @@ def add(
     if account.kind == "google":
         _sign_in(accounts, account, client_id)
     elif user:
-        password = unquote(parts.password or "") or _hidden("Password (an app password, at most providers)")
+        password = unquote(parts.password or "") or read_hidden("Password", "an app password, at most providers")
     elif url.lower() in ("icloud", "fastmail"):
         raise UserError(NEEDS_USER)
     try:
@@ -87,16 +84,8 @@ def _sign_in(accounts: "Accounts", account: "Account", client_id: str) -> None:
 
     if not (account.user and client_id):
         raise UserError(NEEDS_CLIENT)
-    client = presets.google(client_id, _hidden("Client secret"), presets.GOOGLE_CALENDAR, account.user)
+    client = presets.google(client_id, read_hidden("Client secret"), presets.GOOGLE_CALENDAR, account.user)
     sign_in(accounts.sign_ins, account.sign_in, client)
-
-
-def _hidden(label: str) -> str:
-    if sys.stdin.isatty():
-        return str(typer.prompt(label, hide_input=True, err=True)).strip()
-    if not (line := sys.stdin.readline().removeprefix("\ufeff").strip()):
-        raise UserError(f"The {label.partition(' (')[0].lower()} is missing. Type it at a terminal, or pipe it in.")
-    return line
 
 
 def _accounts() -> "Accounts":

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, dump, moment, note, record, say, table
 from agentd.errors import UserError
 from agentd.storage.home import Home
@@ -18,12 +19,8 @@ Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
 
 
 def register(cli: typer.Typer) -> None:
-    functions = typer.Typer(help="List, run, pause and roll back functions.")
-    functions.callback(invoke_without_command=True)(list_functions)
-    functions.command("list")(list_functions)
-    for command in (show, run, logs, pause, resume, history, rollback):
-        functions.command()(command)
-    cli.add_typer(functions, name="functions")
+    help = "List, run, pause and roll back functions."
+    add_group(cli, "functions", help, list_functions, show, run, logs, pause, resume, history, rollback)
 
 
 def list_functions(context: typer.Context, as_json: AsJson = False) -> None:

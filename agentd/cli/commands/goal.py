@@ -8,6 +8,7 @@ import typer
 from agentd.cli.client import Client, Unreachable
 from agentd.cli.commands.ask import OUTAGE_SECONDS, Conversation
 from agentd.cli.daemon import ensure_daemon
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, dump, note, say, table
 from agentd.errors import UserError
 from agentd.storage.home import Home
@@ -23,14 +24,11 @@ POLL_SECONDS = 0.25
 
 
 def register(cli: typer.Typer) -> None:
-    goal = typer.Typer(help="Set, show and manage goals.")
-    goal.callback(invoke_without_command=True)(list_goals)
-    goal.command("list")(list_goals)
+    goal = add_group(cli, "goal", "Set, show and manage goals.", list_goals)
     goal.command("set", help="Set a goal, which is worked on until it is verified.")(write)
     goal.command("edit", help="Change what is given, and keep the rest.")(write)
     for command in (show, pause, resume, budget, clear):
         goal.command()(command)
-    cli.add_typer(goal, name="goal")
 
 
 def list_goals(context: typer.Context, as_json: AsJson = False) -> None:

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, dump, moment, say, table
 from agentd.storage.home import Home
 
@@ -10,12 +11,8 @@ if TYPE_CHECKING:
 
 
 def register(cli: typer.Typer) -> None:
-    grants = typer.Typer(help="List, add and revoke what the agent may do unasked.")
-    grants.callback(invoke_without_command=True)(list_grants)
-    grants.command("list")(list_grants)
-    for command in (add, revoke, pending):
-        grants.command()(command)
-    cli.add_typer(grants, name="grants")
+    help = "List, add and revoke what the agent may do unasked."
+    add_group(cli, "grants", help, list_grants, add, revoke, pending)
 
 
 def list_grants(context: typer.Context, as_json: AsJson = False) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, moment, say, table
 from agentd.errors import UserError
 from agentd.storage.home import Home
@@ -17,12 +18,8 @@ Every = Annotated[bool, typer.Option("--all", help="Every held run.")]
 
 
 def register(cli: typer.Typer) -> None:
-    held = typer.Typer(help="List, release and drop the runs held after a restore or damage to the store.")
-    held.callback(invoke_without_command=True)(list_held)
-    held.command("list")(list_held)
-    held.command()(release)
-    held.command()(drop)
-    cli.add_typer(held, name="held")
+    help = "List, release and drop the runs held after a restore or damage to the store."
+    add_group(cli, "held", help, list_held, release, drop)
 
 
 def list_held(context: typer.Context, as_json: AsJson = False) -> None:

@@ -1,9 +1,10 @@
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, note, say, table
+from agentd.cli.passwords import read_hidden
 from agentd.errors import UserError
 from agentd.storage.home import Home
 
@@ -14,12 +15,8 @@ Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="Such as ada@exa
 
 
 def register(cli: typer.Typer) -> None:
-    mail = typer.Typer(help="Add, list and remove mail accounts.")
-    mail.callback(invoke_without_command=True)(list_accounts)
-    mail.command("list")(list_accounts)
-    for command in (add, remove):
-        mail.command()(command)
-    cli.add_typer(mail, name="mail")
+    help = "Add, list and remove mail accounts."
+    add_group(cli, "mail", help, list_accounts, add, remove)
 
 
 def list_accounts(context: typer.Context, as_json: AsJson = False) -> None:
@@ -61,7 +58,7 @@ def add(
     else:
         if provider:
             note(f"It needs an app password, which you make at {provider.app_passwords}")
-        accounts.add(account.model_copy(update={"oauth": None}), _hidden("Password"))
+        accounts.add(account.model_copy(update={"oauth": None}), read_hidden("Password"))
     note(f"Added {account.address}{'' if account.smtp else ', read-only'}. Try: agentd ask 'What is new in my mail?'")
 
 
@@ -79,20 +76,10 @@ def _sign_in(accounts: "Accounts", name: str, address: str, provider: str, clien
         how = f"`agentd mail add {address} --client-id ID`. docs/mail.md says how to get one"
         raise UserError(f"Outlook takes no password, only OAuth with a client id of your own. Run {how}.")
     if provider == "google":
-        client = presets.google(client_id, _hidden("Client secret"), presets.GOOGLE_MAIL, address)
+        client = presets.google(client_id, read_hidden("Client secret"), presets.GOOGLE_MAIL, address)
     else:
         client = presets.microsoft(client_id, presets.MICROSOFT_MAIL, address)
     sign_in(accounts.sign_ins, name, client)
-
-
-def _hidden(what: str) -> str:
-    if sys.stdin.isatty():
-        value = str(typer.prompt(f"{what} (hidden)", "", hide_input=True, show_default=False, err=True))
-    else:
-        value = sys.stdin.buffer.readline().decode("utf-8-sig", errors="replace")
-    if not value.strip() or not value.strip().isprintable():
-        raise UserError(f"No {what.lower()} was given. Type it at the prompt, or pipe it in as one line.")
-    return value.strip()
 
 
 def _accounts() -> "Accounts":

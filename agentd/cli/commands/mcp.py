@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentd.cli.commands.login import sign_ins
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, note, say, table
 from agentd.errors import UserError
 from agentd.storage.home import Home
@@ -21,12 +22,8 @@ Many = list[str] | None
 
 
 def register(cli: typer.Typer) -> None:
-    mcp = typer.Typer(help="Add, list, test and remove MCP servers.")
-    mcp.callback(invoke_without_command=True)(list_servers)
-    mcp.command("list")(list_servers)
-    for command in (add, remove, test, login, logout, grant, revoke):
-        mcp.command()(command)
-    cli.add_typer(mcp, name="mcp")
+    help = "Add, list, test and remove MCP servers."
+    add_group(cli, "mcp", help, list_servers, add, remove, test, login, logout, grant, revoke)
 
 
 def list_servers(context: typer.Context, as_json: AsJson = False) -> None:

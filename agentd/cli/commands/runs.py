@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, dump, moment, record, say, table
 from agentd.storage.home import Home
 
@@ -15,12 +16,8 @@ SHOWN = ("id", "kind", "status", "conversation", "parent", "attempts", "recoveri
 
 
 def register(cli: typer.Typer) -> None:
-    runs = typer.Typer(help="List, show, cancel and retry runs.")
-    runs.callback(invoke_without_command=True)(list_runs)
-    runs.command("list")(list_runs)
-    for command in (show, cancel, retry):
-        runs.command()(command)
-    cli.add_typer(runs, name="runs")
+    help = "List, show, cancel and retry runs."
+    add_group(cli, "runs", help, list_runs, show, cancel, retry)
 
 
 def list_runs(

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, record, say, table
 from agentd.storage.home import Home
 
@@ -23,12 +24,8 @@ Conversation = Annotated[str | None, typer.Option("--conversation", "-c", help="
 
 
 def register(cli: typer.Typer) -> None:
-    schedules = typer.Typer(help="List, add, change and cancel reminders and scheduled tasks.")
-    schedules.callback(invoke_without_command=True)(list_schedules)
-    schedules.command("list")(list_schedules)
-    for command in (show, add, change, pause, resume, cancel):
-        schedules.command()(command)
-    cli.add_typer(schedules, name="schedules")
+    help = "List, add, change and cancel reminders and scheduled tasks."
+    add_group(cli, "schedules", help, list_schedules, show, add, change, pause, resume, cancel)
 
 
 def list_schedules(context: typer.Context, conversation: Conversation = None, as_json: AsJson = False) -> None:
@@ -72,10 +69,10 @@ def add(
     check_name(app, name)
     reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
-    wish = ScheduleRequest(
+    request = ScheduleRequest(
         at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
     )
-    _save(reminders, reminders.draft(new_id(), scope, wish), "Scheduled")
+    _save(reminders, reminders.draft(new_id(), scope, request), "Scheduled")
 
 
 def change(
@@ -94,10 +91,10 @@ def change(
     from agentd.reminders.models import ScheduleRequest
 
     reminders = _reminders()
-    wish = ScheduleRequest(
+    request = ScheduleRequest(
         at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
     )
-    _save(reminders, reminders.revised(reminders.find(id), wish), "Changed")
+    _save(reminders, reminders.revised(reminders.find(id), request), "Changed")
 
 
 def pause(id: Id) -> None:

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, note, say, table
 from agentd.storage.home import Home
 
@@ -15,13 +16,11 @@ Hosts = Annotated[list[str] | None, typer.Option("--host", help="Bind it to this
 
 
 def register(cli: typer.Typer) -> None:
-    secrets = typer.Typer(help="Store secrets, and grant them to functions, commands and MCP servers.")
-    secrets.callback(invoke_without_command=True)(list_secrets)
-    secrets.command("list")(list_secrets)
+    help = "Store secrets, and grant them to functions, commands and MCP servers."
+    secrets = add_group(cli, "secrets", help, list_secrets)
     secrets.command("set")(set_secret)
     for command in (remove, grant, revoke):
         secrets.command()(command)
-    cli.add_typer(secrets, name="secrets")
 
 
 def list_secrets(context: typer.Context, as_json: AsJson = False) -> None:

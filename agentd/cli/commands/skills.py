@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentd.cli.groups import add_group
 from agentd.cli.output import AsJson, dump, moment, note, record, say, table
 from agentd.storage.home import Home
 
@@ -13,12 +14,8 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="A skill's name.")]
 
 
 def register(cli: typer.Typer) -> None:
-    skills = typer.Typer(help="List, show, add and remove skills.")
-    skills.callback(invoke_without_command=True)(list_skills)
-    skills.command("list")(list_skills)
-    for command in (show, add, remove, history, rollback):
-        skills.command()(command)
-    cli.add_typer(skills, name="skills")
+    help = "List, show, add and remove skills."
+    add_group(cli, "skills", help, list_skills, show, add, remove, history, rollback)
 
 
 def list_skills(

@@ -9,6 +9,7 @@ from typing import Any
 from agentd.durable import Run, Step
 from agentd.sidecar.models import FUNCTION
 from agentd.sidecar.service import OWN_STEPS
+from agentd.strings import short_line
 from agentd.web.console.filters import duration
 
 GIST = 140
@@ -26,8 +27,7 @@ class Moment:
 
 def gist(value: Any) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    line = " ".join(text[: GIST * 4].split())
-    return line if len(line) <= GIST else f"{line[: GIST - 1]}…"
+    return short_line(text[: GIST * 4], GIST)
 
 
 def moment(run: Run, step: Step) -> Moment:

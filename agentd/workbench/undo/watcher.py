@@ -1,32 +1,24 @@
-"""Which paths have changed since the last look, so that an unchanged folder of any size costs nothing.
+"""Which paths have changed since the last look, so that an unchanged folder of any size costs nothing."""
 
-Like the autorun index it reads inotify directly, since an event must be there the moment that a command ends.
-"""
-
-import ctypes
 import os
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from agentd.safety.autorun_index import ENTRY_EVENTS, EVENT, MAX_WATCHES, OVERFLOW, SELF_EVENTS
+from agentd.safety.inotify import CONTENT_EVENTS, ENTRY_EVENTS, MAX_WATCHES, OVERFLOW, REMOVED, SELF_EVENTS, Inotify
 from agentd.workbench.undo.models import is_within
 
-CONTENT_EVENTS = 0x2 | 0x4 | 0x8  # written, mode changed, closed after writing
-REMOVED = 0x8000
 REMOTE = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "vboxsf")  # changes made elsewhere send no event
 
 
 class Watcher:
     def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None)
-        self._events: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._inotify = Inotify()
         self._folders: dict[int, str] = {}
         self._changed: set[str] = set()
         self._roots: dict[str, object] = {}  # those that are watched throughout
 
     def __del__(self) -> None:
-        self._libc.close(self._events)
+        self._inotify.close()
 
     def take(self, root: str, identity: object) -> list[str]:
         """The paths to look at again, with all below them. It is the root itself if its `identity` is new."""
@@ -41,30 +33,24 @@ class Watcher:
     def add(self, folder: str, descriptor: int) -> None:
         """Call it before listing the folder. A root with a folder that cannot be watched is walked each time."""
         mask = ENTRY_EVENTS | SELF_EVENTS | CONTENT_EVENTS
-        watch = self._libc.inotify_add_watch(self._events, f"/proc/self/fd/{descriptor}".encode(), mask)
+        watch = self._inotify.add(f"/proc/self/fd/{descriptor}", mask)
         if watch >= 0 and (watch in self._folders or len(self._folders) < MAX_WATCHES):
             self._folders[watch] = folder
         else:
-            self._libc.inotify_rm_watch(self._events, watch)
+            self._inotify.remove(watch)
             self._roots = {root: each for root, each in self._roots.items() if not is_within(folder, root)}
 
     def reset(self) -> None:
         self._roots.clear()
 
     def _read_events(self) -> None:
-        with suppress(OSError):  # no more events, or no inotify
-            while data := os.read(self._events, 2**16):
-                offset = 0
-                while offset < len(data):
-                    watch, mask, _, length = EVENT.unpack_from(data, offset)
-                    offset += EVENT.size + length
-                    name = os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
-                    if mask & OVERFLOW:
-                        self.reset()
-                    elif folder := self._folders.get(watch):
-                        self._changed.add(f"{folder}/{name}" if name else folder)
-                    if mask & REMOVED:
-                        self._folders.pop(watch, None)
+        for watch, mask, name in self._inotify.events():
+            if mask & OVERFLOW:
+                self.reset()
+            elif folder := self._folders.get(watch):
+                self._changed.add(f"{folder}/{name}" if name else folder)
+            if mask & REMOVED:
+                self._folders.pop(watch, None)
 
 
 @lru_cache(2)

@@ -1,0 +1,46 @@
+"""Linux's inotify, called directly.
+
+The kernel queues an event before the change returns. A watcher library's thread would deliver it some time later, which
+is too late for a check at the end of a command.
+"""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+CONTENT_EVENTS = 0x2 | 0x4 | 0x8  # written, mode changed, closed after writing
+ENTRY_EVENTS = 0x40 | 0x80 | 0x100 | 0x200  # moved from, moved to, created, deleted
+OVERFLOW = 0x4000  # events were lost
+REMOVED = 0x8000  # no longer watched
+SELF_EVENTS = 0x400 | 0x800 | 0x2000 | REMOVED  # deleted, moved, unmounted
+ONLY_REAL_FOLDERS = 0x1000000 | 0x2000000
+EVENT = struct.Struct("iIII")
+MAX_WATCHES = 30_000  # the owner's editor needs watches too
+
+
+class Inotify:
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None)
+        self._descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+
+    def add(self, path: str, mask: int) -> int:
+        """The watch's number, which is negative if the path cannot be watched."""
+        return int(self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask))
+
+    def remove(self, watch: int) -> None:
+        self._libc.inotify_rm_watch(self._descriptor, watch)
+
+    def events(self) -> Iterator[tuple[int, int, str]]:
+        """The watch, the mask and the file name of each queued event. It never waits."""
+        with suppress(OSError):  # no more events, or no inotify
+            while data := os.read(self._descriptor, 2**16):
+                offset = 0
+                while offset < len(data):
+                    watch, mask, _, length = EVENT.unpack_from(data, offset)
+                    offset += EVENT.size + length
+                    yield watch, mask, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
+
+    def close(self) -> None:
+        self._libc.close(self._descriptor)
