@@ -1,5 +1,6 @@
 """One account's folders, over an open connection. Nothing here expunges, and reading changes no flag."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -125,9 +126,9 @@ class Mailbox:
         found = []
         for name in names:
             folder = self.open(name)
-            uids, left = self._scan(wanted.everywhere(), limit, SCAN_SECONDS if wanted.words else float("inf"))
+            uids, left = self._scan(wanted.everywhere(), limit, SCAN_SECONDS if wanted.has_words else math.inf)
             if left:
-                uids += self.client.find(b"1:%d" % left, b"UNDELETED", *wanted.in_headers())
+                uids += self._scan(wanted.in_headers(), limit - len(uids), last=left)[0]
                 self.remarks.append(
                     f"In the oldest {left:,} messages of {name}, only senders and subjects were searched. "
                     "body:WORD searches every text, slowly."
@@ -135,16 +136,20 @@ class Mailbox:
             found += self.fetch(folder, sorted(uids)[-limit:])
         return found
 
-    def _scan(self, criteria: list[bytes], limit: int, seconds: float) -> tuple[list[int], int]:
+    def _scan(
+        self, criteria: list[bytes], limit: int, seconds: float = math.inf, last: int = 0
+    ) -> tuple[list[int], int]:
         """Search ever larger windows, the newest first. Also returns how many messages there was no time for."""
         uids: list[int] = []
-        last, size, deadline = self.count, FIRST_WINDOW, time.monotonic() + seconds
+        last, size, deadline = last or self.count, FIRST_WINDOW, time.monotonic() + seconds
         while last and len(uids) < limit:
-            first = max(last - size, 0) + 1
+            first, began = max(last - size, 0) + 1, time.monotonic()
             uids += self.client.find(b"%d:%d" % (first, last), b"UNDELETED", *criteria)
-            last, size = first - 1, size * 2
-            if len(uids) < limit and time.monotonic() > deadline:
+            last, now = first - 1, time.monotonic()
+            if len(uids) < limit and now > deadline:
                 return uids, last
+            # A window cannot be interrupted, so it is no larger than what fits in the time that is left.
+            size = max(int(size * min(2, (deadline - now) / max(now - began, 0.001))), FIRST_WINDOW)
         return uids, 0
 
     def thread(self, message: Fetched, length: int) -> list[Fetched]:
@@ -154,8 +159,7 @@ class Mailbox:
             return []
         tests = [(b"References", root), (b"In-Reply-To", own or root)]
         tests += [(b"Message-ID", id) for id in dict.fromkeys([root, *earlier[-MAX_THREAD:]])]
-        criteria = [b"OR"] * (len(tests) - 1)
-        criteria += [part for name, id in tests for part in (b"HEADER", name, query.text(id))]
+        criteria = query.any_of([[b"HEADER", name, query.text(id)] for name, id in tests])
         found = {}
         for name in dict.fromkeys([*self.usual(), message.folder.name]):
             folder = self.open(name)

@@ -1,6 +1,8 @@
 """Searches and messages, as text for the model."""
 
 import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from pathlib import Path
 
@@ -25,7 +27,7 @@ class Reader:
 
     def search(self, typed: str, limit: int) -> str:
         """An account that fails hides no other's mail."""
-        query, known = Query.parse(typed), self.mail.accounts.all()
+        query, known = Query.parse(typed, datetime.now(self.zone).date()), self.mail.accounts.all()
         accounts = [self.mail.accounts.find(query.account)] if query.account else known
         found, remarks, failures = [], [], []
         for account in accounts:
@@ -52,10 +54,23 @@ class Reader:
             folder.name if folder.name != INBOX else "",
             "unread" if rb"\Seen" not in message.flags else "",
             "flagged" if rb"\Flagged" in message.flags else "",
+            "answered" if rb"\Answered" in message.flags else "",
+            "automatic" if mail.is_automatic and not is_own else "",
         ]
         fields = [self._time(message), who, mail.header("subject") or "(no subject)", ", ".join(filter(None, marks))]
         line = " | ".join(field[:MAX_LISTED_LENGTH] for field in fields if field)
         return f"[id={message.id}] {line.replace('[id=', '[id ')}"
+
+    def headlines(self, ids: Sequence[str]) -> list[str]:
+        """The sender and subject of each message that is still there."""
+        places, lines = [self.mail.locate(id) for id in ids], []
+        for account in dict.fromkeys(account for account, _, _ in places):
+            with self.mail.mailbox(account) as mailbox:
+                for _, folder, uid in (place for place in places if place[0] == account):
+                    with suppress(UserError):
+                        mail = mailbox.get(folder, uid).mail
+                        lines.append(f"{mail.sender}: {mail.header('subject') or '(no subject)'}"[:MAX_LISTED_LENGTH])
+        return lines
 
     def _time(self, message: Fetched) -> str:
         return f"{datetime.fromtimestamp(message.arrived, self.zone):%Y-%m-%d %H:%M}"
@@ -76,7 +91,8 @@ class Reader:
         for other in others:
             unquoted = "\n".join(line for line in other.mail.text().splitlines() if not line.startswith(">"))
             names = ", ".join(file.name for file in other.mail.attachments())
-            parts += [self._headers(other), clip(unquoted.strip(), THREAD_TEXT_LENGTH), names and f"Attached: {names}"]
+            attached = names and f"Attached: {names} (mail_read {other.id} saves them)"
+            parts += [self._headers(other), clip(unquoted.strip(), THREAD_TEXT_LENGTH), attached]
         return "\n\n".join(filter(None, [*parts, *mailbox.remarks]))
 
     def _headers(self, message: Fetched) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 DEFAULT_LIMIT = 15
 MAX_LIMIT = 100
+MAX_SHOWN = 10  # messages named in a question
 MAX_SUBJECT_LENGTH = 500
 MAX_ATTACHED_BYTES = 18_000_000  # 25 MB once encoded, which is the usual limit
 FLAGS = {"flag": rb"\Flagged", "read": rb"\Seen"}
@@ -150,8 +151,12 @@ class MailTools:
         addresses = {_writable(self.mail.locate(id)[0]).address for id in arguments.ids}
         if arguments.action in ("flag", "unread"):
             return []
-        what = {"move": f"move to {arguments.folder}", "read": "mark as read"}.get(arguments.action, arguments.action)
-        detail = f"{len(arguments.ids)} of your messages: {what}"
+        what = {"move": f"Move to {arguments.folder}", "read": "Mark as read"}.get(arguments.action)
+        # Only an untrusted call asks, so no other waits for the server here.
+        shown = self._reader().headlines(arguments.ids[:MAX_SHOWN]) if scope.exposed else []
+        more = len(arguments.ids) - len(shown)
+        rest = [f"and {more} more" if shown else f"{more} of your messages"] if more else []
+        detail = "\n".join([f"{what or arguments.action.capitalize()}:", *shown, *rest])
         return [Permission(kind="mailbox", subject=address, detail=detail) for address in sorted(addresses)]
 
     def organize(self, context: ToolContext, arguments: MailOrganize) -> Output:

@@ -40,6 +40,24 @@ def test_search_finds_by_words_and_fields_and_keeps_text_as_text(owner):
     assert "It has: " in owner.search("in:nowhere")
 
 
+def test_search_takes_the_operators_that_models_know_from_gmail_or_says_that_it_does_not(owner):
+    lease = letter("Lease", sender="tom@lets.example")
+    lease.add_attachment(b"900", "text", "plain", filename="rent.txt")
+    owner.add().gets(lease, letter("Boiler at 10:30"), letter("Sale", sender="shop@example.net", List_Id="<shop>"))
+    counts = {"landlord OR lease OR boiler": 2, "(lease OR sale) AND from:tom": 1, "from:(tom OR shop)": 2}
+    counts |= {"-from:shop": 2, "-sale -is:read": 2, "has:attachment": 1, "10:30": 1, "label:inbox OR": 3}
+    counts |= {"newer_than:7d": 3, "since:yesterday": 3, "older_than:1m": 0}
+    assert {query: len(owner.ids(query)) for query in counts} == counts
+    assert "not supported" in owner.search("category:primary")
+    assert owner.search().count("automatic") == 1
+
+
+def test_the_question_about_archiving_names_the_messages(owner):
+    owner.add().gets(letter("Sale"))
+    assert owner.begin(call("mail_search"), call("mail_organize", ids=owner.ids(), action="archive"))
+    assert "Archive:\nada@example.org: Sale" in owner.replies("main")[-1]
+
+
 def test_a_search_that_runs_out_of_time_still_finds_subjects_and_says_what_it_left(owner, monkeypatch):
     monkeypatch.setattr(mailbox, "FIRST_WINDOW", 1)
     monkeypatch.setattr(mailbox, "SCAN_SECONDS", 0)
