@@ -18,25 +18,19 @@ TOO_INTRICATE = "This series cannot be moved in that way. Move single occurrence
 
 def create(uid: str, change: Change, span: Span, organiser: str) -> str:
     event = icalendar.Event()
-    texts = {"UID": uid, "SUMMARY": change.title, "LOCATION": change.location, "DESCRIPTION": change.notes}
-    for name, text in texts.items():
-        if text:
-            event.add(name, text)
+    _replace(event, UID=uid, SUMMARY=change.title)
+    _set_details(event, change, organiser)
     _set_span(event, span)
     if change.repeat:
         event.add("RRULE", _rule(change.repeat, span))
-    if change.invite:
-        event.add("ORGANIZER", f"mailto:{organiser}")
-    for address in change.invite:
-        event.add("ATTENDEE", f"mailto:{address}", {"RSVP": "TRUE", "PARTSTAT": "NEEDS-ACTION"})
     _stamp(event)
     calendar = icalendar.Calendar({"VERSION": "2.0", "PRODID": "-//agentd//EN"})
     calendar.add_component(event)
     return _text(calendar)
 
 
-def edit(text: str, occurrence: Occurrence, span: Span | None, series: bool) -> str:
-    """Move it to the span or, with None, cancel it. The result is empty if no event is left."""
+def edit(text: str, occurrence: Occurrence, span: Span | None, change: Change, organiser: str) -> str:
+    """`span` is its new time, if it has one. The result is empty if no event is left."""
     calendar: Any = icalendar.Calendar.from_ical(text)
     parts, zone = calendar.walk("VEVENT"), occurrence.start.tzinfo or UTC
     if any(part["RECURRENCE-ID"].params.get("RANGE") for part in parts if "RECURRENCE-ID" in part):
@@ -44,23 +38,50 @@ def edit(text: str, occurrence: Occurrence, span: Span | None, series: bool) -> 
     master = next((part for part in parts if "RECURRENCE-ID" not in part), None)
     slot = _slot(calendar, occurrence, zone)
     exception = next((part for part in parts if part is not master and _same(part["RECURRENCE-ID"].dt, slot)), None)
-    if not span:
+    if change.action == "cancel":
         calendar.subcomponents = [part for part in calendar.subcomponents if part is not exception]
         if master is not None:
             master.add("EXDATE", _like(slot, master["DTSTART"].dt))
             _stamp(master)
-    elif master is not None and not occurrence.repeats:
-        _set_span(master, span)
-        _stamp(master)
-    elif master is not None and series:
-        _move_series(master, parts, exception, slot, span, zone)
+        return _text(calendar) if calendar.walk("VEVENT") else ""
+    if master is not None and not occurrence.repeats:
+        changed = [master]
+        if span:
+            _set_span(master, span)
+    elif master is not None and change.series:
+        changed = parts
+        if span:
+            _move_series(master, parts, exception, slot, span, zone)
     else:
         if exception is None:
             exception = _exception(master, slot)
             calendar.add_component(exception)
-        _set_span(exception, span)
-        _stamp(exception)
-    return _text(calendar) if calendar.walk("VEVENT") else ""
+        changed = [exception]
+        _set_span(exception, span or Span(occurrence.start, occurrence.end, occurrence.all_day))
+    for part in changed:
+        _set_details(part, change, organiser)
+        _stamp(part)
+    return _text(calendar)
+
+
+def _set_details(event: Any, change: Change, organiser: str) -> None:
+    texts = {"SUMMARY": change.rename, "LOCATION": change.location, "DESCRIPTION": change.notes}
+    _replace(event, **{name: text for name, text in texts.items() if text})
+    if not (change.invite or change.uninvite):
+        return
+    if "ORGANIZER" not in event:
+        event.add("ORGANIZER", f"mailto:{organiser}")
+    elif _address(event["ORGANIZER"]) != organiser.lower():
+        raise UserError("Someone else organises this event, and only they can change who is invited.")
+    kept = [person for person in values(event, "ATTENDEE") if _address(person) not in change.uninvite]
+    _replace(event, ATTENDEE=kept or None)
+    for address in change.invite:
+        if address.lower() not in map(_address, kept):
+            event.add("ATTENDEE", f"mailto:{address}", {"RSVP": "TRUE", "PARTSTAT": "NEEDS-ACTION"})
+
+
+def _address(person: Any) -> str:
+    return str(person).lower().removeprefix("mailto:")
 
 
 def _slot(calendar: Any, occurrence: Occurrence, zone: tzinfo) -> Any:
@@ -110,7 +131,6 @@ def _move_series(master: Any, parts: list[Any], chosen: Any, slot: date, span: S
             _replace(part, DTSTART=shifted(origin), DTEND=shifted(origin) + length, DURATION=None)
         if part is not master:
             _replace(part, **{"RECURRENCE-ID": shifted(origin)})
-        _stamp(part)
 
 
 def _shift_rule(rule: Any, old: date, new: date) -> None:

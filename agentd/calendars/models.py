@@ -68,7 +68,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Change:
-    action: Literal["create", "move", "cancel"]
+    action: Literal["create", "move", "edit", "cancel"]
     title: str
     on: str = ""  # this and the next two are ISO 8601
     start: str = ""
@@ -79,6 +79,13 @@ class Change:
     notes: str = ""
     invite: tuple[str, ...] = ()
     calendar: str = ""
+    rename: str = ""
+    uninvite: tuple[str, ...] = ()
+
+    @property
+    def has_details(self) -> bool:
+        """Whether it sets anything but the time."""
+        return bool(self.rename or self.location or self.notes or self.invite or self.uninvite)
 
 
 @dataclass(frozen=True)

@@ -43,12 +43,12 @@ class Plan:
     change: Change
     document: Document  # with no text, for a new event
     occurrence: Occurrence | None
-    span: Span | None  # None cancels it
+    span: Span | None  # its new time, if it gets one
 
     @property
     def people(self) -> tuple[str, ...]:
         """Those whom the server may write to."""
-        return self.occurrence.people if self.occurrence else self.change.invite
+        return tuple(dict.fromkeys([*(self.occurrence.people if self.occurrence else ()), *self.change.invite]))
 
 
 class CalendarService:
@@ -88,24 +88,34 @@ class CalendarService:
             raise UserError("Give a `title`.")
         if change.action == "create":
             return Plan(change, Document(self._destination(change), ""), None, self._span(change, None))
-        if change.repeat or change.location or change.notes or change.invite:
-            raise UserError("Only a new event takes `repeat`, `location`, `notes` or `invite`.")
+        if change.repeat:
+            raise UserError("Only a new event takes `repeat`. Cancel the series and create another.")
+        if change.action == "cancel" and change.has_details:
+            raise UserError("To change an event's details or people, use `edit`. `cancel` removes the event.")
+        has_time = bool(change.start or change.end)
+        if change.action == "edit" and not (change.has_details or has_time):
+            raise UserError("Give `rename`, `location`, `notes`, `invite` or `uninvite`.")
         occurrence, document = self._find(change, now)
-        return Plan(change, document, occurrence, self._span(change, occurrence) if change.action == "move" else None)
+        if change.invite or change.uninvite:
+            self._check_invitations(document.calendar)
+        if strangers := set(change.uninvite) - {address.lower() for address in occurrence.people}:
+            raise UserError(f"{min(strangers)} is not invited to that event.")
+        moves = change.action == "move" or (change.action == "edit" and has_time)
+        return Plan(change, document, occurrence, self._span(change, occurrence) if moves else None)
 
     def apply(self, plan: Plan, key: str) -> Written:
         """A new event's UID comes from `key`, so the same key never makes two."""
         document, change = plan.document, plan.change
         account = self.accounts.store.find(document.calendar.account)
-        url = document.url
+        url, organiser = document.url, account.address or account.user
         if not plan.occurrence:
             uid = str(uuid5(NAMESPACE_URL, key))
             url = f"{document.calendar.url.rstrip('/')}/{uid}.ics"
-            text = child.run("editing.create", uid, change, plan.span, account.address or account.user)
-        elif not plan.span and (change.series or not plan.occurrence.repeats):
+            text = child.run("editing.create", uid, change, plan.span, organiser)
+        elif change.action == "cancel" and (change.series or not plan.occurrence.repeats):
             text = ""
         else:
-            text = child.run("editing.edit", document.text, plan.occurrence, plan.span, change.series)
+            text = child.run("editing.edit", document.text, plan.occurrence, plan.span, change, organiser)
         return self._write(Written(account.name, url, document.text, text), document.etag if plan.occurrence else None)
 
     def undo(self, written: Written) -> Written:
@@ -139,9 +149,13 @@ class CalendarService:
         if not named or (problems and not change.calendar):
             names = ", ".join(calendar.name for calendar in writable) or "none"
             raise UserError(" ".join([*problems, f"Name a `calendar` that can be changed: {names}."]))
-        if change.invite and not self.accounts.store.find(named[0].account).address:
-            raise UserError(f"The server of {named[0].name} sends no invitations. Leave out `invite`.")
+        if change.invite:
+            self._check_invitations(named[0])
         return named[0]
+
+    def _check_invitations(self, calendar: Calendar) -> None:
+        if not self.accounts.store.find(calendar.account).address:
+            raise UserError(f"The server of {calendar.name} sends no invitations. Leave out `invite` and `uninvite`.")
 
     def _find(self, change: Change, now: float) -> tuple[Occurrence, Document]:
         on = parse_time(change.on, self.zone()) if change.on else None

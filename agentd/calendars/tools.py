@@ -20,7 +20,7 @@ from agentd.safety.recipients import mail_addresses, recipient_permission
 MAX_LISTED = 200
 MAX_PROBLEMS = 10
 UNDO_KIND = "calendar"
-DONE = {"create": "Created", "move": "Moved", "cancel": "Cancelled"}
+DONE = {"create": "Created", "move": "Moved", "edit": "Edited", "cancel": "Cancelled"}
 
 
 class CalendarList(Arguments):
@@ -33,9 +33,9 @@ class CalendarList(Arguments):
 
 
 class CalendarChange(Arguments):
-    """Create an event, or move or cancel the one with these words in its title. A date as `start` is all day."""
+    """Create an event, or change the one with these words in its title. A date as `start` is all day."""
 
-    action: Literal["create", "move", "cancel"]
+    action: Literal["create", "move", "edit", "cancel"]
     title: str
     on: str = Field("", description="Its present date or start")
     start: str = ""
@@ -44,7 +44,9 @@ class CalendarChange(Arguments):
     repeat: str = Field("", description="RRULE")
     location: str = ""
     notes: str = ""
+    rename: str = ""
     invite: tuple[str, ...] = ()
+    uninvite: tuple[str, ...] = ()
     calendar: str = ""
 
 
@@ -94,9 +96,10 @@ def calendar_change(core: Core, calendars: CalendarService, context: ToolContext
         raise UserError("The event was changed elsewhere in the meantime, so it was left alone. List it again.")
     written = calendars.apply(plan, f"{core.home.root} {context.id}")
     done = f"{DONE[arguments.action]} {wording.summary(plan)}"
-    if not plan.people:  # undoing it would write to them again, unasked
-        core.features.record_undoable(context.ctx, context.scope, Undoable(UNDO_KIND, done, asdict(written)))
-    return f"{done}."
+    if plan.people:  # undoing it would write to them again, unasked
+        return f"{done}."
+    core.features.record_undoable(context.ctx, context.scope, Undoable(UNDO_KIND, done, asdict(written)))
+    return f"{done}. The owner can take it back with /undo."
 
 
 def undo(calendars: CalendarService, action: Undoable) -> Undoable:
@@ -108,7 +111,8 @@ def undo(calendars: CalendarService, action: Undoable) -> Undoable:
 
 
 def _change(arguments: CalendarChange) -> Change:
-    return Change(**arguments.model_dump(exclude={"invite"}), invite=mail_addresses(arguments.invite))
+    invite, uninvite = mail_addresses(arguments.invite), tuple(map(str.lower, mail_addresses(arguments.uninvite)))
+    return Change(**arguments.model_dump(exclude={"invite", "uninvite"}), invite=invite, uninvite=uninvite)
 
 
 def _permissions(plan: Plan) -> list[Permission]:

@@ -11,9 +11,9 @@ def when(span: Span | Occurrence) -> str:
     start, end = span.start, span.end
     if span.all_day:
         last = f" to {end - DAY:%Y-%m-%d}" if end - start > DAY else ""
-        return f"{start:%Y-%m-%d %H:%M} {start:%a} all day{last}"
-    day = "" if end.date() == start.date() else f"{end:%m-%d} "
-    return f"{start:%Y-%m-%d %H:%M} {start:%a} to {day}{end:%H:%M}"
+        return f"{start:%a %Y-%m-%d} all day{last}"
+    day = "" if end.date() == start.date() else f"{end:%a %m-%d} "
+    return f"{start:%a %Y-%m-%d %H:%M} to {day}{end:%H:%M}"
 
 
 def line(event: Occurrence, calendar: str) -> str:
@@ -37,7 +37,14 @@ def summary(plan: Plan) -> str:
     title = old.title if old else plan.change.title
     which = "" if not (old and old.repeats) else ", the whole series" if plan.change.series else ", this time only"
     times = " → ".join(when(each) for each in (old, span) if each)
-    return f'"{title}" in {plan.document.calendar.name}{which}: {times}'
+    return "; ".join([f'"{title}" in {plan.document.calendar.name}{which}: {times}', *_edits(plan)])
+
+
+def _edits(plan: Plan) -> list[str]:
+    change = plan.change
+    fields = {"new title": change.rename, "new place": change.location, "new notes": change.notes}
+    fields |= {"invite": ", ".join(change.invite), "no longer invite": ", ".join(change.uninvite)}
+    return [f"{name}: {text}" for name, text in fields.items() if text and plan.occurrence]
 
 
 def in_full(plan: Plan) -> str:

@@ -54,6 +54,7 @@ class Attempt:
     call: Call
     second: bool = False  # the clean view has been looked at
     replaces: bool = False  # as in `JobInput`
+    fallback: "Attempt | None" = None  # the model's own call, if this one is the clean view's
 
 
 class Actor:
@@ -87,9 +88,10 @@ class Actor:
     def _second_attempt(self, scope: Scope, call: Call, later: Sequence[Call], clean: CleanCalls) -> Attempt:
         """The clean view's call with the same target, as a trusted one. Without one, the call goes on untrusted."""
         tool = self.features.tools.find(scope, call.name)
+        untrusted = Attempt(scope, call, second=True)
         if trusted := tool and clean.take(tool, call, later):
-            return Attempt(scope.but(exposed=False), trusted, second=True, replaces=trusted != call)
-        return Attempt(scope, call, second=True)
+            return Attempt(scope.but(exposed=False), trusted, second=True, replaces=trusted != call, fallback=untrusted)
+        return untrusted
 
     def only_change(self, scope: Scope, calls: Sequence[Call]) -> bool:
         """Whether every call changes something, as `remember` and `write` do, and none is made to learn anything."""
@@ -114,6 +116,8 @@ class Actor:
         return ToolCallRecord.model_validate(record)
 
     def _begin(self, ctx: Context, attempt: Attempt) -> ToolCallRecord:
+        if attempt.replaces and attempt.fallback and not self._is_possible(attempt):
+            attempt = attempt.fallback
         scope, call = attempt.scope, attempt.call
         if not attempt.second and self._wants_clean_view(scope, call):
             return ToolCallRecord(call=describe(call), deferred=True)
@@ -143,6 +147,15 @@ class Actor:
         if output is None:
             return ToolCallRecord(call=describe(call), job=id)
         return self._record(ctx, scope, call, self._result(scope, call, output, attempt.replaces))
+
+    def _is_possible(self, attempt: Attempt) -> bool:
+        """The clean view cannot look anything up, so its call may name something that does not exist."""
+        try:
+            tool, arguments = self._parse(attempt.scope, attempt.call)
+            tool.permissions(attempt.scope, arguments)
+        except (UserError, OSError, ValueError):
+            return False
+        return True
 
     def _wants_clean_view(self, scope: Scope, call: Call) -> bool:
         tool = self.features.tools.find(scope, call.name)

@@ -52,7 +52,8 @@ def test_a_series_keeps_its_clock_time_through_clock_changes_and_edits(zone, own
 
     def change(text, start, to, series=False):
         (found,) = [each for each in read(text, owner) if each.start.timestamp() == start.timestamp()]
-        return editing.edit(text, found, to and hour(local(to, owner)), series)
+        wanted = Change("move" if to else "cancel", "", series=series)
+        return editing.edit(text, found, to and hour(local(to, owner)), wanted, "")
 
     cancelled, moved, chosen, *rest = (slots[pick] for pick in picks)
     elsewhere = datetime(2027, 7, 1, 12, 15, tzinfo=zone)
@@ -138,4 +139,4 @@ def test_a_series_that_cannot_be_shifted_exactly_is_refused():
     text = ics(event("Club", "DTSTART:20270129T180000Z", "RRULE:FREQ=MONTHLY;BYDAY=-1FR"))
     first = read(text)[0]
     with pytest.raises(UserError, match="cannot be moved"):
-        editing.edit(text, first, hour(first.start - DAY), series=True)
+        editing.edit(text, first, hour(first.start - DAY), Change("move", "Club", series=True), "")

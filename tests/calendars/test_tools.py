@@ -34,7 +34,7 @@ def change(owner, **arguments):
 
 def listed(owner, **options):
     text = owner.use(call("calendar_list", start="2027-01-04", end="2027-01-08", **options)).text
-    return re.findall(r"^2027-01-(.*)", text, re.MULTILINE)
+    return re.findall(r"^\w{3} 2027-01-(.*)", text, re.MULTILINE)
 
 
 def asked(owner, chat, *steps):
@@ -64,9 +64,9 @@ def test_the_tools_are_offered_only_with_an_account_and_never_in_a_group(world, 
 def test_listing_searching_and_free_time(owner, server):
     server.put("a", DENTIST)
     server.put("b", event("Birthday", "DTSTART;VALUE=DATE:19900106", "RRULE:FREQ=YEARLY", "DESCRIPTION:Buy\\ncake"))
-    assert listed(owner) == ["05 10:00 Tue to 10:30: Dentist", "06 00:00 Wed all day: Birthday | repeats | Buy cake"]
+    assert listed(owner) == ["05 10:00 to 10:30: Dentist", "06 all day: Birthday | repeats | Buy cake"]
     assert len(listed(owner, query="CAKE")) == 1
-    assert listed(owner, free=60) == ["04 00:00 Mon to 01-05 10:00: free", "05 10:30 Tue to 01-08 00:00: free"]
+    assert listed(owner, free=60) == ["04 00:00 to Tue 01-05 10:00: free", "05 10:30 to Fri 01-08 00:00: free"]
 
 
 def test_a_series_is_created_moved_and_cancelled_with_no_question(owner, server):
@@ -100,7 +100,7 @@ def test_a_change_keeps_unknown_fields_and_never_overwrites_another(owner, serve
     kept = ["X-APPLE-TRAVEL;X-MODE=bike:PT15M", "BEGIN:VALARM", "ACTION:DISPLAY", "TRIGGER:-PT10M", "END:VALARM"]
     server.put("a", event("Dentist", "DTSTART:20270105T100000Z", "DURATION:PT30M", *kept))
     change(owner, **MOVE)
-    assert listed(owner) == ["06 15:00 Wed to 15:30: Dentist"]
+    assert listed(owner) == ["06 15:00 to 15:30: Dentist"]
     assert set(kept) <= set(server.text.splitlines())
 
     def get_in_first(environ):
@@ -109,7 +109,7 @@ def test_a_change_keeps_unknown_fields_and_never_overwrites_another(owner, serve
 
     server.before = get_in_first
     assert "changed elsewhere" in change(owner, action="cancel", title="dentist", on="2027-01-06").text
-    assert listed(owner) == ["05 10:00 Tue to 10:30: Dentist"]
+    assert listed(owner) == ["05 10:00 to 10:30: Dentist"]
 
 
 def test_changes_are_undone_in_turn_but_not_over_a_later_one(owner, server, chat):
@@ -161,7 +161,45 @@ def test_after_reading_events_the_clean_views_change_runs_and_any_other_asks(own
         owner, chat, LIST, steered, call("calendar_change", action="cancel", title="dentist", on="2027-01-06")
     )
     assert 'Cancel "Dentist"' in shown
-    assert listed(owner) == ["06 15:00 Wed to 15:30: Dentist"]
+    assert listed(owner) == ["06 15:00 to 15:30: Dentist"]
+
+
+def test_a_clean_view_that_guesses_a_wrong_title_does_not_replace_the_right_one(owner, server, chat):
+    server.put("a", DENTIST)
+    owner.model.when(is_clean_view, call("calendar_change", **MOVE | {"title": "appointment"}))
+    question, shown = asked(owner, chat, LIST, call("calendar_change", **MOVE))
+    assert 'Move "Dentist"' in shown and "20270105T100000Z" in server.text
+    owner.command(chat, f"/approve {question.id}")
+    owner.heard(chat, "/undo")
+    assert listed(owner) == ["06 15:00 to 15:30: Dentist"]
+
+
+def test_the_details_of_an_event_an_occurrence_or_a_series_are_edited(owner, server):
+    server.put("a", DENTIST)
+    server.put("b", event("Run", "DTSTART:20270106T070000Z", "DURATION:PT1H", "RRULE:FREQ=DAILY"))
+    change(owner, action="edit", title="dentist", on="2027-01-05", rename="X-ray", notes="Bring the card")
+    change(owner, action="edit", title="run", on="2027-01-07", location="Park")
+    change(owner, action="edit", title="run", series=True, on="2027-01-06", rename="Jog")
+    assert listed(owner) == [
+        "05 10:00 to 10:30: X-ray | Bring the card",
+        "06 07:00 to 08:00: Jog | repeats",
+        "07 07:00 to 08:00: Jog | at Park | repeats",
+    ]
+
+
+def test_changing_who_is_invited_asks_and_is_the_organisers_right(owner, server, chat):
+    server.schedules = True
+    server.add_to(owner.app)
+    people = ["ATTENDEE:mailto:Bo@example.com", "ATTENDEE;PARTSTAT=ACCEPTED:mailto:di@example.com"]
+    edit = {"action": "edit", "on": "2027-01-05", "invite": ["cy@example.com"], "uninvite": ["bo@example.com"]}
+    for organiser, outcome in [("eve", "only they"), ("ada", "Edited")]:
+        lines = ["DTSTART:20270105T100000Z", f"ORGANIZER:mailto:{organiser}@example.com", *people]
+        server.put("a", event("Lunch", *lines))
+        question, shown = asked(owner, f"{chat}-{organiser}", call("calendar_change", title="lunch", **edit))
+        assert "invite: cy@example.com; no longer invite: bo@example.com" in shown and "cy@" not in server.text
+        owner.command(f"{chat}-{organiser}", f"/approve {question.id}")
+        owner.heard(f"{chat}-{organiser}", outcome)
+    assert "mailto:cy@" in server.text and people[1] in server.text and "Bo@" not in server.text
 
 
 def test_the_skills_recipe_tells_of_a_meeting_once_with_no_model_and_no_question(owner, server, chat):
