@@ -7,6 +7,9 @@ from agentd.channels.adapter import Message
 from agentd.channels.models import Access, GroupMode, Pairing, group_of
 from agentd.durable import Batch, Engine, Verbatim
 
+BUTTON_TTL = 90 * 86400
+MAX_KNOWN = 30  # chats, and as many threads
+FALLBACK_SECONDS = 3600
 # Sets a listener's holder and error, unless another gateway has become the holder since it was read.
 SWAP_LISTENER = """
 if (redis.call('HGET', KEYS[1], 'holder') or '') ~= ARGV[1] then return 0 end
@@ -137,3 +140,50 @@ class ChannelStore:
 
     def swap_listener(self, channel: str, expected: str, gateway: str, error: str) -> bool:
         return bool(self.query("EVAL", SWAP_LISTENER, 1, f"listener:{channel}", expected, gateway, error))
+
+
+class ButtonStore:
+    """The commands of buttons that do not fit in a button's data."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def get(self, data: str) -> str:
+        """Empty once it has expired."""
+        return str(self.engine.query("GET", f"button:{data}") or "")
+
+    def put(self, data: str, command: str) -> None:
+        self.engine.query("SET", f"button:{data}", command, "EX", BUTTON_TTL)
+
+
+class HistoryStore:
+    """Which of a channel's conversations are read back after an outage, and from when, by the platform's clock."""
+
+    def __init__(self, engine: Engine, channel: str) -> None:
+        self.engine = engine
+        self._until, self._chats, self._threads = (f"{channel}:{key}" for key in ("read-until", "chats", "threads"))
+
+    def start(self, now: float) -> None:
+        """What was written before the first connection is never read."""
+        self.engine.query("SET", self._until, now, "NX")
+
+    def read_until(self, now: float) -> float:
+        """A time in the future came from a clock that was ahead. The true one is unknown, so an hour is read."""
+        stored = float(self.engine.query("GET", self._until))
+        return stored if stored <= now else now - FALLBACK_SECONDS
+
+    def set_read_until(self, at: float) -> None:
+        self.engine.query("SET", self._until, at)
+
+    def addresses(self) -> set[str]:
+        chats, threads = (self.engine.query("ZRANGE", key, 0, -1) for key in (self._chats, self._threads))
+        return {*chats, *threads}
+
+    def add(self, address: str, at: float) -> None:
+        """Threads have a limit of their own, so that they cannot push out the chat that they are in."""
+        channel, _, thread = address.partition(":")
+        entries = {self._chats: channel, self._threads: address} if thread else {self._chats: channel}
+        with self.engine.batch() as tx:
+            for key, member in entries.items():
+                tx.redis("ZADD", key, at, member)
+                tx.redis("ZREMRANGEBYRANK", key, 0, -MAX_KNOWN - 1)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentd.channels.adapter import Attachment, Channel, Message, Port
-from agentd.channels.buttons import ButtonStore
 from agentd.channels.discord import SPEC, events, text
 from agentd.channels.discord.client import Client, Json, diagnose, download
 from agentd.channels.discord.receiver import PAGE_SIZE, Receiver
+from agentd.channels.store import ButtonStore
 from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.models import Button

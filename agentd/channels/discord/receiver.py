@@ -12,7 +12,7 @@ from agentd.channels.discord import events
 from agentd.channels.discord.client import MISSING_INTENT, REQUEST_TIMEOUT, Json
 from agentd.channels.discord.events import Bot, Chat
 from agentd.channels.discord.gateway import Gateway
-from agentd.channels.history import HistoryStore
+from agentd.channels.store import HistoryStore
 from agentd.loop.intake import store_once
 
 if TYPE_CHECKING:

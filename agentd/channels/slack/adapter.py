@@ -19,7 +19,6 @@ from slack_sdk.web import SlackResponse
 from websockets.exceptions import WebSocketException
 
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, Verdict, skipping_unreadable
-from agentd.channels.history import HistoryStore
 from agentd.channels.slack import SPEC, SlackSettings
 from agentd.channels.slack import blocks as slack_blocks
 from agentd.channels.slack import events as slack_events
@@ -27,6 +26,7 @@ from agentd.channels.slack import network as slack_network
 from agentd.channels.slack import text as slack_text
 from agentd.channels.slack.events import Event
 from agentd.channels.slack.socket import Socket
+from agentd.channels.store import HistoryStore
 from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.models import Button

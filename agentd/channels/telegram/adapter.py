@@ -19,7 +19,7 @@ from telegram import error as errors
 from telegram.request import HTTPXRequest
 
 from agentd.channels.adapter import Attachment, Channel, Message, Port, Unavailable, skipping_unreadable
-from agentd.channels.buttons import ButtonStore
+from agentd.channels.store import ButtonStore
 from agentd.channels.telegram import SPEC, TelegramSettings
 from agentd.channels.telegram import text as telegram_text
 from agentd.channels.telegram import updates as telegram_updates
