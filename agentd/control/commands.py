@@ -72,7 +72,7 @@ class ControlCommands:
         core.chats.mention(context.tx, context.conversation, f"The owner stored the secret {name}.")
         if len(value) < MIN_HIDDEN_LENGTH:
             return f"Stored {span(name)}. It is too short to be told from other text, so copies of it are not hidden."
-        return f"Stored {span(name)}."
+        return f"Stored {span(name)}. Earlier copies in my chats and notes are being erased."
 
 
 def _split(argument: str) -> tuple[str, str]:

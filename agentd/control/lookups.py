@@ -34,7 +34,7 @@ def runs(core: Core, scope: Scope, name: str) -> Output:
     if name and name not in engine.handlers:
         run = engine.find(name)
         steps = [f"- {step.name}: {clip(str(step.value), 300)}" for step in engine.steps(run.id)[-MAX_STEPS:]]
-        return Output("\n".join([_line(core, run, 2000), *steps]), outside=True)
+        return Output("\n".join([_line(core, run, whole=True), *steps]), outside=True)
     shown = {kind for kind, handler in engine.handlers.items() if kind == name or not handler.kind.quiet}
     groups: dict[tuple[str, str, str], list[Run]] = {}
     for run in engine.runs(MAX_RUNS_READ, kind=name):
@@ -45,18 +45,19 @@ def runs(core: Core, scope: Scope, name: str) -> Output:
     lines = []
     most = MAX_RUNS if name else MAX_RUNS_OF_ONE_SUBJECT
     for group in groups.values():
-        lines += [_line(core, run, 200) for run in group[:most]]
+        lines += [_line(core, run) for run in group[:most]]
         if len(group) > most:
             lines.append(f"  and {len(group) - most} more like it since {_time(core, group[-1].created)}")
     if not lines:
         return Output("No runs are on record.")
-    hint = "Newest first. Give a run's id, or a kind, as `name` for more."
+    hint = "Grouped by subject, each newest first. Give a run's id, or a kind, as `name` for more."
     return Output("\n".join([hint, *lines[:MAX_RUNS]]), outside=True)
 
 
-def _line(core: Core, run: Run, length: int) -> str:
+def _line(core: Core, run: Run, whole: bool = False) -> str:
     about = " ".join(filter(None, [run.kind, run.subject, run.conversation and f"in {run.conversation}"]))
-    outcome = clip(" ".join(str(run.error or run.result or "").split()), length)
+    text = str(run.error or run.result or "")
+    outcome = clip(" ".join((text if whole else text.partition("\nTraceback")[0]).split()), 2000 if whole else 200)
     return f"{run.id} {_time(core, run.created)} {about}, {run.status}: {outcome}".removesuffix(": ")
 
 

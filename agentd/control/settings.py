@@ -119,6 +119,8 @@ def shown(settings: Settings, key: str) -> str:
         return "(hidden)"
     if isinstance(value, list):
         return ", ".join(map(str, value))
+    if any(getattr(rule, "func", None) is config.parse_duration for rule in dict(config.fields())[key].metadata):
+        return config.format_duration(value)
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 

@@ -48,7 +48,7 @@ class Budget(BaseModel, frozen=True):
     def __str__(self) -> str:
         limits = " or ".join(format_amount(kind, limit) for kind, _, limit in self.meters(Spent(), 0))
         return (
-            f"{limits} (on a model with no price, {format_amount('tokens', self.unpriced)})"
+            f"{limits} (or {format_amount('tokens', self.unpriced)}, if the model's price is unknown)"
             if self.unpriced
             else limits
         )

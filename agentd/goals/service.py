@@ -88,7 +88,7 @@ class GoalService:
                 raise UserError(f"The goal is {goal.status}, so there is nothing to {action}.")
             case "pause":
                 self.store.post(tx, goal, "pause")
-                return "Goal paused. /goal resume goes on."
+                return "Goal paused. Send /goal resume to go on."
             case "resume":
                 self._require_budget(goal)
                 self.store.post(tx, goal, "resume", news=goal.news or "The owner has resumed it.", **RESET)

@@ -23,7 +23,7 @@ OWNER_FIRST = (
     "The owner's message below comes before the goal. Answer it, and call `update_goal`: `paused` if they want the "
     "work to stop, else `active` or another status. Without that call, the goal is paused."
 )
-UNDECIDED = "The goal is paused after your message. /goal resume goes on."
+UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
 
 
@@ -135,7 +135,7 @@ class GoalTurns(TurnHooks):
         goal = self.store.get(conversation)
         if goal and goal.status in RUNNING:
             self.store.post(tx, goal, "pause")
-            self.chats.say(tx, conversation, "The goal is paused. /goal resume goes on.")
+            self.chats.say(tx, conversation, "The goal is paused. Send /goal resume to go on.")
 
     def _find(self, conversation: str, id: str | None) -> Goal | None:
         goal = self.store.get(conversation) if id else None

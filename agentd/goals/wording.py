@@ -15,7 +15,7 @@ from agentd.storage.home import Home
 
 HEADLINES = {"usage_limited": "held by a usage limit", "budget_limited": "stopped at its budget"}
 NEXT_STEPS = {
-    "paused": "/goal resume goes on.",
+    "paused": "Send /goal resume to go on.",
     "blocked": "/goal resume tries again, and /goal edit changes it.",
     "budget_limited": "To go on, raise it with /goal budget and a larger amount.",
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from agentd.durable import Context
-from agentd.llm.entries import Reply, UserEntry
+from agentd.llm.entries import Call, Reply, UserEntry
 from agentd.loop.acting import Actor, ToolCallRecord
 from agentd.loop.clean import CleanCalls, CleanView
 from agentd.loop.epochs import Epochs
@@ -68,6 +68,7 @@ class Agent:
             elif not say and _is_interim(reply):
                 unsent.append(reply.text.strip())
             used += [call.name for call in reply.calls]
+            spoke = spoke or self._has_spoken(scope, reply.calls, rounds[-1])
             scope = scope.but(exposed=scope.exposed or any(record.exposes for record in rounds[-1]))
             if answer := next((record for record in rounds[-1] if record.final is not None), None):
                 return outcome(reply.text, final=answer.final)
@@ -75,6 +76,10 @@ class Agent:
                 return outcome("I stopped, because I kept repeating the same steps with the same results.", halted=True)
             advice = CUT_OFF if reply.stop == "length" else _advice(rounds, left)
         return outcome(f"I stopped at the limit of {self.max_steps} steps, before the work was done.", halted=True)
+
+    def _has_spoken(self, scope: Scope, calls: Sequence[Call], records: Sequence[ToolCallRecord]) -> bool:
+        tools = (self.actor.features.tools.find(scope, call.name) for call in calls)
+        return any(tool and tool.speaks and not record.error for tool, record in zip(tools, records, strict=True))
 
     def task(self, ctx: Context, scope: Scope, text: str) -> Outcome:
         """The same loop in a fresh context, for a sub-agent. `scope.role` names its prompt."""

@@ -38,9 +38,9 @@ class CleanView:
         self.models = models
         self.transcripts = transcripts
 
-    def calls(self, ctx: Context, scope: Scope) -> Sequence[Call]:
+    def calls(self, ctx: Context, scope: Scope, guide: str) -> Sequence[Call]:
         """Call it inside a step. There are none if the model fails, so the owner is asked instead."""
-        if not (request := self._request(self.transcripts.load(scope.conversation))):
+        if not (request := self._request(self.transcripts.load(scope.conversation), guide)):
             return ()
         payer = scope.payer.model_copy(update={"cause": CAUSE, "attended": False})
         try:
@@ -49,7 +49,7 @@ class CleanView:
             log.warning("The clean view failed: %s", error)
             return ()
 
-    def _request(self, transcript: Transcript) -> Request | None:
+    def _request(self, transcript: Transcript, guide: str) -> Request | None:
         earlier, newest = _split(transcript.entries)
         if not (newest and (epoch := transcript.epoch)):
             return None
@@ -57,7 +57,7 @@ class CleanView:
         changes = describe_changes(epoch.sections, transcript.current_sections())
         recalled = [line for entry in (*earlier, *newest) if isinstance(entry, UserEntry) for line in entry.recalled]
         saved = [f"Saved note: {line}" for line in recalled[-MAX_RECALLED:]]
-        notes = "\n".join([sent, *changes, *saved, prompt("clean")])
+        notes = "\n".join(filter(None, [sent, *changes, *saved, guide, prompt("clean")]))
         texts = [*owner_messages(earlier), HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
         # The system prompt and the tools are the turn's own, so they come from the provider's cache.
         entries = [UserEntry(text=text) for text in texts]
@@ -78,21 +78,26 @@ def _split(entries: Sequence[Entry]) -> tuple[Sequence[Entry], list[UserEntry]]:
 
 
 class CleanCalls:
-    """The calls of one turn's clean view. The model is asked when the first is needed, and each is used once."""
+    """The calls of one turn's clean view. The model is asked when the first is needed, and each is used once.
+
+    It is asked again only for a call whose guide it has not seen, since what it wrote for that one was a guess.
+    """
 
     def __init__(self, view: CleanView, ctx: Context, scope: Scope) -> None:
-        self._ask: Callable[[], Any] = lambda: ctx.step("clean view", view.calls, ctx, scope)
-        self._unused: list[Call] | None = None
+        self._ask: Callable[[str], Any] = lambda guide: ctx.step("clean view", view.calls, ctx, scope, guide)
+        self._unused: dict[str, list[Call]] = {}  # by the guide that the model saw
 
     def take(self, tool: Tool[Any], call: Call, later: Sequence[Call]) -> Call | None:
         """The most similar one with this call's tool and target. Call it outside any step.
 
         The `later` calls of the same reply keep those that are more like them, or one note would displace another.
         """
-        if self._unused is None:
-            self._unused = [Call.model_validate(stored) for stored in self._ask()]
+        guide = tool.guide(tool.parse(call)) or next(iter(self._unused), "")
+        if guide not in self._unused:
+            self._unused[guide] = [Call.model_validate(stored) for stored in self._ask(guide)]
+        unused = self._unused[guide]
         target = _target(tool, call)
-        matches = [each for each in self._unused if each.name == call.name and _target(tool, each) == target]
+        matches = [each for each in unused if each.name == call.name and _target(tool, each) == target]
         if target is None:
             return None
         rivals = [call, *(each for each in later if each.name == call.name and _target(tool, each) == target)]
@@ -100,7 +105,7 @@ class CleanCalls:
         for clean, rival in sorted(product(matches, rivals), key=lambda pair: -_similarity(*pair)):
             if paired.isdisjoint((clean.id, rival.id)):
                 if rival is call:
-                    self._unused.remove(clean)
+                    unused.remove(clean)
                     return clean.model_copy(update={"id": call.id})
                 paired |= {clean.id, rival.id}
         return None

@@ -43,7 +43,7 @@ class Outcome(BaseModel, frozen=True):
     halted: bool = False  # the loop was stopped, and `text` says why
     final: Any = None  # from a tool whose call is the answer
     exposed: bool = False
-    spoke: bool = False  # words that came before a tool call have been sent to the chat
+    spoke: bool = False  # the chat has been sent a tool's message, or words that came before a tool call
     used: tuple[str, ...] = ()  # the name of each tool that was called
     reply: Reply | None = None  # the answer, which joins the transcript only when it is delivered
 

@@ -77,6 +77,8 @@ class Tool(Generic[A]):
     trusted: bool = False  # its results and errors hold only fixed templates, standing files and its own arguments
     target: Callable[[A], str] | None = None  # what a call is about, such as a file or a host; "" if any will do
     wants_trust: Callable[[Scope, A], bool] = lambda scope, arguments: False  # even if it needs no permission
+    guide: Callable[[A], str] = lambda arguments: ""  # fixed text that the clean view needs to write such a call
+    speaks: bool = False  # it sends a message to the chat, so the turn may end with no words
     max_result_length: int | None = None  # for a result that is useless with its middle cut out
 
     @cached_property

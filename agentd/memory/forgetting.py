@@ -35,7 +35,13 @@ class Forgetting:
 
     def tool(self) -> Tool[Any]:
         return Tool(
-            "forget", Forget, self._call, "keyed", offered=lambda scope: scope.private and in_chat(scope), trusted=True
+            "forget",
+            Forget,
+            self._call,
+            "keyed",
+            offered=lambda scope: scope.private and in_chat(scope),
+            trusted=True,
+            speaks=True,
         )
 
     def _command(self, context: CommandContext) -> str:
@@ -63,7 +69,7 @@ class Forgetting:
         found = [note for note in self.memory.containing(text) if not note.text.startswith("/forget ")]
         self.erasures.save(id := new_id(), Erasure(text))
         messages = sum(bool(note.role) for note in found)
-        lines = [f"Notes that hold “{text}”: {len(found) - messages:,}. Messages: {messages:,}."]
+        lines = [f"I found “{text}” in {_count(len(found) - messages, 'note')} and {_count(messages, 'message')}."]
         lines += [f"- {note.source}: {words.excerpt(note.text, text, EXCERPT_LENGTH)}" for note in found[:MAX_SHOWN]]
         if len(found) > MAX_SHOWN:
             lines.append(f"…and {len(found) - MAX_SHOWN:,} more.")
@@ -76,3 +82,7 @@ class Forgetting:
             Button(label="Keep", command=f"/forget {CANCEL} {id}"),
         ]
         self.memory.chats.say(tx, chat, "\n".join(lines), route, outside=True, buttons=buttons)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,6 +9,7 @@ from agentd.sidecar.service import FunctionService
 
 HELP = "List the functions, or pause, resume, rollback or remove one"
 MAX_WITH_BUTTONS = 10
+MAX_ABOUT_LENGTH = 120
 
 
 def functions_command(functions: FunctionService, chats: Chats, context: CommandContext) -> str:
@@ -39,6 +40,8 @@ def _listing(functions: FunctionService, context: CommandContext) -> str:
     lines = []
     for number, row in enumerate(functions.list(), 1):
         lines.append(f"{number}. {span(row['name'])}: {', '.join([row['status'], *map(span, row['triggers'])])}")
+        if row["about"]:
+            lines[-1] += f". {span(row['about'][:MAX_ABOUT_LENGTH])}"
         actions = {"live": ["pause", "remove"], "paused": ["resume", "remove"]}.get(row["status"], ["remove"])
         for action in actions if number <= MAX_WITH_BUTTONS else []:
             button = Button(label=f"{action.title()} {number}", command=f"/functions {action} {row['name']}")

@@ -28,7 +28,10 @@ def look_up(functions: FunctionService, scope: Scope, name: str) -> Output:
             lines.append(f"  Its file has an error: {clip(row['error'], 300)}")
         for run in functions.engine.runs(MAX_RUNS if len(rows) == 1 else 1, kind=FUNCTION.name, subject=row["name"]):
             report = functions.report(run)
-            outcome = " ".join(str(part) for part in (report.error, report.result, report.output) if part)
+            error = (report.error or "").partition("\nTraceback")[0]
+            outcome = " ".join(str(part) for part in (error, report.result, report.output) if part)
+            if error and report.version not in (None, row["version"]):
+                outcome = f"(the function has been changed since) {outcome}"
             lines.append(f"  Run {run.id}, {moment(run.created)}, {run.status}: {clip(outcome, 300)}".rstrip(": "))
     if len(rows) > MAX_LISTED:
         lines.append(f"And {len(rows) - MAX_LISTED} more. Give a part of a name as `name`.")

@@ -14,7 +14,7 @@ from agentd.durable.schedules import Timetable
 from agentd.errors import UserError
 from agentd.safety.addresses import Address
 from agentd.safety.fetching import address_of
-from agentd.storage.config import Duration, Zone, parse_duration
+from agentd.storage.config import Duration, Zone, format_duration, parse_duration
 
 Trigger = Literal["schedule", "event", "webhook", "function", "agent", "owner"]
 
@@ -110,7 +110,7 @@ class Function(BaseModel, frozen=True):
     def triggers(self) -> list[str]:
         triggers = [f"cron {cron}" for cron in self.cron]
         if self.every:
-            triggers.append(f"every {_span(self.every)}")
+            triggers.append(f"every {format_duration(self.every)}")
         triggers += [f"on {event}" for event in self.on]
         if self.webhook:
             triggers.append(f"POST /hooks/{self.name}")
@@ -259,8 +259,3 @@ REPAIR = Kind("repair", RepairInput, str | None, attempts=5)
 TRIAL = Kind("function-trial", FailureInput, Trial, queue="sidecar", attempts=2, quiet=True)
 BROKEN_SAVE: Kind[str, None] = Kind("function-broken", str, None, quiet=True)  # its input is the file
 CONSENT = Kind("function-consent", ConsentInput, None, quiet=True)
-
-
-def _span(seconds: float) -> str:
-    units = ("d", 86400), ("h", 3600), ("m", 60)
-    return next((f"{seconds / size:g}{unit}" for unit, size in units if seconds % size == 0), f"{seconds:g}s")

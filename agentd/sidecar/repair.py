@@ -61,7 +61,7 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
         store.update_status(ctx.tx, name, repairs=repairs)
         lines, buttons = [broke, "I changed nothing, so it may fail again.", clip(outcome.text, 1500)], []
         if trial:
-            lines[1] = f"{VERDICTS[trial.status]} `agentd functions rollback {name}` undoes the change."
+            lines[1] = f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`"
             buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
         if trial and trial.status != "passed":  # in place of the model's words, which may claim a success
             lines[2] = code_block(clip(trial.text, 600))

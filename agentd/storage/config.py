@@ -41,6 +41,11 @@ def parse_duration(value: str | float) -> float:
     return sum(float(amount) * UNITS[unit[0]] for amount, unit in re.findall(AMOUNT, text))
 
 
+def format_duration(seconds: float) -> str:
+    units = ("d", 86400), ("h", 3600), ("m", 60)
+    return next((f"{seconds / size:g}{unit}" for unit, size in units if seconds % size == 0), f"{seconds:g}s")
+
+
 def check_model(name: str) -> str:
     provider, _, model = name.strip().partition(":")
     if not model.strip():

@@ -24,6 +24,7 @@ from agentd.safety.autorun_guard import AutorunGuard
 from agentd.safety.boundary import Boundary, is_protected
 from agentd.safety.convert import convert
 from agentd.safety.policy import Policy
+from agentd.storage.home import PACKAGE
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import HEAD_BYTES, NOT_TEXT, decode
 
@@ -65,16 +66,32 @@ class FileTools:
     def tools(self) -> list[Tool[Any]]:
         return [
             Tool("read", Read, self.read, "read"),
-            Tool("write", Write, self.save, "effect", self.permissions, trusted=True, target=self.target),
+            Tool(
+                "write",
+                Write,
+                self.save,
+                "effect",
+                self.permissions,
+                trusted=True,
+                target=self.target,
+                guide=self.guide,
+            ),
             Tool("edit", Edit, self.save, "effect", self.permissions, trusted=True, target=self.target),
         ]
 
     def target(self, arguments: Write | Edit) -> str:
-        """The clean view has seen neither a function's file nor the API, so its own text for one would be a guess."""
+        """The clean view has not seen an existing function's file, so its own text for one would be a guess."""
         path = os.path.normpath(self.policy.home.workspace / arguments.path)
         if isinstance(arguments, Write) and os.path.lexists(path) and self._is_function(Path(path).resolve()):
             return f"{path}\n{arguments.content}"
         return path
+
+    def guide(self, arguments: Write) -> str:
+        """The bundled skill, and never the workspace's own, so that it is the same whatever was read."""
+        path = Path(os.path.normpath(self.policy.home.workspace / arguments.path))
+        if not path.is_relative_to(self.policy.home.workspace / "functions"):
+            return ""
+        return (PACKAGE / "skills/bundled/functions/SKILL.md").read_text(encoding="utf-8")
 
     def _is_outside(self, real: Path) -> bool | None:
         """For `Output.outside`. Only standing files are trusted, and attachments are a stranger's."""

@@ -41,8 +41,8 @@ class ChatTools:
 
     def tools(self) -> list[Tool[Any]]:
         return [
-            Tool("send_file", SendFile, self.send_file, "keyed", permissions, in_chat, trusted=True),
-            Tool("ask", Ask, self.ask, "keyed", offered=in_chat, trusted=True),
+            Tool("send_file", SendFile, self.send_file, "keyed", permissions, in_chat, trusted=True, speaks=True),
+            Tool("ask", Ask, self.ask, "keyed", offered=in_chat, trusted=True, speaks=True),
         ]
 
     def send_file(self, context: ToolContext, arguments: SendFile) -> str:

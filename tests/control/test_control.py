@@ -153,7 +153,7 @@ def test_an_untrusted_call_cannot_choose_the_first_zone(world):
 @pytest.mark.parametrize("messages", [["/secret KEY", "/v4lue+of=it"], ["/secret KEY=/v4lue+of=it"]])
 def test_a_secret_is_stored_nowhere_else(world, messages):
     w = world()
-    assert [w.send(text) for text in messages][-1] == "Stored `KEY`."
+    assert [w.send(text) for text in messages][-1].startswith("Stored `KEY`. Earlier copies")
     assert w.app.secrets.get("KEY") == "/v4lue+of=it"
     w.rig.settle()
     assert "v4lue" not in everything_stored(w)

@@ -81,7 +81,7 @@ def used(world):
 
 def test_nothing_goes_before_the_tap_and_no_byte_is_left_after_it(used):
     used.send("/forget zebraquux")
-    assert "Notes that hold “zebraquux”: 4. Messages: 6." in offer(used)["text"] and "backups" in offer(used)["text"]
+    assert "I found “zebraquux” in 4 notes and 6 messages." in offer(used)["text"] and "backups" in offer(used)["text"]
     before = " ".join(copies(used.app))
     places = "context.jsonl epoch- messages.jsonl outputs/ recall- git untrusted-notes steps: feed: transcript: event:"
     assert [place for place in places.split() if place not in before] == []
@@ -179,12 +179,12 @@ def test_over_telegram_http_and_the_command_line_with_redis_and_its_log(tmp_path
         side.heard("Noted.")
         assert any("appendonly" in place for place in copies(daemon.app))
         side.say("/forget zebraquux")
-        side.server.tap(side.heard("Notes that hold"), "Forget")
+        side.server.tap(side.heard("I found “"), "Forget")
         side.heard("Forgotten.")
         until(lambda: not copies(daemon.app))  # Redis deletes its old log in the background
         side.round_trip()
         daemon.command("web", "/forget okapiquux")
-        daemon.command("web", daemon.heard("web", "Notes that hold")["buttons"][0]["command"])
+        daemon.command("web", daemon.heard("web", "I found “")["buttons"][0]["command"])
         daemon.heard("web", "Forgotten.")
         until(lambda: not copies(daemon.app, "okapiquux"))
         assert "Forgotten." in daemon.cli("memory", "forget", "tapirquux", "--yes").stdout

@@ -37,12 +37,24 @@ def summary(turn: TurnSummary) -> str:
 
 
 def _lines(report: Report) -> list[str]:
-    groups = {"Restored": report.restored, "Removed": report.removed, "Took back": report.actions}
+    changed = {*report.restored, *report.removed}
+    # Git's own files mean nothing to a reader, unless the whole of .git came or went.
+    inner = {path: top for path in changed if (top := _repository(path)) and f"{top}/.git" not in changed}
+    groups = {
+        "Restored": [path for path in report.restored if path not in inner],
+        "Removed": [path for path in report.removed if path not in inner],
+        "Put git's commits and index back as they were in": set(inner.values()),
+        "Took back": report.actions,
+    }
     others = defaultdict[str, list[str]](list)
     for heading, reasons in (("Left alone", report.left), ("Held", report.held)):
         for path, why in reasons.items():
             others[f"{heading} ({why})"].append(path)
     return [f"- {heading}: {_named(paths)}" for heading, paths in (groups | others).items() if paths]
+
+
+def _repository(path: str) -> str | None:
+    return next((str(above.parent) for above in Path(path).parents if above.name == ".git"), None)
 
 
 def _named(paths: Iterable[str]) -> str:
