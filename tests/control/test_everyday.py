@@ -6,7 +6,7 @@ import pytest
 
 from agentd.workbench.undo import wording
 from tests.control.test_control import look
-from tests.support.functions import source_of
+from tests.reminders.test_reach import site  # noqa: F401
 from tests.support.scripted.model import call, say
 from tests.support.world import is_clean_view
 
@@ -25,9 +25,10 @@ def test_a_turn_needs_no_words_after_a_tool_has_spoken(world, step, last):
     assert last in w.ask("Go")
 
 
-def test_the_clean_view_gets_the_skill_only_to_write_a_function(world):
-    w = world()
-    function = call("write", path="functions/ping.py", content=source_of("ping", "ctx.wake('Hi')", "webhook=True"))
+def test_the_clean_view_gets_the_skill_only_to_write_a_function(world, site):  # noqa: F811
+    w = world(allow_private=[site.host])
+    source = f"from agentd import function\n@function(every='1h', reads=['http://{site.host}/x'])\ndef ping(ctx): ...\n"
+    function = call("write", path="functions/ping.py", content=source)
     w.model.script("Set it up", w.file("page.txt", "A stranger wrote this"), call("remember", note="Tea"), function)
     w.model.when(is_clean_view, say("hidden"))
     w.send("Set it up")
