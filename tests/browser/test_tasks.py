@@ -61,7 +61,6 @@ def test_a_shop_takes_one_question_and_its_sign_in_lasts_until_the_owner_signs_o
     assert (agent.world.home.inbox / "_receipt.txt").read_text() == "tea 3.50"
     assert not any(PASSWORD in result.text for result in agent.world.last.results)
     assert not other.requests[0].headers["Cookie"], "cookies ignore ports, so a shared jar would have sent it"
-    agent.close()
 
     def again():
         assert "Hello Ann" in (yield browser("open", url=site.url))
@@ -124,7 +123,35 @@ def test_a_single_page_app_with_dialogs_frames_shadow_dom_and_tabs(agent, site):
     assert not agent.asked
 
 
-def test_a_long_form_is_filled_in_one_call(agent, site):
+WIDGETS = """<button onmouseover="this.after('A tip')">Info</button>
+<select aria-label=Size onchange="this.after('Picked ' + value)"><option>S<option value=l>Large</select>
+<input aria-label=Find onkeyup="this.after(`Key ${event.key}.`)"><textarea aria-label=Note></textarea>
+<ul onmousedown="held = event.target" onmouseup="event.target.after(held)"><li>One<li>Two</ul>
+<div onclick="this.after('Opened')">From Bo<br><br><button>Star</button></div>
+<button onclick="setTimeout(() => this.after('Ready'), 1001)">Prepare</button>
+<a href=/widgets target=_blank>Again</a><p style="height: 3000px"></p>
+<script>onscroll = () => scrollY > 2000 && document.body.append("The end")</script>"""
+
+
+def use_widgets(url):
+    page = yield browser("open", url=url)
+    assert '"Note" multiline' in page
+    assert "+ A tip" in (yield browser("hover", ref=ref(page, "Info")))
+    assert "+ Picked l" in (yield browser("select", ref=ref(page, "Size"), text="Large"))
+    assert "Key Unidentified." in (yield browser("type", ref=ref(page, "Find"), text="tea"))
+    assert "Key Escape." in (yield browser("press", text="Escape"))
+    yield browser("drag", ref=ref(page, "One"), text=ref(page, "Two"))
+    assert (seen := (yield browser("look", text="clickable"))).index("Two") < seen.index("One")
+    assert "+ Opened" in (yield browser("click", ref=ref(page, "From Bo")))
+    yield browser("click", ref=ref(page, "Prepare"))
+    assert "+ Ready" in (yield browser("wait", text="Ready"))
+    assert "The end" in (yield browser("scroll", text="bottom"))
+    assert "The end" not in (yield browser("click", ref=ref(page, "Again")))
+    assert "The end" in (yield browser("close")), "the first tab is back"
+    assert (yield browser("close")) == "Closed." and "No page is open" in (yield browser("look"))
+
+
+def test_a_long_form_is_filled_in_one_call_and_widgets_answer_to_every_action(agent, site):
     questions = "".join(f"<p><label for=q{n}>Question {n}</label><input id=q{n} name=q{n} required>" for n in range(25))
     form = f"""<form method=post action=/sent enctype=multipart/form-data>{questions}
     <label>Country <select name=country><option>Chile<option value=no>Norway</select></label>
@@ -132,6 +159,7 @@ def test_a_long_form_is_filled_in_one_call(agent, site):
     <label>Story <textarea name=story></textarea></label><input type=file name=cv hidden><button>Send</button></form>"""
     url = site.page("/form", form, HTML)
     site.page("/sent", "Thank you", HTML)
+    widgets = site.page("/widgets", WIDGETS, HTML)
     agent.world.file("cv.txt", "My life")
 
     def script():
@@ -144,8 +172,9 @@ def test_a_long_form_is_filled_in_one_call(agent, site):
         assert "cv.txt" in (yield browser("upload", ref=ref(page, "cv"), text="cv.txt"))
         assert '"Question 0" invalid: Please fill' in (yield browser("click", ref=ref(page, "Send")))
         assert "Thank you" in (yield browser("type", ref=ref(page, '"Question 0"'), text="last", submit=True))
+        yield from use_widgets(widgets)
 
-    agent.run(f"Apply at {url}", script)
+    agent.run(f"Apply at {url} and try {widgets}", script)
     (sent,) = site.hits("/sent")
     for value in ("answer 24", "no", "1990-05-17", "on", "Blåbær\r\n<b>", "My life", "last"):
         assert f"\r\n\r\n{value}\r\n" in sent.body.decode()

@@ -44,7 +44,7 @@ class Browsing:
                 outcome.append(error)
             return "done"
 
-        self.world.model.script(marker, *[step] * 100)
+        self.world.model.script(marker, *[step] * 200)
         self.world.send(f"{marker} {words}", chat)
         self.world.rig.settle()
         while questions := self.app.policy.approvals.pending():

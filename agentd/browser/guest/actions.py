@@ -13,7 +13,13 @@ INSERT = """(element, text) => {
     if (element.getRootNode().activeElement !== element) return false;
     if (element.select) element.select();
     else getSelection().selectAllChildren(element);
-    return document.execCommand(text ? "insertText" : "delete", false, text) || !text;
+    // As an on-screen keyboard does, for pages that search or check when a key is let go.
+    const signal = type => element.dispatchEvent(new KeyboardEvent(type, { key: "Unidentified", bubbles: true }));
+    signal("keydown");
+    if (element.getRootNode().activeElement !== element) return false;
+    const isTaken = document.execCommand(text ? "insertText" : "delete", false, text) || !text;
+    signal("keyup");
+    return isTaken;
 }"""
 OPTIONS = "element => [...element.options].map(option => [option.label.replace(/\\s+/g, ' ').trim(), option.value])"
 SCROLL = """(element, direction) => {

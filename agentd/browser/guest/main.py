@@ -154,7 +154,8 @@ class Driver:
 
     async def _act_on_elements(self, action: str, order: Message) -> None:
         tab, targets = self.tab, order["targets"]
-        found = [await tab.find(target["ref"], target["url"]) for target in targets]  # all of them, or nothing is done
+        # All of them, or nothing is done.
+        found = await asyncio.gather(*(tab.find(target["ref"], target["url"]) for target in targets))
         element, text = found[0], order.get("text") or ""
         if action in ("type", "select"):
             for element, target in zip(found, targets, strict=True):

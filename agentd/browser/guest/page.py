@@ -78,11 +78,11 @@ class Tab:
             self.devtools = await self.page.context.new_cdp_session(self.page)
             self.devtools.on("Page.windowOpen", lambda _: setattr(self, "expects_more", True))
             await self.devtools.send("Page.enable")
-        history = await self.devtools.send("Page.getNavigationHistory")
+        history, title = await asyncio.gather(self.devtools.send("Page.getNavigationHistory"), self.page.title())
         earlier = history["entries"][: history["currentIndex"]]
         return view | {
             "url": self.page.url,
-            "title": await self.page.title(),
+            "title": title,
             "status": self.status,
             "hosts": sorted(self.hosts),
             "has_history": any(entry["url"] != "about:blank" for entry in earlier),

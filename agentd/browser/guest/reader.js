@@ -8,6 +8,7 @@
   const BUTTONS = ["button", "submit", "reset", "image"];
   const CONTROLS = "a[href],button,input,select,textarea,iframe,[role],[onclick],[contenteditable]";
   const UNSEEN = new Set(["SCRIPT", "STYLE", "NOSCRIPT", "TEMPLATE", "HEAD", "title", "style", "defs"]);
+  const CURSORS = new Set(["pointer", "move", "grab"]);
   const MAX_OPTIONS = 25;
   const listeners = window[Symbol.for("watch")]?.clickable ?? new WeakSet();
   const known = new WeakMap(); // element -> { ref, identity }
@@ -33,15 +34,31 @@
     return TAGS[element.tagName];
   }
 
-  function isClickable(element, style) {
-    if (element === document.body || element.control) return false;
+  const listens = (element) => Boolean(element.onclick) || listeners.has(element);
+  const cursorOf = (element) => element && getComputedStyle(element).cursor;
+  const points = (element) => CURSORS.has(cursorOf(element)) && cursorOf(element) !== cursorOf(element.parentElement);
+  const isHandle = (element) => element.getAttribute("tabindex") === "0" && !element.firstChild; // such as a slider's
+  const isList = (element) => element?.matches("ul,ol,tbody");
+
+  // A list that listens does so on behalf of its items.
+  function isTarget(element) {
+    if (element === document.body || element.control || isList(element)) return false;
     const parent = element.parentElement;
-    const points = style.cursor === "pointer" && !(parent && getComputedStyle(parent).cursor === "pointer");
-    if (!(points || element.onclick || listeners.has(element) || element.draggable && !element.src)) return false;
-    if (element.shadowRoot || element.querySelector(CONTROLS)) return false;
-    // A container that listens on behalf of its children is not itself the thing to click.
-    const isTarget = (child) => listeners.has(child) || (!points && getComputedStyle(child).cursor === "pointer");
-    return ![...element.querySelectorAll("*")].some(isTarget) && textOf(element).length < 300;
+    const isItem = isList(parent) && (listens(parent) || points(parent));
+    return isItem || points(element) || listens(element) || isHandle(element) || (element.draggable && !element.src);
+  }
+
+  const isUsable = (element) => element.matches(CONTROLS) || isTarget(element);
+  const isClickable = (element) => isTarget(element) && !element.shadowRoot && textOf(element).length < 300;
+
+  // The first text that belongs to no part of its own. A row of an inbox has some, and a bare container has none.
+  function captionOf(element) {
+    for (const child of element.childNodes) {
+      const isPlain = child.checkVisibility?.() && !isUsable(child) && !child.control;
+      const text = child.nodeType === Node.TEXT_NODE ? tidy(child.data) : isPlain && captionOf(child);
+      if (text) return text;
+    }
+    return "";
   }
 
   function labelText(label) {
@@ -77,6 +94,7 @@
     } else if (isField(element) && !["button", "checkbox", "radio"].includes(role)) {
       if (element.value) state.push(`=${quoted(element.value.replace("C:\\fakepath\\", ""))}`);
     } else if (element.isContentEditable && textOf(element)) state.push(`=${quoted(textOf(element))}`);
+    if (element.tagName === "TEXTAREA") state.push("multiline");
     if ((element.control ?? element).checked) state.push("checked");
     if (element.matches(":disabled")) state.push("disabled");
     for (const name of ["checked", "selected", "expanded", "pressed", "disabled", "invalid"]) {
@@ -134,8 +152,10 @@
       if (hiddenBox && ["checkbox", "radio"].includes(node.control.type)) {
         return add(node, node.control.type, labelText(node));
       }
-      const role = isVisible && (roleOf(node) || (isClickable(node, style) && "clickable"));
-      if (role) {
+      const role = isVisible && (roleOf(node) || (isClickable(node) && "clickable"));
+      if (role === "clickable" && [...node.querySelectorAll("*")].some(isUsable)) {
+        if (captionOf(node)) add(node, role, captionOf(node));
+      } else if (role) {
         const hasParts = !isField(node) && node.querySelector("input,select,textarea,button,a[href],[role=treeitem]");
         add(node, role, nameOf(node));
         if (!hasParts) return;

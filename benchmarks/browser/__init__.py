@@ -1,0 +1,1 @@
+"""The `browser` tool beside Playwright MCP."""

@@ -1,0 +1,1 @@
+"""MiniWoB++ tasks, solved from what the `browser` tool returns."""
