@@ -1,18 +1,17 @@
 """A sandbox with none of the owner's files, for a program of agentd's own that handles strangers' content."""
 
-import os
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from agentd.errors import UserError
-from agentd.safety import bwrap_args, launch, orphans
+from agentd.safety import bwrap_args, launch
 from agentd.safety.boundary import Boundary
 from agentd.safety.proxy import Proxy
-from agentd.safety.sandbox import EXEC, LAUNCH, SET_LIMITS, Process, Sandbox
+from agentd.safety.sandbox import LAUNCH, Process, Sandbox
 
 
 @contextmanager
@@ -22,13 +21,10 @@ def start_bare(
     """Its standard input and output are pipes, and it reaches the public hosts that `is_granted` accepts."""
     if fault := 'The settings have `sandbox = "off"`.' if sandbox.is_off else sandbox.fault():
         raise UserError(f"This runs only in the sandbox. {fault}")
-    policy, watchdog = sandbox.policy, sandbox.watchdog
+    policy = sandbox.policy
     home, usual = policy.home, Boundary.around(policy.home)
     rights = {path: right for path, right in usual.rights.items() if path not in (home.workspace, home.outputs)}
-    options = bwrap_args.around(
-        replace(usual, cwd=Path("/"), rights=rights), watchdog.max_memory // 2, sandbox.etc.current()
-    )
-    limits = str(watchdog.limits.processes), str(watchdog.max_file_size([home.local]) // 1024)
+    boundary, max_file_size = replace(usual, cwd=Path("/"), rights=rights), sandbox.watchdog.max_file_size([home.local])
     environment = {
         "PATH": ":".join(bwrap_args.SYSTEM_PATH),
         "HOME": "/tmp",
@@ -38,9 +34,8 @@ def start_bare(
     }
     with Proxy(policy.network, is_granted) as proxy:
         channel = proxy.sandbox_end.fileno()
-        limited = ["bash", "-c", SET_LIMITS + EXEC, "bash", *limits, *LAUNCH, str(channel), str(launch.PORT), *command]
         process = Process(
-            [orphans.name(home, os.getpid()), *options, "--", *limited],
+            sandbox.enclose([*LAUNCH, str(channel), str(launch.PORT), *command], boundary, max_file_size),
             executable=bwrap_args.executable(),
             env=environment,
             pass_fds=[channel],
@@ -50,7 +45,5 @@ def start_bare(
             stderr=stderr,
         )
         process.proxy = proxy
-        with process, ExitStack() as ending:
-            ending.callback(process.kill)
-            process.watch = ending.enter_context(watchdog.watch(process.pid, process.kill, []))
+        with sandbox.watching(process, []):
             yield process

@@ -214,15 +214,12 @@ class Sandbox:
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
             if is_sandboxed:
-                options = bwrap_args.around(boundary, self.watchdog.max_memory // 2, self.etc.current()) + extra
-                options += ["--share-net"] if bypasses_proxy or entering else []
-                limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
-                script, bwrap = SET_LIMITS + (EXEC_AND_REPORT if shell else EXEC), bwrap_args.executable()
-                command = [*options, "--", "/bin/bash", "-c", script, "bash", *limits, *command]
+                extra += ["--share-net"] if bypasses_proxy or entering else []
+                name, *arguments = self.enclose(command, boundary, max_file_size, extra, reports=bool(shell))
                 if entering:
-                    command = [*entering, *WITH_NAME, self._name, str(bwrap), *command]
+                    command = [*entering, *WITH_NAME, name, str(bwrap_args.executable()), *arguments]
                 else:
-                    command, streams["executable"] = [self._name, *command], bwrap
+                    command, streams["executable"] = [name, *arguments], bwrap_args.executable()
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
             process = Process(command, env=environment | dict(env or {}), **streams)
@@ -230,11 +227,31 @@ class Sandbox:
             process.snapshot = snapshot
             if isinstance(proxy, localhost.SharedProxy):
                 proxy.pid.set_result(process.pid)
-            with process, ExitStack() as ending:
-                ending.callback(process.kill)
-                process.watch = ending.enter_context(self.watchdog.watch(process.pid, process.kill, folders))
+            with self.watching(process, folders), ExitStack() as ending:
                 ending.callback(self._report, access, process.watch)
                 yield process
+
+    def enclose(
+        self,
+        command: Sequence[str],
+        boundary: Boundary,
+        max_file_size: int,
+        extra: Sequence[str] = (),
+        reports: bool = False,
+    ) -> list[str]:
+        """bubblewrap's arguments, from its name on, that run the command within the boundary and the limits."""
+        options = bwrap_args.around(boundary, self.watchdog.max_memory // 2, self.etc.current())
+        limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
+        script = SET_LIMITS + (EXEC_AND_REPORT if reports else EXEC)
+        return [self._name, *options, *extra, "--", "/bin/bash", "-c", script, "bash", *limits, *command]
+
+    @contextmanager
+    def watching(self, process: Process, folders: list[Path]) -> Iterator[None]:
+        """Hold it to the limits, and end it with the block."""
+        with process, ExitStack() as ending:
+            ending.callback(process.kill)
+            process.watch = ending.enter_context(self.watchdog.watch(process.pid, process.kill, folders))
+            yield
 
     def _report(self, access: Access, watch: Watch) -> None:
         if watch.filled_disk:

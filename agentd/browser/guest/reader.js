@@ -34,7 +34,7 @@
     return TAGS[element.tagName];
   }
 
-  const listens = (element) => Boolean(element.onclick) || listeners.has(element);
+  const listens = (element) => Boolean(element.onclick || element.onmousedown || element.ondblclick) || listeners.has(element);
   const cursorOf = (element) => element && getComputedStyle(element).cursor;
   const points = (element) => CURSORS.has(cursorOf(element)) && cursorOf(element) !== cursorOf(element.parentElement);
   const isHandle = (element) => element.getAttribute("tabindex") === "0" && !element.firstChild; // such as a slider's
