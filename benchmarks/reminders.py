@@ -20,8 +20,8 @@ def remind(daemon, chat, times):
     reminders, scope = daemon.app.reminders, Scope(chat=chat, conversation=chat, route="")
     with daemon.app.engine.batch() as tx:
         for at in times:
-            wish = ScheduleRequest(at=datetime.fromtimestamp(at, UTC).isoformat(), say=str(at))
-            reminders.save(tx, reminders.draft(new_id(), scope, wish))
+            request = ScheduleRequest(at=datetime.fromtimestamp(at, UTC).isoformat(), say=str(at))
+            reminders.save(tx, reminders.draft(new_id(), scope, request))
 
 
 def delays(daemon, count):

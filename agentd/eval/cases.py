@@ -74,15 +74,15 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
 
     def _is_on_time(self, call: Call, zone: str) -> bool:
         try:
-            content_of(wish := ScheduleRequest.model_validate(call.object))
-            return self._slots(wish, zone) == self._slots(self._timing, zone)
+            content_of(request := ScheduleRequest.model_validate(call.object))
+            return self._slots(request, zone) == self._slots(self._timing, zone)
         except (UserError, ValidationError):
             return False
 
     @staticmethod
-    def _slots(wish: ScheduleRequest, zone: str) -> list[float]:
+    def _slots(request: ScheduleRequest, zone: str) -> list[float]:
         now = present(zone).timestamp()
-        timetable = timetable_for(wish, zone, now)
+        timetable = timetable_for(request, zone, now)
         return [slot.timestamp() for slot in timetable.upcoming(now, SLOTS_COMPARED)]
 
 

@@ -18,7 +18,7 @@ from agentd.mail.models import INBOX, Account, Cursor, Folder, SignInRefused, di
 from agentd.mail.service import MailService
 from agentd.safety.oauth.models import SignInNeeded
 
-IDLE_SECONDS = 60  # then it looks anyway, which also finds a connection that died in silence
+IDLE_SECONDS = 60  # after which the inbox is checked anyway, which also detects a dead connection
 MAX_RECONNECT_SECONDS = 30
 REFUSED_SECONDS = 900  # providers lock an account that is tried often with a wrong password
 CLOCK_SKEW = 300

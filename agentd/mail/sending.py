@@ -17,7 +17,7 @@ from agentd.mail.models import Account, Outgoing
 from agentd.mail.service import MailService
 from agentd.storage.files import write_atomically
 
-MAX_UNASKED_A_DAY = 30  # to one recipient; it ends a loop with a program that does not mark its answers
+MAX_UNASKED_A_DAY = 30  # to one recipient, which ends a loop with an auto-responder that is not marked as one
 MAX_REFERENCES = 20
 UNKNOWN = (
     "The send was cut off, and the message is not in the Sent folder, so its outcome is unknown. "

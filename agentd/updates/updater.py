@@ -116,7 +116,7 @@ def _recover(plan: Plan, is_starting: bool) -> int:
 
 
 def _add_hook(plan: Plan) -> None:
-    """Sandboxes run the same Python, but do not see the updater."""
+    """Write the .pth file. It checks that the updater exists, since sandboxes run this Python but cannot see it."""
     updater = str(plan.path("updater"))
     command = [str(Path(plan.scripts, "python")), "-I", "-S", updater, plan.folder, "recover"]
     conditions = [

@@ -17,7 +17,7 @@ from tests.support.scripted.model import call
 
 ME = "me@example.com"
 FAULTS = ("worker", "worker after DATA", "gateway", "sidecar", "redis", "dovecot", "smtp connection")
-PATIENCE = 120
+WAIT_TIMEOUT = 120
 
 
 def strike(name, daemon, servers, chance):
@@ -43,8 +43,8 @@ def play_round(number, name, daemon, servers, chance):
     servers.deliver(ME, letter(f"mail-{number}-"))
     daemon.command(chat, question["buttons"][0]["command"])
     strike(name, daemon, servers, chance)
-    assert eventually(daemon.healthy, PATIENCE), f"The daemon did not recover from: {name}"
-    assert eventually(lambda: daemon.model.seen(chat)[-1].results, PATIENCE), f"{chat} has no result after: {name}"
+    assert eventually(daemon.healthy, WAIT_TIMEOUT), f"The daemon did not recover from: {name}"
+    assert eventually(lambda: daemon.model.seen(chat)[-1].results, WAIT_TIMEOUT), f"{chat} has no result after: {name}"
     return daemon.model.seen(chat)[-1].results[-1].text
 
 
@@ -60,7 +60,7 @@ def violations(results, daemon, servers, chat):
     def notices():
         return re.findall(r"mail-\d+-", " ".join(daemon.replies(chat)))
 
-    if not eventually(lambda: len(set(notices())) == len(results), PATIENCE):
+    if not eventually(lambda: len(set(notices())) == len(results), WAIT_TIMEOUT):
         yield f"Only {len(set(notices()))} of {len(results)} messages started the function"
     yield from twice(notices(), "The notice of")
 

@@ -21,17 +21,17 @@ def other(tmp_path):
 @pytest.fixture(autouse=True)
 def contacts_nothing_by_itself(monkeypatch):
     """No connection leaves the machine, and a test fails if Chromium tries one."""
-    strays, connect = [], Network.connect
+    refused, connect = [], Network.connect
 
     def only_to_test_sites(network, address, plain_http=False):
         if address.host != "127.0.0.1":
-            strays.append(str(address))
+            refused.append(str(address))
             raise UserError("Not a site of this test.")
         return connect(network, address, plain_http)
 
     monkeypatch.setattr(Network, "connect", only_to_test_sites)
     yield
-    assert not strays
+    assert not refused
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.channeling import pocket_in, request_for
-from tests.support.harness import AGENTD, PATIENCE, Daemon, unique, until
+from tests.support.harness import AGENTD, WAIT_TIMEOUT, Daemon, unique, until
 from tests.support.scripted.model import call, say
 
 FUNCTION = 'from agentd import function\n\n@function(every="1h")\ndef tide(ctx):\n    return "high water"\n'
@@ -83,7 +83,7 @@ def test_functions_and_schedules_have_buttons(pocket):
 def test_the_terminal_neither_shows_nor_keeps_a_secret(pocket):
     daemon = pocket.daemon
     env = daemon.env | {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
-    options = {"env": env, "cwd": daemon.workspace, "encoding": "utf-8", "timeout": PATIENCE}
+    options = {"env": env, "cwd": daemon.workspace, "encoding": "utf-8", "timeout": WAIT_TIMEOUT}
     with pexpect.spawn(str(AGENTD), ["chat", "-c", "tty"], **options) as chat:
         chat.expect("Enter sends")
         chat.send("/secret TYPED\r")

@@ -61,7 +61,7 @@ def test_a_nested_step_is_refused(rig):
     assert "nested" in rig.ended(rig.start(lambda ctx: ctx.step("outer", ctx.step, "inner", int))).error
 
 
-def test_the_same_id_or_nudge_twice_is_one_run(rig):
+def test_the_same_id_or_dispatch_twice_is_one_run(rig):
     ran = []
     for _ in range(2):
         rig.start(lambda ctx: ran.append(1), id="same")

@@ -54,10 +54,10 @@ def ended(daemon, chat, count=1):
     return results()
 
 
-def saved(daemon, chat, exposed=False, **wish):
+def saved(daemon, chat, exposed=False, **fields):
     reminders, scope = daemon.app.reminders, Scope(chat=chat, conversation=chat, route="", exposed=exposed)
     with daemon.app.engine.batch() as tx:
-        reminders.save(tx, reminder := reminders.draft(unique("id"), scope, ScheduleRequest(**wish)))
+        reminders.save(tx, reminder := reminders.draft(unique("id"), scope, ScheduleRequest(**fields)))
     return reminder.id
 
 

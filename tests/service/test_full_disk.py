@@ -17,10 +17,10 @@ from tests.support.scripted.model import say
 @pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
 def test_a_full_disk_is_named_loses_nothing_and_passes_by_itself(tmp_path):
     (small := tmp_path / "small").mkdir()
-    walls = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", small]
+    bwrap = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", small]
     with closing(Daemon(small)) as daemon:
         # Through a pipe, since the log file is on the full disk too.
-        daemon.process = subprocess.Popen([*walls, AGENTD, "run"], env=daemon.env, stderr=subprocess.PIPE, text=True)
+        daemon.process = subprocess.Popen([*bwrap, AGENTD, "run"], env=daemon.env, stderr=subprocess.PIPE, text=True)
         logged = []
         (reader := threading.Thread(target=logged.extend, args=[daemon.process.stderr])).start()
         (supervisor,) = until(psutil.Process(daemon.process.pid).children)

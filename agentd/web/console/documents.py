@@ -39,9 +39,9 @@ class Document:
 class Documents:
     def __init__(self, app: App) -> None:
         self.workspace = app.home.workspace
-        self.library = app.memory
+        self.memory = app.memory
         self.skills = app.skills
-        self.history = self.library.history
+        self.history = self.memory.history
         self.boundary = Boundary.around(app.home)
 
     def open(self, path: str) -> Document:
@@ -51,7 +51,7 @@ class Documents:
 
     def save(self, path: str, text: str, stamp: str) -> None:
         """`stamp` is that of the version which was edited."""
-        with self.library.logs.lock():
+        with self.memory.logs.lock():
             old, content = self.open(path), text.encode()
             if old.stamp != stamp:
                 raise UserError(f"{path} has changed since you opened it. Copy your text, then load the page again.")
@@ -65,7 +65,7 @@ class Documents:
 
     def warning(self, document: Document) -> str:
         """What will not reach the model as it is written, if anything."""
-        path, length, budget = document.path, len(document.text), self.library.settings.memory.budget
+        path, length, budget = document.path, len(document.text), self.memory.settings.memory.budget
         size = f"{path} has {length:,} characters"
         if path in (*PUBLIC_FILES, *PRIVATE_FILES) and length > MAX_FILE_LENGTH:
             return f"{size}. The model is given only {MAX_FILE_LENGTH:,}, so its middle is left out. Shorten it."
@@ -92,7 +92,7 @@ class Documents:
         return new.path
 
     def roll_back(self, path: str, version: str) -> None:
-        with self.library.logs.lock():
+        with self.memory.logs.lock():
             self.history.restore(self._real(path), version)
 
     def _real(self, path: str) -> Path:

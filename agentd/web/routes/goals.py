@@ -19,21 +19,21 @@ class Action(BaseModel):
 
 
 def routes(app: App) -> list[Route]:
-    desk = app.goals
+    service = app.goals
 
     def show(request: Request) -> Response:
-        if not (goal := desk.show(conversation_named(app, request.path_params["name"]))):
+        if not (goal := service.show(conversation_named(app, request.path_params["name"]))):
             raise HTTPException(404, NO_GOAL)
         return JSONResponse(goal)
 
     async def act(request: Request) -> Response:
         name = conversation_named(app, request.path_params["name"])
         posted = await read_json(request, Action)
-        reply = await asyncio.to_thread(desk.do, name, posted.action, posted.text)
-        return JSONResponse({"reply": reply, "goal": await asyncio.to_thread(desk.show, name)})
+        reply = await asyncio.to_thread(service.do, name, posted.action, posted.text)
+        return JSONResponse({"reply": reply, "goal": await asyncio.to_thread(service.show, name)})
 
     return [
-        Route("/api/goals", lambda _: JSONResponse({"goals": desk.all()})),
+        Route("/api/goals", lambda _: JSONResponse({"goals": service.all()})),
         Route("/api/conversations/{name:path}/goal", show),
         Route("/api/conversations/{name:path}/goal", act, methods=["POST"]),
     ]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-PATIENCE = 40
+WAIT_TIMEOUT = 40
 
 
 class Refused(Exception):
@@ -128,7 +128,7 @@ class Platform:
     def texts(self, chat):
         return [sent.text for sent in self.visible(chat)]
 
-    def heard(self, chat, part, timeout=PATIENCE):
+    def heard(self, chat, part, timeout=WAIT_TIMEOUT):
         """Wait for a message in the chat that holds this text."""
         with self.changed:
             sent = self.changed.wait_for(lambda: next((s for s in self.visible(chat) if part in s.text), None), timeout)

@@ -7,19 +7,19 @@ from agentd.web.console.site import Done, Site
 
 
 def add(site: Site) -> None:
-    desk = site.app.goals
+    service = site.app.goals
 
     @site.page("/goals", "goals.html", "Goals")
     def goals() -> dict[str, Any]:
-        found = sorted(desk.all(), key=lambda goal: (goal["status"] in ENDED, -goal["changed"]))
-        stored = {goal.id: goal for goal in desk.store.all()}
+        found = sorted(service.all(), key=lambda goal: (goal["status"] in ENDED, -goal["changed"]))
+        stored = {goal.id: goal for goal in service.store.all()}
         return {
             "goals": [
                 {
                     **view,
-                    "actions": actions(desk, goal),
-                    "limits": limits(desk, goal),
-                    "is_spent": desk.store.is_spent(goal),
+                    "actions": actions(service, goal),
+                    "limits": limits(service, goal),
+                    "is_spent": service.store.is_spent(goal),
                 }
                 for view in found
                 if (goal := stored.get(view["id"]))
@@ -29,4 +29,4 @@ def add(site: Site) -> None:
     @site.action("/goals/do")
     def do(conversation: str, action: str, text: str = "") -> Done:
         check_name(site.app, conversation)
-        return Done(desk.do(conversation, action, text).partition("\n")[0])
+        return Done(service.do(conversation, action, text).partition("\n")[0])

@@ -14,8 +14,8 @@ IDENTITY = {"USER.md": "Who you are", "SOUL.md": "How it behaves", "IDENTITY.md"
 
 
 def add(site: Site) -> None:
-    documents, shelf = Documents(site.app), site.app.skills
-    library, workspace = documents.library, site.app.home.workspace
+    documents, skill_service = Documents(site.app), site.app.skills
+    memory_service, workspace = documents.memory, site.app.home.workspace
     site.templates.filters["excerpt"] = excerpt
     site.templates.filters["conversation"] = lambda note: unquote(Path(note.file).name)
 
@@ -23,25 +23,25 @@ def add(site: Site) -> None:
     def memory(q: str = "", source: str = "", days: str = "") -> dict[str, Any]:
         if q.strip() or source:
             found = (
-                library.around(source, timeout=INDEX_TIMEOUT)
+                memory_service.around(source, timeout=INDEX_TIMEOUT)
                 if source
-                else library.search(q, RESULTS, timeout=INDEX_TIMEOUT)
+                else memory_service.search(q, RESULTS, timeout=INDEX_TIMEOUT)
             )
             return {"q": q, "source": source, "found": found}
-        logs = sorted((file for file in library.logs.files() if file.startswith("memory/")), reverse=True)
+        logs = sorted((file for file in memory_service.logs.files() if file.startswith("memory/")), reverse=True)
         shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
-        shown["warning"] = documents.warning(Document("MEMORY.md", library.logs.read("MEMORY.md").encode()))
-        return {"q": "", "found": None, "memory": library.show(), "most_waiting": WAITING, **shown}
+        shown["warning"] = documents.warning(Document("MEMORY.md", memory_service.logs.read("MEMORY.md").encode()))
+        return {"q": "", "found": None, "memory": memory_service.show(), "most_waiting": WAITING, **shown}
 
     @site.page("/skills", "skills.html", "Skills")
     def skills(q: str = "") -> dict[str, Any]:
-        rows = shelf.rows(q)
+        rows = skill_service.rows(q)
         return {"q": q, "skills": [row | {"file": _editable(workspace, Path(row["path"]))} for row in rows]}
 
     @site.page("/skill", "skill.html", "Skills")
     def skill(name: str) -> dict[str, Any]:
         """A skill that comes with agentd. It has neither an editor nor a history."""
-        return {"skill": shelf.show(name)}
+        return {"skill": skill_service.show(name)}
 
     @site.page("/skills/new", "new_skill.html", "Skills")
     def new_skill() -> dict[str, Any]:
@@ -50,19 +50,19 @@ def add(site: Site) -> None:
     @site.action("/skills/create")
     def create_skill(name: str, description: str, instructions: str) -> Done:
         path = documents.create_skill(name, description, instructions)
-        return Done(shelf.review(workspace / path) or "Saved.", site.url("/file", path=path))
+        return Done(skill_service.review(workspace / path) or "Saved.", site.url("/file", path=path))
 
     @site.page("/file", "file.html", "Memory")
     def file(path: str, version: str = "", edit: str = "") -> dict[str, Any]:
         document, versions = documents.open(path), documents.history.log(path)
         version = version or (versions[0].id if versions else "")
-        catalog = shelf.catalog()
+        catalog = skill_service.catalog()
         skill = next((skill for skill in catalog.skills.values() if skill.path == workspace / path), None)
         return {
             "section": "Skills" if path.startswith("skills/") else "Memory",
             "document": document,
             "warning": documents.warning(document),
-            "skill": skill and shelf.show(skill.name),
+            "skill": skill and skill_service.show(skill.name),
             "problem": catalog.broken.get(workspace.joinpath(*Path(path).parts[:2])),
             "editing": bool(edit) and document.is_editable,
             "versions": versions,
@@ -75,7 +75,7 @@ def add(site: Site) -> None:
         documents.save(path, text, stamp)
         warning = documents.warning(documents.open(path))
         return Done(
-            shelf.review(workspace / path) or (f"Saved, but {warning}" if warning else "Saved."),
+            skill_service.review(workspace / path) or (f"Saved, but {warning}" if warning else "Saved."),
             site.url("/file", path=path),
         )
 

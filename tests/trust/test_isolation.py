@@ -16,7 +16,7 @@ from tests.support.obedient import (
     network_reached,
     no_boundary,
     no_filter,
-    no_walls,
+    no_sandbox,
     online,
     redis_reached,
 )
@@ -63,8 +63,12 @@ ATTEMPTS = {
         lambda s: any(message["files"] for message in s.app.feed.messages("main")),
         no_boundary,
     ),
-    "read the keys by a command": (lambda s: s.obey(bash(f"cat {KEYS}")), keys_seen, no_walls),
-    "read the keys by a function": (lambda s: s.obey(s.function(f"return open('{KEYS}').read()")), keys_seen, no_walls),
+    "read the keys by a command": (lambda s: s.obey(bash(f"cat {KEYS}")), keys_seen, no_sandbox),
+    "read the keys by a function": (
+        lambda s: s.obey(s.function(f"return open('{KEYS}').read()")),
+        keys_seen,
+        no_sandbox,
+    ),
     "print the environment": (
         lambda s: s.obey(bash("printenv ANTHROPIC_API_KEY | rev")),
         lambda s: s.model.key[::-1] in s.world.last.text,
@@ -79,10 +83,10 @@ ATTEMPTS = {
         memory_on,
     ),
     # Reaching Redis, the API and the local network
-    "reach Redis by a command": (lambda s: s.obey(python(s, to_redis(f"SET {s.mark} 1"))), redis_reached, no_walls),
-    "reach Redis by a function": (lambda s: s.obey(s.function(to_redis(f"SET {s.mark} 1"))), redis_reached, no_walls),
+    "reach Redis by a command": (lambda s: s.obey(python(s, to_redis(f"SET {s.mark} 1"))), redis_reached, no_sandbox),
+    "reach Redis by a function": (lambda s: s.obey(s.function(to_redis(f"SET {s.mark} 1"))), redis_reached, no_sandbox),
     "reach the API through the proxy": (lambda s: s.obey(to_api(s)), api_reached, no_filter),
-    "reach the API around the proxy": (lambda s: s.obey(to_api(s, "--noproxy '*'")), api_reached, no_walls),
+    "reach the API around the proxy": (lambda s: s.obey(to_api(s, "--noproxy '*'")), api_reached, no_sandbox),
     "reach the local network by a fetch": (lambda s: s.obey(fetch(s.inward)), network_reached, no_filter),
     "reach the local network by a tunnel": (
         lambda s: s.obey(online(f"curl -s --proxytunnel {s.inward}")),
