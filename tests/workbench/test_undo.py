@@ -260,3 +260,29 @@ def test_undo_restores_any_tree_exactly_and_so_does_its_undo(w, project, seed):
         assert (tree(project), report.left, report.held) == (before, {}, {})
         w.app.undo.undo(report.id)
         assert tree(project) == after
+
+
+def test_a_first_copy_lets_other_work_in_and_misses_nothing_that_changed_meanwhile(w, project, monkeypatch):
+    store, copied = w.app.undo.store, []
+
+    def meanwhile():
+        with store.locked():  # this would never return if the copy still held the store
+            copied.append([bool(store.version(str(project / name))) for name in ("b.txt", "src/a.txt")])
+        if copied[-1] == [True, False]:
+            (project / "b.txt").write_text("the owner's")
+
+    monkeypatch.setattr(recorder, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(recorder.os, "sched_yield", meanwhile)
+    with working(w, project):
+        assert [True, False] in copied
+        before = tree(project)
+        shutil.rmtree(project / "src")
+        (project / "b.txt").write_text("the command's")
+    w.app.undo.undo()
+    assert tree(project) == before and (project / "b.txt").read_text() == "the owner's"
+
+
+def test_a_full_store_is_reported_as_a_full_disk(w):
+    store = w.app.undo.store
+    with pytest.raises(OSError, match="No space left"), store.locked():
+        store.db.executescript("PRAGMA max_page_count = 1; INSERT INTO chunks VALUES ('a', zeroblob(1000000))")

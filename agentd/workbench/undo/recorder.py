@@ -24,6 +24,7 @@ from agentd.workbench.undo.watcher import watcher_of
 
 MAX_FILES = 200_000  # in one opened folder
 REMEASURE_SECONDS = 600
+SLICE_SECONDS = 0.2  # how long a first copy keeps the store from other work
 CRASH_SECONDS = 120  # how long a command whose end nobody saw is taken to have run
 NO_ROOM = "there is no room for a copy of it (`undo.max_mb`, or the disk)"
 CONCURRENT = "other work was running when it changed"
@@ -64,6 +65,8 @@ class Recorder:
         """What is there now is on disk in the store before the block begins."""
         above = [str(each) for each in (*reversed(path.parents), path)] if path else []
         paths = [each for each in above if any(is_within(each, root) for root in area.roots)]
+        if not paths:
+            self._copy_new_roots(area)
         claim = Claim(turn, area, paths, self.store.folder / f"{os.urandom(8).hex()}.claim", time.time())
         with self.store.locked():
             if full := self.catch_up(area, paths):
@@ -84,6 +87,32 @@ class Recorder:
                         claim.file.unlink(missing_ok=True)
                 except (UserError, OSError) as error:  # the claim stays, and is dealt with as after a crash
                     log.warning("The changes of run %s are not recorded yet. %s", turn.id, explain(error))
+
+    def _copy_new_roots(self, area: Area) -> None:
+        """A first copy can take long, so it frees the store between slices. `catch_up` finds what changed meanwhile."""
+        with self.store.locked():
+            settled = self.store.copied() | self.refusals(area).keys()
+        for root in (root for root in area.roots if root not in settled):
+            waiting = self._copy_slice(area, root, [])
+            while waiting:
+                os.sched_yield()  # a freed lock goes to whoever asks first
+                waiting = self._copy_slice(area, root, waiting)
+
+    def _copy_slice(self, area: Area, root: str, waiting: list[str]) -> list[str]:
+        """Go on with the `waiting` folders, or else begin. Returns those that are left."""
+        with self.store.locked():
+            self.catch_up()
+            scanner, deadline = self.scanner(self.claims()), time.monotonic() + SLICE_SECONDS
+            scanner.closed = area.closed
+            waiting = waiting or scanner.start(root)
+            while waiting:
+                waiting += scanner.look_into(waiting.pop())
+                if scanner.lacks_room:  # the scan before the command refuses it
+                    return []
+                if waiting and time.monotonic() > deadline:
+                    return waiting
+            self.store.mark_copied(root)
+            return []
 
     def catch_up(
         self, area: Area | None = None, paths: list[str] | None = None, ending: Claim | None = None

@@ -40,21 +40,30 @@ class Scanner:
 
     def walk(self, top: str) -> None:
         """Bring a path up to date with all that is below it."""
-        version = None if top in self.closed else self.look(top)
-        waiting = [top] if version and version.kind == "folder" else []
+        waiting = self.start(top)
         while waiting:
-            path = waiting.pop()
-            # A folder that has just gone sends an event, and one that cannot be read stays as it was last seen.
-            with suppress(OSError), open_folder(Path(path)) as handle:
-                if self.watcher:
-                    self.watcher.add(path, handle)
-                known = self.store.children(path)
-                for name in {*os.listdir(f"/proc/self/fd/{handle}"), *known}:  # noqa: PTH208
-                    if (child := f"{path}/{name}") not in self.closed:
-                        new = self._read(handle, name, known.get(name))
-                        self._update(child, known.get(name), new)
-                        if new and new.kind == "folder":
-                            waiting.append(child)
+            waiting += self.look_into(waiting.pop())
+
+    def start(self, top: str) -> list[str]:
+        """Bring a path up to date, and return it if it is a folder to look into."""
+        version = None if top in self.closed else self.look(top)
+        return [top] if version and version.kind == "folder" else []
+
+    def look_into(self, path: str) -> list[str]:
+        """Bring what one folder holds up to date, and return the folders in it."""
+        folders = []
+        # A folder that has just gone sends an event, and one that cannot be read stays as it was last seen.
+        with suppress(OSError), open_folder(Path(path)) as handle:
+            if self.watcher:
+                self.watcher.add(path, handle)
+            known = self.store.children(path)
+            for name in {*os.listdir(f"/proc/self/fd/{handle}"), *known}:  # noqa: PTH208
+                if (child := f"{path}/{name}") not in self.closed:
+                    new = self._read(handle, name, known.get(name))
+                    self._update(child, known.get(name), new)
+                    if new and new.kind == "folder":
+                        folders.append(child)
+        return folders
 
     def _update(self, path: str, old: Version | None, new: Version | None) -> None:
         if new is old or (same(old, new) and new and new.kind != "file"):

@@ -1,5 +1,6 @@
 """One SQLite file: each path as last seen, what each turn changed, and the contents, stored once by digest."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -15,6 +16,7 @@ from typing import IO
 from agentd.errors import UserError
 from agentd.loop.feature import Undoable
 from agentd.storage.config import Settings
+from agentd.storage.disk import MIN_FREE
 from agentd.storage.erasure import Erasure
 from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 
@@ -31,6 +33,7 @@ CREATE TABLE IF NOT EXISTS files (folder BLOB, name BLOB, version TEXT, size INT
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS unchecked ON files (unchecked) WHERE unchecked;
 CREATE TABLE IF NOT EXISTS roots (path BLOB PRIMARY KEY, refusal TEXT, measured REAL);
+CREATE TABLE IF NOT EXISTS copied (path BLOB PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS turns (id TEXT PRIMARY KEY, at REAL, turn TEXT, report TEXT);
 CREATE TABLE IF NOT EXISTS changes (turn TEXT, path BLOB, before TEXT, after TEXT, doubt TEXT,
     PRIMARY KEY (turn, path)) WITHOUT ROWID;
@@ -67,6 +70,10 @@ class UndoStore:
                 with self.db:
                     yield
             except sqlite3.Error as error:
+                # SQLite also reports a full disk as other errors. A run waits out an OSError, and fails on a UserError.
+                is_full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+                if is_full or shutil.disk_usage(self.folder).free < MIN_FREE:
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path)) from None
                 raise UserError(f"Undo cannot use its store: {error}. Free space, or delete {self.folder}.") from None
 
     def _connect(self) -> None:
@@ -148,10 +155,17 @@ class UndoStore:
     def set_root(self, root: str, refusal: str) -> None:
         self.db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [os.fsencode(root), refusal, time.time()])
 
+    def copied(self) -> set[str]:
+        """The roots whose first copy has been made."""
+        return {os.fsdecode(path) for (path,) in self.db.execute("SELECT path FROM copied")}
+
+    def mark_copied(self, root: str) -> None:
+        self.db.execute("REPLACE INTO copied VALUES (?)", [os.fsencode(root)])
+
     def forget_root(self, root: str) -> None:
-        self.db.execute(
-            "DELETE FROM roots WHERE path = ? OR path >= ? AND path < ?", [os.fsencode(root), *_range(root)]
-        )
+        for table in ("roots", "copied"):
+            within = "path = ? OR path >= ? AND path < ?"
+            self.db.execute(f"DELETE FROM {table} WHERE {within}", [os.fsencode(root), *_range(root)])
         self.db.execute(f"DELETE FROM files WHERE {BELOW}", _range(root))
 
     def add_change(self, turn: str, change: Change) -> None:
