@@ -25,6 +25,7 @@ TOTAL_TIMEOUT = 20
 MAX_OCCURRENCES = 5000
 MAX_TITLE_LENGTH = 200
 MAX_NOTES_LENGTH = 8000
+# The patterns begin with a newline in place of `^`, which makes searching a long feed several times faster.
 FLAGS = re.MULTILINE | re.IGNORECASE
 
 
@@ -83,7 +84,7 @@ def values(event: Any, name: str) -> list[Any]:
 
 def _split(index: int, text: str, start: datetime, end: datetime) -> Iterator[Series]:
     """Those that may occur in the span. Parsing is slow, so the rest are ruled out by their text."""
-    text = re.sub(r"\n[ \t]", "", re.sub(r"\r\n?", "\n", text))
+    text = re.sub(r"\n[ \t]", "", f"\n{text}".replace("\r\n", "\n").replace("\r", "\n"))
     first, last = f"{start - 3 * DAY:%Y%m%d}", f"{end + 2 * DAY:%Y%m%d}"
     by_uid: dict[str, list[str]] = {}
     for number, event in enumerate(_components("VEVENT", text)):
@@ -99,13 +100,13 @@ def _split(index: int, text: str, start: datetime, end: datetime) -> Iterator[Se
 
 
 def _components(name: str, text: str) -> Iterator[str]:
-    for part in re.split(rf"^BEGIN:{name}[ \t]*$", text, flags=FLAGS)[1:]:
-        end = re.search(rf"^END:{name}", part, FLAGS)
+    for part in re.split(rf"\nBEGIN:{name}[ \t]*$", text, flags=FLAGS)[1:]:
+        end = re.search(rf"\nEND:{name}", part, FLAGS)
         yield f"BEGIN:{name}{part[: end.end()] if end else part}\n"
 
 
 def _value(name: str, text: str) -> str:
-    found = re.search(rf"^{name}(?:;[^:\n]*)?:(.*)", text, FLAGS)
+    found = re.search(rf"\n{name}(?:;[^:\n]*)?:(.*)", text, FLAGS)
     return found[1].strip() if found else ""
 
 
@@ -118,12 +119,12 @@ def _is_known(zone: str) -> bool:
 
 
 def _may_occur(events: str, first: str, last: str) -> bool:
-    if re.search(r"^RDATE|THISANDFUTURE|^DURATION(?!:(PT(1?\dH)?(\d{1,3}M)?(0S)?|P1D)$)", events, FLAGS):
+    if re.search(r"\n(RDATE|RECUR.*THISANDFUTURE|DURATION(?!:(PT(1?\dH)?(\d{1,3}M)?(0S)?|P1D)$))", events, FLAGS):
         return True
-    days = re.findall(r"^DT(?:START|END)\b.*:(\d{8})", events, FLAGS)
+    days = re.findall(r"\nDT(?:START|END)\b.*:(\d{8})", events, FLAGS)
     if not days or min(days) > last:
         return not days
-    for rule in re.findall(r"^RRULE.*", events, FLAGS):
+    for rule in re.findall(r"\nRRULE.*", events, FLAGS):
         # Its last occurrence may start at UNTIL and be long, so only a rule that ended years ago is ruled out.
         until = re.search(r"UNTIL=(\d{4})", rule)
         if not until or int(until[1]) + 1 >= int(first[:4]):
