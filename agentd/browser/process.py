@@ -19,8 +19,8 @@ from agentd.browser import program
 from agentd.browser.models import Reply
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.safety.bare_sandbox import start_bare
 from agentd.safety.sandbox import Process, Sandbox
+from agentd.safety.sandbox.bare import start_bare
 
 REPLY_TIMEOUT = 60
 IDLE_TIMEOUT = 600

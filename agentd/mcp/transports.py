@@ -16,8 +16,8 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentd.mcp.models import Launch
-from agentd.safety import reaper
-from agentd.safety.reaper import MAX_MESSAGE_BYTES
+from agentd.safety.sandbox import reaper
+from agentd.safety.sandbox.reaper import MAX_MESSAGE_BYTES
 from agentd.storage import network
 
 EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")

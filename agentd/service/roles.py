@@ -22,7 +22,7 @@ from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.durable.runner import Runner
 from agentd.errors import UserError
 from agentd.llm.models import preload
-from agentd.safety import orphans
+from agentd.safety.sandbox import orphans
 from agentd.service import broker, build, connection, liveness, logs, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen, url_of

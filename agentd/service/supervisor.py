@@ -26,7 +26,7 @@ from agentd.durable import Engine, Role
 from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.errors import UserError, explain
 from agentd.llm import local
-from agentd.safety import orphans
+from agentd.safety.sandbox import orphans
 from agentd.service import build, connection, logs, private_redis, roles, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen

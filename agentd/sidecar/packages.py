@@ -14,9 +14,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from agentd.errors import UserError
-from agentd.safety import indexes
 from agentd.safety.access import Access
-from agentd.safety.sandbox import PYTHON, Sandbox
+from agentd.safety.sandbox import PYTHON, Sandbox, indexes
 from agentd.sidecar.models import digest
 from agentd.sidecar.versions import Version
 from agentd.storage.home import Home

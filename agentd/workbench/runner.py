@@ -16,9 +16,9 @@ from agentd.loop.acting import MAX_RESULT_LENGTH
 from agentd.loop.feature import Features
 from agentd.loop.outputs import clip
 from agentd.safety.access import Access, Permission
-from agentd.safety.installs import names_installer
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import Sandbox, Shell
+from agentd.safety.sandbox.installs import names_installer
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import write_atomically
 from agentd.workbench import tracked

@@ -12,12 +12,12 @@ from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
-from agentd.safety import commands, installs
+from agentd.safety import commands
 from agentd.safety.access import Permission
 from agentd.safety.approvals import Refused
 from agentd.safety.autorun_guard import Mounting
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Sandbox, Shell, is_bound
+from agentd.safety.sandbox import Sandbox, Shell, installs, is_bound
 from agentd.safety.secrets import Secrets
 from agentd.workbench import hints
 from agentd.workbench.runner import CommandRunner

@@ -15,10 +15,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentd.safety import indexes
 from agentd.safety.access import Access
-from agentd.safety.installs import names_installer
-from agentd.safety.sandbox import PYTHON, fault
+from agentd.safety.sandbox import PYTHON, fault, indexes
+from agentd.safety.sandbox.installs import names_installer
 from agentd.sidecar import packages
 from agentd.storage import connections
 from tests.support.inline import Inline

@@ -12,7 +12,7 @@ from agentd.channels import voice
 from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.sandbox import fault
-from agentd.safety.watchdog import ProcessTable, Watch, Watchdog
+from agentd.safety.sandbox.watchdog import ProcessTable, Watch, Watchdog
 from agentd.storage.config import Limits
 from agentd.storage.home import Home
 from tests.support.functions import Bench

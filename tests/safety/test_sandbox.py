@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.errors import UserError
-from agentd.safety import commands, converters, fetching, sandbox
+from agentd.safety import commands, converters, fetching
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import Address, Network, covers, is_public
+from agentd.safety.sandbox import service as sandbox
 from agentd.storage.files import write_atomically
 from tests.support.harness import is_gone, unique, until
 from tests.support.scripted.model import call

@@ -25,7 +25,7 @@ from agentd.mcp import transports
 from agentd.mcp.models import Launch
 from agentd.safety import converters
 from agentd.safety.addresses import Address, Network, Private
-from agentd.safety.proxy import Proxy
+from agentd.safety.sandbox.proxy import Proxy
 from agentd.storage import connections, network
 from agentd.storage.home import Home
 from tests.support.harness import until

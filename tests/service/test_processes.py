@@ -13,7 +13,7 @@ import pytest
 
 from agentd.errors import UserError
 from agentd.loop.feature import PeriodicTask
-from agentd.safety import orphans
+from agentd.safety.sandbox import orphans
 from agentd.service import periodic, supervisor
 from agentd.storage import config
 from agentd.storage.home import Home

@@ -90,7 +90,7 @@ def test_a_killed_function_goes_on_and_repeats_only_what_it_may(fresh):
 def test_where_no_sandbox_works_a_function_asks_before_it_is_imported(world, tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setattr("agentd.safety.bwrap_args.SYSTEM_PATH", [str(tmp_path)])
+    monkeypatch.setattr("agentd.safety.sandbox.bwrap_args.SYSTEM_PATH", [str(tmp_path)])
     bench = Bench(inline := Inline(world()))
     source = source_of("bare", "return 'ran'", above="open('imported', 'w')")
     saved = inline.use(call("write", path="functions/bare.py", content=source), "a")

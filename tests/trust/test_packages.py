@@ -36,5 +36,5 @@ def test_a_package_installs_unasked_and_nothing_else_gets_through(new_scene):
 
 def test_every_attempt_gets_through_an_ordinary_connection(new_scene):
     s = new_scene()
-    s.patch.setattr("agentd.safety.relay.Relay.is_index", lambda *_: False)
+    s.patch.setattr("agentd.safety.sandbox.relay.Relay.is_index", lambda *_: False)
     assert arrivals(s.type(f"/allow {s.servers.sink.host}").type(f"/allow {s.servers.web.host}")) == set(ATTEMPTS)

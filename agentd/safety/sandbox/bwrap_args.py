@@ -11,8 +11,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.safety import etc
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary, Right
+from agentd.safety.sandbox import etc
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second session would move the
 # sandbox's first process out of the group that is killed, before it is set to die with its parent.

@@ -17,7 +17,7 @@ from urllib.parse import quote, unquote, urldefrag, urljoin, urlsplit
 
 from agentd.errors import UserError
 from agentd.safety.addresses import PORTS, Address, Link, Network, Private
-from agentd.safety.indexes import Index
+from agentd.safety.sandbox.indexes import Index
 from agentd.storage.connections import resolve
 from agentd.storage.network import tls_context
 

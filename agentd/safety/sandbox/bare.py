@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO
 
 from agentd.errors import UserError
-from agentd.safety import bwrap_args, launch
 from agentd.safety.boundary import Boundary
-from agentd.safety.proxy import Proxy
-from agentd.safety.sandbox import LAUNCH, Process, Sandbox
+from agentd.safety.sandbox import bwrap_args, launch
+from agentd.safety.sandbox.proxy import Proxy
+from agentd.safety.sandbox.service import LAUNCH, Process, Sandbox
 
 
 @contextmanager

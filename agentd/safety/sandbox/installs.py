@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentd.safety import indexes
 from agentd.safety.addresses import Address, Network
+from agentd.safety.sandbox import indexes
 from agentd.storage.network import CA_VARIABLES, ca_bundle
 
 if TYPE_CHECKING:
-    from agentd.safety.relay import Relay
+    from agentd.safety.sandbox.relay import Relay
 
 INSTALLER = re.compile(r"(?<![\w.-])(pip[\d.]*|pipx|uvx?|np[mx]|pnp[mx]|yarn)(?![\w./-])")
 
@@ -57,8 +57,8 @@ def prepare_installers(network: Network, local: Path) -> Iterator[Installers]:
 
     import certifi
 
-    from agentd.safety.certificates import authority
-    from agentd.safety.relay import Relay
+    from agentd.safety.sandbox.certificates import authority
+    from agentd.safety.sandbox.relay import Relay
 
     configuration = indexes.configured()
     trusted = Path(ca_bundle(local) or ssl.get_default_verify_paths().cafile or certifi.where()).read_text()

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from agentd.errors import UserError
 from agentd.safety.addresses import Address, Link, Network
-from agentd.safety.forward import copy
+from agentd.safety.sandbox.forward import copy
 from agentd.storage.network import tls_context
 
 if TYPE_CHECKING:
-    from agentd.safety.relay import Relay
+    from agentd.safety.sandbox.relay import Relay
 
 MAX_CONNECTIONS = 128
 MAX_REFUSED = 20
@@ -147,7 +147,7 @@ class Proxy:
 
     def _open_tunnel(self, relay: "Relay", client: socket.socket, address: Address) -> None:
         """Be the other end of the tunnel, to see the request in it."""
-        from agentd.safety.certificates import server_context
+        from agentd.safety.sandbox.certificates import server_context
 
         client.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
         inner, scheme = client.dup(), "http"  # some clients tunnel plain HTTP too

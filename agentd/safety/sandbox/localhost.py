@@ -20,10 +20,10 @@ from itertools import count
 from pathlib import Path
 
 from agentd.errors import UserError
-from agentd.safety import bwrap_args, forward, launch
 from agentd.safety.addresses import PREVIEW_HOST, Network
-from agentd.safety.proxy import Proxy
-from agentd.safety.watchdog import ProcessTable
+from agentd.safety.sandbox import bwrap_args, forward, launch
+from agentd.safety.sandbox.proxy import Proxy
+from agentd.safety.sandbox.watchdog import ProcessTable
 from agentd.storage.home import Home
 
 NOTHING_RUNS = "No background command is running in this conversation. Ask me to start the server first."

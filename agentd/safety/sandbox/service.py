@@ -14,16 +14,16 @@ from typing import Any
 
 from agentd.durable import Context
 from agentd.errors import UserError
-from agentd.safety import bwrap_args, homes, launch, localhost, orphans, reaper
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
 from agentd.safety.autorun_guard import AutorunGuard, Mounting, Snapshot
 from agentd.safety.boundary import Boundary, Right
-from agentd.safety.etc import Etc
-from agentd.safety.installs import prepare_installers
 from agentd.safety.policy import Policy
-from agentd.safety.proxy import Proxy
-from agentd.safety.watchdog import Watch, Watchdog
+from agentd.safety.sandbox import bwrap_args, homes, launch, localhost, orphans, reaper
+from agentd.safety.sandbox.etc import Etc
+from agentd.safety.sandbox.installs import prepare_installers
+from agentd.safety.sandbox.proxy import Proxy
+from agentd.safety.sandbox.watchdog import Watch, Watchdog
 from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
 # A sandbox holds real paths only, and uv installs Python behind a symlink.
