@@ -29,7 +29,8 @@ from agentd.storage.locks import edit_lock
 MAX_ROUNDS = 5  # a turn that was running may have written the text again
 OFFER_TTL = 86400
 EXCEPTIONS = (
-    "It stays in backups, in the workspace's other files, and with any chat app or model provider that it reached."
+    "It stays in backups, in the copies that an upgrade, a restore or a repair left in agentd's home, in the"
+    " workspace's other files, and with any chat app or model provider that it reached."
 )
 LOG_KEPT = "Your Redis server did not let me rewrite its log, so run BGREWRITEAOF there."
 
