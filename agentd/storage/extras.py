@@ -52,6 +52,7 @@ def ensure(extra: str) -> None:
     if is_installed(extra):
         return
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--compile-bytecode"]
+    command += ["--tls-ca-store", "system"]  # uv's own roots lack the authority of a company's proxy or mirror
     command += ["--python", sys.executable, *_destination(extra), "--constraints", str(PINS), *requirements(extra)]
     try:
         # Not from the caller's folder, where the agent may have left a uv.toml that names another index.
