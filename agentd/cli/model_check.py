@@ -22,7 +22,7 @@ def check_model(home: Home) -> None:
     try:
         install_sdk(settings.model, note)
         with ExitStack() as stack:
-            is_alone = stack.enter_context(offline.redis_running(home, settings))  # the calls are metered there
+            is_alone = stack.enter_context(offline.redis_running(home, settings))  # spending is kept in Redis
             connection.check_redis(home, settings)
             if is_alone and settings.model.startswith("local:"):
                 stack.enter_context(local.running(home, settings, settings.model))

@@ -51,7 +51,7 @@ class Callback(BaseHTTPRequestHandler):
         self.wfile.write(b"You can close this page and go back to the terminal.")
 
     def log_message(self, *_: Any) -> None:
-        """The address holds the code."""
+        """Log nothing, since the request's address holds the sign-in code."""
 
 
 def _next_address(name: str, listener: Listener | None) -> str:

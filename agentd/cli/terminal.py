@@ -67,7 +67,7 @@ class Terminal:
         self.console = Console(file=cast(IO[str], self.above_prompt))
 
     def run(self) -> None:
-        with self.session.input.raw_mode(), self.above_prompt:  # between two prompts too
+        with self.session.input.raw_mode(), self.above_prompt:  # raw mode must also hold between two prompts
             recent = self.client.messages(self.conversation, RECENT_MESSAGES)
             self._print(Text(plain(f"agentd · {self.conversation}\n{HINT}\n"), "dim"))
             for message in recent["messages"]:

@@ -24,6 +24,7 @@ from agentd.loop.store.chats import Chats
 from agentd.loop.store.transcripts import Transcript, Transcripts
 from agentd.loop.tools import Output, Tool, ToolContext
 from agentd.safety.policy import Policy
+from agentd.strings import short_line
 
 MAX_RESULT_LENGTH = 30_000
 MAX_PARALLEL_CALLS = 8
@@ -319,8 +320,7 @@ def _step_name(call: Call) -> str:
 
 def summary(call: Call) -> str:
     """The call's first argument, on one short line."""
-    line = " ".join(str(next(iter(call.object.values()), "")).split())
-    return line if len(line) <= 100 else f"{line[:99]}…"
+    return short_line(str(next(iter(call.object.values()), "")), 100)
 
 
 def describe(call: Call, length: int = 2000) -> str:

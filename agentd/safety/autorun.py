@@ -54,7 +54,7 @@ def among(folder: str, names: Collection[str]) -> list[str]:
 
 def harmless_part(path: Path, old: str | None, new: str, is_guarded: IsGuarded) -> str | None:
     """What a changed file may hold unasked: `new`, `old`, or for git's config `old` with the harmless additions."""
-    if path.name in (".git", "commondir") and old is None:  # as a new worktree or submodule has
+    if path.name in (".git", "commondir") and old is None:  # a new worktree or submodule creates these
         target = new.removeprefix("gitdir: ").rstrip("\r\n")
         return new if _leads_inside(path.parent, target, is_guarded) else None
     if path.name not in GIT_CONFIGS or not any(path.with_name(name).exists() for name in ("HEAD", "objects")):

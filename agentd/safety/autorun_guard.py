@@ -46,7 +46,10 @@ class Snapshot:
         return next((self.rights[at] for at in (path, *path.parents) if at in self.rights), None) == "write"
 
     def is_pinned(self, path: Path) -> bool:
-        """Then a change to it is somebody else's. Replacing the file lifts its mount."""
+        """Whether it is still mounted read-only, so that the command cannot have changed it.
+
+        Replacing the file from outside lifts the mount, which shows as a new inode.
+        """
         return path in self.pinned and self.pinned[path] == _inode(path)
 
     def can_change(self, path: Path) -> bool:
@@ -147,7 +150,8 @@ class AutorunGuard:
                     if snapshot.is_writable(target) and target not in snapshot.linked and not is_root:
                         snapshot.linked.append(target)
                         waiting.append(target)
-        for other in running:  # the disk may hold what that work has just planted, so its snapshot counts instead
+        # Another running command may have planted a file just now, so use its earlier snapshot and not the disk.
+        for other in running:
             snapshot.files = {path: version for path, version in snapshot.files.items() if not other.can_change(path)}
         for other in running:
             theirs = {path: version for path, version in other.files.items() if not other.is_pinned(path)}
@@ -168,7 +172,7 @@ class AutorunGuard:
                 if new != old and not snapshot.is_pinned(path):
                     self._undo(snapshot, path, old, new)
         for path, old in snapshot.files.items() if has_ended else ():
-            # A file may go with its whole project, but not alone.
+            # A deleted file is put back, unless its whole project was deleted or moved.
             holder = next((at for at in path.parents if at in snapshot.folders), path.parent)
             is_gone = not os.path.lexists(path) and path.name not in (".git", "commondir", *autorun.GIT_CONFIGS)
             if is_gone and _inode(holder) == snapshot.folders.get(holder):
@@ -231,7 +235,7 @@ def _targets(path: Path, version: Version, is_linked: bool, global_hooks_path: s
 
 def _choose_mounts(snapshot: Snapshot, places: list[Path], running: list[Snapshot], mounting: Mounting) -> None:
     """Work that runs side by side must agree: one command could otherwise lift another's mount, or link around it."""
-    # Not git's own: it replaces its config, and a repository with a mount in it could not be moved or deleted.
+    # Git's files are not mounted: git replaces its config, and a mount keeps a repository from being moved.
     places = [at for at in places if at.name not in (".git", *autorun.IN_GIT_FOLDER) and not at.is_symlink()]
     places = [at for at in places if not any(other.can_change(at) for other in running)]
     folders = [at for at in places if at.is_dir()]

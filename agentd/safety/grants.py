@@ -60,7 +60,7 @@ def folder_of(access: Access, permission: Permission) -> Path | None:
 
 
 def holders(access: Access, permission: Permission) -> set[str]:
-    """Those whose grants count for this permission."""
+    """The holders whose grants count for this permission."""
     if permission.job:  # a job outlives the request that creates it, so it needs grants of its own
         return {ALWAYS, permission.job.holder}
     found = {ALWAYS}

@@ -72,7 +72,7 @@ class Change(NamedTuple):
         return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
     def diff(self) -> str:
-        """Against the file as it is now."""
+        """How the version that was set aside differs from the file as it is now."""
         before, after = (
             ([] if each.kind == "file" else [f"[{each.kind}]"]) + each.text.split("\n") if each else []
             for each in (read_version(Path(self.path)), self.version)

@@ -5,7 +5,13 @@ import shutil
 from agentd.storage.home import Home
 
 MIN_FREE = 1_000_000
+DEFAULT_RESERVE_MB = 1000
 FULL = "The disk is full. Free some space, and a running agentd goes on by itself."
+
+
+def reserve_of(disk_size: int, configured_mb: int | None) -> int:
+    """The bytes that commands must leave free, by `limits.disk_reserve_mb`."""
+    return configured_mb * 2**20 if configured_mb else min(DEFAULT_RESERVE_MB * 2**20, disk_size // 5)
 
 
 def fault(home: Home) -> str:

@@ -94,7 +94,7 @@ class ShellTools:
         return Shell(has_company, "least" if commands.moves_folders(arguments.command) else mounting)
 
     def _instructions(self, scope: Scope, command: str) -> list[str]:
-        """Each is pointed out once in a conversation."""
+        """Notes on the instruction files of the folders that the command names, each once in a conversation."""
         if not (named := commands.folders(command, scope.folder or self.policy.home.workspace)):
             return []
         boundary, real = self.policy.boundary(scope), [Path(os.path.realpath(folder)) for folder in named]

@@ -69,7 +69,10 @@ class Links:
         self.store.add("owner", chat, urls_in(text, typed=True))
 
     def record_composed(self, access: Access, url: str) -> None:
-        """An untrusted call sends data to a host. Its pages could repeat it, so for this request they do not vouch."""
+        """Note that an untrusted call sends data to this host.
+
+        Its pages could put that data into their links, so for this request those links do not count as known.
+        """
         self.store.add("composed", request_of(access), [str(Address.parse(url))])
 
     def record_page(self, access: Access, url: str, final_url: str, text: str) -> None:

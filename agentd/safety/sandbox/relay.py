@@ -113,7 +113,7 @@ class Relay:
                 page = redirect
 
     def _read_page(self, page: Target, response: HTTPResponse) -> bytes:
-        """Note its links, and return it as it came."""
+        """Record the links of an index page, and return its body unchanged."""
         body = text = response.read(MAX_PAGE_BYTES)
         if response.headers["Content-Encoding"] == "gzip":
             text = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(body, MAX_PAGE_BYTES)

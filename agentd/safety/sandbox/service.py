@@ -247,7 +247,7 @@ class Sandbox:
 
     @contextmanager
     def watching(self, process: Process, folders: list[Path]) -> Iterator[None]:
-        """Hold it to the limits, and end it with the block."""
+        """Enforce the limits on the process, and kill it when the block ends."""
         with process, ExitStack() as ending:
             ending.callback(process.kill)
             process.watch = ending.enter_context(self.watchdog.watch(process.pid, process.kill, folders))

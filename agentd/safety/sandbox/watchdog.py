@@ -15,11 +15,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentd.storage.config import Limits
+from agentd.storage.disk import reserve_of
 
 MB = 2**20
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 RAM_DISKS = ("/", "/tmp", "/dev/shm")  # of a sandbox
-DEFAULT_RESERVE = 1000 * MB
 MAX_RESERVE_USE = 16 * MB  # by one command, so that cleaning up still works when space is short
 MIN_RESERVE_USE = MB // 4  # a few lines of output must not get the blame when another program fills the disk
 FASTEST_WRITER = 4000 * MB  # bytes a second
@@ -103,7 +103,7 @@ class Watchdog:
         return max(sizes)
 
     def _reserve(self, disk_size: int) -> int:
-        return (self.limits.disk_reserve_mb or 0) * MB or min(DEFAULT_RESERVE, disk_size // 5)
+        return reserve_of(disk_size, self.limits.disk_reserve_mb)
 
     def _run(self) -> None:
         measured_at = time.monotonic()
@@ -183,7 +183,7 @@ def _proportional_size(pid: int) -> int:
 
 
 def _ram_disk_bytes(pid: int) -> int:
-    """Nothing for a process that sees the machine's own folders."""
+    """What a sandbox has stored in its RAM disks. Zero for a process that has no sandbox."""
     used = 0
     for folder in RAM_DISKS:
         with suppress(OSError):

@@ -69,7 +69,7 @@ class Report(BaseModel):
     removed: list[str] = []
     actions: list[str] = []
     left: dict[str, str] = {}  # what was left alone, and why
-    held: dict[str, str] = {}  # the same, but the owner may still ask for it
+    held: dict[str, str] = {}  # as `left`, but the owner may still ask to have it undone
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ class Recorder:
             waiting = waiting or scanner.start(root)
             while waiting:
                 waiting += scanner.look_into(waiting.pop())
-                if scanner.lacks_room:  # the scan before the command refuses it
+                if scanner.lacks_room:  # give up: the scan before the command reports the lack of room
                     return []
                 if waiting and time.monotonic() > deadline:
                     return waiting
@@ -175,7 +175,7 @@ class Recorder:
                     full.append(root)
             self.store.db.commit()
         except BaseException:
-            scanner.watcher.reset()  # the events that were taken are lost
+            scanner.watcher.reset()  # the change events that were read are lost, so everything is walked again
             raise
         return full
 
@@ -197,7 +197,7 @@ class Recorder:
                 return f"it holds more than {MAX_FILES:,} files"
             if size > most:
                 return f"it holds more than {most / 10**6:,g} MB, which is half of `undo.max_mb`"
-        freeable = self.store.used() - self.store.size_below("")  # what only earlier turns need
+        freeable = self.store.used() - self.store.size_below("")  # copies that only earlier turns need
         return NO_ROOM if size - self.store.size_below(root) > self.store.room() + freeable else ""
 
     def claims(self) -> list[Claim]:
@@ -222,7 +222,7 @@ class Recorder:
         return not change.before and is_within(change.path, self.inbox)
 
     def _is_note(self, change: Change) -> bool:
-        """The daemon writes these at any time."""
+        """Whether it is in the memory, which the daemon writes at any time."""
         return any(is_within(change.path, f"{self.workspace}/{name}") for name in ("memory", "MEMORY.md"))
 
 

@@ -13,7 +13,8 @@ from agentd.workbench.undo.models import NOT_KEPT, REBUILDABLE, Change, Version,
 from agentd.workbench.undo.store import UndoStore
 from agentd.workbench.undo.watcher import Watcher
 
-CLOCK_TICK_NS, COARSE_TICK_NS = 2 * 10**7, 2 * 10**9  # a file may change twice within one, under the same time
+# Within one tick of a file system's clock, a file can change twice and keep the same time.
+CLOCK_TICK_NS, COARSE_TICK_NS = 2 * 10**7, 2 * 10**9
 
 
 @dataclass

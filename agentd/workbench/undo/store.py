@@ -16,14 +16,14 @@ from typing import IO
 from agentd.errors import UserError
 from agentd.loop.feature import Undoable
 from agentd.storage.config import Settings
-from agentd.storage.disk import MIN_FREE
+from agentd.storage.disk import MIN_FREE, reserve_of
 from agentd.storage.erasure import Erasure
 from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 
 CHUNK_BYTES = 2**22
 DIGEST_LENGTH = 32
 COMMIT_BYTES = 2**26  # so that SQLite's log stays small
-MIN_BYTES = 10**7  # it may have this much of a disk that is short of space, which covers a small workspace
+MIN_BYTES = 10**7  # allowed even on a disk that is short of space, so that a small workspace is covered
 MAX_TURNS = 2000
 SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
@@ -77,7 +77,7 @@ class UndoStore:
                 raise UserError(f"Undo cannot use its store: {error}. Free space, or delete {self.folder}.") from None
 
     def _connect(self) -> None:
-        """Again after a fork, and after the owner has deleted the store."""
+        """Open the database, and open it anew after a fork or once the owner has deleted it."""
         if not self.path.exists() or self._opened != (os.getpid(), self.path.stat().st_ino):
             self.db = sqlite3.connect(self.path, check_same_thread=False)
             self.db.executescript(SCHEMA)
@@ -116,9 +116,12 @@ class UndoStore:
         return int((pages - free) * size)
 
     def room(self) -> int:
-        """It leaves half the reserve that commands must leave, so that a command can still clear a full disk."""
+        """The bytes that may still be stored.
+
+        Undo may use half of the disk reserve, so that it still covers a command that clears a full disk.
+        """
         disk = shutil.disk_usage(self.folder)
-        reserve = (self.settings.limits.disk_reserve_mb or 0) * 10**6 or min(10**9, disk.total // 5)
+        reserve = reserve_of(disk.total, self.settings.limits.disk_reserve_mb)
         used = self.used()
         return min(self.max_bytes - used, max(disk.free - reserve // 2, min(MIN_BYTES - used, disk.free // 2)))
 
