@@ -13,6 +13,7 @@ from agentd.safety.access import Permission
 from agentd.safety.addresses import Address
 from agentd.safety.links import Links, canonical, urls_in
 from agentd.safety.links.service import MAX_FOLLOWED, host_permission, request_of
+from agentd.safety.secrets import PLACEHOLDER
 
 PLAIN_KEY = re.compile(
     r"(Shift\+)?Tab|Enter|Escape|Space|Backspace|Delete|Home|End|Page(Up|Down)|Arrow(Up|Down|Left|Right)"
@@ -59,6 +60,8 @@ class Rules:
             if visit.is_signed_in or is_password or not self.links.may_compose(scope, url):
                 verb = "Upload" if arguments.action == "upload" else "Type"
                 shown = "a password" if is_password and not text.startswith("{secret:") else text
+                if is_password and (secret := PLACEHOLDER.fullmatch(text)):
+                    shown = f"your stored password {secret[1]}"
                 details.setdefault(self._site(visit, url), []).append(f"{verb}: {shown}")
         if visit.is_signed_in or arguments.action == "keep":
             urls = [visit.view.url, *(element_of(visit, ref).url for ref in arguments.entries)]

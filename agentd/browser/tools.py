@@ -1,5 +1,6 @@
 """The `browser` tool."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,8 +77,9 @@ class BrowserTool:
                 picture = self.actions.send(context.ctx, scope, session, {"action": "screenshot"}).picture
                 session.visit.view = seen  # the next result says what has changed since the model looked
             if picture:
-                path = self.actions.outputs.media(picture, outside=True).path
-                self.chats.say(context.ctx.tx, scope.chat, "The page in question:", scope.route, files=[path])
+                with suppress(UserError):  # the question can be asked without a picture
+                    path = self.actions.outputs.media(picture, outside=True).path
+                    self.chats.say(context.ctx.tx, scope.chat, "I am on this page:", scope.route, files=[path])
         return needs
 
     def _needs(self, context: ToolContext, arguments: Browse) -> list[Permission]:

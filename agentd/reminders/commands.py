@@ -5,9 +5,9 @@ from agentd.loop.feature import CommandContext
 from agentd.loop.models import Button
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
+from agentd.loop.timetables import in_words
 from agentd.reminders.models import Reminder
 from agentd.reminders.service import ReminderService
-from agentd.reminders.wording import in_words
 from agentd.safety.quoting import span
 from agentd.strings import short_line
 

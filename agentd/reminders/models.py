@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from agentd.durable import Kind
 from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
-from agentd.reminders.wording import interval
+from agentd.loop.timetables import interval
 from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
 from agentd.safety.links import read_permission, urls_in
 from agentd.safety.recipients import recipient_permission

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
+from agentd.loop.timetables import in_words
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.reminders.models import Reminder, ScheduleRequest, format_time
 from agentd.reminders.service import ReminderService
-from agentd.reminders.wording import in_words
 from agentd.safety.access import Permission
 
 MAX_LISTED = 50

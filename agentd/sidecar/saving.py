@@ -1,6 +1,5 @@
 """What `write` and `edit` do with a file in functions/: what they ask first, and what they report afterwards."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from agentd.errors import UserError
 from agentd.loop.feature import FileChange, TurnHooks
 from agentd.loop.models import Button
 from agentd.loop.scope import Scope
+from agentd.loop.timetables import in_words
 from agentd.loop.tools import Output, ToolContext
 from agentd.safety.access import Permission
 from agentd.safety.kinds import KINDS
@@ -23,6 +23,7 @@ from agentd.sidecar.service import FunctionService
 from agentd.sidecar.versions import Version, is_helper, is_source
 
 MAX_SHOWN = 40
+EVENTS = {"mail.received": "when mail arrives", "message.received": "when you write to me"}
 MAX_FREE_FUNCTIONS = 30
 NOTHING = Outline((), None)
 
@@ -139,7 +140,7 @@ class SaveHooks(TurnHooks):
         for function in self._outline(edit.file, edit.after).functions:
             for url in (url for url in function.reads if url not in known):
                 if self.reach.links.permissions(scope, url):
-                    about = {"job": job_of(function.name), "detail": f"{function.name} runs {_when(function)}."}
+                    about = {"job": job_of(function.name), "detail": f"{function.name} runs {self._when(function)}."}
                     permissions.append(Permission(kind="read", subject=canonical(url), **about))
         return permissions
 
@@ -163,7 +164,7 @@ class SaveHooks(TurnHooks):
                 actions += [KINDS["host"].action.format(host) for host in sorted({*function.hosts, *spelled})]
                 actions += [KINDS["secret"].action.format(name) for name in sorted(spelled_secrets(version))]
                 actions += self._granted(function.name)
-                yield f"{function.name} runs {_when(function)}."
+                yield f"{function.name} runs {self._when(function)}."
                 yield from (f"It will {action}." for action in dict.fromkeys(actions) or ["have no network of its own"])
 
     def _touched(self, edit: Edit) -> list[Version]:
@@ -183,16 +184,21 @@ class SaveHooks(TurnHooks):
         lines = [f"I {verb} the function {', '.join(map(span, after.names or before.names))}."]
         for function in after.functions:
             reads = f" and reads {', '.join(map(span, function.reads))}" if function.reads else ""
-            lines.append(f"It runs {_when(function)}{reads}.")
+            lines.append(f"It runs {self._when(function)}{reads}.")
         button = self.functions.undo_button(edit.file) if before.functions else _remove_button(edit.file)
         scope = context.scope
         self.functions.catalog.chats.notify(
             context.ctx.tx, scope.chat, " ".join(lines), scope.route, outside=True, buttons=[button]
         )
 
-
-def _when(function: Function) -> str:
-    return ", ".join(re.sub("^cron (.*)", r"on the schedule `\1`", each) for each in function.triggers) or "when called"
+    def _when(self, function: Function) -> str:
+        settings = self.functions.catalog.settings
+        try:
+            times = [in_words(each, settings.zone) for each in function.timetables(settings.timezone).values()]
+        except UserError:  # the save reports it
+            times = ["on a schedule that is not valid"]
+        events = [EVENTS.get(event, f"on the event {span(event)}") for event in function.on]
+        return ", ".join([*times, *events, *(["on its webhook"] if function.webhook else [])]) or "when called"
 
 
 def _remove_button(file: str) -> Button:

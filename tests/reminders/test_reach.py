@@ -11,8 +11,8 @@ import pytest
 from agentd.durable.schedules import Timetable
 from agentd.loop.intake import Incoming, receive
 from agentd.loop.scope import Scope
+from agentd.loop.timetables import in_words
 from agentd.reminders.models import ScheduleRequest
-from agentd.reminders.wording import in_words
 from agentd.safety.links import Links
 from tests.memory.test_memory import use
 from tests.reminders.test_reminders import FAR, hasten
