@@ -155,7 +155,7 @@ class Actions:
                 usable.append(placeholder)
         if usable:
             return [f"Passwords for it: {', '.join(usable)}"]
-        return [f"The owner can store its password with `agentd secrets set NAME --host {address}`."]
+        return [f"To store its password, the owner can send `/secret NAME@{address}`."]
 
 
 def show(view: View, arguments: Browse) -> str:

@@ -11,7 +11,7 @@ from agentd.loop.feature import Command, CommandContext
 from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
 from agentd.safety.quoting import span
-from agentd.safety.secrets import MIN_HIDDEN_LENGTH
+from agentd.safety.secrets import MIN_HIDDEN_LENGTH, holder_named
 from agentd.storage import config
 
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -55,24 +55,30 @@ class ControlCommands:
     def secret(self, context: CommandContext) -> str:
         core = self.core
         core.chats.require_private(context.conversation)
-        name, value = _split(context.argument)
-        if not name:
+        subject, value = _split(context.argument)
+        # A host has a dot. Otherwise this may be a password such as p@ssword, sent with no name.
+        name, _, host = subject.partition("@") if re.search(r"@.+\.", subject) else (subject, "", "")
+        if not subject:
             names = ", ".join(map(span, sorted(core.secrets.stored()))) or "none"
             return f"Stored secrets: {names}. To store one, send /secret NAME."
         if not SECRET_NAME.fullmatch(name) or name.upper().startswith(RESERVED):
             raise UserError(f"Send /secret NAME, with a name of letters, digits and _ that does not start {RESERVED}.")
         if core.secrets.is_fixed(name):
             raise UserError(f"The environment variable {name} overrides a stored secret. Change or remove it first.")
+        holder = holder_named(f"host:{host}") if host else None
         if not value:
-            context.reply.hide_next = f"/secret {name}"
+            context.reply.hide_next = f"/secret {subject}"
             context.reply.buttons.append(Button(label="Cancel", command="/cancel"))
             return f"Send the value of {span(name)} as your next message. No model will see it."
         core.secrets.set(name, value)
+        if holder:
+            core.secrets.grant(name, holder)
+        stored = f"Stored {span(name)}{f' for {span(host)}' if holder else ''}."
         self.scrubber.scrub(context.tx)
         core.chats.mention(context.tx, context.conversation, f"The owner stored the secret {name}.")
         if len(value) < MIN_HIDDEN_LENGTH:
-            return f"Stored {span(name)}. It is too short to be told from other text, so copies of it are not hidden."
-        return f"Stored {span(name)}. Earlier copies in my chats and notes are being erased."
+            return f"{stored} It is too short to be told from other text, so copies of it are not hidden."
+        return f"{stored} Earlier copies in my chats and notes are being erased."
 
 
 def _split(argument: str) -> tuple[str, str]:

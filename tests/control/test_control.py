@@ -161,6 +161,18 @@ def test_a_secret_is_stored_nowhere_else(world, messages):
     assert "[secret KEY]" not in json.dumps(w.app.feed.messages("main"))  # hidden, not merely redacted
 
 
+def test_a_password_is_bound_to_its_site_from_a_chat(world):
+    w = world()
+    w.send("/secret SHOP@shop.example")
+    assert w.send("tea-for-two").startswith("Stored `SHOP` for `shop.example`.")
+    assert w.app.secrets.hosts("SHOP") == ["shop.example"]
+    w.send("/secret BANK@bank.example:8443 saving-up")
+    assert (w.app.secrets.get("BANK"), w.app.secrets.hosts("BANK")) == ("saving-up", ["bank.example:8443"])
+    assert "letters" in w.send("/secret p@ssword")
+    w.rig.settle()
+    assert "tea-for-two" not in (stored := everything_stored(w)) and "saving-up" not in stored
+
+
 def test_the_wait_for_a_secret_survives_an_error_and_ends_on_a_command_or_late(world, monkeypatch):
     w = world()
     w.send("/secret KEY")

@@ -90,6 +90,8 @@ def test_a_free_function_is_written_changed_and_removed_unasked_with_a_way_back(
     url = site.page("/feed", "news")
     assert "watch is live" in home.write(watcher(url), words=url)
     assert any(url in text and "I set up" in text for text in home.world.said())
+    home.write(watcher(url, options='cron="0 7 * * *"'))
+    assert any("It runs every day at 07:00" in text for text in home.world.said())
     assert "watch is live" in home.write(watcher(url, "return 2"))
     assert home.result("watch") == 2
     home.tap()
