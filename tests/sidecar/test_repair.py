@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.control.test_control import look
 from tests.sidecar.test_reach import Home, site, watcher  # noqa: F401
 from tests.support.functions import Bench, source_of
 from tests.support.inline import Inline
@@ -22,6 +23,8 @@ def test_a_changed_feed_is_repaired_from_its_copy(world, site):  # noqa: F811
     assert home.daemon.heard("main", "I repaired it")["text"].startswith("The function watch failed with `ValueError")
     first, failed, _, passed = home.world.model.seen("Repair the function watch")
     assert '"text": "price=7"' in first.text and "Trial: failed" in failed.last and "Result: 7" in passed.last
+    listed = look(home.world, "functions", "watch").text
+    assert "changed since) ValueError" in listed and "Traceback" not in listed + look(home.world, "runs").text
 
 
 @pytest.mark.parametrize(
