@@ -1,4 +1,7 @@
-"""When the browser asks. Reading is free up to a limit; typing and a signed-in site take one question for a job."""
+"""The permissions that each browser action needs.
+
+Reading needs none, up to a limit. Typing, or using a site that is signed in, needs one approval for the whole job.
+"""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ from agentd.safety.secrets import PLACEHOLDER
 PLAIN_KEY = re.compile(
     r"(Shift\+)?Tab|Enter|Escape|Space|Backspace|Delete|Home|End|Page(Up|Down)|Arrow(Up|Down|Left|Right)"
 )
-CHOICES = ("select", "checkbox", "radio", "switch")  # the page wrote all that can be entered in these
+CHOICES = ("select", "checkbox", "radio", "switch")  # these take only values that the page itself offers
 
 
 def site_permission(site: str, detail: str = "") -> Permission:
@@ -46,7 +49,7 @@ class Rules:
         return self.links.permissions(scope, url)
 
     def is_composed(self, scope: Scope, url: str) -> bool:
-        """A fragment is not sent, but the page's scripts can read it."""
+        """Whether the address could carry the owner's data. Its fragment counts, since scripts can read that."""
         fragment = url.partition("#")[2]
         return self.links.is_composed(scope, url) or bool(
             scope.exposed and fragment and f"#{fragment}" not in self._request(scope)
@@ -86,7 +89,10 @@ class Rules:
         return self.to_step(scope, call) if self.vouches(scope, visit, url) else [host_permission(url)]
 
     def vouches(self, scope: Scope, visit: Visit, url: str) -> bool:
-        """A page that was given text could have put it into a link, and a signed-in one may be showing mail."""
+        """Whether a link is on a public page, or is known already.
+
+        A page is not public once it was given text, which it could put into a link, or if it is signed in.
+        """
         is_public = visit.confined_to is None and not visit.is_signed_in
         is_on_page = any(element.href == url for element in visit.view.elements.values())
         return (is_public and is_on_page) or self.links.is_known(scope, url)

@@ -31,7 +31,7 @@ def add(site: Site) -> None:
         logs = sorted((file for file in memory_service.logs.files() if file.startswith("memory/")), reverse=True)
         shown = {"logs": logs if days else logs[:DAYS], "all_logs": len(logs), "identity": IDENTITY}
         shown["warning"] = documents.warning(Document("MEMORY.md", memory_service.logs.read("MEMORY.md").encode()))
-        return {"q": "", "found": None, "memory": memory_service.show(), "most_waiting": WAITING, **shown}
+        return {"q": "", "found": None, "memory": memory_service.show(), "max_waiting": WAITING, **shown}
 
     @site.page("/skills", "skills.html", "Skills")
     def skills(q: str = "") -> dict[str, Any]:
