@@ -434,18 +434,23 @@ function api.tick(renudge)
   return reply
 end
 
+-- Those of the ids that an index holds. ZMSCORE is several times faster, but Redis 6.0 lacks it.
+local function held_by(index, ids)
+  if #ids == 0 then return ids end
+  local kept, scores = {}, redis.pcall('ZMSCORE', index, unpack(ids))
+  local is_old = scores.err
+  for place, id in ipairs(ids) do
+    if scores[place] or (is_old and call('ZSCORE', index, id)) then table.insert(kept, id) end
+  end
+  return kept
+end
+
 -- The newest ids that are in every index from ARGV[4] on. Only the first index is walked.
 function api.list(latest, count, smallest)
   local found, start = {}, call('ZCOUNT', smallest, '(' .. latest, '+inf')
   for first = start, call('ZCARD', smallest) - 1, 500 do
     local ids = call('ZREVRANGE', smallest, first, first + 499)
-    for other = 5, #ARGV do
-      local kept = {}
-      for _, id in ipairs(ids) do
-        if call('ZSCORE', ARGV[other], id) then table.insert(kept, id) end
-      end
-      ids = kept
-    end
+    for other = 5, #ARGV do ids = held_by(ARGV[other], ids) end
     for _, id in ipairs(ids) do
       if #found == tonumber(count) then return found end
       table.insert(found, id)

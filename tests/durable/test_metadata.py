@@ -53,3 +53,14 @@ def test_a_held_run_that_leaves_its_line_lets_the_next_one_go_first(redis):
     assert rig.ended(second).status == "completed" and not rig.engine.members("group")
     rig.engine.retry(first)
     assert rig.ended(first).status == "completed"
+
+
+def test_runs_are_listed_by_several_filters_however_many_match_only_one(redis):
+    engine = Rig(redis).engine
+    oldest = engine.spawn(WORK, None, conversation="a", subject="b")
+    with engine.batch() as tx:
+        for _ in range(600):
+            tx.spawn(WORK, None, conversation="a")
+            tx.spawn(WORK, None, subject="b")
+    assert [run.id for run in engine.runs(kind="work", conversation="a", subject="b")] == [oldest]
+    assert not engine.runs(conversation="a", subject="b", status="failed")
