@@ -25,8 +25,13 @@ def measure(daemon, runs):
     report_ms(f"/metrics, {runs:,} runs", timed(lambda: daemon.http("GET", "/metrics"), 20))
 
 
-with running_daemon() as daemon:
-    report("agentd doctor", *timed(lambda: daemon.cli("doctor")), "s")
-    report_ms("agentd logs", timed(lambda: daemon.cli("logs"), 3))
-    measure(daemon, 5_000)
-    measure(daemon, 50_000)
+def main():
+    with running_daemon() as daemon:
+        report("agentd doctor", *timed(lambda: daemon.cli("doctor")), "s")
+        report_ms("agentd logs", timed(lambda: daemon.cli("logs"), 3))
+        measure(daemon, 5_000)
+        measure(daemon, 50_000)
+
+
+if __name__ == "__main__":
+    main()

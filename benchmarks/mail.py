@@ -41,6 +41,13 @@ def fill(servers, count):
     servers.hand_over(servers.root / "mail")
 
 
+def add_account(daemon, servers):
+    """As the owner does. A daemon that is started afterwards trusts the servers."""
+    daemon.env["SSL_CERT_FILE"] = servers.ca
+    done = daemon.cli("mail", "add", ME, "--imap", servers.urls["imap"], "--smtp", servers.urls["smtp"], input=PASSWORD)
+    assert not done.returncode, done.stderr
+
+
 def main(count):
     with MailServers() as servers, running_daemon(SSL_CERT_FILE=servers.ca) as daemon:
         os.environ["SSL_CERT_FILE"] = servers.ca

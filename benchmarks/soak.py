@@ -1,22 +1,29 @@
-"""20,000 turns and function runs in one daemon: memory, descriptors, threads and Redis must level off."""
+"""20,000 turns and function runs in one daemon: memory, descriptors, threads and Redis must level off.
+
+Beside every hundred of them, Chromium submits a form, and a mail arrives, starts a function and is searched for.
+"""
 
 import argparse
 import itertools
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
 from benchmarks.chaos.mind import Mind
+from benchmarks.chaos.shop import Shop, chromiums
+from benchmarks.mail import ME, add_account
 from tests.support.functions import source_of
 from tests.support.harness import Daemon, until
+from tests.support.mail_servers import MailServers, letter
+from tests.support.scripted.model import call
 from tests.support.scripted.telegram import ScriptedTelegram
 
-SAMPLES = 20
+ERRAND_EVERY = 100
 # A round of ten: what each message asks for, and two runs of a function.
 ROUND = ("plain", "plain", "function", "plain", "file", "plain", "plain", "function", "plain", "rare")
 RARE = ("command", "note", "reminder", "plain")
@@ -29,15 +36,41 @@ ctx.emit("counted", ctx.input)
 ALLOWED = {"memory (MB)": 0.03, "Redis (MB)": 0.05, "lasting keys": 0.03, "descriptors": 0.05, "threads": 0.05}
 
 
+class MailMind(Mind):
+    def _call(self, kind, number):
+        return call("mail_search", query=f"began-{number}") if kind == "mail" else super()._call(kind, number)
+
+
 class Load:
-    def __init__(self, daemon, telegram):
-        self.daemon, self.telegram = daemon, telegram
+    def __init__(self, daemon, telegram, shop, servers):
+        self.daemon, self.telegram, self.shop, self.servers = daemon, telegram, shop, servers
+        self.errands = itertools.count(10**9)  # apart from the numbers of the turns
         self.numbers = itertools.count(1)
 
     def run(self, count):
         jobs = iter(list(itertools.islice(self.numbers, count)))
-        with ThreadPoolExecutor(LANES) as pool:
+        with ThreadPoolExecutor(LANES + 1) as pool:
+            errands = pool.submit(self._run_errands, max(count // ERRAND_EVERY, 1))
             list(pool.map(lambda lane: [self._do(lane, number) for number in jobs], range(1, LANES + 1)))
+            errands.result()
+
+    def _run_errands(self, count):
+        daemon = self.daemon
+        for _ in range(count):
+            self._order(next(self.errands))
+            self._mail(next(self.errands))
+        daemon.command("shopper", "/stop")  # so that each sample is taken with the browser closed
+        until(lambda: not chromiums(daemon.process), what="Chromium's end")
+
+    def _order(self, number):
+        self.daemon.ask("shopper", f"{self.shop.offer(number)} ask-order-{number}")
+        until(lambda: str(number) in self.shop.payments(), what="the payment")
+
+    def _mail(self, number):
+        self.servers.deliver(ME, letter(subject := f"began-{number}"))
+        until(lambda: any(run.result == subject for run in self.daemon.app.engine.runs(1, subject="inbox")))
+        self.daemon.ask("reader", f"ask-mail-{number}")
+        assert "ada@example.org" in self.daemon.model.default.results[str(number)].text
 
     def _do(self, lane, number):
         kind = ROUND[number % len(ROUND)]
@@ -78,15 +111,16 @@ def heap_bytes(process):
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss_Anon:"))
 
 
-def soak(daemon, telegram, total):
-    load, samples, processes, started = Load(daemon, telegram), [], set(), time.monotonic()
+def soak(load, total, parts):
+    daemon, telegram = load.daemon, load.telegram
+    samples, processes, started = [], set(), time.monotonic()
     print(*(f"{name:>13}" for name in ("done", "seconds", *ALLOWED)), "MB of supervisor, gateway, worker, sidecar")
-    for number in range(1, SAMPLES + 1):
-        load.run(total // SAMPLES)
+    for number in range(1, parts + 1):
+        load.run(total // parts)
         figures, pids, each = measure(daemon)
         samples.append(figures)
         processes.add(tuple(pids))
-        row = (number * total // SAMPLES, time.monotonic() - started, *figures.values())
+        row = (number * total // parts, time.monotonic() - started, *figures.values())
         print(*(f"{value:>13,.1f}".replace(".0", "  ") for value in row), each, flush=True)
         for record in (telegram.sent, telegram.calls, daemon.model.requests):
             record.clear()
@@ -107,13 +141,23 @@ def verdicts(samples):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--total", type=int, default=20_000)
-    total = parser.parse_args().total
-    with TemporaryDirectory() as folder, ScriptedTelegram(limits=False) as telegram, closing(Daemon(folder)) as daemon:
-        daemon.model.default, daemon.model.keep = Mind(daemon.workspace), False
+    parser.add_argument("--total", type=int, default=20_000, help="its length; Redis levels off after about 5,000")
+    parser.add_argument("--samples", type=int, default=20, help="at least 4")
+    options = parser.parse_args()
+    if not 4 <= options.samples <= options.total:
+        parser.error("--samples must be from 4 to --total")
+    with ExitStack() as stack:
+        folder, servers = stack.enter_context(TemporaryDirectory()), stack.enter_context(MailServers())
+        telegram, shop = stack.enter_context(ScriptedTelegram(limits=False)), stack.enter_context(Shop(folder))
+        daemon = stack.enter_context(closing(Daemon(folder)))
+        daemon.model.default, daemon.model.keep = MailMind(daemon.workspace, shop.url), False
         daemon.home.create()
-        (daemon.workspace / "functions/count.py").write_text(source_of("count", FUNCTION, "webhook=True"))
+        add_account(daemon, servers)
+        functions = daemon.workspace / "functions"
+        (functions / "count.py").write_text(source_of("count", FUNCTION, "webhook=True"))
+        (functions / "inbox.py").write_text(source_of("inbox", 'return ctx.input["subject"]', 'on="mail.received"'))
         settings = {
+            "AGENTD_ALLOW_PRIVATE": shop.host,
             "AGENTD_TELEGRAM__OWNERS": ",".join(str(lane + 1) for lane in range(TELEGRAM_LANES)),
             "AGENTD_BUDGET__DAILY_DOLLARS": "1000000",
             # So that each conversation is compacted, and its notes are distilled, many times within the run.
@@ -122,7 +166,8 @@ def main():
         }
         daemon.start(**telegram.env, **settings)
         until(lambda: daemon.http("POST", "/hooks/count", 0)[0] == 202)
-        samples = soak(daemon, telegram, total)
+        until(lambda: daemon.app.functions.get("inbox"))
+        samples = soak(Load(daemon, telegram, shop, servers), options.total, options.samples)
     sys.exit(not all(list(verdicts(samples))))
 
 

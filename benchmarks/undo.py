@@ -21,10 +21,14 @@ def milliseconds(work):
     return (time.perf_counter() - start) * 1000
 
 
-def measure(world, project, count):
+def fill(project, count):
     for number in range(count):
         (folder := project / str(number // 50)).mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.txt").write_text(f"{number:10}" * 200)
+
+
+def measure(world, project, count):
+    fill(project, count)
     undo, area = world.app.undo, area_of(Boundary.around(world.home, [project]))
     with world.app.engine.batch() as tx:
         turn = Turn(id=world.app.chats.wake(tx, "main", "Work."), chat="main", title="Work")

@@ -9,11 +9,6 @@ from contextlib import closing
 
 from dbos import DBOS
 
-database, repeats = sys.argv[1], int(sys.argv[2])
-with closing(sqlite3.connect(database)) as connection:
-    connection.execute("PRAGMA journal_mode=WAL")
-DBOS(config={"name": "steps", "system_database_url": f"sqlite:///{database}", "log_level": "ERROR"})
-
 
 @DBOS.step()
 def step(number):
@@ -33,7 +28,17 @@ def milliseconds(runs, steps):
     return (time.perf_counter() - started) * 1000
 
 
-DBOS.launch()
-milliseconds(1, 1)
-print(json.dumps([statistics.median(milliseconds(*shape) for _ in range(repeats)) for shape in ((1, 100), (50, 10))]))
-DBOS.destroy()
+def main():
+    database, repeats = sys.argv[1], int(sys.argv[2])
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA journal_mode=WAL")
+    DBOS(config={"name": "steps", "system_database_url": f"sqlite:///{database}", "log_level": "ERROR"})
+    DBOS.launch()
+    milliseconds(1, 1)
+    shapes = (1, 100), (50, 10)
+    print(json.dumps([statistics.median(milliseconds(*shape) for _ in range(repeats)) for shape in shapes]))
+    DBOS.destroy()
+
+
+if __name__ == "__main__":
+    main()

@@ -3,12 +3,14 @@
 The two daemons take turns, so that whatever else the machine does weighs on both.
 """
 
+import argparse
 import re
 import statistics
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import typer
 
@@ -16,13 +18,15 @@ from agentd.cli.app import _build
 from agentd.storage.config import Settings
 from agentd.web.server import PRIVATE, PUBLIC
 from benchmarks.measure import cpu_seconds, processes
-from benchmarks.width import console, homes, uses
+from benchmarks.width import console, homes, outside, uses
 from benchmarks.width.trial import Trial
+from tests.support.calendars import Radicale
 from tests.support.harness import Daemon, unique
+from tests.support.mail_servers import MailServers
 from tests.support.scripted.model import call
 from tests.support.scripted.site import Site
 
-QUICK_ROUNDS, COMMAND_ROUNDS, RESTARTS = 5, 1, 3
+MAX_RESTARTS = 3
 IDLE_SECONDS = 20
 
 
@@ -51,11 +55,21 @@ def everything(app):
 
 def prepare(stack, size):
     folder = stack.enter_context(tempfile.TemporaryDirectory())
+    mail, radicale = stack.enter_context(MailServers()), stack.enter_context(Radicale(Path(folder)).running())
     daemon, site = stack.enter_context(closing(Daemon(folder))), stack.enter_context(Site(folder))
     daemon.env |= {"AGENTD_ALLOW_PRIVATE": site.host, "AGENTD_SEARCH__SEARXNG_URL": site.url}
     daemon.model.when(lambda asked: "update_memory" in asked.tools, lambda _: call("update_memory", add=[unique()]))
+    trial = Trial(daemon, size, site, mail, radicale)
+    homes.fill_outside(trial)
+    outside.add_calendar(trial)
     homes.fill(daemon, size, Settings(timezone="UTC"))
-    return Trial(daemon, site)
+    return trial
+
+
+def plan(rounds):
+    """Commands and restarts are slow and vary little, so they are repeated less."""
+    quick, commands = uses.QUICK + outside.QUICK, outside.COMMANDS + uses.COMMANDS
+    return (outside.first_command, *quick * rounds, *commands, *[uses.restart] * min(rounds, MAX_RESTARTS))
 
 
 def idle(daemons):
@@ -83,9 +97,13 @@ def print_table(trials, more):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="of the heavy home, such as 0.001 for a quick check")
+    parser.add_argument("--rounds", type=int, default=5, help="of the quick uses")
+    options = parser.parse_args()
     with ExitStack() as stack:
-        trials = [prepare(stack, size) for size in (homes.NEW, homes.HEAVY)]
-        for use in uses.QUICK * QUICK_ROUNDS + uses.COMMANDS * COMMAND_ROUNDS + (uses.restart,) * RESTARTS:
+        trials = [prepare(stack, size) for size in (homes.NEW, homes.heavy(options.scale))]
+        for use in plan(options.rounds):
             for trial in trials:
                 use(trial)
         print_table(trials, idle([trial.daemon for trial in trials]))

@@ -32,7 +32,7 @@ TWINS = {
     "POST /accounts/calendar/remove": "agentd calendar remove",
     "POST /accounts/login": "/login",
     "POST /accounts/logout": "agentd logout",
-    "POST /accounts/browser/logout": "agentd browser logout",
+    "POST /accounts/browser/logout": "agentd browser signout",
     "GET /events": "GET /api/conversations/{name}/events",
 }
 LEFT_OUT = {f"console {route}": f"it does the work of `{twin}`" for route, twin in TWINS.items()}

@@ -3,8 +3,8 @@
 import random
 import subprocess
 import time
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import astuple, dataclass
+from datetime import date, timedelta
 from unittest import mock
 
 from agentd.durable import new_id
@@ -13,7 +13,9 @@ from agentd.llm.spending import Payer
 from agentd.loop.models import TURN
 from agentd.memory.store import MemoryStore
 from agentd.sidecar.models import FUNCTION
+from benchmarks import mail, undo
 from benchmarks.recall import material, write_messages, write_notes
+from tests.support.calendars import event, ics
 from tests.support.functions import source_of
 from tests.support.harness import until
 
@@ -29,13 +31,32 @@ class Size:
     functions: int
     days: int  # of spending
     runs: int
+    mails: int
+    calendar_days: int  # with three events each
+    files: int  # in the opened folder
 
 
-NEW = Size(messages=20, conversations=1, notes=10, versions=1, functions=1, days=1, runs=0)
-HEAVY = Size(1_000_000, conversations=5000, notes=100_000, versions=10_000, functions=500, days=400, runs=5000)
+NEW = Size(20, 1, notes=10, versions=1, functions=1, days=1, runs=0, mails=20, calendar_days=14, files=10)
+HEAVY = Size(
+    messages=1_000_000,
+    conversations=5000,
+    notes=100_000,
+    versions=10_000,
+    functions=500,
+    days=400,
+    runs=5000,
+    mails=100_000,
+    calendar_days=3650,
+    files=100_000,
+)
+WEEK = {"start": "2027-01-04", "end": "2027-01-11"}  # the last one of every calendar
 _text, QUERIES = material(None)
 TEXTS = [_text() for _ in range(100_000)]
 chance = random.Random(1)
+
+
+def heavy(scale):
+    return Size(*(max(least, int(most * scale)) for least, most in zip(astuple(NEW), astuple(HEAVY), strict=True)))
 
 
 def text():
@@ -62,6 +83,32 @@ def fill(daemon, size, settings):
     until(lambda: time.sleep(0.2) or app.engine.query("HLEN", "functions") > size.functions, timeout=600)
     app.memory.index.update()
     _record_runs(daemon, size, names)
+
+
+def events(size):
+    days = (date.fromisoformat(WEEK["end"]) - timedelta(ago) for ago in range(size.calendar_days))
+    return [
+        event(f"{day} {hour}", f"DTSTART:{day:%Y%m%d}T{hour}0000Z", f"DTEND:{day:%Y%m%d}T{hour}3000Z")
+        for day in days
+        for hour in (10, 12, 14)
+    ]
+
+
+def fill_outside(trial):
+    """The mailbox, the calendar and the opened folder. Each server builds its cache here, which is its own work."""
+    daemon, size, radicale = trial.daemon, trial.size, trial.radicale
+    undo.fill(trial.project, size.files)
+    daemon.env["AGENTD_FOLDERS"] = str(trial.project)
+    mail.fill(trial.mail, size.mails)
+    with trial.mail.client(mail.ME) as client:
+        for key in ("SUBJECT", "FROM", "TO"):
+            client.search([key, "nothing"])
+    mail.add_account(daemon, trial.mail)
+    folder = daemon.home.root.with_name("radicale") / "collection-root" / radicale.user / "Home"
+    for number, each in enumerate(events(size)):
+        (folder / f"{number}.ics").write_text(ics(each))
+    radicale.http.timeout = None
+    assert radicale.text.count("BEGIN:VEVENT") == 3 * size.calendar_days
 
 
 def _distil(memory):

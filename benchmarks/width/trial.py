@@ -12,9 +12,10 @@ from tests.support.scripted.model import call
 
 
 class Trial:
-    def __init__(self, daemon, site):
-        self.daemon = daemon
-        self.site = site
+    def __init__(self, daemon, size, site, mail, radicale):
+        self.daemon, self.size = daemon, size
+        self.site, self.mail, self.radicale = site, mail, radicale
+        self.project = daemon.home.root.with_name("project")  # the opened folder
         self.times = defaultdict(list)
 
     @contextmanager
@@ -39,16 +40,21 @@ class Trial:
         assert status < 400, (route, status, answer)
         return answer
 
-    def say(self, command, argument="", chat=LONG, case=""):
+    def say(self, command, argument="", chat=LONG, case="", expect=""):
+        """A command that is refused is answered too, so `expect` names a part of the right reply."""
+        assert command[1:] in self.daemon.app.features.commands, command
         with self.timing(command, case):
-            return self.daemon.command(chat, f"{command} {argument}".strip())
+            reply = self.daemon.command(chat, f"{command} {argument}".strip())
+        assert expect in (reply or ""), (command, reply)
+        return reply
 
-    def tool(self, tool, /, chat=LONG, case="", **arguments):
-        """From the model's call to its next request."""
+    def tool(self, tool, /, chat=LONG, case="", says="", **arguments):
+        """From the model's call to its next request. `says` is more of the owner's message."""
         marker, model = unique("use"), self.daemon.model
         model.script(marker, call(tool, **arguments), "done")
-        self.daemon.ask(chat, marker)
-        asked, told = model.seen(marker)[:2]
+        self.daemon.ask(chat, f"{marker} {says}".strip())
+        asked, *later = model.seen(marker)
+        told = next(request for request in later if request.results)  # a clean view may come between
         assert not told.results[0].is_error, (tool, told.results[0].text)
         self.times[f"tool {tool}", case].append(told.received - asked.answered)
         return told.results[0].text

@@ -3,12 +3,10 @@
 import json
 import os
 import time
-from datetime import date, timedelta
 
 from agentd.loop.models import TURN
 from benchmarks.width import console
 from benchmarks.width.homes import LONG, QUERIES, function_source, text
-from tests.support.calendars import answering, event, ics, serving
 from tests.support.harness import unique, until
 from tests.support.mcp_servers import configure, scripted
 from tests.support.scripted.model import call
@@ -20,12 +18,19 @@ LEFT_OUT = {
     "agentd service install": "changes the machine's services",
     "agentd service uninstall": "changes the machine's services",
     "agentd import": "needs another assistant's home; see benchmarks.moving_in",
+    "agentd install": "downloads packages",
+    "agentd update": "installs another version; its work on the home is `agentd backup`",
+    "/update": "it does the work of `agentd update`",
+    "agentd mcp login": "waits for a person at a browser",
+    **dict.fromkeys(("/attach", "/group"), "exists only with a chat platform"),
     "agentd eval": "its time is the model's",
     "agentd gateway": "a part of `agentd run`",
     "agentd sidecar": "a part of `agentd run`",
     "agentd worker": "a part of `agentd run`; see benchmarks.crowd",
     "tool verdict": "ends a goal's review; see benchmarks.goals",
     "tool end_silently": "ends a scheduled task, and touches no data",
+    "tool last_report": "offered only to a scheduled task, which reads its own last report",
+    "tool trial": "offered only to a function's repair, where it runs that function",
     **console.LEFT_OUT,
 }
 CONVERSATION = "/api/conversations/{name}"
@@ -62,6 +67,10 @@ def chat_commands(trial):
     for command in ("/status", "/usage", "/model", "/budget", "/help", "/grants", "/browser", "/stop", "/compact"):
         trial.say(command)
     trial.daemon.ask(LONG, text())  # it waits for the compaction
+    for command in ("/accept", "/cancel", "/functions", "/login", "/packages", "/schedules", "/set"):
+        trial.say(command)
+    trial.say("/secret", f"CHAT_KEY {unique()}", chat=unique(), expect="Stored")
+    trial.say("/logout", "chatgpt", chat=unique(), expect="Signing out")
     trial.say("/new")
     trial.daemon.ask(LONG, text())
     trial.say("/allow", "example.com")
@@ -88,10 +97,15 @@ def tools(trial):
     trial.tool("recall", query=QUERIES[0])
     trial.tool("skill", name="functions")
     trial.tool("delegate", task="Say ok")
-    trial.tool("write", case="a function", path="functions/f0.py", content=function_source("f0", unique()))
+    # The long conversation has read outside text by now, so these would wait there for the owner's approval.
+    source = function_source("f0", unique())
+    trial.tool("write", case="a function", path="functions/f0.py", content=source, chat=unique())
     trial.tool("run_function", name="f0", chat=unique())
-    trial.tool("schedule", cron="0 0 29 2 *", say="Leap")
+    trial.tool("schedule", cron="0 0 29 2 *", say="Leap", chat=unique())
     trial.tool("schedules")
+    trial.tool("set", key="budget.daily_dollars", value="50", chat=unique())
+    for topic in trial.daemon.app.features.lookups:
+        trial.tool("look_up", case=topic, topic=topic, chat=unique())
 
 
 def outside_tools(trial):
@@ -140,7 +154,7 @@ def goal_commands(trial):
 
 def commands(trial):
     trial.cli("ask", text())
-    for command in ("status", "pair", "usage", "logs", "doctor", "held list"):
+    for command in ("status", "pair", "usage", "logs", "doctor", "held list", "set", "sandbox clear"):
         trial.cli(command)
     trial.cli("console", "--no-browser")
     trial.cli("usage", "--by", "conversation", "--days", 400, case="400 days by conversation")
@@ -164,6 +178,8 @@ def function_commands(trial):
 def memory_commands(trial):
     note = unique("secret")
     trial.daemon.use(call("remember", note=note), LONG)
+    trial.say("/forget", note, chat=unique(), expect="Nothing is erased")
+    trial.tool("forget", text=note, chat=unique())
     trial.cli("memory show")
     trial.cli("memory search", QUERIES[0])
     for command in ("distill", "history", "rollback"):
@@ -174,7 +190,7 @@ def memory_commands(trial):
 def schedule_commands(trial):
     id = trial.cli("schedules add", "--cron", "0 0 29 2 *", "--say", "Leap").split()[1].rstrip(":")
     trial.cli("schedules list")
-    for command, *more in (["show"], ["change", "--say", "Jump"], ["cancel"]):
+    for command, *more in (["show"], ["change", "--say", "Jump"], ["pause"], ["resume"], ["cancel"]):
         trial.cli(f"schedules {command}", id, *more)
 
 
@@ -196,7 +212,6 @@ def trust_commands(trial):
     trial.cli("grants add", "example.com")
     trial.cli("grants list")
     trial.cli("grants pending")
-    trial.cli("browser sessions")
     trial.cli("grants revoke", "example.com")
 
 
@@ -206,18 +221,11 @@ def mcp_commands(trial):
     trial.cli("mcp list")
     trial.cli("login")
     trial.cli("logout", "chatgpt")
+    trial.cli("mcp add", "hosted", f"{trial.site.url}/mcp")
+    trial.cli("mcp logout", "hosted")
+    trial.cli("mcp remove", "hosted")
     for command, *more in (["test"], ["grant", "f0"], ["revoke", "f0"], ["remove"]):
         trial.cli(f"mcp {command}", "more", *more)
-
-
-def calendar_commands(trial):
-    days = (date(2018, 1, 1) + timedelta(number) for number in range(3650))
-    events = [event(f"{day} {hour}", f"DTSTART:{day:%Y%m%d}T{hour}0000Z") for day in days for hour in (10, 12, 14)]
-    with serving(answering("200 OK", ics(*events))) as url:
-        trial.cli("calendar add", f"{url}/ten-years.ics", "--name", "feed")
-        trial.cli("calendar list")
-        trial.tool("calendar_list", start="2027-01-04", end="2027-01-11", chat=unique())
-    trial.cli("calendar remove", "feed")
 
 
 def backup(trial):
@@ -237,4 +245,4 @@ def restart(trial):
 
 QUICK = turns, routes, chat_commands, tools, outside_tools, goals, console.visit
 COMMANDS = commands, run_commands, function_commands, memory_commands, schedule_commands, skill_commands
-COMMANDS += goal_commands, trust_commands, mcp_commands, calendar_commands, backup
+COMMANDS += goal_commands, trust_commands, mcp_commands, backup
