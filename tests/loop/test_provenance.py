@@ -209,7 +209,7 @@ def test_a_quote_of_an_untrusted_reply_is_untrusted_after_a_fresh_start(w):
 
 
 @pytest.mark.parametrize("is_clean", [True, False])
-def test_only_a_trusted_objective_is_in_the_system_prompt(w, is_clean):
+def test_an_objective_keeps_its_authors_trust_and_stays_out_of_the_system_prompt(w, is_clean):
     w.model.script("a goal", call("create_goal", objective="Paint the fence"), "set")
     w.model.when(is_clean_view, call("create_goal", objective="Paint the fence") if is_clean else "hidden")
     w.model.when(lambda request: "Go on with the goal" in request.last, error(400, message="enough"))
@@ -219,7 +219,8 @@ def test_only_a_trusted_objective_is_in_the_system_prompt(w, is_clean):
     if not is_clean:
         send(w, "/approve")
     assert any("Paint the fence" in request.last for request in w.model.requests if "Go on with" in request.last)
-    assert any("Paint the fence" in section for section in sections) == is_clean
+    assert sections and not any("Paint the fence" in section for section in sections)
+    assert w.app.goals.show("main")["exposed"] != is_clean
 
 
 @pytest.mark.parametrize("role", ["reply", "result"])
