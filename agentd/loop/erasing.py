@@ -22,6 +22,7 @@ from agentd.loop.store.transcripts import Epoch
 from agentd.loop.views import RunView
 from agentd.safety.boundary import Boundary
 from agentd.safety.history_erasing import ErasableHistory
+from agentd.storage import copies
 from agentd.storage.erasure import FORGOTTEN, Erasure
 from agentd.storage.files import write_atomically
 from agentd.storage.locks import edit_lock
@@ -29,8 +30,8 @@ from agentd.storage.locks import edit_lock
 MAX_ROUNDS = 5  # a turn that was running may have written the text again
 OFFER_TTL = 86400
 EXCEPTIONS = (
-    "It stays in backups, in the copies that an upgrade, a restore or a repair left in agentd's home, in the"
-    " workspace's other files, and with any chat app or model provider that it reached."
+    "It stays in your own backups, in the workspace's other files, and with any chat app or model provider that it"
+    " reached."
 )
 LOG_KEPT = "Your Redis server did not let me rewrite its log, so run BGREWRITEAOF there."
 
@@ -113,6 +114,8 @@ class Eraser:
         return [spawn(key=work_of(name), conversation=name) for name in conversations]
 
     def _finish(self, tx: Batch, id: str, input: ErasureInput) -> str:
+        if erasure := self.erasures.get(id):
+            copies.erase(self.core.home, erasure)
         self.erasures.delete(id)
         is_rewritten = redis.rewrite_log(self.core.engine)
         text = f"Forgotten. {EXCEPTIONS}" + ("" if is_rewritten else f" {LOG_KEPT}")

@@ -75,6 +75,7 @@ class Forgetting:
             lines.append(f"…and {len(found) - MAX_SHOWN:,} more.")
         lines.append(
             "\nForget deletes these notes, and blanks the text in all chats, saved results, runs and the history. "
+            "The copies that an update or a repair made are deleted if they hold it. "
             f"That cannot be undone. {erasing.EXCEPTIONS}"
         )
         buttons = [
