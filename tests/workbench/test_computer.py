@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -140,6 +141,18 @@ def test_the_owner_can_open_a_server_until_it_ends(world):
             return client.connect_ex((address.hostname, address.port))
 
     until(is_closed)
+
+
+def test_a_preview_serves_only_the_user_who_opened_it(world, monkeypatch):
+    agent, other = world(), os.getuid() + 1
+    with serving(agent):
+        own = re.search(r"http://\S+", agent.send("/preview 8000"))[0]
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "getuid", lambda: other)
+            foreign = agent.app.sandbox.localhosts.preview("main", 8000, sys.executable)
+        with pytest.raises((httpx.ReadError, httpx.RemoteProtocolError)):
+            httpx.get(f"{foreign}page", trust_env=False)
+        assert [httpx.get(f"{own}page", trust_env=False).text for _ in range(2)] == ["served"] * 2
 
 
 def test_the_result_says_what_was_ended_and_why_a_connection_failed(world):

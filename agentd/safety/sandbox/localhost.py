@@ -26,6 +26,7 @@ from agentd.safety.sandbox.proxy import Proxy
 from agentd.safety.sandbox.watchdog import ProcessTable
 from agentd.storage.home import Home
 
+TCP_TABLES = Path("/proc/net/tcp"), Path("/proc/net/tcp6")
 NOTHING_RUNS = "No background command is running in this conversation. Ask me to start the server first."
 
 
@@ -79,8 +80,10 @@ class Localhosts:
                 listener = stack.enter_context(socket.create_server((PREVIEW_HOST, port)))
             except OSError:
                 listener = stack.enter_context(socket.create_server((PREVIEW_HOST, 0)))
-            passed, quiet = [listener.fileno(), file.fileno()], subprocess.DEVNULL
-            command += map(str, passed)
+            # Opened here, they go on showing the machine's sockets to a process in another namespace.
+            tables = [stack.enter_context(table.open()) for table in TCP_TABLES if table.exists()]
+            passed, quiet = [listener.fileno(), file.fileno(), *(each.fileno() for each in tables)], subprocess.DEVNULL
+            command += map(str, [os.getuid(), *passed])
             process = subprocess.Popen(
                 command, cwd="/", env={}, pass_fds=passed, stdin=quiet, stdout=quiet, stderr=quiet, process_group=0
             )
@@ -116,12 +119,12 @@ class SharedProxy(Proxy):
 
 def _comes_from(pid: int, client: socket.socket) -> bool:
     """Whether a connection was made by this process or one below it."""
-    ends = f":{client.getpeername()[1]:04X}", f":{client.getsockname()[1]:04X}"
+    source, target = forward.hex_address(client.getpeername()), f"0100007F:{client.getsockname()[1]:04X}"
     sockets = set()
     for table in ("tcp", "tcp6"):  # Java connects from an IPv6 socket
         with suppress(OSError):
             for row in map(str.split, Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]):
-                if row[1].endswith(_hex(client.getpeername()[0]) + ends[0]) and row[2].endswith(f"0100007F{ends[1]}"):
+                if row[1].endswith(source) and row[2].endswith(target):
                     sockets.add(f"socket:[{row[9]}]")
     for each in ProcessTable.read().tree(pid):
         with suppress(OSError):
@@ -130,10 +133,6 @@ def _comes_from(pid: int, client: socket.socket) -> bool:
                     if str(descriptor.readlink()) in sockets:
                         return True
     return False
-
-
-def _hex(ip: str) -> str:
-    return socket.inet_aton(ip)[::-1].hex().upper()
 
 
 @cache
