@@ -20,6 +20,12 @@ MAX_RESULT_BYTES = 10_000_000
 MAX_PICTURE_SIDE = 1568  # providers scale larger pictures down anyway
 MAX_PNG_BYTES = 3_500_000  # base64 would take more past the providers' 5 MB
 SEARCH_RESULTS = 8
+CONTROL_QUERY = "weather"
+WEB_ENGINES = "brave,duckduckgo,google,mojeek,yahoo,yandex"  # not the encyclopedias, which answer when these refuse
+SEARCH_FAILED = (
+    "The search failed: search engines {}. Try again later."
+    " The owner can set BRAVE_API_KEY or `search.searxng_url`, or check the proxy."
+)
 NO_TEXT = "(No text: a scan, or blank. `read` shows it, given the file and this `page`.)"
 ENCRYPTED = "The document needs a password. Ask for a copy without one."
 FAILURES = {"picture": "The picture cannot be decoded", "search": "The search failed"}
@@ -128,29 +134,25 @@ def _open_pdf(content: bytes) -> Any:
 
 def search(query: bytes) -> bytes:
     """Web search results, as JSON."""
-    from unittest.mock import patch
+    if results := _search(query.decode()):
+        return json.dumps(results).encode()
+    # ddgs reports a refusal as "No results", so a query that always has some tells the two apart.
+    if _search(CONTROL_QUERY, WEB_ENGINES):
+        return b"[]"
+    raise ConversionError(SEARCH_FAILED.format("blocked it"))
 
+
+def _search(query: str, backend: str = "auto") -> list[dict[str, Any]]:
     from ddgs import DDGS
-    from ddgs.base import BaseSearchEngine
     from ddgs.exceptions import DDGSException
 
-    request, answers = BaseSearchEngine.request, []
-
-    def noting_request(*arguments: Any, **options: Any) -> Any:
-        """ddgs turns any status but 200 into None, and then reports that nothing was found."""
-        answers.append(answer := request(*arguments, **options))
-        return answer
-
     try:
-        with patch.object(BaseSearchEngine, "request", noting_request):
-            engines = DDGS(verify=os.environ.get("SSL_CERT_FILE", True))
-            return json.dumps(list(engines.text(query.decode(), max_results=SEARCH_RESULTS))).encode()
+        engines = DDGS(verify=os.environ.get("SSL_CERT_FILE", True))
+        return list(engines.text(query, max_results=SEARCH_RESULTS, backend=backend))
     except DDGSException as error:
-        if None not in answers and "No results" in str(error):
-            return b"[]"
-        cause = "blocked it" if None in answers else "could not be reached"
-        fix = "Try again later. The owner can set BRAVE_API_KEY or `search.searxng_url`, or check the proxy."
-        raise ConversionError(f"The search failed: search engines {cause}. {fix}") from None
+        if "No results" in str(error):
+            return []
+        raise ConversionError(SEARCH_FAILED.format("could not be reached")) from None
 
 
 def run(name: str, content: bytes, *arguments: str) -> tuple[int, bytes]:

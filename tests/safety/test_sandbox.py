@@ -322,9 +322,10 @@ def test_search_without_a_key_tells_no_results_from_a_failure(monkeypatch):
     from ddgs import ddgs
     from ddgs.exceptions import DDGSException, TimeoutException
 
-    outcomes = [[{"title": "Basil"}], DDGSException("No results found."), TimeoutException("slow")]
+    control = [{"title": "Weather"}]
+    outcomes = [[{"title": "Basil"}], DDGSException("No results found."), control, TimeoutException("slow")]
     monkeypatch.setattr(ddgs.DDGS, "_search_sync", mock.Mock(side_effect=outcomes))
-    found, nothing, (code, message) = (converters.run("search", b"basil") for _ in outcomes)
+    found, nothing, (code, message) = (converters.run("search", b"basil") for _ in range(3))
     assert (found, nothing) == ((0, b'[{"title": "Basil"}]'), (0, b"[]"))
     assert code == converters.FAILED and b"could not be reached" in message
 

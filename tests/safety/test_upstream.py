@@ -230,7 +230,10 @@ def test_a_host_whose_ipv6_never_answers_is_reached_by_ipv4(web, monkeypatch, dn
 def test_a_blocked_search_is_an_error(monkeypatch, status, answer):
     def respond(client, method, url, **options):
         nothing = '["basil", [], [], []]' if "wikipedia" in url else "{}" if "/api/" in url else "<p>Nothing</p>"
-        return SimpleNamespace(status_code=status, text=nothing)
+        if "duckduckgo" in url and converters.CONTROL_QUERY in str(options):
+            page = '<div class="body"><h2>Weather</h2><a href="https://example.com/">The weather</a></div>'
+            return SimpleNamespace(status_code=status, text=page)
+        return SimpleNamespace(status_code=200 if "pedia" in url else status, text=nothing)
 
     monkeypatch.setattr("ddgs.http_client.HttpClient.request", respond)
     code, output = converters.run("search", b"basil")
