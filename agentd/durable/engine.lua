@@ -412,20 +412,20 @@ function api.release(owner, crashed)
   return 1
 end
 
--- Returns the seconds until the next look, then the id and queue of each run to nudge.
-function api.tick(renudge)
+-- Returns the seconds until the next look, then the id and queue of each run to dispatch.
+function api.tick(redispatch)
   local reply = {'60'}
   for _, id in ipairs(call('ZRANGEBYSCORE', 'due', '-inf', now, 'LIMIT', 0, 200)) do
     local status = get(id, 'status')
     if status == 'running' then check_lease(id) elseif status == 'waiting' then enqueue(id) end
     if get(id, 'status') ~= 'running' and call('ZSCORE', 'due', id) then
       local queue, nudged = get(id, 'queue', 'nudged')
-      -- While the broker has a backlog, the first nudge is probably still in it.
+      -- While the broker has a backlog, the first dispatch is probably still in it.
       if not nudged or call('LLEN', queue) == 0 then
         table.insert(reply, id)
         table.insert(reply, queue)
       end
-      call('ZADD', 'due', now + renudge * math.min(call('HINCRBY', 'run:' .. id, 'nudged', 1), 5), id)
+      call('ZADD', 'due', now + redispatch * math.min(call('HINCRBY', 'run:' .. id, 'nudged', 1), 5), id)
     end
   end
   local first = call('ZRANGE', 'due', 0, 0, 'WITHSCORES')[2]
