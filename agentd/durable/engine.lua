@@ -434,13 +434,11 @@ function api.tick(redispatch)
   return reply
 end
 
--- Those of the ids that an index holds. ZMSCORE is several times faster, but Redis 6.0 lacks it.
+-- Those of the ids that an index holds. They are asked for one by one, since Redis 6.0 has no other way.
 local function held_by(index, ids)
-  if #ids == 0 then return ids end
-  local kept, scores = {}, redis.pcall('ZMSCORE', index, unpack(ids))
-  local is_old = scores.err
-  for place, id in ipairs(ids) do
-    if scores[place] or (is_old and call('ZSCORE', index, id)) then table.insert(kept, id) end
+  local kept = {}
+  for _, id in ipairs(ids) do
+    if call('ZSCORE', index, id) then table.insert(kept, id) end
   end
   return kept
 end

@@ -25,7 +25,8 @@ def approve(w):
     w.send("/approve")
     w.rig.settle()
     assert (w.home.workspace / "SOUL.md").read_text() == "new"
-    assert "has ended" in w.model.requests[before].text
+    turn = next(request for request in w.model.requests[before:] if request.tools)  # not a background summary
+    assert "has ended" in turn.text
 
 
 @pytest.mark.parametrize("has_goal", [False, True])

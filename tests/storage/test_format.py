@@ -12,8 +12,17 @@ from agentd.storage.home import FORMAT
 from tests.support.functions import Bench
 from tests.support.harness import until
 from tests.support.inline import cli
+from tests.support.scripted.model import call
 
 CHAT_GRANT_ENDS = 1801674472.9  # thirty days after it was given
+
+
+@pytest.fixture(autouse=True)
+def distiller(fresh):
+    """The homes hold old notes, so the first heartbeat distils them."""
+    fresh.model.when(
+        lambda request: "update_memory" in request.tools, call("update_memory", add=["The cat is called Miso"])
+    )
 
 
 def test_a_home_of_format_1_opens_and_all_that_slept_in_it_wakes(fresh):

@@ -29,7 +29,7 @@ DISTANCE_TO_END = "(box => box.scrollHeight - box.scrollTop - box.clientHeight)(
 # What a finger cannot hit, or an eye cannot read. Links within Markdown are exempt, as in WCAG 2.5.5.
 TOO_SMALL = """() => [...document.querySelectorAll("body *")].filter((each) => {
     if (!each.checkVisibility()) return false;
-    const { width, height } = each.getBoundingClientRect();
+    const { width, height } = (each.type === "checkbox" ? each.labels[0] : each).getBoundingClientRect();
     const hasText = [...each.childNodes].some((node) => node.nodeType === 3 && node.data.trim());
     const isTarget = each.matches("a, button, input, select, textarea, summary") && !each.matches(".prose a");
     const isTiny = hasText && parseFloat(getComputedStyle(each).fontSize) < 12;
