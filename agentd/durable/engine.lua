@@ -197,8 +197,10 @@ local function set_back(seconds)
   backdate('once')
   backdate('finished', function(id, at) set(id, 'finished', at) end)
   backdate('runs', function(id, at)
+    -- A run that was hours overdue when it was created had been planned by the true clock, just before it jumped.
+    local created, planned = get(id, 'created', 'at')
+    if seconds >= MIN_RESET and tonumber(planned or created) > created - MIN_RESET then set(id, 'misdated', 1) end
     set(id, 'created', at)
-    if seconds >= MIN_RESET then set(id, 'misdated', 1) end
     each_index(id, function(index) call('ZADD', index, at, id) end)
     call('ZADD', 'runs:status:' .. get(id, 'status'), at, id)
   end)

@@ -144,6 +144,20 @@ def test_slots_that_only_the_wrong_clock_planned_fire_when_their_day_comes(world
 
 
 @pytest.mark.parametrize("idle", [False, True])
+def test_a_slot_planned_just_before_the_clock_jumped_fires_once(world):
+    w = world()
+    w.rig.handle(WORK, lambda ctx: None)
+    schedules = Schedules(w.app.engine)
+    with w.app.engine.batch() as tx:
+        schedules.set(tx, "hourly", Timetable(cron="0 * * * *"), WORK)
+        set_clock(w.rig, 3 * DAY)  # between reading the time and storing the slot
+    due = schedules.next("hourly")
+    for offset in (3 * DAY, 0, 3600):
+        set_clock(w.rig, offset)
+        w.rig.settle()
+    assert [run.input["due"] for run in w.app.engine.runs(kind=WORK.name)] == [due]
+
+
 def test_a_backup_keeps_messages_whose_ids_are_in_the_future(world, redis, tmp_path, monkeypatch, idle):
     w = world()
     feed = w.app.feed
