@@ -143,7 +143,6 @@ def test_slots_that_only_the_wrong_clock_planned_fire_when_their_day_comes(world
     assert len(w.app.engine.runs(kind=WORK.name)) == 5
 
 
-@pytest.mark.parametrize("idle", [False, True])
 def test_a_slot_planned_just_before_the_clock_jumped_fires_once(world):
     w = world()
     w.rig.handle(WORK, lambda ctx: None)
@@ -158,6 +157,7 @@ def test_a_slot_planned_just_before_the_clock_jumped_fires_once(world):
     assert [run.input["due"] for run in w.app.engine.runs(kind=WORK.name)] == [due]
 
 
+@pytest.mark.parametrize("idle", [False, True])
 def test_a_backup_keeps_messages_whose_ids_are_in_the_future(world, redis, tmp_path, monkeypatch, idle):
     w = world()
     feed = w.app.feed
