@@ -120,6 +120,6 @@ def test_the_daemon_distils_by_itself_through_a_kill_and_the_commands_manage_the
     assert "back at version" in memory("rollback")
     assert "Nothing was removed" in memory("forget", "zebraquux", input="n\n")
     assert len(json.loads(memory("search", "--json", "-zebraquux"))) == 2
-    assert "It stays in backups" in memory("forget", "zebraquux", input="y\n")
+    assert "It stays in your own backups" in memory("forget", "zebraquux", input="y\n")
     shown = memory("show")
     assert "Likes jam" in shown and "Likes tea" not in shown and "zebraquux" not in shown
