@@ -2,35 +2,17 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Protocol
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from agentd.durable import Batch, Engine
 from agentd.durable.events import engine_name
 from agentd.durable.schedules import Schedules
 from agentd.loop.models import Button
+from agentd.loop.store.chats import Chats
 from agentd.sidecar.models import FUNCTION, Function, FunctionInput, Origin, Source, Trigger
 from agentd.sidecar.store import FunctionStore
 from agentd.storage.config import Settings
-
-
-class Chats(Protocol):
-    """How a function reaches the owner and the agent."""
-
-    def default(self) -> str: ...
-
-    def notify(
-        self,
-        tx: Batch,
-        conversation: str | None,
-        text: str,
-        route: str | None = None,
-        *,
-        outside: bool = False,
-        buttons: Sequence[Button] = (),
-    ) -> None: ...
-
-    def wake(self, tx: Batch, conversation: str | None, text: str, route: str | None = None, **facts: Any) -> str: ...
 
 
 class Catalog:

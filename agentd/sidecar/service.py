@@ -10,12 +10,13 @@ from typing import Any
 from agentd.durable import Engine, Run, Step
 from agentd.errors import UserError
 from agentd.loop.models import Button
+from agentd.loop.store.chats import Chats
 from agentd.safety.access import Access
 from agentd.safety.history import History, Revision
 from agentd.safety.quoting import span
 from agentd.safety.sandbox import Sandbox
 from agentd.safety.secrets import Secrets
-from agentd.sidecar.catalog import Catalog, Chats
+from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.children import Children
 from agentd.sidecar.deployer import Deployer
 from agentd.sidecar.models import FUNCTION, Function, Source, Status, digest
