@@ -20,11 +20,11 @@ from agentd.safety.policy import Policy
 from agentd.workbench.undo.models import Area, Change, Turn, is_within
 from agentd.workbench.undo.scanner import Scanner, statuses
 from agentd.workbench.undo.store import UndoStore
-from agentd.workbench.undo.watcher import watcher_of
+from agentd.workbench.undo.watcher import Watcher, watcher_of
 
 MAX_FILES = 200_000  # in one opened folder
 REMEASURE_SECONDS = 600
-SLICE_SECONDS = 0.2  # how long a first copy keeps the store from other work
+SLICE_SECONDS = 0.1  # how long a first walk keeps the store from other work
 CRASH_SECONDS = 120  # how long a command whose end nobody saw is taken to have run
 NO_ROOM = "there is no room for a copy of it (`undo.max_mb`, or the disk)"
 CONCURRENT = "other work was running when it changed"
@@ -66,7 +66,7 @@ class Recorder:
         above = [str(each) for each in (*reversed(path.parents), path)] if path else []
         paths = [each for each in above if any(is_within(each, root) for root in area.roots)]
         if not paths:
-            self._copy_new_roots(area)
+            self.prepare(area)
         claim = Claim(turn, area, paths, self.store.folder / f"{os.urandom(8).hex()}.claim", time.time())
         with self.store.locked():
             if full := self.catch_up(area, paths):
@@ -88,31 +88,39 @@ class Recorder:
                 except (UserError, OSError) as error:  # the claim stays, and is dealt with as after a crash
                     log.warning("The changes of run %s are not recorded yet. %s", turn.id, explain(error))
 
-    def _copy_new_roots(self, area: Area) -> None:
-        """A first copy can take long, so it frees the store between slices. `catch_up` finds what changed meanwhile."""
-        with self.store.locked():
-            settled = self.store.copied() | self.refusals(area).keys()
-        for root in (root for root in area.roots if root not in settled):
-            waiting = self._copy_slice(area, root, [])
-            while waiting:
-                os.sched_yield()  # a freed lock goes to whoever asks first
-                waiting = self._copy_slice(area, root, waiting)
+    def prepare(self, area: Area) -> None:
+        """Copy and watch the folders that this process has not met yet, so that a command need not wait for that.
 
-    def _copy_slice(self, area: Area, root: str, waiting: list[str]) -> list[str]:
-        """Go on with the `waiting` folders, or else begin. Returns those that are left."""
-        with self.store.locked():
+        It can take long, so it frees the store between slices.
+        """
+        watcher = watcher_of(os.getpid(), self.store.folder)
+        for root in area.roots:
+            while not watcher.has_walked(root) and self._walk_slice(area, root, watcher):
+                os.sched_yield()  # a freed lock goes to whoever asks first
+
+    def _walk_slice(self, area: Area, root: str, watcher: Watcher) -> bool:
+        """Returns whether there is more to do."""
+        with self.store.locked(), watcher.reading():
             self.catch_up()
+            if root in self.refusals(area):
+                return False
             scanner, deadline = self.scanner(self.claims()), time.monotonic() + SLICE_SECONDS
-            scanner.closed = area.closed
-            waiting = waiting or scanner.start(root)
+            scanner.closed, scanner.watcher = area.closed, watcher
+            waiting = watcher.first_walk(root, self._identity(root))
             while waiting:
-                waiting += scanner.look_into(waiting.pop())
-                if scanner.lacks_room:  # give up: the scan before the command reports the lack of room
-                    return []
-                if waiting and time.monotonic() > deadline:
-                    return waiting
-            self.store.mark_copied(root)
-            return []
+                for folder in scanner.start(waiting.pop()):
+                    waiting += scanner.look_into(folder)
+                if scanner.lacks_room:  # give up: the scan before a command walks it again, and reports that
+                    waiting[:] = [root]
+                    return False
+                if time.monotonic() > deadline:
+                    break
+            self.store.db.commit()
+            return bool(waiting)
+
+    def _identity(self, root: str) -> object:
+        """It changes when the folder is replaced, or when the store no longer knows what it holds."""
+        return _inode(root), self.store.roots()[root]
 
     def catch_up(
         self, area: Area | None = None, paths: list[str] | None = None, ending: Claim | None = None
@@ -158,15 +166,15 @@ class Recorder:
     def _scan(self, area: Area, paths: list[str], claims: list[Claim], ending: Claim | None) -> list[str]:
         scanner, full = self.scanner(claims, ending), []
         scanner.closed, scanner.watcher = area.closed, watcher_of(os.getpid(), self.store.folder)
-        refusals, measured = self.refusals(area), self.store.roots()
-        try:
+        refusals = self.refusals(area)
+        with scanner.watcher.reading():
             for root in (root for root in area.roots if root not in refusals):
                 scanner.lacks_room = False
                 if paths:
                     for path in (path for path in paths if is_within(path, root)):
                         scanner.look(path)
                 else:
-                    for path in scanner.watcher.take(root, (_inode(root), measured[root])):
+                    for path in scanner.watcher.take(root, self._identity(root)):
                         scanner.walk(path)
                     if ending and not scanner.unchecked:
                         self.store.mark_checked(root)
@@ -174,9 +182,6 @@ class Recorder:
                     self.store.set_root(root, NO_ROOM)
                     full.append(root)
             self.store.db.commit()
-        except BaseException:
-            scanner.watcher.reset()  # the change events that were read are lost, so everything is walked again
-            raise
         return full
 
     def refusals(self, area: Area, again: bool = False) -> dict[str, str]:

@@ -31,7 +31,8 @@ class Scanner:
         old, (parent, name) = self.store.version(path), os.path.split(path)
         try:
             with open_folder(Path(parent)) as folder:
-                new = self._read(folder, name, old)
+                status = _status(folder, name)
+                new = status and self._read(folder, name, status, old)
         except PermissionError:
             return old
         except OSError:  # what was a folder on the way is gone, or has become a file or a link
@@ -57,11 +58,15 @@ class Scanner:
         with suppress(OSError), open_folder(Path(path)) as handle:
             if self.watcher:
                 self.watcher.add(path, handle)
-            known = self.store.children(path)
-            for name in {*os.listdir(f"/proc/self/fd/{handle}"), *known}:  # noqa: PTH208
+            stamps = self.store.stamps(path)
+            for name in {*os.listdir(f"/proc/self/fd/{handle}"), *stamps}:  # noqa: PTH208
+                status = _status(handle, name)
+                if status and stamps.get(name) == _stamp(status):
+                    continue
                 if (child := f"{path}/{name}") not in self.closed:
-                    new = self._read(handle, name, known.get(name))
-                    self._update(child, known.get(name), new)
+                    old = self.store.version(child) if name in stamps else None
+                    new = status and self._read(handle, name, status, old)
+                    self._update(child, old, new)
                     if new and new.kind == "folder":
                         folders.append(child)
         return folders
@@ -79,19 +84,15 @@ class Scanner:
             self.on_change(Change(path, old, new))
         self.store.set_version(path, new)
 
-    def _read(self, folder: int, name: str, old: Version | None) -> Version | None:
-        try:
-            status = os.lstat(name, dir_fd=folder)
-            mode = stat.S_IMODE(status.st_mode)
-            if stat.S_ISDIR(status.st_mode):
-                return Version("rebuildable", 0) if name in REBUILDABLE else Version("folder", mode)
-            if stat.S_ISLNK(status.st_mode):
+    def _read(self, folder: int, name: str, status: os.stat_result, old: Version | None) -> Version | None:
+        mode, stamp = stat.S_IMODE(status.st_mode), _stamp(status)
+        if stat.S_ISDIR(status.st_mode):
+            return Version("rebuildable", 0) if name in REBUILDABLE else Version("folder", mode)
+        if stat.S_ISLNK(status.st_mode):
+            with suppress(FileNotFoundError):
                 return Version("link", 0, os.readlink(name, dir_fd=folder))
-        except FileNotFoundError:
-            return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        stamp = f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
         if old and old.stamp == stamp:
             return old
         tick = CLOCK_TICK_NS if status.st_ctime_ns % 10**7 else COARSE_TICK_NS
@@ -105,6 +106,17 @@ class Scanner:
         if content is None:
             return Version("file", mode, NOT_KEPT + stamp, status.st_size, status.st_mtime_ns)
         return Version("file", mode, content, status.st_size, status.st_mtime_ns, stamp if is_at_rest else "")
+
+
+def _status(folder: int, name: str) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_ino} {status.st_size} {status.st_ctime_ns}"
 
 
 def statuses(top: str, closed: frozenset[str] = frozenset()) -> Iterator[os.stat_result]:

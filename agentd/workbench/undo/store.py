@@ -21,6 +21,7 @@ from agentd.storage.erasure import Erasure
 from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 
 CHUNK_BYTES = 2**22
+PAGE_BYTES = 4096  # at most what SQLite adds to a small chunk
 DIGEST_LENGTH = 32
 COMMIT_BYTES = 2**26  # so that SQLite's log stays small
 MIN_BYTES = 10**7  # allowed even on a disk that is short of space, so that a small workspace is covered
@@ -33,7 +34,6 @@ CREATE TABLE IF NOT EXISTS files (folder BLOB, name BLOB, version TEXT, size INT
     PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS unchecked ON files (unchecked) WHERE unchecked;
 CREATE TABLE IF NOT EXISTS roots (path BLOB PRIMARY KEY, refusal TEXT, measured REAL);
-CREATE TABLE IF NOT EXISTS copied (path BLOB PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS turns (id TEXT PRIMARY KEY, at REAL, turn TEXT, report TEXT);
 CREATE TABLE IF NOT EXISTS changes (turn TEXT, path BLOB, before TEXT, after TEXT, doubt TEXT,
     PRIMARY KEY (turn, path)) WITHOUT ROWID;
@@ -57,6 +57,7 @@ class UndoStore:
         self._opened: tuple[int, int] | None = None
         self._uncommitted = 0
         self._has_pruned = False
+        self._known_room = 0
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -66,7 +67,7 @@ class UndoStore:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
                 self._connect()
-                self._has_pruned = False
+                self._has_pruned, self._known_room = False, 0
                 with self.db:
                     yield
             except sqlite3.Error as error:
@@ -87,7 +88,7 @@ class UndoStore:
         """Store a file's content and return its digests, or None if there is no room."""
         if size > self.max_bytes // 2:
             return None
-        if size > self.room() and not self._has_pruned:
+        if not self._fits(size) and not self._has_pruned:
             self._has_pruned = True
             self.prune(size)
         digests = []
@@ -95,15 +96,24 @@ class UndoStore:
             chunk = file.read(min(size, CHUNK_BYTES))
             digest = hashlib.sha256(chunk).hexdigest()[:DIGEST_LENGTH]
             if not self.db.execute("SELECT 1 FROM chunks WHERE digest = ?", [digest]).fetchone():
-                if len(chunk) > self.room():
+                if not self._fits(len(chunk)):
                     return None
                 self.db.execute("INSERT INTO chunks VALUES (?, ?)", [digest, chunk])
                 self._uncommitted += len(chunk)
+                self._known_room -= len(chunk) + PAGE_BYTES
             if self._uncommitted > COMMIT_BYTES:
                 self.db.commit()
                 self._uncommitted = 0
             digests.append(digest)
         return "".join(digests)
+
+    def _fits(self, size: int) -> bool:
+        """Measuring the room costs more than storing a small file, so one measurement serves for several."""
+        if size > self._known_room:
+            room = self.room()
+            self._known_room = min(room, CHUNK_BYTES)
+            return size <= room
+        return True
 
     def chunks(self, version: Version) -> Iterator[bytes]:
         for digest in _digests(version):
@@ -129,9 +139,12 @@ class UndoStore:
         row = self.db.execute("SELECT version, unchecked FROM files WHERE folder = ? AND name = ?", _key(path))
         return next((_load(*each) for each in row), None)
 
-    def children(self, folder: str) -> dict[str, Version]:
-        rows = self.db.execute("SELECT name, version, unchecked FROM files WHERE folder = ?", [_range(folder)[0]])
-        return {os.fsdecode(name): _load(version, unchecked) for name, version, unchecked in rows}
+    def stamps(self, folder: str) -> dict[str, str]:
+        """The `Version.stamp` of each thing in a folder, by its name."""
+        rows = self.db.execute(
+            "SELECT name, json_extract(version, '$[5]') FROM files WHERE folder = ?", _range(folder)[:1]
+        )
+        return {os.fsdecode(name): stamp for name, stamp in rows}
 
     def below(self, folder: str) -> dict[str, Version]:
         rows = self.db.execute(f"SELECT folder, name, version, unchecked FROM files WHERE {BELOW}", _range(folder))
@@ -158,17 +171,10 @@ class UndoStore:
     def set_root(self, root: str, refusal: str) -> None:
         self.db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [os.fsencode(root), refusal, time.time()])
 
-    def copied(self) -> set[str]:
-        """The roots whose first copy has been made."""
-        return {os.fsdecode(path) for (path,) in self.db.execute("SELECT path FROM copied")}
-
-    def mark_copied(self, root: str) -> None:
-        self.db.execute("REPLACE INTO copied VALUES (?)", [os.fsencode(root)])
-
     def forget_root(self, root: str) -> None:
-        for table in ("roots", "copied"):
-            within = "path = ? OR path >= ? AND path < ?"
-            self.db.execute(f"DELETE FROM {table} WHERE {within}", [os.fsencode(root), *_range(root)])
+        self.db.execute(
+            "DELETE FROM roots WHERE path = ? OR path >= ? AND path < ?", [os.fsencode(root), *_range(root)]
+        )
         self.db.execute(f"DELETE FROM files WHERE {BELOW}", _range(root))
 
     def add_change(self, turn: str, change: Change) -> None:

@@ -1,6 +1,8 @@
 """Which paths have changed since the last look, so that an unchanged folder of any size costs nothing."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,15 +18,27 @@ class Watcher:
         self._folders: dict[int, str] = {}
         self._changed: set[str] = set()
         self._roots: dict[str, object] = {}  # those that are watched throughout
+        self._unwalked: dict[str, list[str]] = {}  # for each root, the folders that its first walk has yet to reach
 
     def __del__(self) -> None:
         self._inotify.close()
+
+    def has_walked(self, root: str) -> bool:
+        return self._unwalked.get(root) == []
+
+    def first_walk(self, root: str, identity: object) -> list[str]:
+        """The folders that are left, for the caller to work off. Whatever it leaves in the list, `take` returns."""
+        if root not in self._unwalked:
+            self._unwalked[root] = self.take(root, identity)
+        return self._unwalked[root]
 
     def take(self, root: str, identity: object) -> list[str]:
         """The paths to look at again, with all below them. It is the root itself if its `identity` is new."""
         self._read_events()
         changed = {path for path in self._changed if is_within(path, root)}
         self._changed -= changed
+        changed.update(self._unwalked.get(root, ()))
+        self._unwalked[root] = []
         if self._roots.get(root) != identity:
             self._roots[root] = None if _is_remote(root) else identity
             return [root]
@@ -40,13 +54,19 @@ class Watcher:
             self._inotify.remove(watch)
             self._roots = {root: each for root, each in self._roots.items() if not is_within(folder, root)}
 
-    def reset(self) -> None:
-        self._roots.clear()
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """If the block fails, the changes that it took are lost, so everything is walked again."""
+        try:
+            yield
+        except BaseException:
+            self._roots.clear()
+            raise
 
     def _read_events(self) -> None:
         for watch, mask, name in self._inotify.events():
             if mask & OVERFLOW:
-                self.reset()
+                self._roots.clear()
             elif folder := self._folders.get(watch):
                 self._changed.add(f"{folder}/{name}" if name else folder)
             if mask & REMOVED:
