@@ -61,9 +61,28 @@ def test_a_command_that_fills_the_disk_is_stopped_and_the_owner_is_still_heard(t
         daemon.process.wait()
 
 
-@pytest.mark.parametrize("sandbox", ["on", "off"])
-def test_one_allocation_cannot_take_the_reserve(inline, monkeypatch, sandbox):
-    agent = inline(sandbox=sandbox)
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        "fallocate -l 1M big$n",
+        "fallocate --keep-size -l 1M big$n",
+        "fallocate --zero-range -l 1M big$n",
+        """python3 -c 'import fcntl, struct; fcntl.ioctl(1, 0x40305828, struct.pack("8xqq24x", 0, 2**20))' > big$n""",
+    ],
+)
+def test_space_cannot_be_taken_without_writing(inline, allocate):
+    agent = inline()
+    assert "supported" in agent.use(bash(f"for n in 1 2; do touch big$n; {allocate}; done")).text
+    assert [file.stat().st_blocks for file in agent.workspace.glob("big*")] == [0, 0]
+
+
+def test_programs_that_preallocate_write_instead(inline):
+    command = "fallocate --posix -l 1M a && cp a b && fallocate --punch-hole -l 1M b && stat -c %s a b"
+    assert inline().use(bash(command)).text.split() == [str(MB)] * 2
+
+
+def test_without_a_sandbox_one_allocation_cannot_take_the_reserve(inline, monkeypatch):
+    agent = inline(sandbox="off")
     usage = shutil.disk_usage(agent.app.home.root)._replace(total=100 * MB, free=40 * MB)  # 20 MB are the reserve
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert "would have filled the disk" in agent.use(bash("fallocate -l 39M big")).text

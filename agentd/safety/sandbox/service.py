@@ -19,7 +19,7 @@ from agentd.safety.addresses import covers
 from agentd.safety.autorun_guard import AutorunGuard, Mounting, Snapshot
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import bwrap_args, homes, launch, localhost, orphans, reaper
+from agentd.safety.sandbox import bwrap_args, homes, launch, localhost, orphans, reaper, seccomp
 from agentd.safety.sandbox.etc import Etc
 from agentd.safety.sandbox.installs import prepare_installers
 from agentd.safety.sandbox.proxy import Proxy
@@ -214,7 +214,9 @@ class Sandbox:
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
             if is_sandboxed:
-                extra += ["--share-net"] if bypasses_proxy or entering else []
+                call_filter = stack.enter_context(seccomp.descriptor())
+                streams["pass_fds"] = [*streams.get("pass_fds", ()), call_filter]
+                extra += ["--seccomp", str(call_filter), *(["--share-net"] if bypasses_proxy or entering else [])]
                 name, *arguments = self.enclose(command, boundary, max_file_size, extra, reports=bool(shell))
                 if entering:
                     command = [*entering, *WITH_NAME, name, str(bwrap_args.executable()), *arguments]
