@@ -101,9 +101,9 @@ class AutorunGuard:
 
         with self._locked():
             snapshot = self._take(boundary, self._running(), mounting)
-            file = path.open("w")
+            path.write_text(snapshot.dumps())  # first, so that a locked file is whole even on a full disk
+            file = path.open()
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(snapshot.dumps(), file=file, flush=True)
         with file:
             (checker := threading.Thread(target=check_meanwhile, daemon=True)).start()
             try:

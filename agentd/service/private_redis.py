@@ -47,6 +47,12 @@ def serve(home: Home) -> NoReturn:
     os.execv(program(), command(home) + (["--appendfsync", "no"] if _has_log_folder(home) else []))
 
 
+def remove_drafts(home: Home) -> None:
+    """A rewrite of the log that was cut off leaves a copy of the data, which Redis never uses or deletes."""
+    for draft in home.local.glob("temp-rewriteaof-*.aof"):
+        draft.unlink(missing_ok=True)
+
+
 def _has_log_folder(home: Home) -> bool:
     """From version 7 on. With `appendfsync no`, an older one puts a rewritten log in place without syncing it."""
     if (home.local / log.FOLDER).exists() and not (home.local / "appendonly.aof").exists():  # spares a process

@@ -96,6 +96,9 @@ class Child:
 
     def has_ended(self) -> bool:
         if self.pid and os.waitpid(self.pid, os.WNOHANG)[0]:
+            if self.name == "redis":
+                with suppress(ProcessLookupError):  # a fork that rewrites the log keeps the clients' sockets open
+                    os.killpg(self.pid, signal.SIGKILL)
             self.pid = 0
         return not self.pid
 
@@ -159,6 +162,7 @@ def _reload(app: App, listener: socket.socket, serve_http: roles.HttpServer, chi
 
 def _start_redis(home: Home, settings: Settings, children: list[Child]) -> None:
     def serve_redis() -> None:
+        private_redis.remove_drafts(home)
         recovery.prepare(home, settings)
         private_redis.serve(home)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import subprocess
 from unittest import mock
 
@@ -9,6 +10,7 @@ import pytest
 
 from agentd.safety import autorun_index
 from agentd.safety.access import Access
+from agentd.safety.boundary import Boundary
 from tests.safety.test_sandbox import bash, use
 from tests.support.harness import until
 from tests.support.scripted.model import call
@@ -164,3 +166,17 @@ def test_the_index_follows_changes_and_with_watches_lists_only_what_changed(tmp_
     assert {path.parent for path in index.find([tmp_path])} == {
         tmp_path / at for at in ("moved/e1", "moved/e3", "d1/e1")
     }
+
+
+def test_a_snapshot_that_met_a_full_disk_does_not_fail_the_next_command(world):
+    agent, limits = world(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    guard, boundary = agent.app.sandbox.guard, Boundary.around(agent.home)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as being_handled, guard.watch(boundary):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with guard.watch(boundary):
+        assert being_handled.traceback  # which keeps the first one's file open
+        assert len(list(guard.folder.glob("*.json"))) == 1

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.harness import until
+from tests.support.harness import is_gone, until
 from tests.support.scripted.model import call, say
 
 COMMANDS = 5
@@ -76,3 +76,19 @@ def test_kills_at_unplanned_moments_lose_and_repeat_nothing(fresh):
         assert done == sorted(set(done))
         assert len(done) + fresh.model.seen(turn.name)[-1].text.count("outcome is unknown") >= COMMANDS
     assert not fresh.model.refused
+
+
+def test_a_rewrite_of_the_log_ends_with_its_redis_and_leaves_no_file(fresh):
+    fresh.start()
+    redis, server = fresh.app.engine.redis, fresh.child("redis")
+    redis.config_set("rdb-key-save-delay", 60_000_000)  # microseconds for each key
+    redis.bgrewriteaof()
+    (rewriter,) = until(server.children)
+    until(lambda: list(fresh.home.local.glob("temp-*")))
+    try:
+        fresh.kill("redis")
+        until(lambda: is_gone(rewriter), 10)
+        until(lambda: not list(fresh.home.local.glob("temp-*")), 10)
+    finally:
+        if not is_gone(rewriter):
+            rewriter.kill()
