@@ -5,9 +5,17 @@ from redis import ResponseError
 from agentd.durable.engine import Engine
 from agentd.durable.records import Role
 
+WAIT_SECONDS = 15  # less than the timeout of the connection
+
 
 def queue_length(engine: Engine, role: Role) -> int:
     return int(engine.query("LLEN", role))
+
+
+def await_queued(engine: Engine, role: Role) -> None:
+    """Block until the role's queue holds a run, which stays there."""
+    while not engine.redis.brpoplpush(role, role, timeout=WAIT_SECONDS):
+        pass
 
 
 def clock_lag(engine: Engine) -> float:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from agentd.durable import Role
 from agentd.durable.clock import keep_time
+from agentd.durable.diagnostics import await_queued
 from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.durable.runner import Runner
 from agentd.errors import UserError
@@ -127,6 +128,8 @@ def run(
         main = partial(_serve, app, listener, serve_http, coroutines, ready)
     else:
         main = partial(broker.consume, celery, role, threads, runner.execute, ready.set)
+    if role == "sidecar":
+        main = partial(_on_first_need, app, ready, main)
     for service in services:
         threading.Thread(target=_keep_running, args=[service], daemon=True).start()
     failed = _start_main(main, stopping)
@@ -140,6 +143,13 @@ def run(
     finally:
         # Threads may be deep in commands or streams, and whatever they hold is already handed back.
         os._exit(failed.is_set())
+
+
+def _on_first_need(app: App, ready: threading.Event, consume: Callable[[], None]) -> None:
+    """Most homes run no function, and Celery's consumer takes several megabytes."""
+    ready.set()
+    _keep_running(partial(await_queued, app.engine, "sidecar"))
+    consume()
 
 
 def _start_main(work: Callable[[], object], stopping: threading.Event) -> threading.Event:

@@ -29,9 +29,9 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
     runner = FunctionRunner(functions.catalog, functions.versions, functions.children, calls, core.features)
     is_shared = bool(core.settings.redis_url)
     sweep = partial(sweeping.sweep, functions.store, functions.versions)
-    daemons = [Daemon("sidecar", partial(functions.deployer.watch, polling=is_shared))]
-    if is_shared:  # a sidecar on another machine has packages of its own
-        daemons.append(Daemon("sidecar", sweep))
+    watch = partial(functions.deployer.watch, polling=is_shared)
+    # A sidecar on another machine has packages of its own. On one machine it stays small until a function runs.
+    daemons = [Daemon("sidecar", watch), Daemon("sidecar", sweep)] if is_shared else [Daemon("worker", watch)]
     return Feature(
         tools=[*tools(functions), trial_tool()],
         commands=[Command("functions", HELP, partial(functions_command, functions, core.chats))],
