@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ TELLS_WHEN = frozenset(
 )
 
 SCORED = "SELECT rowid, rank FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?"
+NEWEST = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?"
 BEST = f"SELECT rowid FROM ({SCORED}) ORDER BY rank, rowid DESC LIMIT ?"
 
 Ids = tuple[int, int]
@@ -38,9 +40,12 @@ class Effort:
     candidates: int
     ranked: int
     counted: int
+    combined: int  # how many words are searched for together
+    ranks_common: bool  # or else takes the newest matches, since a rank reads every row that has one of the words
 
 
-THOROUGH, QUICK = Effort(40, 4000, 10_000), Effort(12, 600, 1000)
+THOROUGH = Effort(40, 4000, 10_000, combined=6, ranks_common=True)
+QUICK = Effort(12, 600, 1000, combined=4, ranks_common=False)
 MIN_SHARE = 0.5  # of the best score, for a note that nobody asked for
 
 
@@ -89,15 +94,17 @@ def _counts(db: sqlite3.Connection, terms: Iterable[Term], ids: Ids, effort: Eff
 def _candidates(db: sqlite3.Connection, counts: Mapping[Term, int], ids: Ids, effort: Effort) -> set[int]:
     """The best notes with any rare word. Words too common to rank alone are searched for together."""
 
-    def best(operator: str, terms: Iterable[Term], limit: int) -> set[int]:
+    def best(operator: str, terms: list[Term], limit: int) -> set[int]:
         match = f" {operator} ".join(term.match for term in terms)
+        if not effort.ranks_common and any(counts[term] == effort.counted for term in terms):
+            return {id for (id,) in db.execute(NEWEST, [match, *ids, limit])}
         return {id for (id,) in db.execute(BEST, [match, *ids, effort.ranked, limit])}
 
     terms = sorted(counts, key=counts.__getitem__)
     affordable = sum(rows <= effort.ranked for rows in accumulate(counts[term] for term in terms))
     hits = best("OR", terms[: affordable or 1], effort.candidates)
     if affordable < len(terms):
-        whole = [term for term in terms if term.weight == 1][:6]
+        whole = [term for term in terms if term.weight == 1][: effort.combined]
         # All of those words together, or else with one fewer at a time.
         for start in range(len(whole) - 1):
             if found := best("AND", whole[start:], effort.candidates // 2):
@@ -110,17 +117,19 @@ def _relevance(
 ) -> dict[int, float]:
     """A note earns the weight of each word that it holds, and a share of each that stands near it."""
     scores = dict.fromkeys(notes, 0.0)
+    days: dict[str, float] = defaultdict(float)
     for term, matching in matches.items():
         shares: dict[int, float] = {}
         for id in matching:
             for places, share in REACH.items():
                 is_answer = places == 1 and "?" in notes[id].text
                 shares[id + places] = max(shares.get(id + places, 0), ANSWER_REACH if is_answer else share)
-        days = {notes[id].at[:10] for id in matching}
         weight = weights[term]
-        for id, note in notes.items():
-            scores[id] += weight * (shares.get(id, 0) + DAY_REACH * (note.at[:10] in days))
-    return scores
+        for id in shares.keys() & scores.keys():
+            scores[id] += weight * shares[id]
+        for day in {notes[id].at[:10] for id in matching}:
+            days[day] += weight * DAY_REACH
+    return {id: score + days[notes[id].at[:10]] for id, score in scores.items()}
 
 
 def _matches(notes: Mapping[int, Note], terms: Iterable[Term]) -> dict[Term, set[int]]:
