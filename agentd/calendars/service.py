@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import TYPE_CHECKING, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 SEARCHED = timedelta(days=366)  # for an event whose date is not given
+MORNING, EVENING, DAYTIME = time(8), time(22), timedelta(hours=14)
 DEFAULT_LENGTH = timedelta(hours=1)
 MAX_CONNECTIONS = 8
 
@@ -203,12 +204,26 @@ class CalendarService:
 
 
 def free_time(occurrences: Sequence[Occurrence], start: datetime, end: datetime, minutes: int) -> list[Span]:
-    """The gaps of at least this length. The occurrences are in order."""
+    """The gaps of at least this length, without nights if `skips_nights`. The occurrences are in order."""
+    if not skips_nights(start, end, minutes):
+        return _gaps(occurrences, start, end, minutes)
+    days = (start.date() + number * DAY for number in range((end.date() - start.date()).days + 1))
+    daytimes = ([datetime.combine(day, each, start.tzinfo) for each in (MORNING, EVENING)] for day in days)
+    return [gap for first, last in daytimes for gap in _gaps(occurrences, max(first, start), min(last, end), minutes)]
+
+
+def skips_nights(start: datetime, end: datetime, minutes: int) -> bool:
+    """A short window was chosen by the hour, and a gap longer than a daytime has to include a night."""
+    return end - start > DAYTIME >= timedelta(minutes=minutes)
+
+
+def _gaps(occurrences: Sequence[Occurrence], start: datetime, end: datetime, minutes: int) -> list[Span]:
     busy = [(each.start.timestamp(), each.end.timestamp()) for each in occurrences if each.busy]
     gaps, free_from = [], start.timestamp()
     for begins, ends in [*busy, (end.timestamp(), end.timestamp())]:
-        if begins - free_from >= minutes * 60:
-            first, last = (datetime.fromtimestamp(moment, start.tzinfo) for moment in (free_from, begins))
+        free_until = min(begins, end.timestamp())
+        if free_until - free_from >= minutes * 60:
+            first, last = (datetime.fromtimestamp(moment, start.tzinfo) for moment in (free_from, free_until))
             gaps.append(Span(first, last, all_day=False))
         free_from = max(free_from, ends)
     return gaps

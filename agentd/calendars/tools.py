@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agentd.calendars import wording
 from agentd.calendars.models import Change, Written
-from agentd.calendars.service import CalendarService, Plan, free_time
+from agentd.calendars.service import EVENING, MORNING, CalendarService, Plan, free_time, skips_nights
 from agentd.errors import UserError
 from agentd.loop.core import Core
 from agentd.loop.feature import Undoable
@@ -86,6 +86,8 @@ def calendar_list(calendars: CalendarService, context: ToolContext, arguments: C
     if not lines:
         lines = ["Nothing was found in what could be read." if listing.problems else "Nothing was found."]
     lines = _limited(lines, MAX_LISTED, "Ask for a shorter time.") + _limited(listing.problems, MAX_PROBLEMS, "")
+    if arguments.free > 0 and skips_nights(start, end, arguments.free):
+        lines.append(f"Only {MORNING:%H:%M} to {EVENING:%H:%M} is listed. For a night, ask for its hours alone.")
     return Output("\n".join(lines), outside=True)
 
 

@@ -66,7 +66,11 @@ def test_listing_searching_and_free_time(owner, server):
     server.put("b", event("Birthday", "DTSTART;VALUE=DATE:19900106", "RRULE:FREQ=YEARLY", "DESCRIPTION:Buy\\ncake"))
     assert listed(owner) == ["05 10:00 to 10:30: Dentist", "06 all day: Birthday | repeats | Buy cake"]
     assert len(listed(owner, query="CAKE")) == 1
-    assert listed(owner, free=60) == ["04 00:00 to Tue 01-05 10:00: free", "05 10:30 to Fri 01-08 00:00: free"]
+    gaps = ["04 08:00 to 22:00", "05 08:00 to 10:00", "05 10:30 to 22:00", "06 08:00 to 22:00", "07 08:00 to 22:00"]
+    assert listed(owner, free=60) == [f"{gap}: free" for gap in gaps]
+    assert listed(owner, free=24 * 60) == ["04 00:00 to Tue 01-05 10:00: free", "05 10:30 to Fri 01-08 00:00: free"]
+    night = call("calendar_list", start="2027-01-04T21:00", end="2027-01-05T02:00", free=60)
+    assert "21:00 to Tue 01-05 02:00: free" in owner.use(night).text
 
 
 def test_a_series_is_created_moved_and_cancelled_with_no_question(owner, server):
