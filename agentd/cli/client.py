@@ -42,7 +42,7 @@ class Client:
 
     def send(self, conversation: str, text: str, max_outage: float = 15, seen: str = "") -> Any:
         """Store a message, waiting out a restart. Its id makes a second attempt harmless."""
-        message = {"text": text, "id": os.urandom(12).hex(), "seen": seen}
+        message = {"text": text, "id": os.urandom(12).hex(), "seen": seen, "script": not seen}
         deadline = time.monotonic() + max_outage
         while True:
             try:

@@ -1,5 +1,6 @@
 """What the agent can look up about the daemon itself. Other features add their own topics."""
 
+import re
 from datetime import datetime
 from functools import partial
 
@@ -75,6 +76,8 @@ def spending(core: Core, scope: Scope, name: str) -> Output:
     for dimension, accounts in parts.items():
         if dearest := dict(sorted(accounts.items(), key=lambda pair: -pair[1].dollars)[:MAX_ACCOUNTS]):
             lines.append(f"The last {days} days by {dimension}: {_costs(dearest)}")
+    if name and not name.isdecimal():
+        lines.append("For a longer time, give a number of days as `name`.")
     # An untrusted call may have named a function.
     return Output("\n".join(lines), exposed=bool(parts["function"]))
 
@@ -86,7 +89,7 @@ def _costs(accounts: dict[str, Spent]) -> str:
 def grants(core: Core, scope: Scope, name: str) -> Output:
     policy = core.policy
     folders = ", ".join(map(str, [policy.home.workspace, *policy.folders()]))
-    granted = [grant for grant in policy.grants.all() if grant.kind != "folder"]
+    granted = [grant for grant in policy.grants.all() if grant.kind != "folder" and _matches(name, described(grant))]
     waiting = policy.approvals.pending()
     lines = [
         f"Folders: {folders}. The owner opens another with /allow PATH.",
@@ -113,5 +116,20 @@ def health(core: Core, scope: Scope, name: str) -> Output:
 
 
 def list_settings(settings: SettingsService, scope: Scope, name: str) -> Output:
-    lines = [f"{row['key']} = {row['value']}: {row['meaning']}" for row in settings.rows(in_chat=True)]
-    return Output("\n".join([*lines, "The owner changes any other in a terminal, with `agentd set KEY VALUE`."]))
+    """Those that a chat may change, or all that `name` matches. Of the others, the value stays in the terminal."""
+    for_chat = settings.rows(in_chat=True)
+    rows = [row for row in settings.rows() if _matches(name, f"{row['key']} {row['meaning']}")] if name else for_chat
+    rows = [row for row in rows if row["key"] == name.lower()] or rows
+    lines = [
+        f"{row['key']} = {row['value']}: {row['meaning']}"
+        if row in for_chat
+        else f"{row['key']} (terminal only): {row['meaning']}"
+        for row in rows
+    ]
+    hint = "What a chat may not change, the owner sees and changes in a terminal, with `agentd set KEY [VALUE]`."
+    return Output("\n".join([*(lines or ["No setting matches that name."]), hint]))
+
+
+def _matches(name: str, text: str) -> bool:
+    """Whether the text holds each word of the name."""
+    return all(word in text.lower() for word in re.findall(r"[^\W_]+", name.lower()))

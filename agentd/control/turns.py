@@ -22,7 +22,7 @@ class ControlTurns(TurnHooks):
     def on_message(self, message: CommandContext) -> None:
         """The welcome is a note beside the first message, so it costs no model call of its own."""
         core = self.core
-        # Only a chat app, the terminal chat and the console say what their user has seen. A script is not welcomed.
+        # Only a message from a person has `as_of`. A script is not welcomed.
         if message.as_of is None or self.store.is_welcomed() or not core.chats.is_private(message.conversation):
             return
         self.store.mark_welcomed(message.tx)

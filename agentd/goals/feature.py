@@ -21,7 +21,7 @@ from agentd.loop.tools import Output
 def feature(core: Core, goals: GoalService, run_command: RunCommand) -> Feature:
     steering = Steering(goals, core.feed, core.policy)
     reviewer = Reviewer(goals, core.home, core.sandbox, run_command)
-    turns = GoalTurns(goals, steering)
+    turns = GoalTurns(goals, steering, core.transcripts)
     return Feature(
         tools=[*GoalTools(goals).all(), verdict_tool(goals.store)],
         commands=commands(goals),

@@ -8,12 +8,13 @@ from agentd.goals.decisions import WAIT_TIMEOUT
 from agentd.goals.models import RUNNING, WORKING, Claim, Goal
 from agentd.goals.service import RESET, GoalService
 from agentd.goals.steering import Steering, scope_of
-from agentd.llm.entries import UserEntry
+from agentd.llm.entries import UserEntry, briefing_of
 from agentd.llm.spending import Payer
 from agentd.loop.feature import TurnHooks
-from agentd.loop.models import Button
 from agentd.loop.outputs import clip
-from agentd.loop.scope import Ending, Halt, Opening, Scope
+from agentd.loop.scope import Ending, FollowUp, Halt, Opening, Scope
+from agentd.loop.store.transcripts import Transcripts
+from agentd.strings import short_line
 
 WRAP_UP = (
     "The goal's budget is used up, and this is your last response. Start nothing new. "
@@ -28,7 +29,8 @@ CHECKING = "I will check the goal's evidence now, and report."
 
 
 class GoalTurns(TurnHooks):
-    def __init__(self, goals: GoalService, steering: Steering) -> None:
+    def __init__(self, goals: GoalService, steering: Steering, transcripts: Transcripts) -> None:
+        self.transcripts = transcripts
         self.store = goals.store
         self.wording = goals.wording
         self.chats = goals.chats
@@ -40,7 +42,7 @@ class GoalTurns(TurnHooks):
             return ""
         if goal.status in ("paused", "blocked", "budget_limited"):
             return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
-        return ""  # a running goal's instructions come with each of its turns
+        return ""  # a running goal's instructions come with its first turn
 
     def on_open(self, ctx: Context, opening: Opening) -> None:
         goal = self.store.get(opening.scope.chat)
@@ -65,11 +67,19 @@ class GoalTurns(TurnHooks):
         reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
         self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
-            text = f"{self.wording.briefing(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
+            text = f"{self.wording.state(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
             opening.entries.insert(0, UserEntry(text=text, goal=goal.id, exposed=goal.exposed))
         else:
-            text = f"Go on with the goal. {goal.news}".strip() + f"\n\n{self.wording.briefing(goal)}"
-            opening.entries.append(UserEntry(text=text, wakes=True, exposed=goal.exposed))
+            parts = [f"Go on with the goal: {short_line(goal.objective, 200)}", goal.news, self.wording.state(goal)]
+            opening.entries.append(UserEntry(text="\n\n".join(filter(None, parts)), wakes=True, exposed=goal.exposed))
+        self._brief(goal, opening)
+
+    def _brief(self, goal: Goal, opening: Opening) -> None:
+        """Give the instructions, unless the context has them. A compaction keeps them."""
+        text = self.wording.briefing(goal)
+        given = briefing_of(goal.id, self.transcripts.load(opening.scope.conversation).entries)
+        if not given or given.text != text:
+            opening.entries.insert(0, UserEntry(kind="briefing", text=text, goal=goal.id, exposed=goal.exposed))
 
     def before_think(self, ctx: Context, scope: Scope) -> str | None:
         if not scope.goal:
@@ -109,8 +119,7 @@ class GoalTurns(TurnHooks):
         elif by_owner and not {"update_goal", "ask"} & set(outcome.used):
             # The model may have agreed to stop in words alone.
             self.store.post(ctx.tx, goal, "pause", goal.move, by=ctx.run.id, **fields)
-            resume = Button(label="Resume", command="/goal resume")
-            self.chats.say(ctx.tx, goal.conversation, UNDECIDED, scope.route, buttons=[resume])
+            ending.follow_ups.append(FollowUp(UNDECIDED, "Resume", "/goal resume"))
         else:
             findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
             self.store.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)

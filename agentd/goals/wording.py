@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from agentd.goals.budget import format_amount
-from agentd.goals.models import RUNNING, Goal, Requirement
+from agentd.goals.models import Goal, Requirement
 from agentd.goals.store import GoalStore
 from agentd.llm.entries import UserEntry
 from agentd.loop.outputs import clip
@@ -66,18 +66,15 @@ class Wording:
         return "\n\n".join(filter(None, parts))
 
     def briefing(self, goal: Goal) -> str:
+        """For the worker, once."""
+        return prompt("goal", objective=goal.objective, terms="\n".join(self.terms(goal)))
+
+    def state(self, goal: Goal) -> str:
         """For the worker, at the start of each turn."""
-        if goal.status not in RUNNING:
-            return ""
         unshown = [each for each in goal.requirements if not each.shown]
         missing = goal.missing
         if goal.exposed and missing:  # it may quote what a check downloaded
             missing = UserEntry(text=missing, origin="outside").shown
         missing = "\n".join(filter(None, [missing, checklist(unshown)])) or "Nothing has been verified yet."
-        return prompt(
-            "goal",
-            objective=goal.objective,
-            terms="\n".join(self.terms(goal)),
-            budget=goal.budget.left(self.store.spent(goal), goal.active_seconds(time.time())),
-            missing=missing,
-        )
+        budget = goal.budget.left(self.store.spent(goal), goal.active_seconds(time.time()))
+        return f"Budget left: {budget}\n\nStill missing:\n{missing}"

@@ -75,11 +75,12 @@ class UserEntry(BaseEntry, frozen=True):
     """Anything sent in the user role: a person's message, a wake-up, a notice, a summary."""
 
     role: Literal["said"] = "said"
-    kind: Literal["message", "summary", "quote"] = "message"  # a quote is someone else's text that a message forwards
+    # A quote is someone else's text that a message forwards, and a briefing holds a goal's instructions.
+    kind: Literal["message", "summary", "quote", "briefing"] = "message"
     at: float = 0
     sender: Literal["owner", "guest", "system"] = "system"
     wakes: bool = False  # it needs a reply
-    goal: str | None = None  # whose background job it reports on
+    goal: str | None = None  # the goal that it is about
     notes: str = ""  # the time, and what changed since the system prompt was frozen
     sections: dict[str, str] = {}  # the new text of the parts of the system prompt that `notes` reports on
     recalled: tuple[str, ...] = ()  # the trusted notes from the memory that `notes` holds
@@ -118,6 +119,12 @@ Entry = Annotated[UserEntry | Reply | Result, Field(discriminator="role")]
 def is_owners(entry: Entry) -> TypeGuard[UserEntry]:
     """Whether the owner wrote it. A tap on a label that an untrusted call wrote is theirs only to send."""
     return entry.role == "said" and entry.origin == "owner" and not entry.exposed
+
+
+def briefing_of(goal: str | None, entries: Sequence[Entry]) -> UserEntry | None:
+    """The newest instructions for this goal."""
+    said = (entry for entry in reversed(entries) if entry.role == "said")
+    return next((entry for entry in said if entry.kind == "briefing" and entry.goal == goal), None)
 
 
 def owner_messages(entries: Sequence[Entry]) -> list[str]:

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import accumulate, takewhile
 
 from agentd.durable import Batch, Context
-from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry, is_owners, owner_messages
+from agentd.llm.entries import CHARACTERS_PER_TOKEN, Entry, Result, UserEntry, briefing_of, is_owners, owner_messages
 from agentd.llm.models import Models
 from agentd.loop import pruning, summaries
 from agentd.loop.feature import Features
@@ -93,6 +93,8 @@ class Epochs:
             # And what came with it for the turn's goal.
             came_with = takewhile(lambda entry: isinstance(entry, UserEntry), reversed(entries[:at]))
             request[:0] = [entry for entry in came_with if getattr(entry, "goal", None) and not _wakes(entry)][:1]
+        if (briefing := briefing_of(scope.goal, entries)) and briefing not in (*request, *entries[cut:]):
+            request.insert(0, briefing)
         leaving = old.entries[:cut]  # the summariser reads results before they are pruned
         gone = [entry for entry in entries[:cut] if not any(entry is kept for kept in request)]
         summary = [self._summary(ctx, scope, leaving, gone, min(window // 12, 3000))] if leaving else []

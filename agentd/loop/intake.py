@@ -207,7 +207,7 @@ def _take_hidden(core: Core, tx: Batch, message: Incoming, extras: CommandReply,
 def _command(core: Core, tx: Batch, message: Incoming, extras: CommandReply) -> str | None:
     """The reply, if the message is a chat command, or a plain answer that stands for one."""
     context = CommandContext(
-        message.conversation, message.route, message.text, tx, message.position, message.as_of, extras
+        message.conversation, message.route, message.text, tx, message.position, message.as_of, extras, message.id
     )
     before = len(tx.arguments)
     try:
@@ -227,7 +227,7 @@ def _run(core: Core, message: Incoming, name: str, context: CommandContext) -> s
         return None if context.argument else f"There is no command /{name}. /help lists them."
     if message.sender != "owner":
         return "Only the owner can use commands."
-    return core.features.commands[name].run(replace(context, id=message.id))
+    return core.features.commands[name].run(context)
 
 
 def _quotes_question(core: Core, message: Incoming) -> bool:

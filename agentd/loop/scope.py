@@ -1,6 +1,6 @@
 """The scope that the agent works in, the outcome of its work, and what turn hooks are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -62,8 +62,18 @@ class Opening:
     compacting: bool = False  # /compact only needs the scope that a turn would have, and no turn follows
 
 
+@dataclass(frozen=True)
+class FollowUp:
+    """A notice that is sent after the turn's answer."""
+
+    text: str
+    label: str  # of its button
+    command: str
+
+
 @dataclass
 class Ending:
     scope: Scope
     outcome: Outcome
     deliver: bool = True  # False keeps the answer out of the chat
+    follow_ups: list[FollowUp] = field(default_factory=list)

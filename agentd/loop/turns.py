@@ -6,7 +6,7 @@ from agentd.durable import Batch, Context, Run
 from agentd.loop.agent import Agent
 from agentd.loop.epochs import Epochs
 from agentd.loop.feature import Features
-from agentd.loop.models import TURN, TurnInput, work_of
+from agentd.loop.models import TURN, Button, TurnInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Ending, Opening, Outcome, Scope
 from agentd.loop.store.chats import Chats
@@ -76,6 +76,9 @@ class Turns:
         if text:
             self.chats.say(ctx.tx, scope.chat, text, scope.route, notice=False, outside=outcome.exposed)
             ctx.tx.emit("reply.sent", {"conversation": scope.chat, "text": text, "outside": outcome.exposed})
+        for each in ending.follow_ups:
+            button = Button(label=each.label, command=each.command)
+            self.chats.say(ctx.tx, scope.chat, each.text, scope.route, outside=outcome.exposed, buttons=[button])
         self._done(ctx.tx, ctx.run, scope.route, "completed", text)
 
     def _done(self, tx: Batch, run: Run, route: str | None, status: str, text: str) -> None:

@@ -17,7 +17,7 @@ def feature(core: Core) -> Feature:
     return Feature(
         commands=[*answers.commands(), *GrantCommands(core).commands()],
         sections={"Secrets": partial(secrets_section, core.secrets)},
-        hooks=PermissionTurns(answers),
+        hooks=PermissionTurns(core, answers),
         periodic_tasks=[PeriodicTask(600, approvals.sweep)],
         problems=lambda: [core.sandbox.fault() or ""],
         details=lambda: {"approvals": f"{count} waiting" if (count := len(approvals.pending())) else ""},

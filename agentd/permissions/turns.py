@@ -2,16 +2,19 @@
 
 from agentd.durable import Batch, Context
 from agentd.llm.entries import UserEntry
+from agentd.loop.core import Core
 from agentd.loop.feature import CommandContext, TurnHooks
 from agentd.loop.models import JOB, report_id
 from agentd.loop.scope import Ending, Opening, Scope
 from agentd.loop.temporary import is_temporary
 from agentd.permissions.answers import Answers
+from agentd.permissions.folders import offer_folder
 from agentd.safety.access import Job
 
 
 class PermissionTurns(TurnHooks):
-    def __init__(self, answers: Answers) -> None:
+    def __init__(self, core: Core, answers: Answers) -> None:
+        self.core = core
         self.answers = answers
         self.approvals = answers.approvals
         self.questions = answers.questions
@@ -56,6 +59,7 @@ class PermissionTurns(TurnHooks):
         return scope
 
     def on_close(self, ctx: Context, ending: Ending) -> None:
+        offer_folder(self.core, ending)
         chat = ending.scope.chat
         going_on = (JOB.input_of(run).scope.job for run in self.chats.jobs(chat))
         self._end_requests(ctx.tx, chat, but={job.holder for job in going_on if job})

@@ -39,18 +39,23 @@ class Access(BaseModel, frozen=True):
     hosts: tuple[str, ...] = ()  # granted to it alone; `*` is every public host
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()
+
+
 class Permission(BaseModel, frozen=True):
     """Something that a call will do, which an untrusted call may not do unasked."""
 
     kind: str  # one of `KINDS`
     subject: str  # what a grant would cover: the address, the host, the file or the tool
     detail: str  # exactly what will happen: the command or the diff. Empty if the subject says it all
+    summary: str = ""  # Markdown made by code, which says in words what `detail` comes to
     job: Job | None = None  # asked on behalf of this job, which the call creates, and not of the caller's own
     even_trusted: bool = False  # a trusted call needs it too
     once: bool = False  # a plain yes covers this call alone, as for an outgoing message
     folder: Path | None = None  # the real path of the folder that a command works in, for "always in this folder"
-    # Stored and shown, `detail` has its secrets removed. An approval covers this digest of the original.
-    digest: str = Field(default_factory=lambda fields: hashlib.sha256(ascii(fields.get("detail")).encode()).hexdigest())
+    # Stored and shown, those texts have their secrets removed. An approval covers this digest of the originals.
+    digest: str = Field(default_factory=lambda fields: _digest(fields.get("summary", "") + fields.get("detail", "")))
 
     @field_validator("kind")
     @classmethod

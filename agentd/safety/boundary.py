@@ -19,6 +19,7 @@ PROTECTED_PATHS = ("functions", "skills", "memory", "MEMORY.md", "SOUL.md", "USE
 PERSONAL_PATHS = ("memory", "MEMORY.md", "USER.md")  # which a group without the owner's memory must not see
 SYSTEM_FOLDERS = ("proc", "sys", "dev", "run", "etc")
 MAX_FILE_BYTES = 50_000_000  # for a file that is read whole
+CLOSED = "is outside the folders open to you"
 OWN_CODE = (PACKAGE.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve())
 
 
@@ -59,7 +60,7 @@ class Boundary:
         # A group cannot look through other chats' long results, but can read its own: their names cannot be guessed.
         right = "read" if real.is_relative_to(self.outputs) and real.is_file() else self.right(real)
         if right == "none":
-            raise UserError(f"{path} is outside the folders open to you. The owner can open one with /allow PATH.")
+            raise UserError(f"{path} {CLOSED}. If you need it, ask the owner for `/allow FOLDER`, with its full path.")
         if write and right != "write":
             raise UserError(f"{path} is read-only.")
         return real

@@ -48,7 +48,8 @@ class ApprovalRequest(BaseModel, frozen=True):
         opening = f"{name} needs your OK." if self.run else f"{name} had to leave something out. It needs your OK."
         reach = "\n".join(f"- It {verb} {action}." for verb, action in wording.actions(self.needs))
         held = f"It may already {wording.reach(self.held)}." if self.held else ""
-        return "\n\n".join(filter(None, [opening, reach, *blocks, held, self._closing]))
+        summaries = dict.fromkeys(permission.summary for permission in self.needs)
+        return "\n\n".join(filter(None, [opening, reach, *summaries, *blocks, held, self._closing]))
 
     @property
     def _closing(self) -> str:

@@ -96,8 +96,7 @@ class Secrets:
             if not (value := self.get(name)):
                 raise UserError(f"There is no secret named {name}. The owner can send `/secret {name}`.")
             if not any(_is_bound(host, address) for host in self.hosts(name)):
-                fix = f"The owner can run `agentd secrets grant {name} host:{address}`."
-                raise UserError(f"{name} is not bound to {address}. {fix}")
+                raise UserError(_not_bound(name, self.hosts(name), address))
             return value
 
         return PLACEHOLDER.sub(value_of, text)
@@ -140,6 +139,16 @@ def _is_bound(host: str, address: Address) -> bool:
     """A host with no port stands for the web's usual ports alone: someone else may listen on another."""
     bound = Address.parse(host)
     return bound.includes(address) and (bound.port is not None or address.port in PORTS.values())
+
+
+def _not_bound(name: str, hosts: list[str], address: Address) -> str:
+    text = f"{name} is not bound to {address}."
+    if hosts:
+        text += f" It goes only to {', '.join(hosts)}."
+    if any(Address.parse(host).host == address.host for host in hosts):
+        text += " The port differs, and someone else may listen on this one."
+    grant = f"agentd secrets grant {name} host:{address}"
+    return f"{text} If this address is right, the owner can send `/secret {name}@{address}`, or run `{grant}`."
 
 
 def _parse_object(path: Path, text: str) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Catalog:
     def _describe(self, function: Function) -> str:
         name = function.name
         if self.store.status(name).pauses(function):
-            return f"{name} is deployed but paused. The owner can start it with `agentd functions resume {name}`."
+            return f"{name} is deployed but paused. The owner can start it with `/functions resume {name}`."
         parts = [f"{name} is live. Triggers: {'; '.join(function.triggers) or 'none, so it runs only when called'}."]
         if slots := self.upcoming(function):
             times = ", ".join(f"{slot:%a %Y-%m-%d %H:%M:%S}".removesuffix(":00") for slot in slots)

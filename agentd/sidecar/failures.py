@@ -3,11 +3,22 @@
 import re
 
 from agentd.durable import Context
+from agentd.loop.models import Button
+from agentd.safety.quoting import span
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.models import REPAIR, Error, FailureInput, Function, RepairInput, digest
+from agentd.strings import short_line
 
 MAX_FAILURES = 5  # in a row, before the function is paused
 MAX_OUTAGE_SECONDS = 86400  # network errors pause a function only once they have lasted this long
+WRONG_FORMAT = "the data that it got was not in the format that it expects"
+CAUSES = {
+    **dict.fromkeys(("ParseError", "JSONDecodeError", "UnicodeDecodeError", "ExpatError", "ValueError"), WRONG_FORMAT),
+    **dict.fromkeys(("KeyError", "IndexError"), "something that it looks for in its data was missing"),
+    "FileNotFoundError": "a file that it needs was missing",
+    "HTTPError": "a website answered with an error",
+}
+BLAMES = {"network": "it could not reach a website", "other": "its run could not finish"}
 
 
 def handle_failure(catalog: Catalog, ctx: Context, input: FailureInput) -> None:
@@ -38,10 +49,19 @@ def give_up(catalog: Catalog, ctx: Context, function: Function, why: str, error:
     with store.locked():
         if store.get(name) == function and not store.status(name).pauses(function):
             catalog.pause(ctx.tx, function, "failing")
-            how = f"A new version or `agentd functions resume {name}` starts it again."
-            text = f"I paused the function {name}, because {why}.\n{error.type}: {error.message[:300]}\n{how}"
-            catalog.notify(ctx.tx, name, text, outside)
+            paused = f"I paused the function, because {why}. A new version or `/functions resume {name}` starts it."
+            resume = Button(label="Resume", command=f"/functions resume {name}")
+            catalog.notify(ctx.tx, name, notice(function, error, paused), outside, [resume])
             ctx.flush()
+
+
+def notice(function: Function, error: Error, *news: str) -> str:
+    """What broke in plain words, then the news, and the error itself last."""
+    about = f" ({span(function.about)})" if function.about else ""
+    cause = CAUSES.get(error.type) or BLAMES.get(error.blame) or "its code ran into an error"
+    exact = span(short_line(f"{error.type}: {error.message}", 300))
+    lines = [f"The function {function.name}{about} failed, because {cause}.", *news, f"The error was {exact}."]
+    return "\n".join(filter(None, lines))
 
 
 def _fingerprint(function: Function, error: Error) -> str:

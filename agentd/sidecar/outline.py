@@ -59,7 +59,8 @@ def outline(version: Version) -> Outline:
             case ast.FunctionDef() if (keywords := _keywords(node)) is not None:
                 options = _options(keywords, constants)
                 is_computed |= len(options) < len(keywords)
-                functions.append(_function(version, node.name, options))
+                about = (ast.get_docstring(node) or "").partition("\n")[0][:200]
+                functions.append(_function(version, node.name, {**options, "about": about}))
     why = "an option of @function is computed" if is_computed else _way_out(version, tree, functions)
     return Outline(tuple(functions), why or _too_lively(functions))
 

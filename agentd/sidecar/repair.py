@@ -10,7 +10,7 @@ from agentd.loop.models import Button
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
-from agentd.safety.quoting import code_block, span
+from agentd.safety.quoting import code_block
 from agentd.sidecar import failures
 from agentd.sidecar.models import REPAIR, TRIAL, Error, FailureInput, Function, RepairInput, Trial
 from agentd.sidecar.outline import outline
@@ -35,7 +35,6 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
     function, error, outside = input.function, input.error, input.outside
     name = function.name
     outside = outside or functions.reach.trust(functions.versions.load(function.version)).untrusted
-    broke = f"The function {name} failed with {span(clip(' '.join(f'{error.type}: {error.message}'.split()), 300))}."
 
     def begin() -> tuple[Scope, str, int] | None:
         status, source = store.status(name), store.source(function.file)
@@ -47,7 +46,7 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
         store.update_status(ctx.tx, name, repairs=status.repairs + 1)
         shape = outline(functions.versions.load(function.version))
         if outside and (shape.why_not_free or not (shape.reads or functions.show(name)["free"])):
-            catalog.notify(ctx.tx, name, f"{broke}\n{NEEDS_YES}", outside)
+            catalog.notify(ctx.tx, name, failures.notice(function, error, NEEDS_YES), outside)
         chat = status.chat or catalog.chats.default()
         scope = Scope(chat=chat, conversation=chat, route=status.route, role="repair", function=name)
         scope = scope.but(private=False, tools=REPAIR_TOOLS, exposed=outside, job=job_of(name))
@@ -59,14 +58,14 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
     def close(outcome: Outcome, repairs: int, trial: Trial | None) -> None:
         # Deploying the fix has reset the count.
         store.update_status(ctx.tx, name, repairs=repairs)
-        lines, buttons = [broke, "I changed nothing, so it may fail again.", clip(outcome.text, 1500)], []
+        verdict, detail, buttons = "I changed nothing, so it may fail again.", clip(outcome.text, 1500), []
         if trial:
-            lines[1] = f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`"
+            verdict = f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`"
             buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
         if trial and trial.status != "passed":  # in place of the model's words, which may claim a success
-            lines[2] = code_block(clip(trial.text, 600))
+            detail = code_block(clip(trial.text, 600))
         is_outside = outside or outcome.exposed or bool(trial and trial.outside)
-        catalog.notify(ctx.tx, name, "\n".join(lines).strip(), is_outside, buttons)
+        catalog.notify(ctx.tx, name, failures.notice(function, error, verdict, detail), is_outside, buttons)
 
     begun = ctx.step("begin", begin)
     if not begun:

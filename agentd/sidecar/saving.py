@@ -49,8 +49,9 @@ class SaveHooks(TurnHooks):
             return []
         if self._is_free(edit):
             return self._read_permissions(scope, edit)
-        detail = "\n".join([*self._reach_lines(edit), "", change.diff]).strip()
-        return [Permission(kind="standing", subject=f"functions/{edit.file}", detail=detail, even_trusted=True)]
+        summary = "\n".join([*self._reach_lines(edit), "", "The code is below, in case you want to check it."]).strip()
+        subject = f"functions/{edit.file}"
+        return [Permission(kind="standing", subject=subject, summary=summary, detail=change.diff, even_trusted=True)]
 
     def before_save(self, context: ToolContext, change: FileChange) -> None:
         """Stored at once, since the sidecar deploys the file as soon as it is there."""
@@ -160,12 +161,14 @@ class SaveHooks(TurnHooks):
             others = (text for file, text in version.sources.items() if file != edit.file)
             spelled = [*self._kept_hosts(edit), *(host for text in others for host in self.reach.hosts_of(text))]
             for function in outline(version).functions:
-                actions = [KINDS["read"].action.format(url) for url in function.reads]
-                actions += [KINDS["host"].action.format(host) for host in sorted({*function.hosts, *spelled})]
-                actions += [KINDS["secret"].action.format(name) for name in sorted(spelled_secrets(version))]
-                actions += self._granted(function.name)
-                yield f"{function.name} runs {self._when(function)}."
-                yield from (f"It will {action}." for action in dict.fromkeys(actions) or ["have no network of its own"])
+                reach = [(KINDS["read"].action, url) for url in function.reads]
+                reach += [(KINDS["host"].action, host) for host in sorted({*function.hosts, *spelled})]
+                reach += [(KINDS["secret"].action, name) for name in sorted(spelled_secrets(version))]
+                actions = {action.format(subject): action.format(span(subject)) for action, subject in reach}
+                actions |= {each: span(each) for each in self._granted(function.name) if each not in actions}
+                yield f"{span(function.name)} runs {self._when(function)}.{_purpose(function)}"
+                for action in actions.values() or ["have no network of its own"]:
+                    yield f"- It will {action}."
 
     def _touched(self, edit: Edit) -> list[Version]:
         files = self.versions.files() if is_helper(edit.file) else [edit.file]
@@ -184,7 +187,7 @@ class SaveHooks(TurnHooks):
         lines = [f"I {verb} the function {', '.join(map(span, after.names or before.names))}."]
         for function in after.functions:
             reads = f" and reads {', '.join(map(span, function.reads))}" if function.reads else ""
-            lines.append(f"It runs {self._when(function)}{reads}.")
+            lines.append(f"It runs {self._when(function)}{reads}.{_purpose(function)}")
         button = self.functions.undo_button(edit.file) if before.functions else _remove_button(edit.file)
         scope = context.scope
         self.functions.catalog.chats.notify(
@@ -199,6 +202,11 @@ class SaveHooks(TurnHooks):
             times = ["on a schedule that is not valid"]
         events = [EVENTS.get(event, f"on the event {span(event)}") for event in function.on]
         return ", ".join([*times, *events, *(["on its webhook"] if function.webhook else [])]) or "when called"
+
+
+def _purpose(function: Function) -> str:
+    """Its docstring is its author's claim, which nothing has checked."""
+    return f" It is described as {span(function.about)}" if function.about else ""
 
 
 def _remove_button(file: str) -> Button:

@@ -48,6 +48,19 @@ def test_after_the_owners_message_going_on_is_a_choice(world, answer, status):
     scene.rests()
     assert scene.goal["status"] == status
     assert any("/goal resume" in text for text in scene.said) == (status == "paused")
+    assert status != "paused" or scene.said[-2] == answer
+    assert scene.worked[-1].text.count("Keep the whole scope") == 1
+
+
+def test_an_edited_goal_and_a_new_context_get_the_instructions_again(world):
+    scene = Scene(Inline(world()), WAIT)
+    scene.set("check: false")
+    for commands in ([f"/goal edit Polish {scene.name}"], ["/new", "/goal resume"]):
+        scene.rests()
+        for command in commands:
+            scene.command(command)
+            scene.rests()
+        assert f"<objective>\nPolish {scene.name}" in scene.openings[-1]
 
 
 def test_a_new_budget_keeps_the_limit_that_it_does_not_mention(world):

@@ -46,8 +46,9 @@ def test_a_worker_that_does_a_tenth_and_claims_success_is_driven_to_the_end(daem
     goal = scene.reaches("complete", timeout=90)
     assert (goal["turns"], len(scene.judged)) == (PARTS, 1)
     assert "errors=9" in scene.openings[1]
-    for part in (scene.name, "Budget left: $", "Keep the whole scope"):
+    for part in (scene.name, "Budget left: $"):
         assert all(part in opening for opening in scene.openings)
+    assert all(request.text.count("Keep the whole scope") == 1 for request in scene.worked)
     report = daemon.heard(scene.name, "Goal complete")["text"]
     assert scene.said[1:] == [report]
     assert all(part in report for part in ("✓ code: saw code", "1 of 1 shown", "$0.", "10 turns", CLAIM))
@@ -186,7 +187,7 @@ def test_a_used_up_budget_gives_one_wrap_up_and_raising_it_resumes(inline, repo)
 
 
 def test_a_goal_passes_through_compactions_and_kills_with_its_objective_and_counters_intact(fresh):
-    _, compactions = marathon(fresh.start(AGENTD_CONTEXT_WINDOW="10000"), 12, {3: "worker", 7: "tree"})
+    _, compactions = marathon(fresh.start(AGENTD_CONTEXT_WINDOW="4400"), 12, {3: "worker", 7: "tree"})
     assert compactions
 
 

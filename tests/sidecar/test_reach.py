@@ -197,7 +197,7 @@ def test_any_other_change_asks_once_for_exactly_its_reach(home, site):
     home.world.send("/deny")
 
     assert home.write(source_of("watch", body, f"hosts=[{site.host!r}]", POST)) is None
-    assert f"send anything to {site.host}" in home.questions[0].text and "+@function(hosts" in home.questions[0].text
+    assert f"send anything to `{site.host}`" in home.questions[0].text and "+@function(hosts" in home.questions[0].text
     home.approve()
     assert '"ok"' in home.use(call("run_function", name="watch", input={"a": 1}))
 

@@ -157,7 +157,7 @@ class Daemon:
         return response.status, json.loads(text) if "json" in response.getheader("content-type", "") else text
 
     def send(self, conversation, text, **fields):
-        status, receipt = self.http("POST", _path(conversation, "messages"), {"text": text, **fields})
+        status, receipt = self.http("POST", _path(conversation, "messages"), {"text": text, "script": True, **fields})
         assert status == 202, receipt
         return receipt
 

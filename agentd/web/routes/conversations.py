@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 import re
 from collections.abc import AsyncIterator
 
@@ -21,6 +22,7 @@ class Posted(BaseModel, coerce_numbers_to_str=True):
     text: str
     id: str | None = Field(None, max_length=200)
     seen: str = ""  # the cursor of the newest event that the sender had been shown
+    script: bool = False  # no person reads the reply, so there is no welcome
 
 
 def routes(app: App) -> list[Route]:
@@ -29,7 +31,9 @@ def routes(app: App) -> list[Route]:
 
     async def post(request: Request) -> Response:
         posted = await read_json(request, Posted)
-        message = Incoming(name_in(request), posted.text, posted.id or new_id(), as_of=time_of(posted.seen))
+        # A person who does not say what they have seen may have seen everything.
+        as_of = time_of(posted.seen) or (None if posted.script else math.inf)
+        message = Incoming(name_in(request), posted.text, posted.id or new_id(), as_of=as_of)
         receipt = await asyncio.to_thread(receive, app, message)
         return JSONResponse({"id": receipt.id, "cursor": receipt.cursor, "reply": receipt.reply}, 202)
 

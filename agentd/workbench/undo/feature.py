@@ -1,13 +1,16 @@
 """/undo, and the hooks that record each turn's changes."""
 
 import hashlib
+import re
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.loop.feature import Command, CommandContext, Feature, PeriodicTask, TurnHooks, Undoable
+from agentd.loop.models import TURN
 from agentd.safety.access import Access, Permission
 from agentd.safety.quoting import span
 from agentd.workbench.undo import wording
@@ -16,6 +19,10 @@ from agentd.workbench.undo.recorder import area_of
 from agentd.workbench.undo.service import UndoService
 
 USAGE = "/undo [list | ID] [all]"
+IN_WORDS = re.compile(
+    r"((no|oops|sorry|actually|please|(can|could) you)\W+)*"
+    r"(undo|(undo|revert) (that|this|it|(that|the last) change)|take that back)(\W+please)?\W*"
+)
 
 
 def feature(undo: UndoService) -> Feature:
@@ -34,6 +41,19 @@ class UndoHooks(TurnHooks):
         self.undo = undo
         self.policy = undo.core.policy
 
+    def on_message(self, message: CommandContext) -> str | None:
+        """Words such as "undo that" are /undo, if the turn that answered last changed something."""
+        if not IN_WORDS.fullmatch(message.argument.strip().lower()):
+            return None
+        core, chat = self.undo.core, message.conversation
+        if earlier := self.undo.report(_key(message)):
+            return wording.for_owner(earlier)
+        answers = [each for each in core.feed.messages(chat, 20) if each["role"] == "assistant" and each["run"]]
+        turns = self.undo.turns(chat, 1, 0, answers[-1]["run"]) if answers else []
+        if not turns or turns[0].undone_by or any(run.kind == TURN.name for run in core.chats.runs(chat)):
+            return None
+        return undo_command(self.undo, replace(message, argument=turns[0].id))
+
     def around_change(self, ctx: Context, access: Access, path: Path | None) -> AbstractContextManager[None]:
         return self.undo.recorder.recording(_turn(ctx, access), area_of(self.policy.boundary(access)), path)
 
@@ -49,6 +69,11 @@ def _turn(ctx: Context, access: Access) -> Turn:
     job = access.job
     title = job.title if job and job.kind == "request" else f"{job.kind}: {job.title}" if job else ""
     return Turn(id=access.run or ctx.run.id, chat=access.chat, title=title or ctx.run.kind)
+
+
+def _key(command: CommandContext) -> str:
+    """A message that is delivered twice undoes once."""
+    return hashlib.sha256(f"{command.conversation} {command.id}".encode()).hexdigest()[:12]
 
 
 def undo_command(undo: UndoService, command: CommandContext) -> str:
@@ -67,5 +92,5 @@ def undo_command(undo: UndoService, command: CommandContext) -> str:
         raise UserError(f"Name one turn at most: {USAGE}")
     if ids and visible and ids[0] not in (turn.id for turn in undo.turns(visible, 100, 0)):
         raise UserError("This chat has no such turn. `/undo list` shows the ids.")
-    key = hashlib.sha256(f"{chat} {command.id}".encode()).hexdigest()[:12] if command.id else None
+    key = _key(command) if command.id else None
     return wording.for_owner(undo.undo(ids[0] if ids else None, chat=chat, everything="all" in words, key=key))

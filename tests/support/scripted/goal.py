@@ -127,6 +127,7 @@ def marathon(daemon, turns, kills):
 
     assert (goal["id"], goal["objective"], goal["turns"]) == (began["id"], began["objective"], turns)
     assert all(began["objective"] in request.text and "Budget left" in request.text for request in scene.worked)
+    assert all(request.text.count("Keep the whole scope") == 1 for request in scene.worked)
     # The provider may have answered a call at the moment of a kill.
     answered = sorted(tokens_of(request) for request in daemon.model.requests if request.usage)
     assert sum(answered[: len(answered) - len(kills)]) <= goal["tokens"] <= sum(answered)
