@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from pathlib import Path
@@ -34,6 +35,8 @@ HARMLESS_KEYS = re.compile(
     re.VERBOSE,
 )
 REMOTE_HELPER = re.compile(r"-|[\w+.-]*::|(?!(https?|ssh|git|file)://)[\w+.-]+://")  # a remote that names a program
+# Where the owner's next push goes, and whose code the next pull brings.
+DESTINATION = re.compile(r"(remote|branch)\.(.+)\.(url|pushurl|remote|pushremote)|remote\.pushdefault")
 
 Setting = tuple[str, str]
 IsGuarded = Callable[[Path], bool]
@@ -72,11 +75,30 @@ def harmless_part(path: Path, old: str | None, new: str, is_guarded: IsGuarded) 
         is_remote = key.endswith(("url", "remote", "pushdefault", "partialclone"))
         return bool(HARMLESS_KEYS.fullmatch(key)) and not (is_remote and REMOTE_HELPER.match(value))
 
-    risky = [each for each in after if not is_harmless(each)]
-    if not risky or risky == [each for each in before if not is_harmless(each)]:
+    risky, redirected = [each for each in after if not is_harmless(each)], _redirected(before, after)
+    if not redirected and (not risky or risky == [each for each in before if not is_harmless(each)]):
         return new
-    added = "".join(written(each) for each in after if is_harmless(each) and each not in before)
+    kept = [each for each in after if is_harmless(each) and each[0] not in redirected]
+    added = "".join(written(each) for each in kept if each not in before)
     return f"{old}\n{added}" if old and added else old or added
+
+
+def _redirected(before: Collection[Setting], after: Collection[Setting]) -> set[str]:
+    """The keys that send a remote or a branch elsewhere. A new one may lead anywhere, as `push -u` needs."""
+
+    def destinations(settings: Collection[Setting]) -> dict[str, list[Setting]]:
+        found = defaultdict(list)
+        for key, value in settings:
+            if DESTINATION.fullmatch(key):
+                found[key.rpartition(".")[0]].append((key, value))
+        return found
+
+    old, new = destinations(before), destinations(after)
+    if old:
+        old.setdefault("remote", [])  # a new `remote.pushdefault` redirects every branch
+    # Deleting a branch removes its section. A remote must stay, or a second command could add it anew.
+    changed = [name for name in old if old[name] != new[name] and (new[name] or not name.startswith("branch."))]
+    return {key for name in changed for key, _ in (*old[name], *new[name])}
 
 
 def named_by(config: Path, text: str) -> list[Path]:
