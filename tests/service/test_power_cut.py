@@ -25,6 +25,8 @@ def test_only_the_syncs_keep_an_accepted_message_and_the_intent_of_its_command(t
         daemon.process = subprocess.Popen([*program, "run"], env=daemon.env, cwd=Path(__file__).parents[2])
         until(daemon.healthy)
         if not has_syncs:
+            if not (daemon.home.local / "appendonlydir").exists():
+                pytest.skip("Before version 7, Redis syncs by itself")
             until((daemon.home.local / "checksums.json").exists)  # which syncs the log, and then not for 30 s
         daemon.model.script("pay", call("bash", command=f"echo paid >> {evidence}/paid; sleep 600"), "done")
         daemon.send("chat", "pay")

@@ -34,7 +34,7 @@ def test_stopping_saves_the_work_and_a_torn_log_does_not_stop_the_next_start(tmp
         assert daemon.process.wait(5) == 0
 
         gate.set()
-        with next((daemon.home.local / "appendonlydir").glob("*.incr.aof")).open("ab") as log:
+        with max(daemon.home.local.rglob("appendonly*.aof")).open("ab") as log:
             log.write(b"\0" * 100 + b"*3\r\n$3\r\nSE")
         daemon.start()
         daemon.heard("main", "resumed")
