@@ -110,5 +110,5 @@ class Batch:
 
 def _fields(kind: Kind, depth: int, **optional: str | float | None) -> str:
     fields = {"kind": kind.name, "queue": kind.queue, "depth": depth + kind.deepens}
-    given = {**fields, **optional, "quiet": kind.quiet or None}
+    given = {**fields, **optional, "quiet": kind.quiet or None, "is_date": kind.is_date or None}
     return json.dumps({name: str(value) for name, value in given.items() if value is not None})

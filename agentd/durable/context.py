@@ -145,8 +145,9 @@ class Context:
             deadline = float(self._moved[1])
         return self.clock() >= deadline
 
-    def sleep_until(self, when: float) -> None:
-        self.step("sleep", self.suspend_until, when, sync=False)
+    def sleep_until(self, when: float, is_date: bool = False) -> None:
+        """`is_date` says that the time was given as such, and not as a length. A correction of the clock leaves it."""
+        self.step("sleep", self.suspend_until, when, is_date, sync=False)
 
     def wait(self, event: str, until: float | None = None, match: Callable[[Any], bool] | None = None) -> Any:
         """The data of the next such event since the run was created, or None once the time is up."""
@@ -166,8 +167,11 @@ class Context:
 
     # The three waits below store nothing, so they can be part of a step. Each returns at once or suspends the run.
 
-    def suspend_until(self, when: float) -> None:
-        self._suspend_before(when, {})
+    def suspend_until(self, when: float, is_date: bool = False) -> None:
+        if not is_date:
+            self._suspend_before(when, {})
+        elif self.clock() < when:
+            raise Suspended(when, {}, is_date)
 
     def next_event(
         self,

@@ -100,7 +100,7 @@ local function spawn(fields, input)
   join_groups(id, 'SADD')
   if at and at > now then
     move(id, 'waiting')
-    if fields.kind ~= 'slot' then set(id, 'deadline', fields.at, 'wait_began', now) end  -- a slot goes by the calendar
+    if not fields.is_date then set(id, 'deadline', fields.at, 'wait_began', now) end
     look_at(id, at)
   else
     enqueue(id)
@@ -374,7 +374,7 @@ local function note_deadline(id, deadline)
 end
 
 -- `awaits` maps each event to the last number seen of it, and each run to 0.
-function api.suspend(id, fence, deadline, awaits, reason, counted)
+function api.suspend(id, fence, deadline, awaits, reason, counted, is_date)
   if not holds(id, fence) then return 0 end
   detach(id)
   move(id, 'waiting')
@@ -395,7 +395,11 @@ function api.suspend(id, fence, deadline, awaits, reason, counted)
     end
   end
   if #names > 0 then set(id, 'awaits', cjson.encode(names)) end
-  if deadline ~= '' then deadline = note_deadline(id, deadline) end
+  if is_date == '1' then
+    call('HDEL', 'run:' .. id, 'deadline', 'wait_began', 'ahead')  -- so that no correction of the clock moves it
+  elseif deadline ~= '' then
+    deadline = note_deadline(id, deadline)
+  end
   if happened then enqueue(id) elseif deadline ~= '' then look_at(id, deadline) end
   return 1
 end
@@ -483,6 +487,6 @@ function api.sweep(seconds, most, max_bytes)
 end
 
 if ARGV[1] ~= 'list' then watch_clock() end
-local reply = api[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 7)))
+local reply = api[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 8)))
 if wake_clock then call('PUBLISH', 'clock', '') end
 return reply

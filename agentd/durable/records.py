@@ -19,7 +19,7 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 ENGINE_FIELDS = frozenset(
     """id kind version queue status input result error conversation subject parent cause depth created finished
     attempts recoveries failures crashes at key group quiet since size owner fence lease overdue awaits nudged lined
-    acting stale deadline wait_began moved ahead misdated""".split()  # noqa: SIM905
+    acting stale deadline wait_began moved ahead misdated is_date""".split()  # noqa: SIM905
 )
 
 
@@ -45,6 +45,7 @@ class Kind(Generic[Input, Result]):
     attempts: int = 10  # failures in a row that may pass, before the run fails
     quiet: bool = False  # internal work: no `run.completed` event
     deepens: bool = False  # counts towards the depth of a chain of runs
+    is_date: bool = False  # its `at` is a date and not a delay, so a correction of the clock leaves it
 
     def input_of(self, run: "Run") -> Input:
         return self.parse_input(self.upgrade(run.input))

@@ -58,7 +58,7 @@ class Runner:
         except Interrupted:
             pass
         except Suspended as suspended:
-            self._suspend(ctx, suspended.until, suspended.awaits)
+            self._suspend(ctx, suspended.until, suspended.awaits, is_date=suspended.is_date)
         except Retry as retry:
             self._retry(ctx, retry, events)
         except RedisError as error:
@@ -100,9 +100,15 @@ class Runner:
         self._suspend(ctx, ctx.clock() + delay, awaits, str(retry), counted=not retry.patient)
 
     def _suspend(
-        self, ctx: Context, until: float | None, awaits: Mapping[str, int], reason: str = "", counted: bool = False
+        self,
+        ctx: Context,
+        until: float | None,
+        awaits: Mapping[str, int],
+        reason: str = "",
+        counted: bool = False,
+        is_date: bool = False,
     ) -> None:
-        details = json.dumps(awaits), whole(self.engine.redact(reason)), int(counted)
+        details = json.dumps(awaits), whole(self.engine.redact(reason)), int(counted), int(is_date)
         self.engine.call("suspend", ctx.run.id, ctx.counted_fence, "" if until is None else until, *details)
 
     def _fail(self, ctx: Context, reason: str) -> None:

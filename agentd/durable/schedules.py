@@ -86,7 +86,7 @@ class Slot(BaseModel, frozen=True):
         return self.model_copy(update={"due": due})
 
 
-SLOT: Kind[Slot, None] = Kind("slot", Slot, None, queue="gateway", quiet=True)
+SLOT: Kind[Slot, None] = Kind("slot", Slot, None, queue="gateway", quiet=True, is_date=True)
 
 
 class Schedules:

@@ -13,9 +13,10 @@ def backoff(failures: int) -> float:
 class Suspended(BaseException):
     """The run waits and frees its thread. Not an `Exception`, so that no broad handler swallows it."""
 
-    def __init__(self, until: float | None, awaits: Mapping[str, int]) -> None:
+    def __init__(self, until: float | None, awaits: Mapping[str, int], is_date: bool = False) -> None:
         self.until = until
         self.awaits = awaits
+        self.is_date = is_date
 
 
 class Interrupted(BaseException):

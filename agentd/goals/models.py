@@ -65,6 +65,7 @@ class Claim(BaseModel, frozen=True):
     status: Literal["complete", "blocked", "waiting"]
     reason: str = ""
     until: float | None = None
+    is_date: bool = False  # `until` was not given as a duration
     event: str | None = None
     listener: str | None = None  # the run that waits for the event
 

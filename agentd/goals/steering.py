@@ -111,7 +111,7 @@ class Steering:
         if claim and listener and listener.result:
             news = f"The wait is over: the event {claim.event} has happened."
         else:
-            ctx.sleep_until(until)
+            ctx.sleep_until(until, is_date=bool(claim and claim.is_date and until == claim.until))
             if not claim or until != claim.until:
                 news = "Background work is still running. Look at it with `job`, and stop what is stuck or not needed."
                 check_ins += 1

@@ -98,9 +98,7 @@ class GoalTools:
 
     def _waiting(self, context: ToolContext, goal: Goal, arguments: UpdateGoal) -> Claim:
         tx, reason, listener = context.ctx.tx, arguments.reason.strip(), None
-        until = (
-            _parse_until(arguments.until, self.goals.settings.zone) if arguments.until else time.time() + WAIT_TIMEOUT
-        )
+        until, is_date = _parse_until(arguments.until or f"{WAIT_TIMEOUT}s", self.goals.settings.zone)
         if arguments.event:
             listener = spawn_for(tx, goal, LISTEN, ListenInput(event=engine_name(arguments.event), until=until))
         elif not arguments.until and not jobs_of(self.chats, goal):
@@ -110,7 +108,9 @@ class GoalTools:
                 question = f"The goal waits for your answer: {reason}"
                 self.chats.say(tx, goal.conversation, question, goal.route, outside=context.scope.exposed)
                 self.store.post(tx, goal, "note", asked=reason)
-        return Claim(status="waiting", reason=reason, until=until, event=arguments.event, listener=listener)
+        return Claim(
+            status="waiting", reason=reason, until=until, is_date=is_date, event=arguments.event, listener=listener
+        )
 
 
 def _needs(scope: Scope, arguments: CreateGoal) -> list[Permission]:
@@ -119,15 +119,16 @@ def _needs(scope: Scope, arguments: CreateGoal) -> list[Permission]:
     return [Permission(kind="standing", subject="goal", detail=f"Start a goal: {arguments.objective}")]
 
 
-def _parse_until(text: str, zone: tzinfo) -> float:
+def _parse_until(text: str, zone: tzinfo) -> tuple[float, bool]:
+    """The time, and whether it was given as a date."""
     try:
-        when = time.time() + parse_duration(text)
+        when, is_date = time.time() + parse_duration(text), False
     except ValueError:
         try:
             moment = datetime.fromisoformat(text.strip())
         except ValueError:
             raise UserError("`until` is neither an ISO 8601 time nor a duration such as 2h.") from None
-        when = moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+        when, is_date = moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), True
     if not 0 < when - time.time() <= MAX_WAIT_SECONDS:
         raise UserError(f"`until` must lie in the next {MAX_WAIT_SECONDS // 86400} days.")
-    return when
+    return when, is_date

@@ -252,7 +252,7 @@ class ConsentInput(BaseModel, frozen=True):
 
 # `attempts` limits how often a child may be killed at the same step.
 FUNCTION = Kind("function", FunctionInput, JsonValue, queue="sidecar", attempts=4, deepens=True)
-DELAYED_EVENT = Kind("function-event", DelayedEvent, None, queue="gateway", quiet=True)
+DELAYED_EVENT = Kind("function-event", DelayedEvent, None, queue="gateway", quiet=True, is_date=True)
 LLM = Kind("function-llm", LlmInput, JsonValue, quiet=True)
 FAILURE = Kind("function-failure", FailureInput, None, quiet=True)
 REPAIR = Kind("repair", RepairInput, str | None, attempts=5)

@@ -119,10 +119,11 @@ class Requests:
         return self._call
 
     def sleep(self, seconds: Seconds) -> Work:
-        return self.sleep_until(self._first(lambda: self.ctx.clock() + seconds))
+        until = self._first(lambda: self.ctx.clock() + seconds)
+        return lambda: self.ctx.suspend_until(until)
 
     def sleep_until(self, when: Timestamp) -> Work:
-        return lambda: self.ctx.suspend_until(when)
+        return lambda: self.ctx.suspend_until(when, is_date=True)
 
     def wait_for(
         self,

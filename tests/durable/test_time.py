@@ -14,7 +14,9 @@ from agentd.durable.schedules import Schedules, Timetable
 from agentd.service import roles
 from agentd.service.backup import saving, store
 from agentd.service.status import roles as roles_alive
+from tests.support.functions import Bench
 from tests.support.harness import until
+from tests.support.inline import Inline
 from tests.support.rig import WORK, Rig
 
 DAY = 86400
@@ -217,3 +219,19 @@ def test_a_reminder_set_on_the_wrong_clock_fires_at_the_time_that_it_names(world
         set_clock(rig, offset)
         rig.settle()
         assert len(rig.engine.runs(kind=WORK.name)) == fired
+
+
+@pytest.mark.parametrize(
+    ("wait", "ends_after"),
+    [("ctx.sleep_until({})", 5 * DAY), ("ctx.emit('friday', at={})", 5 * DAY), ("ctx.sleep(days=2)", 2 * DAY)],
+)
+def test_a_function_s_wait_keeps_its_date_or_its_length(world, wait, ends_after):
+    w = world()
+    bench = Bench(Inline(w))
+    name = bench.define(wait.format(time.time() + 5 * DAY))
+    set_clock(w.rig, 3 * DAY)
+    bench.start(name)
+    for offset, waiting in ((3 * DAY, 1), (0, 1), (ends_after - 60, 1), (ends_after + 60, 0)):
+        set_clock(w.rig, offset)
+        w.rig.settle()
+        assert sum(run.subject == name for run in w.app.engine.runs(status="waiting")) == waiting
