@@ -15,7 +15,7 @@ from agentd.errors import UserError
 from agentd.loop.live import Live
 from agentd.loop.store.feed import Event
 
-FIRST_DELAY = 0.3  # a reply that is done by then needs no preview
+CHECK_SECONDS = 0.3  # a tool that is done by then is not shown
 TYPING_SECONDS = 4
 RETRY_SECONDS = 20
 MAX_EDIT_AGE = 30  # a later reply is sent anew, since an edit triggers no notification
@@ -33,6 +33,7 @@ class Preview:
     is_last: bool = True  # nothing stands below it in the chat, so the reply may take its place
     call: asyncio.Future[None] | None = None  # the latest call to the platform
     is_active: bool = False  # a task is keeping it up to date
+    has_words: asyncio.Event = field(default_factory=asyncio.Event)  # set by text that is not drawn yet
     since: float = field(default_factory=time.monotonic)
 
     @property
@@ -82,6 +83,7 @@ class Previews:
             preview.text = ""
         elif event["type"] == "delta":
             preview.text, preview.tool = ("" if preview.tool else preview.text) + event["text"], ""
+            preview.has_words.set()
         self.shown[route], preview.until = preview, time.monotonic() + IDLE_TIMEOUT
         self._start(link, preview)
 
@@ -92,10 +94,15 @@ class Previews:
 
     async def _draw(self, link: Link, preview: Preview) -> None:
         address = preview.route.partition(":")[2]
-        drawn, last_typing, delay = "", time.monotonic(), FIRST_DELAY
+        drawn, last_typing, delay = "", time.monotonic(), 0.0
         try:
             while True:
-                await asyncio.sleep(delay)
+                if delay:
+                    await asyncio.sleep(delay)
+                else:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(preview.has_words.wait(), CHECK_SECONDS)
+                preview.has_words.clear()
                 if (now := time.monotonic()) > preview.until:
                     return
                 if preview.markdown.strip() and preview.markdown != drawn:
@@ -104,7 +111,7 @@ class Previews:
                 elif now - last_typing > TYPING_SECONDS:
                     last_typing, work = now, link.channel.typing(address)
                 else:
-                    delay = FIRST_DELAY
+                    delay = 0
                     continue
                 try:
                     preview.call = asyncio.ensure_future(link.call(work))

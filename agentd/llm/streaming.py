@@ -12,7 +12,7 @@ from agentd.durable import Context
 from agentd.llm.base import Provider, Usage
 from agentd.llm.entries import Reply, Request
 
-FLUSH_INTERVAL = 0.03
+FIRST_FLUSH, FLUSH_INTERVAL = 0.01, 0.03  # seconds for which pieces are gathered
 _starting = threading.Lock()
 
 
@@ -41,11 +41,12 @@ def stream(
         stack.callback(call.cancel)  # if `on_text` raises
         if ctx:
             stack.enter_context(ctx.interruptible(call.cancel))
-        reply = None
+        reply, interval = None, FIRST_FLUSH
         while not reply:
             text = "" if call.done() else pieces.get()
-            if call.done() or wait([call], FLUSH_INTERVAL).done:
+            if call.done() or wait([call], interval).done:
                 reply = call.result()
+            interval = FLUSH_INTERVAL
             text += "".join(pieces.get() for _ in range(pieces.qsize()))
             # A final answer is delivered whole afterwards, but text before a tool call is shown only here.
             if on_text and text and (not reply or reply.calls):
