@@ -47,10 +47,10 @@ class Log:
         """The size and the time of each file that Redis appends to, oldest first. It syncs the others itself."""
         names, state = [], {}
         with suppress(FileNotFoundError):
-            names = [file.name for file in self._folder.iterdir() if _is_increment(file.name)]
+            names = list(filter(_is_increment, os.listdir(self._folder)))  # noqa: PTH208 - pathlib takes four times as long
         for name in sorted(names, key=number):
             with suppress(FileNotFoundError):  # a rewrite has replaced it, with a file that is on disk
-                found = (self._folder / name).stat()
+                found = os.stat(f"{self._folder}/{name}")  # noqa: PTH116
                 state[name, found.st_ino] = found.st_size, found.st_mtime_ns
         return state
 
