@@ -26,6 +26,7 @@ PARTS = {
     "used": "memory after 2,000 turns",
     "prompt": "characters, so the machine may be busy",
     "cost": "tokens, so the machine may be busy",
+    "later-cost": "the fourth day in the same chat; only if named",
     "long-chat": "a turn after 200 turns; only if named",
     "dbos": "checkpointed steps beside DBOS; only if named",
 }
@@ -52,21 +53,24 @@ class Comparison:
             for name, figure in workload(product):
                 row(name + note, [*(figures[name] for figures in earlier), figure])
 
-    def cost(self):
+    def cost(self, days=1):
         def cents(kind, pattern, seed):
             with self.fresh(kind) as product:
-                return day.cents(product, pattern, seed)
+                return day.cents(product, pattern, seed, days)
 
         seeds = range(1, self.options.seeds + 1)
         with ThreadPoolExecutor(6) as pool:
-            days = {
+            results = {
                 pattern: [[pool.submit(cents, kind, pattern, seed) for seed in seeds] for kind in self.kinds]
                 for pattern in day.PATTERNS
             }
-            for pattern, futures in days.items():
+            for pattern, futures in results.items():
                 costs = [[future.result() for future in each] for each in futures]
                 ratios = ", ".join(f"{ours / theirs:.2f}" for ours, theirs in zip(*costs[:2], strict=True))
-                row(f"A day's cost, {pattern}, cents (by seed: {ratios})", [statistics.mean(each) for each in costs])
+                row(
+                    f"Day {days}'s cost, {pattern}, cents (by seed: {ratios})",
+                    [statistics.mean(each) for each in costs],
+                )
 
     def dbos(self):
         from benchmarks.peers import steps
@@ -82,6 +86,8 @@ class Comparison:
             case "openai":
                 for workload in (workloads.turns, workloads.start):
                     self.compare(workload, " (OpenAI)", [Agentd, Nanobot], provider="openai")
+            case "later-cost":
+                self.cost(days=4)
             case "cost" | "dbos":
                 getattr(self, part)()
             case _:
@@ -100,7 +106,7 @@ def parse_options():
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"parts:\n{parts}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[:-2], metavar="PART")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS)[:-3], metavar="PART")
     parser.add_argument("--hermes", action="store_true", help="also measure Hermes Agent, which is slow")
     parser.add_argument("--seeds", type=int, default=3, help="how many days of each pattern")
     parser.add_argument("--folder", type=Path, default="~/.cache/agentd-peers", help="where the peers are installed")

@@ -12,6 +12,7 @@ import psutil
 from benchmarks.chaos.clock import LIBRARY
 from benchmarks.peers.workloads import turn
 from tests.support.harness import unique
+from tests.support.scripted.model import say
 
 WORDS = "the plan for next week needs a second look because two meetings moved and one invoice is still open".split()  # noqa: SIM905
 # How many gaps there are of each length, from and to so many minutes.
@@ -24,15 +25,22 @@ FORWARDED = {"forward_origin": {"type": "hidden_user", "sender_user_name": "A co
 SETTLE_SECONDS = 2.5  # for background work that came due in a gap
 
 
-def cents(product, pattern, seed):
+def cents(product, pattern, seed, days=1):
+    """Of the last of so many days in the same chat."""
     assert LIBRARY, "This needs libfaketime."
     dice, passed, clock = random.Random(seed), 0, product.folder / "clock"
 
     def prose(least, most):
         return " ".join(dice.choices(WORDS, k=dice.randint(least, most)))
 
-    gaps = [round(dice.uniform(*span) * 60) for span, count in PATTERNS[pattern].items() for _ in range(count)]
-    dice.shuffle(gaps)
+    gaps = []
+    for _ in range(days):
+        spans = [span for span, count in PATTERNS[pattern].items() for _ in range(count)]
+        today = [round(dice.uniform(*span) * 60) for span in spans]
+        dice.shuffle(today)
+        gaps += today
+    # A real summary is paid for, and so is carrying it.
+    product.model.when(product.asks_for_summary, say(" ".join(WORDS * 10), thinking=False))
     clock.write_text("+0")
     product.env = {
         "LD_PRELOAD": f"{LIBRARY} libc.so.6",  # glibc's allocator, since libfaketime cannot start under jemalloc
@@ -42,6 +50,8 @@ def cents(product, pattern, seed):
     product.start()
     for number, gap in enumerate(gaps):
         _await_rest(product)  # or the gap would fall inside the last turn
+        if number == len(gaps) - len(today):
+            earlier = len(product.model.requests)
         passed += gap
         product.model.advance(gap)
         (new := clock.with_suffix(".new")).write_text(f"+{passed}")
@@ -58,7 +68,7 @@ def cents(product, pattern, seed):
         turn(product, 1, steps, prose(5, 40), prose(20, 120), date=int(time.time()) + passed, **fields)
     time.sleep(SETTLE_SECONDS)
     assert not product.model.refused, product.model.refused[0]
-    return sum(dollars(request) for request in product.model.requests if request.usage) * 100
+    return sum(dollars(request) for request in product.model.requests[earlier:] if request.usage) * 100
 
 
 def _await_rest(product):

@@ -108,6 +108,9 @@ class Product:
     def turn_on_more(self):
         """The browser, mail and a calendar, if it has tools for them."""
 
+    def asks_for_summary(self, request):
+        return request.last.startswith("Create a compact replacement checkpoint")  # nanobot's words
+
     def remember(self, note):
         """Its own way to add a line to its memory."""
         (file := self.workspace / self.memory_file).parent.mkdir(exist_ok=True)
@@ -145,6 +148,9 @@ class Agentd(Product):
 
     def remember(self, note):
         return call("remember", note=note).but(thinking=False)
+
+    def asks_for_summary(self, request):
+        return "You write the summary" in request.system
 
 
 class Nanobot(Product):
