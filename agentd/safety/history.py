@@ -20,7 +20,7 @@ from pathlib import Path
 
 from agentd.errors import UserError, explain
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
-from agentd.storage.files import write_atomically
+from agentd.storage.files import is_placeholder, write_atomically
 from agentd.storage.home import FORMAT, Home
 from agentd.storage.text import decode
 
@@ -189,7 +189,7 @@ class History:
                 status = os.lstat(path := f"{self.home.workspace}/{name}")
                 if stat.S_ISDIR(status.st_mode):
                     waiting += [f"{name}/{inner}" for inner in os.listdir(path)]  # noqa: PTH208
-                else:
+                elif not (name in PROTECTED_PATHS and is_placeholder(status)):
                     yield name, status
 
     def _read(self, name: str) -> tuple[str, bytes] | None:

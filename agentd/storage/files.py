@@ -17,6 +17,11 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def is_placeholder(status: os.stat_result) -> bool:
+    """A sandbox puts an empty file, dated 1970, in place of a missing standing file, to mount it read-only."""
+    return status.st_size == status.st_mtime == 0
+
+
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     """After a crash or a power cut the file holds the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)

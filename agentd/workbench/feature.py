@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from agentd.durable import Context
 from agentd.loop.core import Core
 from agentd.loop.feature import Command, Daemon, Feature, PeriodicTask
+from agentd.loop.scope import Ending
 from agentd.safety.history import History
 from agentd.workbench import files, hints, sandbox_commands, search, send, shell
 from agentd.workbench.accept import accept
@@ -11,8 +13,19 @@ from agentd.workbench.history import RESCAN_SECONDS, SHARED_RESCAN_SECONDS, Hist
 from agentd.workbench.runner import CommandRunner
 
 
+class Hooks(HistoryRecorder):
+    """Also ends a chat's spare sandbox with its turn."""
+
+    def __init__(self, core: Core) -> None:
+        super().__init__(History(core.home), SHARED_RESCAN_SECONDS if core.settings.redis_url else RESCAN_SECONDS)
+        self.spares = core.sandbox.spares
+
+    def on_close(self, ctx: Context, ending: Ending) -> None:
+        self.spares.discard(ending.scope.chat)
+
+
 def feature(core: Core, runner: CommandRunner) -> Feature:
-    recorder = HistoryRecorder(History(core.home), SHARED_RESCAN_SECONDS if core.settings.redis_url else RESCAN_SECONDS)
+    recorder = Hooks(core)
     return Feature(
         tools=[
             *files.FileTools(core.policy, core.outputs, core.features).tools(),

@@ -17,7 +17,7 @@ from agentd.loop.feature import Features
 from agentd.loop.outputs import clip
 from agentd.safety.access import Access, Permission
 from agentd.safety.policy import Policy
-from agentd.safety.sandbox import Sandbox, Shell
+from agentd.safety.sandbox import Process, Sandbox, Shell
 from agentd.safety.sandbox.installs import names_installer
 from agentd.safety.secrets import Secrets
 from agentd.storage.files import write_atomically
@@ -92,6 +92,9 @@ class CommandRunner:
                     with sandboxed as process, ctx.interruptible(process.kill):
                         code = _copy_output(process, file, time.monotonic() + seconds)
                     tracked.hide_absence(self.sandbox, access, process.snapshot.set_aside)
+            except BaseException:  # such as /stop, after which no command follows
+                self.sandbox.spares.discard(access.chat)
+                raise
             finally:
                 live_log.unlink(missing_ok=True)
             file.seek(0)
@@ -114,7 +117,7 @@ class CommandRunner:
         return CommandResult(code, clip(output, MAX_OUTPUT_LENGTH, live_log), live_log, process.refused)
 
 
-def _copy_output(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: float) -> int | None:
+def _copy_output(process: Process, file: IO[bytes], deadline: float) -> int | None:
     """Copy the output until the command ends. Past the limit, only its last part is kept."""
     assert process.stdout
     watched, overflow = select.poll(), b""
@@ -126,7 +129,7 @@ def _copy_output(process: "subprocess.Popen[bytes]", file: IO[bytes], deadline: 
                     continue
                 return process.returncode  # something that it left behind holds the pipe open
             if not (chunk := os.read(process.stdout.fileno(), 65536)):
-                return process.wait(left)
+                return process.wait_promptly(left)
             if file.tell() < MAX_OUTPUT_BYTES:
                 file.write(chunk)
             else:

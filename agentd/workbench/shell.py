@@ -91,7 +91,7 @@ class ShellTools:
         mounting: Mounting = "files too" if arguments.background else "folders"
         # A shared localhost takes longer to set up, so a command that runs alone does without.
         has_company = arguments.background or len(self.chats.jobs(scope.chat)) > 1
-        return Shell(has_company, "least" if commands.moves_folders(arguments.command) else mounting)
+        return Shell(has_company, "least" if commands.moves_folders(arguments.command) else mounting, uses_spare=True)
 
     def _instructions(self, scope: Scope, command: str) -> list[str]:
         """Notes on the instruction files of the folders that the command names, each once in a conversation."""

@@ -10,8 +10,9 @@ from typing import IO
 from agentd.errors import UserError
 from agentd.safety.boundary import Boundary
 from agentd.safety.sandbox import bwrap_args, launch
+from agentd.safety.sandbox.process import Process
 from agentd.safety.sandbox.proxy import Proxy
-from agentd.safety.sandbox.service import LAUNCH, Process, Sandbox
+from agentd.safety.sandbox.service import LAUNCH, Sandbox
 
 
 @contextmanager
@@ -35,7 +36,8 @@ def start_bare(
     with Proxy(policy.network, is_granted) as proxy:
         channel = proxy.sandbox_end.fileno()
         process = Process(
-            sandbox.enclose([*LAUNCH, str(channel), str(launch.PORT), *command], boundary, max_file_size),
+            sandbox.options(boundary)
+            + sandbox.entry([*LAUNCH, str(channel), str(launch.PORT), *command], max_file_size),
             executable=bwrap_args.executable(),
             env=environment,
             pass_fds=[channel],

@@ -13,6 +13,7 @@ from pathlib import Path
 from agentd.errors import UserError
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary, Right
 from agentd.safety.sandbox import etc
+from agentd.storage.files import is_placeholder
 
 # No `--new-session`: bubblewrap itself starts in one, away from any terminal. A second session would move the
 # sandbox's first process out of the group that is killed, before it is set to die with its parent.
@@ -110,7 +111,7 @@ def _locked(file: Path) -> Iterator[None]:
     finally:
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if (status := os.fstat(descriptor)).st_nlink and status.st_size == status.st_mtime == 0:
+            if (status := os.fstat(descriptor)).st_nlink and is_placeholder(status):
                 file.unlink()
         os.close(descriptor)
 

@@ -2,12 +2,11 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,15 @@ from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety.access import Access, Permission
 from agentd.safety.addresses import covers
-from agentd.safety.autorun_guard import AutorunGuard, Mounting, Snapshot
+from agentd.safety.autorun_guard import AutorunGuard, Mounting
 from agentd.safety.boundary import Boundary, Right
 from agentd.safety.policy import Policy
 from agentd.safety.sandbox import bwrap_args, homes, launch, localhost, orphans, reaper, seccomp
 from agentd.safety.sandbox.etc import Etc
 from agentd.safety.sandbox.installs import prepare_installers
+from agentd.safety.sandbox.process import Process
 from agentd.safety.sandbox.proxy import Proxy
+from agentd.safety.sandbox.spare import Setup, Spares
 from agentd.safety.sandbox.watchdog import Watch, Watchdog
 from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
@@ -70,34 +71,7 @@ class Shell:
 
     has_company: bool = False  # other commands may run beside it, and should find it on localhost
     mounting: Mounting = "folders"
-
-
-class Process(subprocess.Popen[bytes]):
-    proxy: Proxy | None = None
-    is_sandboxed = True
-    bypasses_proxy = False  # it has the network, and no proxy sees what it does there
-    watch: Watch
-    snapshot: Snapshot  # once it has ended, this names the changes that were set aside
-
-    @property
-    def stop_reason(self) -> str:
-        """The limit that it was stopped at, if any, worded to follow "because"."""
-        return self.watch.reason
-
-    @property
-    def used_network(self) -> bool:
-        return self.bypasses_proxy or bool(self.proxy and self.proxy.was_used)
-
-    @property
-    def refused(self) -> list[str]:
-        """The hosts that it could not reach without a grant."""
-        return list(self.proxy.refused) if self.proxy else []
-
-    def kill(self) -> None:
-        """End it and all that it started."""
-        if self.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.pid, signal.SIGKILL if self.is_sandboxed else signal.SIGTERM)
+    uses_spare: bool = False  # more commands may follow. Its output and its errors must go to one pipe
 
 
 class Sandbox:
@@ -112,6 +86,7 @@ class Sandbox:
         self.etc = Etc(policy.home.local / "sandbox/etc")
         self.homes = homes.Homes(policy.home)
         self.localhosts = localhost.Localhosts(policy.home)
+        self.spares = Spares()
         self.on_disk_filled = on_disk_filled
         self._works = False
 
@@ -213,18 +188,28 @@ class Sandbox:
                 snapshot = stack.enter_context(self.guard.watch(boundary))
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
+            environment |= env or {}
+            process = None
             if is_sandboxed:
+                options = [*self.options(boundary), *extra, *(["--share-net"] if bypasses_proxy or entering else [])]
+                script = SET_LIMITS + (EXEC_AND_REPORT if shell else EXEC)
+                if shell and shell.uses_spare and is_ordinary and not (entering or proxy):
+                    setup, words = (
+                        Setup(options, environment, boundary.workspace),
+                        self._limited(command, max_file_size),
+                    )
+                    process = stack.enter_context(self.spares.run(access.chat, setup, script, words))
                 call_filter = stack.enter_context(seccomp.descriptor())
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), call_filter]
-                extra += ["--seccomp", str(call_filter), *(["--share-net"] if bypasses_proxy or entering else [])]
-                name, *arguments = self.enclose(command, boundary, max_file_size, extra, reports=bool(shell))
+                name, *arguments = options
+                arguments += ["--seccomp", str(call_filter), *self.entry(command, max_file_size, script)]
                 if entering:
                     command = [*entering, *WITH_NAME, name, str(bwrap_args.executable()), *arguments]
                 else:
                     command, streams["executable"] = [name, *arguments], bwrap_args.executable()
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
-            process = Process(command, env=environment | dict(env or {}), **streams)
+            process = process or Process(command, env=environment, **streams)
             process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
             process.snapshot = snapshot
             if isinstance(proxy, localhost.SharedProxy):
@@ -233,19 +218,16 @@ class Sandbox:
                 ending.callback(self._report, access, process.watch)
                 yield process
 
-    def enclose(
-        self,
-        command: Sequence[str],
-        boundary: Boundary,
-        max_file_size: int,
-        extra: Sequence[str] = (),
-        reports: bool = False,
-    ) -> list[str]:
-        """bubblewrap's arguments, from its name on, that run the command within the boundary and the limits."""
-        options = bwrap_args.around(boundary, self.watchdog.max_memory // 2, self.etc.current())
-        limits = str(self.watchdog.limits.processes), str(max_file_size // 1024)
-        script = SET_LIMITS + (EXEC_AND_REPORT if reports else EXEC)
-        return [self._name, *options, *extra, "--", "/bin/bash", "-c", script, "bash", *limits, *command]
+    def options(self, boundary: Boundary) -> list[str]:
+        """bubblewrap's arguments, from its name on, for a sandbox with this boundary."""
+        return [self._name, *bwrap_args.around(boundary, self.watchdog.max_memory // 2, self.etc.current())]
+
+    def entry(self, command: Sequence[str], max_file_size: int, script: str = SET_LIMITS + EXEC) -> list[str]:
+        """The arguments after `options`, which run the command within the limits."""
+        return ["--", "/bin/bash", "-c", script, "bash", *self._limited(command, max_file_size)]
+
+    def _limited(self, command: Sequence[str], max_file_size: int) -> list[str]:
+        return [str(self.watchdog.limits.processes), str(max_file_size // 1024), *command]
 
     @contextmanager
     def watching(self, process: Process, folders: list[Path]) -> Iterator[None]:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentd.errors import UserError, explain
-from agentd.safety.boundary import Boundary
+from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from agentd.safety.policy import Policy
 from agentd.workbench.undo.models import Area, Change, Turn, is_within
 from agentd.workbench.undo.scanner import Scanner, statuses
@@ -144,6 +144,8 @@ class Recorder:
             return min(ends[claim.turn.id], claim.started + CRASH_SECONDS) if claim.is_dead else ends[claim.turn.id]
 
         def record(change: Change) -> None:
+            if self._is_made_by_sandbox(change):
+                return
             covering = [claim for claim in claims if claim.covers(change.path)]
             authors, doubt = [claim for claim in covering if claim.paths], ""
             if not authors and covering and not self._is_attachment(change):
@@ -222,6 +224,12 @@ class Recorder:
                 Claim(Turn(**turn), Area(roots, frozenset(closed)), paths, path, path.stat().st_mtime, is_dead)
             )
         return found
+
+    def _is_made_by_sandbox(self, change: Change) -> bool:
+        """A sandbox makes the standing folders that are missing, to mount them read-only."""
+        folder, name = os.path.split(change.path)
+        is_new_folder = not change.before and bool(change.after and change.after.kind == "folder")
+        return is_new_folder and folder == self.workspace and name in PROTECTED_PATHS
 
     def _is_attachment(self, change: Change) -> bool:
         return not change.before and is_within(change.path, self.inbox)

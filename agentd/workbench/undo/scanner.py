@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.safety.boundary import open_folder
+from agentd.safety.boundary import PROTECTED_PATHS, open_folder
+from agentd.storage.files import is_placeholder
 from agentd.workbench.undo.models import NOT_KEPT, REBUILDABLE, Change, Version, same
 from agentd.workbench.undo.store import UndoStore
 from agentd.workbench.undo.watcher import Watcher
@@ -91,7 +92,7 @@ class Scanner:
         if stat.S_ISLNK(status.st_mode):
             with suppress(FileNotFoundError):
                 return Version("link", 0, os.readlink(name, dir_fd=folder))
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(status.st_mode) or (name in PROTECTED_PATHS and is_placeholder(status)):
             return None
         if old and old.stamp == stamp:
             return old
