@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from agentd.errors import UserError
 from agentd.storage import config, extras
 from agentd.storage.files import read_text
 from agentd.storage.home import PACKAGE, Home
+from agentd.updates import other_homes
 from agentd.updates.daemon import UNIT
 from agentd.updates.plan import Plan, run, try_lock
 
@@ -70,6 +72,9 @@ def _check_possible(home: Home, pid: str) -> None:
         raise UserError(f"agentd cannot replace itself in {sys.prefix}. Upgrade it the way it was installed.")
     if config.load(home).redis_url:
         raise UserError("Other machines may share this Redis. Stop agentd on each, and upgrade them by hand.")
+    if others := other_homes.running(home):
+        stops = " and ".join(f"`AGENTD_HOME={shlex.quote(str(root))} agentd stop`" for root in others)
+        raise UserError(f"Another home is running from this installation. Run {stops}, then update again.")
 
 
 def _origin(source: Path | None) -> Any:

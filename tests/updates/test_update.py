@@ -13,6 +13,9 @@ import pytest
 import tomlkit
 from uv import find_uv_bin
 
+from agentd.errors import UserError
+from agentd.storage.home import Home
+from agentd.updates import other_homes, service
 from tests.support import harness
 from tests.support.harness import until
 
@@ -133,6 +136,13 @@ def test_the_next_start_takes_back_an_update_whose_processes_were_all_killed(ins
     fresh.start()
     assert "old version is back" in fresh.heard("phone", "cut off")["text"]
     assert note.read_text() == "mine" and not list(installed.packages.glob("*update*"))
+
+
+def test_an_update_waits_until_other_homes_of_the_installation_are_stopped(daemon, tmp_path):
+    (home := Home(tmp_path / "second")).create()
+    with pytest.raises(UserError, match=f"AGENTD_HOME={daemon.home.root} agentd stop"):
+        service.start(home, is_running=False, source=tmp_path / "missing")
+    assert daemon.home.root not in other_homes.running(daemon.home)
 
 
 def age(process):
