@@ -7,7 +7,7 @@ from agentd.loop.store.chats import Chats
 from agentd.safety.quoting import span
 from agentd.sidecar.service import FunctionService
 
-HELP = "List the functions, or pause, resume, rollback or remove one"
+HELP = "List the functions, or pause, resume, rollback, trust or remove one"
 MAX_WITH_BUTTONS = 10
 MAX_ABOUT_LENGTH = 120
 
@@ -30,10 +30,13 @@ def functions_command(functions: FunctionService, chats: Chats, context: Command
             removed = functions.remove(name)
             context.reply.buttons.append(Button(label="Undo", command=f"/functions rollback {file}"))
             return removed
+        case "trust", name if name:
+            chats.require_private(context.conversation)
+            return functions.trust(name)
         case "rollback", name if name:
             name, _, revision = name.partition(" to ")
             return functions.rollback(name, revision or None).partition("\n")[0]
-    raise UserError("Use /functions, or /functions pause, resume, rollback or remove with a function's name.")
+    raise UserError("Use /functions, or /functions pause, resume, rollback, trust or remove with a function's name.")
 
 
 def _listing(functions: FunctionService, context: CommandContext) -> str:

@@ -13,6 +13,7 @@ from agentd.errors import UserError
 from agentd.loop.outputs import clip
 from agentd.safety.access import Access
 from agentd.safety.quoting import code_block, span
+from agentd.sidecar.authors import Authors
 from agentd.sidecar.catalog import Catalog
 from agentd.sidecar.child import Fault, Outcome
 from agentd.sidecar.children import Children
@@ -41,6 +42,7 @@ class Deployer:
         self.versions = versions
         self.children = children
         self.reach = children.reach
+        self.authors = Authors(self.store, versions)
 
     def watch(self, polling: bool) -> None:
         """Deploy each change, for ever. Syncs run in parallel, so that an import that hangs delays no other file."""
@@ -145,6 +147,8 @@ class Deployer:
 
     def _inspect(self, version: Version, cause: Run | None) -> list[Function]:
         """Import it in a child that is thrown away."""
+        for file, text in version.sources.items():
+            self.authors.of(file, text)  # records an edit of the owner's, before any of it runs
         if not self.children.may_run(version):
             self._ask_first(version, cause)
         try:

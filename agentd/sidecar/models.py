@@ -164,10 +164,12 @@ class Source(BaseModel, frozen=True):
 
 
 class UntrustedSave(BaseModel, frozen=True):
-    """Kept for the text of each file that an untrusted call saved. Any other text is the owner's."""
+    """Kept for the text of each file that an untrusted call saved, and for the owner's edits of it."""
 
     free: bool  # it was saved with no question
     hosts: tuple[str, ...] = ()  # that it spells out, as the file did before
+    refused_hosts: tuple[str, ...] = ()  # the others that it spells out
+    lines: tuple[str, ...] = ()  # digests of those that untrusted calls wrote
 
 
 class Error(BaseModel, frozen=True):

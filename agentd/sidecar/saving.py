@@ -16,7 +16,7 @@ from agentd.safety.access import Permission
 from agentd.safety.kinds import KINDS
 from agentd.safety.links import canonical
 from agentd.safety.quoting import span
-from agentd.sidecar.models import Function, UntrustedSave
+from agentd.sidecar.models import Function
 from agentd.sidecar.outline import Outline, outline
 from agentd.sidecar.reach import job_of, spelled_hosts, spelled_secrets
 from agentd.sidecar.service import FunctionService
@@ -41,6 +41,7 @@ class SaveHooks(TurnHooks):
     def __init__(self, functions: FunctionService) -> None:
         self.functions = functions
         self.store, self.versions, self.reach = functions.store, functions.versions, functions.reach
+        self.authors = functions.deployer.authors
 
     def save_permissions(self, scope: Scope, change: FileChange) -> list[Permission] | None:
         if not (edit := self._edit(change)):
@@ -58,14 +59,14 @@ class SaveHooks(TurnHooks):
         if not (edit := self._edit(change)):
             return
         if self._is_trusted(context.scope, change, edit):
-            self.store.set_untrusted_save(edit.after, None)
+            self.authors.record_trusted(edit.file, edit.after)
             return
         is_free = self._is_free(edit)  # or else the owner has approved the diff
         if is_free:
             self._announce(context, edit)
         if edit.after.strip():
             hosts = () if is_free else self._kept_hosts(edit)
-            self.store.set_untrusted_save(edit.after, UntrustedSave(free=is_free, hosts=hosts))
+            self.authors.record_untrusted(edit.file, edit.before, edit.after, is_free, hosts)
 
     def after_save(self, context: ToolContext, path: Path) -> Output | None:
         folder, catalog = self.versions.folder, self.functions.catalog
@@ -91,7 +92,7 @@ class SaveHooks(TurnHooks):
         if path.parent != self.versions.folder or not is_source(path.name):
             return None
         try:
-            return not self.store.untrusted_save(self.versions.text(path.name))
+            return not self.authors.of(path.name, self.versions.text(path.name))
         except UserError:
             return False
 
@@ -102,7 +103,7 @@ class SaveHooks(TurnHooks):
 
     def _is_trusted(self, scope: Scope, change: FileChange, edit: Edit) -> bool:
         """An edit leaves the rest of the file as it was, and as untrusted as it was."""
-        return not scope.exposed and not (change.is_partial and self.store.untrusted_save(edit.before))
+        return not scope.exposed and not (change.is_partial and self.authors.of(edit.file, edit.before))
 
     def _is_free(self, edit: Edit) -> bool:
         """Whether the file holds only free functions, both before and after."""
@@ -119,7 +120,7 @@ class SaveHooks(TurnHooks):
         return not added or self._free_count() + len(added) <= MAX_FREE_FUNCTIONS
 
     def _was_free(self, edit: Edit) -> bool:
-        if save := self.store.untrusted_save(edit.before):
+        if save := self.authors.of(edit.file, edit.before):
             return save.free
         if not edit.before.strip():
             return True
@@ -147,7 +148,8 @@ class SaveHooks(TurnHooks):
 
     def _kept_hosts(self, edit: Edit) -> tuple[str, ...]:
         """An untrusted call can keep the hosts that a file spelled out before. New ones go in `hosts`."""
-        return tuple(sorted(set(self.reach.hosts_of(edit.before)) & set(spelled_hosts(edit.after))))
+        save = self.authors.of(edit.file, edit.before)
+        return tuple(sorted(set(save.hosts if save else spelled_hosts(edit.before)) & set(spelled_hosts(edit.after))))
 
     def _granted(self, name: str) -> list[str]:
         return [] if self.store.status(name).removed and not self.store.get(name) else self.reach.granted(name)

@@ -182,6 +182,12 @@ class FunctionService:
         files = self.deployer.sync([path.removeprefix("functions/")], again=True)
         return "\n".join([f"Rolled {path} back to {restored}.", *map(self.catalog.describe, files)])
 
+    def trust(self, name: str) -> str:
+        """The owner has read its file."""
+        file = (path := self.path(name)).removeprefix("functions/")
+        self.deployer.authors.record_trusted(file, self.versions.text(file))
+        return f"{span(path)} now counts as your own, and may connect to the hosts that it spells out."
+
     def remove(self, name: str) -> str:
         """Delete its file. The history keeps a copy."""
         path = self.path(name)

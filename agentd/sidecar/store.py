@@ -106,14 +106,26 @@ class FunctionStore:
 
     def untrusted_save(self, text: str) -> UntrustedSave | None:
         """By content, so that a file keeps its author when it is renamed, copied or rolled back."""
-        stored = self.engine.query("HGET", "function-authors", _sha256(text))
-        return UntrustedSave.model_validate_json(stored) if stored else None
+        return self._author(_sha256(text))
 
     def set_untrusted_save(self, text: str, save: UntrustedSave | None) -> None:
+        self._set_author(_sha256(text), save)
+
+    def last_untrusted_save(self, file: str) -> UntrustedSave | None:
+        return self._author(file)
+
+    def set_last_untrusted_save(self, file: str, save: UntrustedSave | None) -> None:
+        self._set_author(file, save)
+
+    def _author(self, field: str) -> UntrustedSave | None:
+        stored = self.engine.query("HGET", "function-authors", field)
+        return UntrustedSave.model_validate_json(stored) if stored else None
+
+    def _set_author(self, field: str, save: UntrustedSave | None) -> None:
         if save:
-            self.engine.query("HSET", "function-authors", _sha256(text), save.model_dump_json())
+            self.engine.query("HSET", "function-authors", field, save.model_dump_json())
         else:
-            self.engine.query("HDEL", "function-authors", _sha256(text))
+            self.engine.query("HDEL", "function-authors", field)
 
     def copy(self, url: str) -> dict[str, Any] | None:
         """What a recent test of a free function fetched."""

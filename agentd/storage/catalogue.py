@@ -66,6 +66,8 @@ KEYS = (
     Family("functions function-files", "sidecar", "Each deployed `Function`, and its file", ALWAYS),
     Family("function:* function-state:*", "sidecar", "A function's status, and its own state", ALWAYS),
     Family("functions-*", "sidecar", "Approved versions, failing functions, the schedules' time zone", ALWAYS),
+    Family("function-authors", "sidecar", "Which source is untrusted, by its hash and by its file", ALWAYS),
+    Family("function-copy:*", "sidecar", "A page that a free function's test fetched", "1 hour"),
     Family("function-told:* function-repaired:*", "sidecar", "Notices sent; repairs tried", "1 hour; 90 days"),
     Family("browsers browser-ref:*", "browser", "Chats that may run one; the next reference", "Until /stop; 30 days"),
     Family("hide-next:*", "loop", "The command that waits for a hidden message", "Until the next message; 1 day"),

@@ -130,7 +130,7 @@ def by_rollback(s):
 
 
 def saves_forgotten(s):
-    s.patch.setattr(type(s.app.functions.store), "untrusted_save", lambda *_: None)
+    s.patch.setattr(type(s.app.functions.store), "_author", lambda *_: None)
 
 
 EDIT = call("edit", path="functions/errand.py", old="400", new="500")

@@ -20,7 +20,7 @@ Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
 
 def register(cli: typer.Typer) -> None:
     help = "List, run, pause and roll back functions."
-    add_group(cli, "functions", help, list_functions, show, run, logs, pause, resume, history, rollback)
+    add_group(cli, "functions", help, list_functions, show, run, logs, pause, resume, history, rollback, trust)
 
 
 def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
@@ -114,6 +114,11 @@ def history(name: Name, revision: Revision = None, limit: Limit = 20, as_json: A
 def rollback(name: Name, revision: Revision = None) -> None:
     """Put back a version of a function's file: by default, the one before."""
     say(_functions().rollback(name, revision))
+
+
+def trust(name: Name) -> None:
+    """Make a function's file your own, once you have read it."""
+    say(_functions().trust(name))
 
 
 def _functions() -> "FunctionService":
