@@ -10,12 +10,10 @@ from urllib.parse import urlsplit
 from playwright.async_api import CDPSession, ElementHandle, Error, Frame, JSHandle, Page, Request, Response
 
 READER = Path(__file__).with_name("reader.js").read_text().rstrip().removesuffix(";")
-IS_QUIET = """() => {
-    const watch = window[Symbol.for("watch")];
-    return document.readyState !== "loading" && !watch?.timers.size && performance.now() - (watch?.changed ?? 0) > 50;
-}"""
+IS_QUIET = "waited => window[Symbol.for('watch')]?.isQuiet(waited) ?? true"
 AWAITED_REQUESTS = ("document", "script", "stylesheet", "xhr", "fetch")
 SETTLE_TIMEOUT = 3
+POLL_INTERVAL = 0.005
 FRAME_TIMEOUT = 3
 MAX_FRAME_DEPTH = 4
 
@@ -31,6 +29,8 @@ class Tab:
         self.frames: dict[str, Frame] = {}  # by reference
         self.inherited: dict[Frame, str] = {}  # the parent's address, for a frame that has none of its own
         self.pending: dict[Request, float] = {}
+        self.requests = 0  # how many have been waited for
+        self.used: set[Frame] = set()  # by the present action
         self.hosts: set[str] = set()  # that the present document has loaded from
         self.status = 200
         self.expects_more = False  # a tab or a download has begun, which Playwright reports a moment later
@@ -49,6 +49,7 @@ class Tab:
         self.hosts.add("://".join(urlsplit(request.url)[:2]))
         if request.resource_type in AWAITED_REQUESTS:
             self.pending[request] = time.monotonic()
+            self.requests += 1
 
     def _ended(self, request: Request) -> None:
         self.pending.pop(request, None)
@@ -59,26 +60,39 @@ class Tab:
             self.expects_more |= response.headers.get("content-disposition", "").startswith("attachment")
 
     async def settle(self) -> None:
-        deadline, quiet = time.monotonic() + SETTLE_TIMEOUT, 0
-        while quiet < 2 and time.monotonic() < deadline and not self.page.is_closed():
-            await asyncio.sleep(0.02)
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < SETTLE_TIMEOUT and not self.page.is_closed():
+            if self._is_loading():
+                await asyncio.sleep(POLL_INTERVAL)
+                continue
+            requests = self.requests
+            frames = {self.page.main_frame, *(frame for frame in self.used if not frame.is_detached())}
             try:
-                # An old request is a long poll, which may never end.
-                is_loading = any(time.monotonic() - began < SETTLE_TIMEOUT for began in self.pending.values())
-                quiet = quiet + 1 if not is_loading and await self.page.evaluate(IS_QUIET) else 0
+                answers = await asyncio.gather(*(frame.evaluate(IS_QUIET, waited * 1000) for frame in frames))
             except Error:  # it is between two documents
-                quiet = 0
+                await asyncio.sleep(POLL_INTERVAL)
+                continue
+            if all(answers) and self.requests == requests:
+                break
+        self.used.clear()
+
+    def _is_loading(self) -> bool:
+        """An old request is a long poll, which may never end."""
+        return any(time.monotonic() - began < SETTLE_TIMEOUT for began in self.pending.values())
 
     async def read(self, next_ref: int) -> dict[str, Any]:
         view: dict[str, Any] = {"elements": {}, "next_ref": next_ref}
         self.frames, self.inherited = {}, {}
         self.readers = {frame: reader for frame, reader in self.readers.items() if not frame.is_detached()}
-        view["lines"] = await self._read_frame(self.page.main_frame, view, 0)
         if not self.devtools:
             self.devtools = await self.page.context.new_cdp_session(self.page)
             self.devtools.on("Page.windowOpen", lambda _: setattr(self, "expects_more", True))
             await self.devtools.send("Page.enable")
-        history, title = await asyncio.gather(self.devtools.send("Page.getNavigationHistory"), self.page.title())
+        view["lines"], history, title = await asyncio.gather(
+            self._read_frame(self.page.main_frame, view, 0),
+            self.devtools.send("Page.getNavigationHistory"),
+            self.page.title(),
+        )
         earlier = history["entries"][: history["currentIndex"]]
         return view | {
             "url": self.page.url,
@@ -130,5 +144,6 @@ class Tab:
             with suppress(Error):
                 handle = await self.readers[frame].evaluate_handle("(reader, ref) => reader.find(ref)", ref)
                 if (element := handle.as_element()) and await element.owner_frame() == frame:
+                    self.used.add(frame)
                     return element
         raise Refusal(f"ref {ref} is stale: that element is gone or has changed. Use a current one.")
