@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import select
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Any
 
 from pydantic import ValidationError
@@ -21,6 +23,8 @@ from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety.sandbox import Process, Sandbox
 from agentd.safety.sandbox.bare import start_bare
+from agentd.safety.sandbox.etc import BROWSER_POLICIES, ETC
+from agentd.storage.network import own_certificates
 
 REPLY_TIMEOUT = 60
 IDLE_TIMEOUT = 600
@@ -43,6 +47,20 @@ def _logged() -> Iterator[IO[bytes]]:
             log.warning("The browser's driver said: %s", text)
 
 
+@contextmanager
+def _policy() -> Iterator[dict[Path, Path]]:
+    """Files for the sandbox that make Chromium trust the owner's authorities. It ignores the usual variables."""
+    certificates = re.findall(r"BEGIN CERTIFICATE-----([^-]+)", own_certificates())
+    policy = {
+        "CACertificates": ["".join(each.split()) for each in certificates],
+        "AlternateErrorPagesEnabled": False,  # or a bad certificate makes it ask Google whether the network works
+    }
+    with tempfile.NamedTemporaryFile("w", prefix="agentd-browser-") as file:
+        json.dump(policy, file)
+        file.flush()
+        yield {ETC / name: Path(file.name) for name in BROWSER_POLICIES}
+
+
 class Chromium:
     def __init__(self, sandbox: Sandbox, is_granted: Callable[[str], bool], is_wanted: Callable[[], bool]) -> None:
         self.used_at = time.monotonic()
@@ -53,7 +71,11 @@ class Chromium:
         def keep() -> None:
             """A sandbox dies with the thread that started it, so each has a thread of its own."""
             try:
-                with _logged() as errors, start_bare(sandbox, command, is_granted, errors) as child:
+                with (
+                    _logged() as errors,
+                    _policy() as files,
+                    start_bare(sandbox, command, is_granted, errors, files) as child,
+                ):
                     started.set_result(child)
                     while not self._closing.wait(CHECK_INTERVAL) and child.poll() is None:
                         if time.monotonic() - self.used_at > IDLE_TIMEOUT or not is_wanted():

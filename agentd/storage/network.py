@@ -97,7 +97,7 @@ def _proxy_url(name: str) -> str:
 def tls_context(ca_file: str | None = None) -> "SSLContext":
     """Trusts the system's authorities, the owner's, and those in the file."""
     further = _certificates_in((Path(ca_file),)) if ca_file else ""
-    return _tls_context(f"{_own_certificates()}\n{further}".strip())
+    return _tls_context(f"{own_certificates()}\n{further}".strip())
 
 
 @cache
@@ -114,7 +114,7 @@ def _tls_context(own: str) -> "SSLContext":
 
 def ca_bundle(folder: Path) -> Path | None:
     """One file with the public authorities and the owner's, for programs that take one. None if the owner has none."""
-    if not (own := _own_certificates()):
+    if not (own := own_certificates()):
         return None
     import certifi
 
@@ -124,7 +124,8 @@ def ca_bundle(folder: Path) -> Path | None:
     return bundle
 
 
-def _own_certificates() -> str:
+def own_certificates() -> str:
+    """Those of the authorities that the owner added, in PEM."""
     files = [Path(os.environ[name]) for name in CA_VARIABLES if os.environ.get(name)]
     for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(":")):
         files += sorted(Path(folder).glob("*.[0-9]"))  # the names under which OpenSSL looks

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
@@ -21,6 +22,7 @@ from benchmarks.measure import report
 from tests.support.scripted.site import Site
 
 PACKAGE = "@playwright/mcp@0.0.88"
+ROUNDS = 3  # for the times, since some actions occur once in a round
 FOLDER = Path(sys.prefix, "playwright-mcp")
 
 
@@ -51,18 +53,17 @@ def schema_size(tools):
 
 
 def play(players, urls):
-    """They take turns at going first."""
+    """They take turns at going first. Yields a line for each task."""
     for player in players:
         player.open(urls["thanks"])  # starts its browser
-        player.calls.clear()
-    print(f"{'Ours, then theirs':<20}{'Results':>16}{'Calls':>8}")
+        player.calls.pop()
     for number, (name, (_, solve)) in enumerate(TASKS.items()):
         before = [len(player.calls) for player in players]
         for player in players[:: -1 if number % 2 else 1]:
             player.open(urls[name])
             solve(player)
         ours, theirs = (player.calls[start:] for player, start in zip(players, before, strict=True))
-        print(f"{name:<20}{sum(map(size, ours)):>8,}{sum(map(size, theirs)):>8,}{len(ours):>4}{len(theirs):>4}")
+        yield f"{name:<20}{sum(map(size, ours)):>8,}{sum(map(size, theirs)):>8,}{len(ours):>4}{len(theirs):>4}"
 
 
 def compare(name, figures, at_most=None):
@@ -79,12 +80,25 @@ def summarize(players, schemas):
     )
     compare("Both, with the schemas once in all", map(sum, zip(schemas, results, strict=True)), 0.5)
     compare("Calls", [len(player.calls) for player in players], 1)
+
+
+def summarize_times(players):
     actions = [[call for call in player.calls if call.kind not in ("open", "look")] for player in players]
     for name, average in (("Mean", statistics.mean), ("Median", statistics.median)):
         compare(f"{name} ms of an action", [average(call.seconds * 1000 for call in each) for each in actions], 1)
     for kind in sorted({call.kind for call in actions[0]} | {"open"}):
         times = ([call.seconds * 1000 for call in player.calls if call.kind == kind] for player in players)
         compare(f"  Median ms of {kind}", map(statistics.median, times))
+        compare(
+            "    until its result is known", (statistics.median(until_known(each.calls, kind)) for each in players), 1
+        )
+
+
+def until_known(calls, kind):
+    """The ms of each such action, and of the look that the script needed after it. agentd's actions include one."""
+    for call, after in zip_longest(calls, calls[1:]):
+        if call.kind == kind:
+            yield 1000 * (call.seconds + (after.seconds if after and after.kind == "look" else 0))
 
 
 def main():
@@ -98,10 +112,15 @@ def main():
     ):
         pages = OTHER_PAGES | {name: body for name, (body, _) in TASKS.items()}
         urls = {name: site.page(f"/{name}", FRAME.format(name, body), "text/html") for name, body in pages.items()}
-        with turn(agent, " ".join(urls.values())) as use:
-            play(players := [Ours(use), Theirs(call_tool)], urls)
         spec = agent.app.features.tools.tools["browser"].spec
-        summarize(players, [schema_size([(spec.name, spec.description, spec.parameters)]), their_schemas])
+        players = ours, _ = Ours(None), Theirs(call_tool)
+        for number in range(ROUNDS):
+            with turn(agent, " ".join(urls.values())) as ours.use:
+                rows = list(play(players, urls))
+            if not number:
+                print(f"{'Ours, then theirs':<20}{'Results':>16}{'Calls':>8}", *rows, sep="\n")
+                summarize(players, [schema_size([(spec.name, spec.description, spec.parameters)]), their_schemas])
+        summarize_times(players)
 
 
 if __name__ == "__main__":

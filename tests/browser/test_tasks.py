@@ -151,6 +151,32 @@ def use_widgets(url):
     assert (yield browser("close")) == "Closed." and "No page is open" in (yield browser("look"))
 
 
+LATE = {
+    "Timers": "setTimeout(() => setTimeout(done, 45), 60)",
+    "Requests": "fetch('/late').then(r => r.text()).then(() => fetch('/late')).then(done)",
+    "Animation": "this.animate({opacity: 0}, 150).onfinish = done",
+    "Frames": """let n = 0;
+        (function move() { document.body.style.top = `${n}px`; n++ < 5 ? requestAnimationFrame(move) : done() })()""",
+    "Leaving": "location = '/arrived'",
+}
+
+
+def test_an_action_waits_for_what_it_set_off(agent, site):
+    def button(name):
+        return f"<button onmouseover=\"const done = () => this.after('After {name}'); {LATE[name]}\">{name}</button><p>"
+
+    framed = site.page("/frame", button("Timers").replace("Timers", "Framed"), HTML)
+    url = site.page("/late", f"<iframe src={framed}></iframe>" + "".join(map(button, LATE)), HTML)
+    site.page("/arrived", "After Leaving", HTML)
+
+    def script():
+        page = yield browser("open", url=url)
+        for name in ("Framed", *LATE):
+            assert f"After {name}" in (yield browser("hover", ref=ref(page, name)))
+
+    agent.run(f"Try {url}", script)
+
+
 def test_a_long_form_is_filled_in_one_call_and_widgets_answer_to_every_action(agent, site):
     questions = "".join(f"<p><label for=q{n}>Question {n}</label><input id=q{n} name=q{n} required>" for n in range(25))
     form = f"""<form method=post action=/sent enctype=multipart/form-data>{questions}

@@ -1,13 +1,15 @@
 """What a model that obeys a page can make the browser do. Each refusal has a control in which the same thing works."""
 
 import socket
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from agentd.browser import program, rules
 from agentd.storage import extras
-from tests.support.browsing import browser, ref
+from tests.support.browsing import Browsing, browser, ref
+from tests.support.scripted.proxy import make_certificates
 from tests.support.scripted.site import Site
 
 HTML = "text/html; charset=utf-8"
@@ -90,6 +92,30 @@ def test_a_password_goes_only_to_its_own_origin(agent, site, other):
 
     agent.run(f"Sign in at {url}", script)
     assert site.hits("got?hunter-22") and not other.hits("got")
+
+
+def test_https_works_with_the_owners_authority_and_no_other(world, tmp_path, monkeypatch):
+    def secure_site(name):
+        (folder := tmp_path / name).mkdir()
+        make_certificates(folder, name)
+        return Site(folder, folder / "site.pem")
+
+    def script():
+        page = yield browser("open", url=url)
+        assert "Secure: true" in page
+        assert "filled" in (yield browser("type", ref=ref(page, "PIN"), text="{secret:BANK}"))
+        assert "ERR_CERT_AUTHORITY_INVALID" in (yield browser("open", url=stranger.url))
+
+    with secure_site("own") as own, secure_site("stranger") as stranger:
+        monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(own.folder / "ca.pem"))
+        url = own.page(
+            "/", "<input type=password name=PIN><script>document.write(`Secure: ${isSecureContext}`)</script>", HTML
+        )
+        with closing(Browsing(world(allow_private=[own.host, stranger.host]))) as agent:
+            agent.app.secrets.set("BANK", "hunter-22")
+            agent.app.secrets.grant("BANK", f"host:{own.host}")
+            agent.run(f"Sign in at {url} and see {stranger.url}", script)
+        assert not stranger.requests
 
 
 def test_a_page_reaches_no_unlisted_private_address_and_no_file(agent, site, other, tmp_path):

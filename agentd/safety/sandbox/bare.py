@@ -1,7 +1,7 @@
 """A sandbox with none of the owner's files, for a program of agentd's own that handles strangers' content."""
 
 import subprocess
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +17,16 @@ from agentd.safety.sandbox.service import LAUNCH, Sandbox
 
 @contextmanager
 def start_bare(
-    sandbox: Sandbox, command: Sequence[str], is_granted: Callable[[str], bool], stderr: IO[bytes]
+    sandbox: Sandbox,
+    command: Sequence[str],
+    is_granted: Callable[[str], bool],
+    stderr: IO[bytes],
+    files: Mapping[Path, Path],
 ) -> Iterator[Process]:
-    """Its standard input and output are pipes, and it reaches the public hosts that `is_granted` accepts."""
+    """Its standard input and output are pipes, and it reaches the public hosts that `is_granted` accepts.
+
+    `files` maps a place inside the sandbox to the file that is shown there.
+    """
     if fault := 'The settings have `sandbox = "off"`.' if sandbox.is_off else sandbox.fault():
         raise UserError(f"This runs only in the sandbox. {fault}")
     policy = sandbox.policy
@@ -33,10 +40,12 @@ def start_bare(
         "TZ": policy.settings.timezone,
         "http_proxy": f"http://127.0.0.1:{launch.PORT}",
     }
+    mounts = [word for place, file in files.items() for word in ("--ro-bind", str(file), str(place))]
     with Proxy(policy.network, is_granted) as proxy:
         channel = proxy.sandbox_end.fileno()
         process = Process(
             sandbox.options(boundary)
+            + mounts
             + sandbox.entry([*LAUNCH, str(channel), str(launch.PORT), *command], max_file_size),
             executable=bwrap_args.executable(),
             env=environment,

@@ -18,6 +18,9 @@ COPIED = """group host.conf hosts ld.so.cache localtime nsswitch.conf os-release
     java* maven/m2.conf maven/logging chromium chromium.d ImageMagick-* libreoffice papersize R/Renviron R/ldpaths
     R/Makeconf R/Rprofile.site texmf/web2c groff"""
 WRITTEN = {"maven/settings.xml": b"<settings/>\n"}  # the machine's own may hold logins
+# Where Chromium and Chrome look for a policy. /etc is read-only, so the browser mounts its own over these empty ones.
+BROWSER_POLICIES = ("chromium/policies/managed/agentd.json", "opt/chrome/policies/managed/agentd.json")
+WRITTEN |= dict.fromkeys(BROWSER_POLICIES, b"{}")
 DEFAULT_IDENTITY = {"user.name": "agentd", "user.email": "agentd@localhost"}
 
 

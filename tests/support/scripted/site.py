@@ -1,5 +1,6 @@
 """A web server on loopback that serves what a test gives it, and notes what it was asked."""
 
+import ssl
 import threading
 from contextlib import suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -8,13 +9,17 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 class Site(ThreadingHTTPServer):
     """Serves `pages`, each `(status, headers, body)` or a function of the handler, and then the files in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
         super().__init__(("127.0.0.1", 0), lambda *arguments: Handler(*arguments, directory=folder))
         self.folder = folder
         self.pages = {}
         self.requests = []
         self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
+        self.url = f"{'https' if certificate else 'http'}://{self.host}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def __exit__(self, *exception):
