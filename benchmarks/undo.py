@@ -38,13 +38,15 @@ def measure(world, project, count):
             work()
 
     name = f"undo, {count:,} files of 2 kB"
-    report(f"{name}: the first copy", milliseconds(command), "ms")
+    report(f"{name}: the copy, once it is opened", milliseconds(undo.prepare), "ms")
     report(f"{name}: the store", undo.store.used() / 1e6, "MB")
+    report(f"{name}: the first command", milliseconds(command), "ms", 50)
     report(
         f"{name}: a command that changes nothing", statistics.median(milliseconds(command) for _ in range(50)), "ms", 50
     )
     watcher_of.cache_clear()
-    report(f"{name}: the first command after a restart", milliseconds(command), "ms")
+    report(f"{name}: the walk when the worker starts", milliseconds(undo.prepare), "ms")
+    report(f"{name}: the first command after that", milliseconds(command), "ms", 50)
     edits = (milliseconds(lambda: command(lambda: (project / "new").write_text(str(time.time())))) for _ in range(20))
     report(f"{name}: a command that changes one", statistics.median(edits), "ms")
     command(lambda: shutil.rmtree(project))

@@ -30,7 +30,7 @@ class Policy:
         self.settings = settings
         self.engine = engine
         self.is_private = is_private  # whether a chat may see the owner's memory
-        self.remark_on_folder: Callable[[Path], str] = lambda folder: ""  # for the owner who has just opened it
+        self.on_folder_opened: Callable[[Batch, Path], str] = lambda tx, folder: ""  # returns a remark for the owner
         self.grants = GrantStore(engine)
         self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, messenger)
         self.network = Network(settings.allow_private)
@@ -71,7 +71,7 @@ class Policy:
             grant = Grant(kind="folder", subject=str(folder := self.folder(text)))
             if Path.home().resolve().is_relative_to(folder):
                 remark = " In your home folder, dotfiles stay hidden and only the folders inside it can be changed."
-            remark += self.remark_on_folder(folder)
+            remark += self.on_folder_opened(tx, folder)
         else:
             address = Address.parse(text)
             if not re.search(r"[.:]|localhost", text) or re.match(r"[^.:]*/", text):

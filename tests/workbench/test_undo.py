@@ -3,6 +3,7 @@ import random
 import shutil
 import stat
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -15,6 +16,8 @@ from agentd.storage.erasure import Erasure
 from agentd.workbench.undo import recorder
 from agentd.workbench.undo.models import Turn
 from tests.support.functions import source_of
+from tests.support.inline import Inline
+from tests.support.scripted.goal import Scene, claiming
 from tests.support.scripted.model import call, say
 
 
@@ -126,6 +129,64 @@ def test_a_function_s_run_can_be_undone(w, project):
     assert (project / "b.txt").read_text() == "two"
     w.send("/undo")
     assert not (w.home.workspace / "functions/tidy.py").exists()
+
+
+def test_a_sub_agent_s_changes_go_with_its_parent_s_turn(w, project):
+    before = tree(project)
+    w.model.script(task := f"Errand {new_id()}", call("bash", command=f"rm -r {project}/src"), say("Removed."))
+    act(w, call("write", path=str(project / "b.txt"), content="new"), call("delegate", task=task))
+    assert list(tree(project)) == ["b.txt"] and len(w.app.undo.turns()) == 1
+    w.send("/undo")
+    assert tree(project) == before
+
+
+def test_each_turn_of_a_goal_is_undone_in_the_goal_s_own_folder(world, project):
+    w, states = world(), [tree(project)]
+
+    def work(request):
+        states.append(tree(project))
+        return claiming(call("bash", command="rm b.txt || rm -r src"))
+
+    scene = Scene(Inline(w), work)
+    scene.set(f"dir: {project}", "check: test ! -e src")
+    scene.reaches("complete")
+    assert not tree(project) and len(states) == 3
+    for state in (states[2], states[0]):
+        w.send("/undo", scene.name)
+        assert tree(project) == state
+
+
+def test_a_turn_and_its_copies_expire(w, project):
+    store, old = w.app.undo.store, os.urandom(100_000)
+    (project / "old").write_bytes(old)
+    for name in ("old", "b.txt"):
+        with working(w, project):
+            (project / name).unlink()
+    recent, expired = w.app.undo.turns()
+    with store.locked():
+        for turn, days in ((recent, 6.9), (expired, 7.1)):
+            store.save_turn(store.turn(turn.id).model_copy(update={"at": time.time() - days * 86400}))
+    w.app.undo.prune()
+    assert [turn.id for turn in w.app.undo.turns()] == [recent.id]
+    assert store.path.stat().st_size < len(old)
+    w.send("/undo")
+    assert (project / "b.txt").read_text() == "two" and "nothing to undo" in w.send("/undo")
+
+
+@pytest.mark.parametrize("moment", ["opening", "start"])
+def test_a_folder_is_copied_and_watched_before_the_first_command(world, project, monkeypatch, moment):
+    w, before = world(folders=[project] if moment == "start" else []), tree(project)
+    if moment == "opening":
+        w.send(f"/allow {project}")
+        w.rig.settle()
+    else:
+        next(each for each in w.app.features.daemons if each.run == w.app.undo.prepare and each.role == "worker").run()
+    with monkeypatch.context() as patch:
+        patch.setattr(recorder.Scanner, "look_into", None)  # the command finds nothing left to walk
+        with working(w, project):
+            (project / "src/a.txt").write_text("the command's")
+    w.app.undo.undo()
+    assert tree(project) == before
 
 
 def test_a_turn_that_changes_nothing_stores_nothing(w):

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from agentd.durable import Context
+from agentd.durable import Context, Handler
 from agentd.errors import UserError
-from agentd.loop.feature import Command, CommandContext, Feature, PeriodicTask, TurnHooks, Undoable
+from agentd.loop.feature import Command, CommandContext, Daemon, Feature, PeriodicTask, TurnHooks, Undoable
 from agentd.loop.models import TURN
 from agentd.safety.access import Access, Permission
 from agentd.safety.quoting import span
 from agentd.workbench.undo import wording
 from agentd.workbench.undo.models import Turn
 from agentd.workbench.undo.recorder import area_of
-from agentd.workbench.undo.service import UndoService
+from agentd.workbench.undo.service import FIRST_COPY, UndoService
 
 USAGE = "/undo [list | ID] [all]"
 IN_WORDS = re.compile(
@@ -26,10 +26,12 @@ IN_WORDS = re.compile(
 
 
 def feature(undo: UndoService) -> Feature:
-    undo.core.policy.remark_on_folder = undo.remark_on
+    undo.core.policy.on_folder_opened = undo.on_folder_opened
     return Feature(
         commands=[Command("undo", f"Take back the last turn's file changes: {USAGE}", partial(undo_command, undo))],
+        runs=[Handler(FIRST_COPY, lambda ctx, _: undo.prepare())],
         hooks=UndoHooks(undo),
+        daemons=[Daemon("worker", undo.prepare)],
         periodic_tasks=[PeriodicTask(3600, undo.prune)],
         erase=undo.erase,
         details=undo.details,

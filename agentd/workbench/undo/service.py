@@ -1,11 +1,12 @@
 """Undo, as the chat, the command line and the console use it."""
 
 import json
+import logging
 import time
 from pathlib import Path
 
-from agentd.durable import new_id
-from agentd.errors import UserError
+from agentd.durable import Batch, Kind, new_id
+from agentd.errors import UserError, explain
 from agentd.loop.core import Core
 from agentd.loop.feature import Undoable
 from agentd.safety.boundary import Boundary
@@ -17,6 +18,9 @@ from agentd.workbench.undo.recorder import Recorder, area_of
 from agentd.workbench.undo.restorer import Restorer
 from agentd.workbench.undo.scanner import Scanner
 from agentd.workbench.undo.store import UndoStore
+
+FIRST_COPY: Kind[None, None] = Kind("undo-copy", None, None, quiet=True)
+log = logging.getLogger(__name__)
 
 
 class UndoService:
@@ -141,8 +145,17 @@ class UndoService:
         with self.store.locked():
             return self.recorder.refusals(area, again)
 
-    def remark_on(self, folder: Path) -> str:
-        """For the owner, who has just opened it."""
+    def prepare(self) -> None:
+        """Copy and watch the open folders ahead of the first command. A new, plain workspace is not worth it."""
+        if (folders := self.core.policy.folders()) or self.store.path.exists():
+            try:
+                self.recorder.prepare(area_of(Boundary.around(self.core.home, folders)))
+            except (UserError, OSError) as error:  # the first command tries again, and reports it
+                log.warning("Undo could not copy the open folders ahead of time. %s", explain(error))
+
+    def on_folder_opened(self, tx: Batch, folder: Path) -> str:
+        """Have the worker copy it. Returns a remark for the owner if it is too large."""
+        tx.spawn(FIRST_COPY, None)
         area = area_of(Boundary.around(self.core.home, [folder]))
         roots = [root for root in area.roots if is_within(root, str(folder))]
         refusals = self.refusals(Area(roots, area.closed), again=True)
