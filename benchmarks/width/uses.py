@@ -17,7 +17,6 @@ LEFT_OUT = {
     "agentd setup": "interactive, and installs programs",
     "agentd service install": "changes the machine's services",
     "agentd service uninstall": "changes the machine's services",
-    "agentd import": "needs another assistant's home; see benchmarks.moving_in",
     "agentd install": "downloads packages",
     "agentd update": "installs another version; its work on the home is `agentd backup`",
     "/update": "it does the work of `agentd update`",
@@ -228,6 +227,15 @@ def mcp_commands(trial):
         trial.cli(f"mcp {command}", "more", *more)
 
 
+def import_commands(trial):
+    (folder := trial.daemon.home.root.with_name(".nanobot") / "workspace").mkdir(parents=True)
+    folder.with_name("config.json").write_text("{}")
+    for name in ("USER.md", "HEARTBEAT.md"):
+        (folder / name).write_text(f"- {text()}\n")
+    assert "1 file, 1 job" in trial.cli("import", folder.parent, "--yes")
+    trial.cli("import", "--undo", case="undo")
+
+
 def backup(trial):
     folder = trial.daemon.home.root.parent
     trial.cli("backup", archive := folder / f"{unique()}.tar.gz", timeout=600)
@@ -245,4 +253,4 @@ def restart(trial):
 
 QUICK = turns, routes, chat_commands, tools, outside_tools, goals, console.visit
 COMMANDS = commands, run_commands, function_commands, memory_commands, schedule_commands, skill_commands
-COMMANDS += goal_commands, trust_commands, mcp_commands, backup
+COMMANDS += goal_commands, trust_commands, mcp_commands, import_commands, backup
