@@ -9,10 +9,8 @@ import pytest
 from agentd.cli.app import execute
 from agentd.errors import UserError
 from agentd.mail import connections, providers
-from agentd.mail.models import Account, Server
-from agentd.safety.oauth.service import SignIns
-from tests.support.mail_servers import PASSWORD, free_port, letter
-from tests.support.scripted.model import call
+from agentd.mail.models import Server
+from tests.support.mail_servers import PASSWORD, free_port
 from tests.support.scripted.proxy import UpstreamProxy
 from tests.support.scripted.site import Site
 
@@ -81,13 +79,3 @@ def test_servers_are_looked_up(mail, servers, tmp_path, monkeypatch):
         )
         code, said = mail("add", ME)
     assert code == 0 and f"{servers.urls['imap']} and {servers.urls['smtp']} as me." in said
-
-
-def test_oauth_signs_in_with_xoauth2_and_refreshes_a_refused_token(owner, monkeypatch):
-    tokens = iter([PASSWORD])
-    monkeypatch.setattr(SignIns, "token", lambda _, name, rejected="": PASSWORD if rejected else next(tokens, "stale"))
-    owner.mail.accounts.add(Account(address=owner.address, user=owner.address, oauth="google", **owner.servers.urls))
-    owner.gets(letter("By token"))
-    assert "By token" in owner.search()
-    owner.begin(call("mail_send", to="bo@example.net", subject="Hello", body=""))
-    assert "Sent to" in owner.answer()

@@ -1,9 +1,11 @@
-"""Dovecot and an aiosmtpd server on loopback. Every name is a user, and all have the same password."""
+"""Dovecot 2.3 or 2.4 and an aiosmtpd server on loopback. Every name is a user, and all have the same password."""
 
 import grp
+import json
 import logging
 import os
 import pwd
+import re
 import shutil
 import signal
 import socket
@@ -11,7 +13,7 @@ import ssl
 import subprocess
 import tempfile
 from base64 import b64decode
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
@@ -24,6 +26,7 @@ from imapclient import IMAPClient
 
 from tests.support.harness import until
 from tests.support.scripted.proxy import make_certificates
+from tests.support.scripted.site import Site
 
 logging.getLogger("mail.log").setLevel(logging.ERROR)  # aiosmtpd warns of its own code at each sign-in
 
@@ -44,17 +47,6 @@ auth_username_chars =
 mail_fsync = never
 mail_max_userip_connections = 100
 ssl = yes
-ssl_cert = <{root}/site.crt
-ssl_key = <{root}/site.key
-mail_location = maildir:{root}/mail/%u
-passdb {{
-  driver = static
-  args = "password={password}"
-}}
-userdb {{
-  driver = static
-  args = uid={uid} gid={gid} home={root}/mail/%u
-}}
 namespace inbox {{
   inbox = yes
   mailbox "Sent Items" {{
@@ -78,6 +70,48 @@ service imap-login {{
   }}
 }}
 """
+SETTINGS_BEFORE_2_4 = """
+ssl_cert = <{root}/site.crt
+ssl_key = <{root}/site.key
+mail_location = maildir:{root}/mail/%u
+passdb {{
+  driver = oauth2
+  mechanisms = xoauth2
+  args = {root}/oauth2
+}}
+passdb {{
+  driver = static
+  mechanisms = plain
+  args = "password={password}"
+}}
+userdb {{
+  driver = static
+  args = uid={uid} gid={gid} home={root}/mail/%u
+}}
+"""
+SETTINGS_SINCE_2_4 = """
+dovecot_config_version = 2.4.0
+dovecot_storage_version = 2.4.0
+ssl_server_cert_file = {root}/site.crt
+ssl_server_key_file = {root}/site.key
+mail_driver = maildir
+mail_path = {root}/mail/%{{user}}
+oauth2 {{
+  {oauth2}
+  introspection_mode = auth
+}}
+passdb static {{
+  static_password = {password}
+}}
+userdb static {{
+  fields {{
+    uid = {uid}
+    gid = {gid}
+    home = {root}/mail/%{{user}}
+  }}
+}}
+"""
+DOVECOT = shutil.which("dovecot", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 def free_port():
@@ -99,17 +133,19 @@ class MailServers:
         # Dovecot serves no mail as root, and its user cannot enter pytest's folders.
         self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else pwd.getpwuid(os.geteuid())
         self.root = Path(tempfile.mkdtemp(prefix="dovecot-"))
-        self.imap, self.imaps, self.smtp = free_port(), free_port(), free_port()
+        self.site = Site(self.root)
+        self.site.pages["/tokeninfo"] = self._token_info
+        with ExitStack() as stack:  # held together, so that they differ
+            held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
+            self.imap, self.imaps, self.smtp = (each.getsockname()[1] for each in held)
         self.ca = str(self.root / "ca.crt")
         self.sent = []  # the envelopes that SMTP accepted
         self.after_data = lambda server, envelope: None
+        self.user_of = lambda token: None  # whose mail an OAuth access token opens
 
     def __enter__(self):
         make_certificates(self.root, "mail.example.test")
-        ids = {"uid": self.user.pw_uid, "gid": self.user.pw_gid}
-        group = grp.getgrgid(self.user.pw_gid).gr_name
-        names = {"root": self.root, "user": self.user.pw_name, "group": group, "password": PASSWORD}
-        (self.root / "conf").write_text(SETTINGS.format(**names, **ids, imap=self.imap, imaps=self.imaps))
+        self._configure()
         self.hand_over(self.root)
         self.start_imap()
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -122,20 +158,43 @@ class MailServers:
     def __exit__(self, *exception):
         self.controller.stop()
         self.stop_imap()
+        self.site.__exit__()
         shutil.rmtree(self.root, ignore_errors=True)
+
+    def _configure(self):
+        oauth2 = f"tokeninfo_url = {self.site.url}/tokeninfo?\nusername_attribute = email"
+        (self.root / "oauth2").write_text(oauth2)
+        is_old = subprocess.check_output([DOVECOT, "--version"]).startswith(b"2.3.")
+        settings = ((SETTINGS_BEFORE_2_4 if is_old else SETTINGS_SINCE_2_4) + SETTINGS).format(
+            root=self.root,
+            user=self.user.pw_name,
+            uid=self.user.pw_uid,
+            group=grp.getgrgid(self.user.pw_gid).gr_name,
+            gid=self.user.pw_gid,
+            password=PASSWORD,
+            oauth2=oauth2,
+            imap=self.imap,
+            imaps=self.imaps,
+        )
+        (self.root / "conf").write_text(settings)
+
+    def _token_info(self, request):
+        """Dovecot asks here whose token it was given."""
+        user = self.user_of(request.path.partition("?")[2])
+        status, answer = (200, {"email": user}) if user else (401, {"error": "invalid_token"})
+        return status, {"Content-Type": "application/json"}, json.dumps(answer).encode()
 
     def hand_over(self, folder):
         for path in [folder, *folder.rglob("*")]:
             os.chown(path, self.user.pw_uid, self.user.pw_gid)
 
     def start_imap(self):
-        program = shutil.which("dovecot", path=f"{os.environ['PATH']}:/usr/sbin")
         user = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
-        self.dovecot = subprocess.Popen([program, "-F", "-c", self.root / "conf"], start_new_session=True, **user)
+        self.dovecot = subprocess.Popen([DOVECOT, "-F", "-c", self.root / "conf"], start_new_session=True, **user)
 
         def greets():
             assert self.dovecot.poll() is None
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.imap)) as connection:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.imap), 5) as connection:
                 return connection.recv(4) == b"* OK"
 
         until(greets, what="Dovecot")
@@ -184,8 +243,8 @@ class MailServers:
         return "250 OK"
 
     async def auth_XOAUTH2(self, server, arguments):
-        is_right = b64decode(arguments[1]).endswith(f"\1auth=Bearer {PASSWORD}\1\1".encode())
-        return AuthResult(success=is_right, handled=False)
+        user, token = re.fullmatch("user=(.+)\1auth=Bearer (.+)\1\1", b64decode(arguments[1]).decode()).groups()
+        return AuthResult(success=self.user_of(token) == user, handled=False)
 
 
 def _check(server, session, envelope, mechanism, given):
