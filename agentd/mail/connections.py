@@ -147,8 +147,8 @@ def _starts_tls(server: Server, is_offered: bool) -> bool:
 
 
 def _refusal(account: Account, server: Server) -> SignInRefused:
-    hint = "" if account.oauth else " Many providers want an app password."
-    return SignInRefused(f"{server} refused the sign-in of {account.user}.{hint} {account.renewal}")
+    hint = "Check that the account allows IMAP and SMTP." if account.oauth else "Many providers want an app password."
+    return SignInRefused(f"{server} refused the sign-in of {account.user}. {hint} {account.renewal}")
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 from agentd.errors import UserError
+from agentd.safety.oauth.service import how_to
 
 INBOX = "INBOX"
 PORTS = {"imaps": 993, "imap": 143, "smtps": 465, "smtp": 587}
@@ -78,8 +79,7 @@ class Account(BaseModel, frozen=True):
 
     @property
     def renewal(self) -> str:
-        command = f"login {self.sign_in}" if self.oauth else f"mail add {self.address}"
-        return f"Run `agentd {command}` to sign in again."
+        return how_to(self.sign_in) if self.oauth else f"Run `agentd mail add {self.address}` to sign in again."
 
 
 class Folder(BaseModel, frozen=True):

@@ -1,3 +1,4 @@
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import unquote, urlsplit
 
@@ -54,14 +55,16 @@ def add(
     except ValueError:
         raise UserError("That is not an address. Copy it again from your provider.") from None
     password = ""
+    signed_in: AbstractContextManager[None] = nullcontext()
     if account.kind == "google":
-        _sign_in(accounts, account, client_id)
+        signed_in = _sign_in(accounts, account, client_id)
     elif user:
         password = unquote(parts.password or "") or read_hidden("Password", "an app password, at most providers")
     elif url.lower() in ("icloud", "fastmail"):
         raise UserError(NEEDS_USER)
     try:
-        calendars = accounts.add(account, password)
+        with signed_in:
+            calendars = accounts.add(account, password)
     except ConnectionError as error:
         raise UserError(str(error)) from None
     except UserError as error:
@@ -78,14 +81,14 @@ def remove(name: Annotated[str, typer.Argument(help="As `agentd calendar list` s
     say(f"Removed {name}.")
 
 
-def _sign_in(accounts: "Accounts", account: "Account", client_id: str) -> None:
-    from agentd.cli.sign_in import sign_in
+def _sign_in(accounts: "Accounts", account: "Account", client_id: str) -> AbstractContextManager[None]:
+    from agentd.cli.sign_in import adding_account
     from agentd.safety.oauth import presets
 
     if not (account.user and client_id):
         raise UserError(NEEDS_CLIENT)
     client = presets.google(client_id, read_hidden("Client secret"), presets.GOOGLE_CALENDAR, account.user)
-    sign_in(accounts.sign_ins, account.sign_in, client)
+    return adding_account(accounts.sign_ins, account.sign_in, client)
 
 
 def _accounts() -> "Accounts":

@@ -10,6 +10,7 @@ from agentd.storage.home import Home
 
 if TYPE_CHECKING:
     from agentd.mail.service import Accounts
+    from agentd.safety.oauth.models import Client
 
 Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="Such as ada@example.com.")]
 
@@ -40,6 +41,7 @@ def add(
     client_id: Annotated[str | None, typer.Option(help="Sign in to Gmail or Outlook with this OAuth client.")] = None,
 ) -> None:
     """Add an account, or sign in to it again. Type the password at the prompt, or pipe it in."""
+    from agentd.cli.sign_in import adding_account, sign_in
     from agentd.mail import providers
     from agentd.mail.messages import one_line
     from agentd.safety.recipients import mail_address
@@ -49,12 +51,14 @@ def add(
     account = account.model_copy(update={"user": user or account.user, "name": one_line(name or account.name)})
     provider = providers.by_server(account.imap)
     note(f"Signing in to {' and '.join(filter(None, [account.imap, account.smtp]))} as {account.user}.")
-    if client_id or (provider and provider.oauth and not provider.app_passwords):
-        if not (provider and provider.oauth):
-            raise UserError("Only Gmail and Outlook sign in with OAuth. Leave out --client-id.")
-        account = account.model_copy(update={"oauth": provider.oauth})
-        _sign_in(accounts, account.sign_in, account.address, provider.oauth, client_id)
+    oauth = provider.oauth if provider else None
+    if oauth and oauth == account.oauth and not client_id:  # it keeps its client, and its sign-in if that works
+        if not accounts.sign_ins.since(account.sign_in):
+            sign_in(accounts.sign_ins, account.sign_in)
         accounts.add(account)
+    elif client_id or (provider and oauth and not provider.app_passwords):
+        with adding_account(accounts.sign_ins, account.sign_in, _client(oauth, client_id, account.address)):
+            accounts.add(account.model_copy(update={"oauth": oauth}))
     else:
         if provider:
             note(f"It needs an app password, which you make at {provider.app_passwords}")
@@ -68,18 +72,17 @@ def remove(address: Address) -> None:
     say(f"Removed {address}.")
 
 
-def _sign_in(accounts: "Accounts", name: str, address: str, provider: str, client_id: str | None) -> None:
-    from agentd.cli.sign_in import sign_in
+def _client(provider: str | None, client_id: str | None, address: str) -> "Client":
     from agentd.safety.oauth import presets
 
+    if not provider:
+        raise UserError("Only Gmail and Outlook sign in with OAuth. Leave out --client-id.")
     if not client_id:
         how = f"`agentd mail add {address} --client-id ID`. docs/mail.md says how to get one"
         raise UserError(f"Outlook takes no password, only OAuth with a client id of your own. Run {how}.")
     if provider == "google":
-        client = presets.google(client_id, read_hidden("Client secret"), presets.GOOGLE_MAIL, address)
-    else:
-        client = presets.microsoft(client_id, presets.MICROSOFT_MAIL, address)
-    sign_in(accounts.sign_ins, name, client)
+        return presets.google(client_id, read_hidden("Client secret"), presets.GOOGLE_MAIL, address)
+    return presets.microsoft(client_id, presets.MICROSOFT_MAIL, address)
 
 
 def _accounts() -> "Accounts":

@@ -43,6 +43,7 @@ class AuthorizationServer(ThreadingHTTPServer):
         super().__init__((host, 0), Handler)
         self.url = f"http://{host}:{self.server_port}"
         self.resource = f"{self.url}/mcp"
+        self.issuer = self.url  # the authorisation server that the MCP server names
         self.lock = threading.Lock()
         self.clients = {"own-client": {"secret": "own-client-secret"}}
         self.codes, self.access, self.refresh, self.spent = {}, {}, {}, set()
@@ -54,6 +55,7 @@ class AuthorizationServer(ThreadingHTTPServer):
         self.consents = True
         self.is_down = False
         self.needed_scope = "read"
+        self.is_offline = lambda grant: True  # whether a grant gets a refresh token
         self.metadata = {}  # overrides
         self.before_token = lambda: None
 
@@ -111,6 +113,9 @@ class AuthorizationServer(ThreadingHTTPServer):
             require(
                 digest == grant["code_challenge"] and form["redirect_uri"] == grant["redirect_uri"], "invalid_grant"
             )
+        elif form["grant_type"] == "client_credentials":
+            require(form.get("client_secret"), "unauthorized_client")
+            grant = form
         else:
             require(form["grant_type"] == "refresh_token", "unsupported_grant_type")
             self.refreshes += 1
@@ -124,7 +129,7 @@ class AuthorizationServer(ThreadingHTTPServer):
         answer = {"access_token": f"at-{secrets.token_hex()}", "token_type": "Bearer", "expires_in": self.lifetime}
         self.access[answer["access_token"]] = grant
         self.issued.append(answer["access_token"])
-        if self.rotates or "code" in form:
+        if ("code" in form or (self.rotates and "refresh_token" in form)) and self.is_offline(grant):
             answer["refresh_token"] = f"rt-{secrets.token_hex()}"
             self.refresh[answer["refresh_token"]] = grant
         return answer
@@ -179,7 +184,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             match self.command, path:
                 case "GET", "/.well-known/oauth-protected-resource/mcp":
-                    self.reply(200, {"resource": server.resource, "authorization_servers": [server.url]})
+                    self.reply(200, {"resource": server.resource, "authorization_servers": [server.issuer]})
                 case "GET", "/.well-known/oauth-authorization-server":
                     self.reply(200, server.describe())
                 case "GET", "/authorize":
