@@ -30,6 +30,8 @@ def owner(url):
     """Adds the server and has each tool called, and signs in whenever an error says to."""
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     client = {key: given[key] for key in ("client_id", "client_secret") if key in given}
+    if os.environ["MCP_CONFORMANCE_SCENARIO"] == "auth/client-credentials-basic":
+        client["grantType"] = "client_credentials"
     configure(Home.find(), tested={"url": url, "oauth": client})
     with closing(McpService(configured_servers())) as hub:
         server = hub.servers.find("tested")

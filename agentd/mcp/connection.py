@@ -143,7 +143,7 @@ class Connection:
         identity = Implementation(name="agentd", version=metadata.version("agentd"))
         try:
             if self.launch.url:
-                auth = Authorization(self.servers, server.name, self.launch).auth() if server.may_sign_in else None
+                auth = await Authorization(self.servers, server.name, self.launch).auth() if server.uses_oauth else None
                 transport = transports.http(self.launch, auth)
             else:
                 transport = transports.stdio(self.launch, self._on_stderr)

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
@@ -26,11 +26,16 @@ class OAuth(BaseModel, frozen=True, coerce_numbers_to_str=True):
     clientid: str = ""
     clientsecret: str = ""
     scopes: list[str] = []
+    granttype: Literal["authorization_code", "client_credentials"] = "authorization_code"
 
     @field_validator("scopes", mode="before")
     @classmethod
     def _split(cls, scopes: Any) -> Any:
         return scopes.split() if isinstance(scopes, str) else scopes
+
+    @property
+    def needs_browser(self) -> bool:
+        return self.granttype == "authorization_code"
 
 
 class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
@@ -83,6 +88,8 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
             raise ValueError("It needs either a `command` or a `url`")
         if normalize_key(self.type) not in (("", "stdio") if self.command else ("", "http", "streamablehttp")):
             raise ValueError(f"`type` is {self.type!r}, but a `command` takes stdio and a `url` streamable HTTP")
+        if not (self.oauth.needs_browser or (self.oauth.clientid and self.oauth.clientsecret)):
+            raise ValueError("`client_credentials` needs a `clientId` and a `clientSecret`")
         if self.timeout > 3600:
             raise ValueError("`timeout` is in seconds, and at most 3600")
         return self
@@ -93,8 +100,12 @@ class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
         return hashlib.sha256(repr((self.command, self.args, self.cwd, self.url)).encode()).hexdigest()[:6]
 
     @property
-    def may_sign_in(self) -> bool:
+    def uses_oauth(self) -> bool:
         return bool(self.url) and "authorization" not in map(str.lower, self.headers)
+
+    @property
+    def may_sign_in(self) -> bool:
+        return self.uses_oauth and self.oauth.needs_browser
 
     def reads_only(self, tool: str) -> bool:
         return _covers(self.readonly, tool)

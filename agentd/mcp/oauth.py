@@ -10,14 +10,18 @@ import httpx2
 from mcp.client.oauth import (
     AuthorizationRequiredError,
     Challenge,
+    Discovery,
     OAuthApp,
     OAuthError,
+    OAuthSteps,
     PreRegistrationRequiredError,
     RegisteredClient,
     ServerSettings,
+    StepContext,
     StoredTokens,
     StoreKey,
     UserAuth,
+    client_credentials,
 )
 
 from agentd.errors import UserError
@@ -49,17 +53,26 @@ class Authorization:
             [*servers.allow_private, str(replace(own, port=None)) if is_local(own.host) else launch.url]
         )
 
-    def auth(self) -> UserAuth:
-        wanted, client = self.launch.oauth, None
+    async def auth(self) -> UserAuth:
+        if not self.launch.oauth.needs_browser:
+            await self._pin_issuer()
+        return self._auth()
+
+    def _auth(self) -> UserAuth:
+        wanted = self.launch.oauth
+        settings = ServerSettings(scopes=wanted.scopes or None)
         if wanted.clientid and (issuer := self.store.read(self._issuer_key)):
-            client = RegisteredClient(
-                issuer=issuer, client_id=wanted.clientid, client_secret=wanted.clientsecret or None
-            )
+            secret = wanted.clientsecret or None
+            client = RegisteredClient(issuer=issuer, client_id=wanted.clientid, client_secret=secret)
+            settings = replace(settings, client=client)
+            if not wanted.needs_browser:
+                settings = replace(settings, grant=client_credentials, scopes=wanted.scopes)
         app = OAuthApp(
             "agentd",
             store=self.store,
             redirect_uri=REDIRECT_URI,
-            server_settings={self.launch.url: ServerSettings(client=client, scopes=wanted.scopes or None)},
+            server_settings={self.launch.url: settings},
+            steps=Steps(),
             http_client_factory=lambda: httpx2.AsyncClient(transport=Guarded(self.network), trust_env=False),
         )
         return app.auth(self.launch.url, user_id=OWNER)
@@ -68,24 +81,27 @@ class Authorization:
     def _issuer_key(self) -> str:
         return f"issuer of {self.launch.oauth.clientid}"
 
-    async def start(self) -> str:
-        # Pinned at the first sign-in, so that the server cannot have the client's secret sent elsewhere later.
+    async def _pin_issuer(self) -> None:
+        """At the first sign-in, so that the server cannot have the client's secret sent elsewhere later."""
         if self.launch.oauth.clientid and not self.store.read(self._issuer_key):
-            self.store.write(self._issuer_key, (await self.auth().discover()).authorization_server.issuer)
+            self.store.write(self._issuer_key, (await self._auth().discover()).authorization_server.issuer)
+
+    async def start(self) -> str:
+        await self._pin_issuer()
         stored = self.store.read("challenge")
         challenge = Challenge.model_validate_json(stored) if stored else None
         if challenge and challenge.server_url != self.launch.url:
             challenge = None
-        url = (await self.auth().start_authorization(challenge, session_id=OWNER)).url
+        url = (await self._auth().start_authorization(challenge, session_id=OWNER)).url
         if urlsplit(url).scheme not in ("http", "https"):
             raise UserError("Its sign-in page is not a web address.")
         return url
 
     async def finish(self, address: str) -> None:
-        await self.auth().finish_authorization(address, session_id=OWNER)
+        await self._auth().finish_authorization(address, session_id=OWNER)
 
     async def revoke(self) -> bool:
-        return await self.auth().delete_tokens()
+        return await self._auth().delete_tokens()
 
     def explain(self, error: OAuthError) -> str:
         """Also records what the server asked for, which the next sign-in requests, and a sign-in that has ended."""
@@ -103,6 +119,24 @@ class Authorization:
         if not self.sign_ins.store.get(self.name).since:
             return f"It wants a sign-in, or a key in its `headers`. {how_to(self.name)}"
         return str(self.sign_ins.end(self.name, "The server no longer accepts it."))
+
+
+class Steps(OAuthSteps):
+    async def discover(self, ctx: StepContext, /) -> Discovery:
+        """Servers of the March 2025 protocol publish the metadata themselves, whichever issuer it is of.
+
+        The SDK still keeps their tokens and clients under their own address, so they get none of that issuer's.
+        """
+        try:
+            return await super().discover(ctx)
+        except OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx.settings, skip_issuer_metadata_validation=True)
+            found = await super().discover(replace(ctx, settings=lenient))
+            if Address.parse(found.authorization_server.issuer) != Address.parse(ctx.server_url):
+                raise
+            return found
 
 
 class Store:
@@ -134,7 +168,7 @@ class Store:
                 del entry.values[str(key)]
                 return True
             entry.values[str(key)] = value, None if ttl is None else time.time() + ttl
-            if key.kind == "tokens" and (tokens := StoredTokens.model_validate_json(value).tokens):
+            if key.kind in ("tokens", "grant_tokens") and (tokens := StoredTokens.model_validate_json(value).tokens):
                 secret = tokens.client.client_secret if tokens.client else None
                 entry.hide(tokens.access_token, tokens.refresh_token, secret)
             return True

@@ -37,9 +37,8 @@ class McpSignIn:
 
         server = self.servers.find(name.partition(":")[2])
         if not server.may_sign_in:
-            raise UserError(
-                f"{server.name} has no sign-in: only a server with a `url` and no Authorization header has."
-            )
+            which = "a `url`, and neither an Authorization header nor client credentials"
+            raise UserError(f"{server.name} has no sign-in. That is for a server with {which}.")
         authorization = Authorization(self.servers, server.name, self.servers.launch(server))
         try:
             return asyncio.run(work(authorization))

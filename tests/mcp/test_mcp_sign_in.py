@@ -102,6 +102,29 @@ def test_a_server_that_registers_nobody_takes_the_owners_client(hosted, whoami):
     assert whoami()
 
 
+def test_client_credentials_need_no_sign_in_and_a_token_that_ends_is_replaced(hosted, whoami):
+    client = {"grantType": "client_credentials", "clientId": "own-client", "scopes": "read"}
+    configure(Home.find(), hosted={"url": hosted.resource, "oauth": client})
+    assert "needs a `clientId` and a `clientSecret`" in configured_servers().listing().bad["hosted"]
+    configure(Home.find(), hosted={"url": hosted.resource, "oauth": client | {"clientSecret": "own-client-secret"}})
+    for count in (1, 2):
+        assert whoami() == f"You hold {hosted.issued[count - 1]}"
+        hosted.revoke_all()
+    assert configured_servers().secrets.redact(hosted.issued[1]) == "[secret OAUTH]"
+    with pytest.raises(UserError, match="has no sign-in"):
+        sign_ins().start("mcp:hosted")
+
+
+def test_only_the_server_itself_may_publish_the_metadata_of_another_issuer(hosted, whoami):
+    with AuthorizationServer() as other:
+        hosted.issuer, other.metadata["issuer"] = other.url, f"{other.url}/oauth"
+        with pytest.raises(UserError, match="different issuer"):
+            sign_ins().start("mcp:hosted")
+    hosted.issuer, hosted.metadata["issuer"] = hosted.url, f"{hosted.url}/oauth"
+    sign_in(sign_ins(), "mcp:hosted")
+    assert whoami()
+
+
 def test_a_server_cannot_send_requests_to_a_private_address_that_the_owner_did_not_name(hosted):
     with AuthorizationServer("127.0.0.2") as other:
         hosted.metadata["registration_endpoint"] = f"{other.url}/register"
