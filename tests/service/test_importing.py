@@ -14,7 +14,10 @@ from agentd.errors import UserError
 from agentd.service import importing
 from agentd.service.importing import applying, reading, undoing
 from agentd.storage import config
+from tests.reminders.test_reach import run_now
 from tests.support.harness import AGENTD, Daemon
+from tests.support.scripted.model import call, in_turn
+from tests.support.scripted.telegram import ScriptedTelegram
 
 KEY, TOKEN, SERVER_KEY = "sk-or-v1-0123456789", "123456:bot-token-value", "server-key-value"
 SKILL = "---\nname: {}\ndescription: Use it for {}.\n---\nDo it well.\n"
@@ -247,6 +250,32 @@ def test_nanobot_with_an_empty_checklist_schedules_nothing(world, tmp_path):
     assert trust_of(world, "zebra") == {"zebra summary": False}
 
 
+def test_a_checklist_is_silent_until_something_needs_attention(world, tmp_path):
+    move_in(world, nanobot(tmp_path, "- Check the backup. If it ran, reply HEARTBEAT_OK"))
+    quiet = [call("end_silently"), "HEARTBEAT_OK", "It ran. **HEARTBEAT_OK**", "[SILENT]", "NO_REPLY\n"]
+    news = ["It failed, so no HEARTBEAT_OK today.", f"HEARTBEAT_OK, but: {'the disk is filling. ' * 20}".strip()]
+    world.model.when(lambda request: "Check the backup" in request.text, in_turn(*quiet, *news))
+    for _ in quiet + news:
+        run_now(world)
+    assert world.said() == news
+
+
+@pytest.mark.parametrize(
+    ("every", "start", "end", "cron"),
+    [
+        ("30m", "08:00", "11:00", "0,30 8,9,10 * * *"),
+        ("2h", "22:15", "03:00", "15 0,2,22 * * *"),
+        ("45m", "08:00", "24:00", None),
+    ],
+)
+def test_a_heartbeat_keeps_to_its_hours(tmp_path, every, start, end, cron):
+    heartbeat = {"every": every, "activeHours": {"start": start, "end": end, "timezone": "Asia/Tokyo"}}
+    files = {"openclaw.json": {"agents": {"defaults": {"heartbeat": heartbeat}}}, "workspace/HEARTBEAT.md": "- Look"}
+    (job,) = importing.read(make(tmp_path, files)).jobs
+    assert (job.cron, job.zone, job.every) == ((cron, "Asia/Tokyo", None) if cron else (None, None, 2700))
+    assert (f"between {start} and {end}" in job.text) == (not cron)
+
+
 def test_a_key_never_goes_to_a_server_that_it_was_not_for(world, tmp_path):
     world.app.secrets.set("OPENAI_API_KEY", "the-owners-own")
     providers = {name: {"apiKey": KEY + name, "apiBase": "https://llm.test/v1"} for name in ("custom", "anthropic")}
@@ -268,7 +297,7 @@ def test_cron_keeps_five_fields_where_it_can(given):
     assert reading.cron(given, seconds_last=False) == "30 8 * * *"
 
 
-def test_from_no_home_to_a_checklist_that_runs_and_an_undo_beside_the_daemon(tmp_path):
+def test_from_no_home_to_a_checklist_that_runs(tmp_path):
     daemon = Daemon(tmp_path)
     daemon.env["HOME"] = str(tmp_path)
     try:
@@ -281,10 +310,36 @@ def test_from_no_home_to_a_checklist_that_runs_and_an_undo_beside_the_daemon(tmp
         daemon.start()
         daemon.heard("main", "The backup failed.")
         assert "tortoise" in str(daemon.model.requests[0].system)
-        assert "1 job" in daemon.cli("import", "--undo").stdout
-        assert not daemon.app.reminders.all()
     finally:
         daemon.close()
+
+
+def test_a_running_daemon_takes_an_import_over_and_keeps_its_own(fresh, tmp_path):
+    with ScriptedTelegram(limits=False) as telegram:
+        channels = {"telegram": {"enabled": True, "token": telegram.token, "allowFrom": ["42"]}}
+        root = nanobot(tmp_path, "- Check the backup", seconds=1, channels=channels)
+        make(root, {"workspace/skills/packing/SKILL.md": SKILL.format("packing", "trips")})
+        fresh.model.when(lambda request: "Scheduled task" in request.text, "The backup failed.")
+        fresh.start(AGENTD_TELEGRAM__API_URL=telegram.url)
+        fresh.use(call("write", path="MEMORY.md", content="- Plays the oboe\n"), "main")
+        fresh.use(call("schedule", cron="0 0 29 2 *", say="Leap"), "main")
+        assert not fresh.http("GET", "/api/memory/search?q=zebra")[1]["results"]
+
+        done = fresh.cli("import", root, "--yes", "--keys")
+        assert "Stop nanobot now" in done.stdout, done.stderr
+        telegram.heard(42, "The backup failed.")
+        fresh.model.script("Who am I?", "A keeper of tortoises.")
+        telegram.write(42, "Who am I?")
+        telegram.heard(42, "A keeper")
+        assert all(word in str(fresh.model.seen("Who am I?")[0].system) for word in ("oboe", "tortoise", "packing"))
+        fresh.model.script("And in a chat from before?", "The same.")
+        fresh.ask("main", "And in a chat from before?")
+        assert "tortoise" in str(fresh.model.seen("And in a chat from before?")[0].body)
+        assert fresh.http("GET", "/api/memory/search?q=zebra")[1]["results"]
+
+        assert "1 job" in fresh.cli("import", "--undo").stdout
+        assert [reminder.text for reminder in fresh.app.reminders.all()] == ["Leap"]
+        assert (fresh.workspace / "MEMORY.md").read_text() == "- Plays the oboe\n"
 
 
 def test_setup_offers_it_and_asks_about_keys(tmp_path):

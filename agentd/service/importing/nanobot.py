@@ -35,7 +35,9 @@ def read(plan: Plan) -> None:
     checklist = reading.markdown(plan, workspace / "HEARTBEAT.md")
     active = re.search(r"(?msi)^## Active Tasks$(.*?)(?=^## |\Z)", checklist)
     every, is_off = dig(settings, "gateway.heartbeat.intervalS"), dig(settings, "gateway.heartbeat.enabled") is False
-    reading.add_checklist(plan, active[1] if active else checklist, every or 1800, paused=is_off)
+    reading.add_checklist(
+        plan, Job("heartbeat", active[1] if active else checklist, every=every or 1800, paused=is_off)
+    )
     _read_conversations(plan, workspace)
 
 

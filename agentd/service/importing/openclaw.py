@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -119,10 +120,26 @@ def _read_jobs(plan: Plan, state: Path, id: str, agent: dict[str, Any], workspac
             else:
                 reading.add_job(plan, _job(job))
     with plan.attempt("The heartbeat"):
-        every, hours = parse_duration(dig(agent, "heartbeat.every") or "30m"), dig(agent, "heartbeat.activeHours")
-        limit = f", but only between {hours.get('start', '00:00')} and {hours.get('end', '24:00')}" if hours else ""
-        checklist = f"{dig(agent, 'heartbeat.prompt') or ''}\n{checklist}"
-        reading.add_checklist(plan, checklist, every or 1800, paused=not every, hours=limit)
+        _add_heartbeat(plan, agent.get("heartbeat") or {}, checklist)
+
+
+def _add_heartbeat(plan: Plan, settings: dict[str, Any], checklist: str) -> None:
+    every, hours = parse_duration(settings.get("every") or "30m"), settings.get("activeHours") or {}
+    job = Job("heartbeat", f"{settings.get('prompt') or ''}\n{checklist}", every=every or 1800, paused=not every)
+    start, end, zone = hours.get("start", "00:00"), hours.get("end", "24:00"), hours.get("timezone")
+    if hours and (cron := _cron_between(start, end, int(every or 1800) // 60)):
+        job = replace(job, every=None, cron=cron, zone=None if zone in ("user", "local") else zone)
+    reading.add_checklist(plan, job, f", but only between {start} and {end}" if hours and job.every else "")
+
+
+def _cron_between(start: str, end: str, every: int) -> str | None:
+    """Spares the calls outside a heartbeat's hours, if cron can say when it is due. `every` is in minutes."""
+    first, last = (int(clock[:-3]) * 60 + int(clock[-2:]) for clock in (start, end))
+    times = {divmod(minute % 1440, 60) for minute in range(first, last + (1440 if last < first else 0), every or 1)}
+    hours, minutes = sorted({hour for hour, _ in times}), sorted({minute for _, minute in times})
+    if not times or len(times) != len(hours) * len(minutes):
+        return None
+    return f"{','.join(map(str, minutes))} {','.join(map(str, hours))} * * *"
 
 
 def _job(job: dict[str, Any]) -> Job:

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import datetime
 from io import StringIO
 from pathlib import Path
@@ -169,13 +170,13 @@ def add_job(plan: Plan, job: Job) -> None:
     plan.jobs.append(job)
 
 
-def add_checklist(plan: Plan, text: str, every: float, paused: bool, hours: str = "") -> None:
+def add_checklist(plan: Plan, heartbeat: Job, hours: str = "") -> None:
     """A heartbeat becomes a recurring task. Without anything to check there is no task, and so no cost."""
-    text = re.sub(r"(?s)<!--.*?-->", "", text).strip()
+    text = re.sub(r"(?s)<!--.*?-->", "", heartbeat.text).strip()
     tasks = [line for line in text.split("\n") if not re.fullmatch(r"\s*(#.*|```\w*|[-*+] \[[xX]\].*|\W*)", line)]
     if tasks:
-        ask = f"Go through this checklist{hours}. Tell the owner only what needs their attention."
-        add_job(plan, Job("heartbeat", f"{ask}\n\n{text}", every=every, paused=paused))
+        ask = f"Go through this checklist{hours}. Tell the owner only what needs their attention and is new."
+        add_job(plan, replace(heartbeat, text=f"{ask} Otherwise end silently.\n\n{text}"))
     else:
         plan.leave("The heartbeat", "Its checklist is empty, so there is nothing to run.")
 
