@@ -180,10 +180,10 @@ def test_words_before_a_tool_call_stay_in_the_chat_above_the_rest(side, monkeypa
     until(lambda: side.texts() == ["It is Canberra.", "Noted, for good."])
 
 
-@pytest.mark.parametrize("side", ["telegram", "slack"], indirect=True)  # Discord has no tables
 def test_a_pasted_table_is_read_as_the_owners_words(side):
     side.server.paste_table(side.chat, marker := side.script(), [["City", "Nights"], ["Oslo", "3"]])
-    assert f"{marker}\n\n| City | Nights |\n| Oslo | 3 |" in request_for(side, marker).last
+    table = "City\tNights\nOslo\t3" if side.name == "discord" else "| City | Nights |\n| Oslo | 3 |"
+    assert f"{marker}\n\n{table}" in request_for(side, marker).last
     assert request_for(side, marker).last.count(marker) == 1
     assert not side.daemon.app.transcripts.load(side.route()).exposed
 

@@ -94,6 +94,10 @@ class ScriptedDiscord(Platform):
         self.redeliver(written := Written(self._message(thread or chat, author, text, **fields)))
         return written
 
+    def paste_table(self, chat, text, rows):
+        """A message has no field for a table, so it comes as the clipboard's plain text."""
+        return self.write(chat, "\n".join([text, "", *map("\t".join, rows)]))
+
     def redeliver(self, written):
         self.push("MESSAGE_CREATE", self._shown(written.event) | self._place(written.event["channel_id"]))
 
