@@ -1,6 +1,6 @@
 """Has each of the other assistants write a home, imports it, and asks agentd who its owner is.
 
-    python -m benchmarks.moving_in [openclaw] [hermes] [nanobot] [--keep FOLDER]
+    python -m benchmarks.moving_in [openclaw] [hermes] [nanobot] [--keep FOLDER] [--environments FOLDER]
 
 Everything but the installation runs in a network namespace that has only loopback. OpenClaw needs Node 24 on the PATH.
 """
@@ -13,11 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.measure import ISOLATED
 from benchmarks.peers.products import MODELS, Hermes, Nanobot, Product, install
 from tests.support.harness import AGENTD, unique, until
 from tests.support.scripted.model import call, say
 
-ENVIRONMENTS = Path.home() / ".cache/agentd-peers"
 MODEL = MODELS["anthropic"]
 FACT, WORDS = "The owner keeps a tortoise called Pebble", "My bicycle lock is the orange one"
 DAILY, HOURLY, CHECK = "Summarise the weather", "Look at the build queue", "Check that the backup ran"
@@ -130,9 +130,9 @@ def move_in(product):
         agentd("stop")
 
 
-def measure(name, folder):
+def measure(name, environments, folder):
     kind, live = RIVALS[name]
-    product = kind(ENVIRONMENTS, folder / name)
+    product = kind(environments, folder / name)
     try:
         product.start()
         live(product)
@@ -147,18 +147,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(RIVALS))
     parser.add_argument("--keep", type=Path, help="Make the homes in this folder, and leave them there.")
+    parser.add_argument("--environments", type=Path, default=Path.home() / ".cache/agentd-peers")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    environments = arguments.environments.resolve()
     if arguments.inside:
         with tempfile.TemporaryDirectory() as scratch:
-            passed = [measure(name, arguments.keep or Path(scratch)) for name in arguments.names]
+            passed = [measure(name, environments, arguments.keep or Path(scratch)) for name in arguments.names]
         return not all(passed)
-    if missing := [name for name in ("hermes", "nanobot", "tokeniser") if not (ENVIRONMENTS / name).exists()]:
-        install(ENVIRONMENTS, missing)
-    if "openclaw" in arguments.names and not (ENVIRONMENTS / "openclaw/node_modules").exists():
-        subprocess.run(["npm", "install", "--prefix", ENVIRONMENTS / "openclaw", "openclaw@2026.9.6"], check=True)
-    offline = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    return subprocess.call([*offline, sys.executable, "-m", "benchmarks.moving_in", "--inside", *sys.argv[1:]])
+    if missing := [name for name in ("hermes", "nanobot", "tokeniser") if not (environments / name).exists()]:
+        install(environments, missing)
+    if "openclaw" in arguments.names and not (environments / "openclaw/node_modules").exists():
+        subprocess.run(["npm", "install", "--prefix", environments / "openclaw", "openclaw@2026.9.6"], check=True)
+    return subprocess.call([*ISOLATED, sys.executable, "-m", "benchmarks.moving_in", "--inside", *sys.argv[1:]])
 
 
 if __name__ == "__main__":
