@@ -20,7 +20,7 @@ from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.boundary import Boundary
 from agentd.safety.policy import Policy
 from agentd.safety.secrets import Secrets
-from agentd.storage.text import decode
+from agentd.storage.text import NOT_TEXT, decode
 
 MAX_MATCHES = 200
 GREP_TIMEOUT = 30
@@ -57,6 +57,8 @@ class SearchTools:
         options += [f"--include={Path(arguments.glob).name}"] if arguments.glob and root.is_dir() else []
         search = _Search(context, boundary, root)
         with boundary.open(root) as descriptor:
+            if root.is_file() and _is_binary(descriptor):
+                raise UserError(f"{arguments.path} was not searched. {NOT_TEXT} If it is a document, `read` shows it.")
             # Files with a line that is not UTF-8 are searched one by one, after decoding.
             not_utf8 = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
             with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
@@ -143,7 +145,7 @@ class _Search:
     def run_decoded(self, path: Path, pattern: str) -> tuple[list[str], str]:
         """The matching lines of one file, and its encoding."""
         with self.boundary.open(path) as descriptor:
-            if decode(os.pread(descriptor, 8192, 0), whole=False).is_binary:
+            if _is_binary(descriptor):
                 return [], ""
         decoded = decode(self.boundary.read(path))
         with tempfile.TemporaryFile() as copy:
@@ -151,6 +153,10 @@ class _Search:
             copy.flush()
             with closing(self.run(copy.fileno(), ["-naP", "-e", pattern])) as found:
                 return [line for _, line in islice(found, MAX_MATCHES + 1)], decoded.encoding
+
+
+def _is_binary(descriptor: int) -> bool:
+    return decode(os.pread(descriptor, 8192, 0), whole=False).is_binary
 
 
 def _shown(path: Path, boundary: Boundary) -> str:

@@ -50,6 +50,34 @@ def xlsx(*rows):
     )
 
 
+def pptx(text):
+    names = f'xmlns="{OFFICE}/presentationml/2006/main" xmlns:a="{OFFICE}/drawingml/2006/main" xmlns:r="{RELATION}"'
+    shape = f"<sp><txBody><a:p><a:r><a:t>{text}</a:t></a:r></a:p></txBody></sp>"
+    slides = '<sldIdLst><sldId id="256" r:id="r1"/></sldIdLst>'
+    return zipped(
+        {
+            "_rels/.rels": relation("officeDocument", "ppt/presentation.xml"),
+            "ppt/presentation.xml": f"<presentation {names}>{slides}</presentation>",
+            "ppt/_rels/presentation.xml.rels": relation("slide", "slide.xml"),
+            "ppt/slide.xml": f"<sld {names}><cSld><spTree>{shape}</spTree></cSld></sld>",
+        }
+    )
+
+
+def epub(text):
+    root = '<rootfiles><rootfile full-path="book.opf" media-type="application/oebps-package+xml"/></rootfiles>'
+    item = '<manifest><item id="one" href="one.xhtml" media-type="application/xhtml+xml"/></manifest>'
+    spine = '<spine><itemref idref="one"/></spine>'
+    return zipped(
+        {
+            "mimetype": "application/epub+zip",
+            "META-INF/container.xml": f"<container>{root}</container>",
+            "book.opf": f'<package xmlns="http://www.idpf.org/2007/opf">{item}{spine}</package>',
+            "one.xhtml": f'<html xmlns="http://www.w3.org/1999/xhtml"><body><p>{text}</p></body></html>',
+        }
+    )
+
+
 def odt(text):
     names = " ".join(f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "text"))
     body = f"<office:body><office:text><text:p>{text}</text:p></office:text></office:body>"
@@ -88,10 +116,18 @@ def colour(result):
 
 
 @pytest.mark.parametrize(
-    "content", [docx("Grüße"), odt("Grüße"), xlsx(("Grüße", 1)), rb"{\rtf1\ansi Gr\'fc\'dfe}"], ids=range(4)
+    "content",
+    [docx("Grüße"), odt("Grüße"), xlsx(("Grüße", 1)), pptx("Grüße"), epub("Grüße"), rb"{\rtf1\ansi Gr\'fc\'dfe}"],
+    ids=["docx", "odt", "xlsx", "pptx", "epub", "rtf"],
 )
 def test_a_document_is_read_as_text_whatever_its_name(daemon, chat, content):
     assert "Grüße" in read(daemon, chat, content).text
+
+
+@pytest.mark.parametrize("content", [docx("Anna"), "name\r\nAnna\r\n".encode("utf-16-le")], ids=["docx", "no mark"])
+def test_grep_says_so_if_it_cannot_search_the_file_that_it_was_given(daemon, chat, content):
+    (daemon.workspace / chat).write_bytes(content)
+    assert "was not searched" in daemon.use(call("grep", pattern="Anna", path=chat)).text
 
 
 def test_a_phones_photo_is_a_picture(daemon, chat):
