@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from agentd.durable import Context
 from agentd.errors import UserError
@@ -27,18 +27,19 @@ def block(lines: Iterable[str]) -> str:
     return "\n".join([f"<notes>{INTRO}", *lines]) + "</notes>"
 
 
-def lines_for(memory: MemoryStore, message: str, known: str = "") -> dict[str, Note]:
-    """The notes that fit, by their lines, the best first. Those whose text is in `known` are left out."""
+def lines_for(memory: MemoryStore, message: str, known: Callable[[], str] = str) -> dict[str, Note]:
+    """The notes that fit, by their lines, the best first. Those whose text is in `known()` are left out."""
     message = message[:MAX_QUERY_LENGTH]
     if not (terms := words.topic_terms(message)):
         return {}
-    lines, room = {}, MAX_LENGTH - len(block([]))
-    for note in memory.index.read_notes(lambda db: ranking.relevant(db, message, terms)):
+    notes = memory.index.read_notes(lambda db: ranking.relevant(db, message, terms))
+    lines, room, present = {}, MAX_LENGTH - len(block([])), known() if notes else ""
+    for note in notes:
         if note.outside or note.file == MEMORY:  # the prompt holds all of MEMORY.md
             continue
         text = words.excerpt(note.text, message, MAX_NOTE_LENGTH)
         line = f"{note.at[:10]} {text}".strip()
-        if len(line) < room and line not in lines and text.strip("…") not in known:
+        if len(line) < room and line not in lines and text.strip("…") not in present:
             lines[line] = note
             room -= len(line) + 1
     return lines
@@ -57,7 +58,7 @@ class RelevantNotes(TurnHooks):
             return
         message = " ".join(opening.entries[place].text for place in reversed(owners))
         try:
-            lines = tuple(lines_for(self.memory, message, self._known(opening)))
+            lines = tuple(lines_for(self.memory, message, lambda: self._known(opening)))
         except (UserError, OSError, sqlite3.Error) as error:
             log.warning("No notes go with this message: %s", error)
             return

@@ -7,19 +7,37 @@ import pexpect
 import psutil
 import pytest
 
+from agentd.storage.home import PACKAGE
+from tests.memory.test_relevant_notes import write_distilled
+from tests.sidecar.test_function_files import examples
 from tests.support.channeling import pocket_in, request_for
+from tests.support.functions import Bench
 from tests.support.harness import AGENTD, WAIT_TIMEOUT, Daemon, unique, until
-from tests.support.scripted.model import call, say
+from tests.support.phones import HttpPhone, TelegramPhone
+from tests.support.scripted.model import call, in_turn, say
+from tests.support.scripted.site import Site
 
 FUNCTION = 'from agentd import function\n\n@function(every="1h")\ndef tide(ctx):\n    return "high water"\n'
 
 
 @pytest.fixture(scope="module")
-def pocket(tmp_path_factory):
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def pocket(tmp_path_factory, site):
     with pocket_in(tmp_path_factory.mktemp("phone")) as pocket:
         del pocket.daemon.env["AGENTD_TIMEZONE"]
-        pocket.daemon.start(TZ="UTC")
+        pocket.daemon.start(TZ="UTC", AGENTD_ALLOW_PRIVATE=site.host)
         yield pocket
+
+
+@pytest.fixture(params=[TelegramPhone, HttpPhone], ids=["telegram", "http"])
+def phone(request, pocket):
+    yield request.param(pocket)
+    assert not [why for _, why in pocket.telegram.refused if not why.startswith(("Too Many", "Conflict"))]
 
 
 def test_the_welcome_sets_the_zone_and_the_roles_restart_on_it(pocket):
@@ -34,11 +52,108 @@ def test_the_welcome_sets_the_zone_and_the_roles_restart_on_it(pocket):
     assert daemon.cli("set", "timezone").stdout.strip() == "Asia/Tokyo"
 
 
-def test_a_proposed_setting_takes_one_tap(pocket):
-    side = pocket.side("telegram")
-    side.say(side.script(call("set", key="budget.goal_dollars", value=3), say("Tap it.")))
-    side.server.tap(side.heard("Change "), "/set budget.goal_dollars 3.0")
-    side.heard("is now 3")
+def test_http_gets_the_welcome_unless_a_script_writes(pocket, chat):
+    daemon = pocket.daemon
+    daemon.app.engine.query("DEL", "welcomed")
+    daemon.model.script(chat, "Hi.")
+    assert daemon.cli("ask", chat, "--conversation", chat).stdout == "Hi.\n"
+    assert b"first conversation" not in daemon.model.seen(chat)[-1].raw
+    assert b"first conversation" in HttpPhone(pocket).ask("Hi.").raw
+
+
+def test_a_proposed_setting_takes_one_tap(phone):
+    dollars = {"telegram": 3, "http": 4}[phone.name]
+    phone.ask(call("set", key="budget.goal_dollars", value=dollars), "Tap it.")
+    phone.tap("Change ", f"/set budget.goal_dollars {dollars}.0")
+    phone.heard("is now")
+    assert f"budget.goal_dollars = {dollars}:" in phone.use(call("look_up", topic="settings", name="goal_dollars"))
+
+
+def test_the_agent_knows_its_manual_its_spending_and_its_owner(phone):
+    write_distilled(phone.daemon, "memory/2020-05-08.md", f"My {phone.name} dentist is Dr Okafor")
+    steps = call("skill", name="manual/settings"), call("look_up", topic="spending"), "Him."
+    seen = phone.ask(*steps, words="Who is my dentist?").text
+    assert "AGENTD_TIMEZONE" in seen and "This conversation today: $" in seen
+    assert f"2020-05-08 My {phone.name} dentist is Dr Okafor" in seen
+
+
+def test_a_pasted_key_is_scrubbed_once_it_is_a_secret(phone):
+    key, name = unique("pasted"), f"PASTED_{phone.name}"
+    phone.ask("Noted.", words=key)
+    phone.say(f"/secret {name}")
+    phone.heard("next message")
+    phone.say(key)
+    phone.heard("Stored")
+    until(lambda: all(run.finished for run in phone.daemon.app.engine.runs(kind="erasure")))
+    request = phone.ask("Anything else?")
+    assert f"[secret {name}]" in request.text and key.encode() not in request.raw
+
+
+def test_a_folder_is_opened_with_a_tap_and_a_change_is_undone_in_words(phone, tmp_path):
+    phone.model.script("Go on with the owner's request", call("write", path=f"{tmp_path}/a", content="a"), "Written.")
+    phone.ask(call("read", path=str(tmp_path)), "It is closed.")
+    phone.tap("Open the folder", "Open it")
+    phone.heard("Written.")
+    assert (tmp_path / "a").exists()
+    phone.say("Undo that")
+    phone.heard("Removed")
+    assert not (tmp_path / "a").exists()
+
+
+def test_a_watcher_costs_nothing_until_its_page_changes_and_is_repaired(phone, site):
+    bench, name = Bench(phone.daemon), f"watch_{phone.name}"
+    url = site.page(f"/{name}", "<script>1</script><p>All open</p>")
+    (recipe,) = (code for code in examples(PACKAGE / "skills/bundled/functions/SKILL.md") if "watch_page" in code)
+    source = recipe.replace("https://example.com/page", url).replace("watch_page", name)
+    phone.ask(call("write", path=f"functions/{name}.py", content=source), "Watching.", words=url)
+    calls = len(phone.model.requests)
+    for number in range(2):
+        site.page(f"/{name}", f"<script>{number}</script><p>All open</p>")
+        assert bench.run(name, trigger="schedule").status == "completed"
+    assert len(phone.model.requests) == calls
+    phone.model.script("+Mill Lane is shut", "It is shut.")
+    site.page(f"/{name}", "<p>Mill Lane is shut</p>")
+    bench.run(name, trigger="schedule")
+    phone.heard("It is shut.")
+
+    bench.save(f"{name}.py", source.replace("().text", "().json()"))
+    fix = call("edit", path=f"functions/{name}.py", old=".json()", new=".text")
+    phone.model.script(f"Repair the function {name}", fix, "The page is HTML.")
+    bench.start(name, trigger="schedule")
+    broke, verdict, *_ = phone.heard("I repaired it").splitlines()
+    assert broke.endswith("not in the format that it expects.") and "trial run" in verdict
+    bench.save(f"{name}.py", "def (")
+    phone.hasten("function-broken", name)
+    assert "SyntaxError" in phone.heard("still runs")
+
+
+def test_a_task_repeats_at_an_interval_and_sees_its_last_report(phone):
+    task = unique("task")
+    reports = in_turn("Two apples", lambda request: f"Seen before: {'Two apples' in request.text}")
+    phone.model.when(lambda request: "Scheduled task" in request.text and task in request.text, reports)
+    phone.use(call("schedule", every="90m", task=task))
+    for report in ("Two apples", "Seen before: True"):
+        phone.hasten("slot", phone.daemon.app.reminders.all()[0].id)
+        phone.heard(report)
+    phone.say("/schedules")
+    phone.tap("every 90 minutes", "Cancel 1")
+    phone.heard("Cancelled")
+    assert not phone.daemon.app.reminders.all()
+
+
+def test_a_goal_keeps_its_time_limit_and_pauses_after_an_answer_that_does_not_choose_to_go_on(phone):
+    objective = unique("objective")
+    phone.model.script(f"Go on with the goal: {objective}", call("update_goal", status="waiting", reason="Which?"), "")
+    phone.say(f"/goal {objective}\nbudget: $5, 8h")
+    phone.heard("Which?")
+    phone.say("/goal budget $15")
+    phone.heard("$15 or 8 h")
+    assert phone.ask("I will stop.", words="Stop working on this").text.count("Keep the whole scope") == 1
+    phone.heard("paused after your message")
+    assert phone.texts()[-2] == "I will stop."
+    phone.tap("paused after your message", "Resume")
+    until(lambda: len(phone.model.seen(f"Go on with the goal: {objective}")) > 2)
+    phone.say("/goal clear")
 
 
 @pytest.mark.parametrize(("name", "outcome"), [("telegram", "Stored"), ("slack", "delete it yourself")])
@@ -56,28 +171,20 @@ def test_a_secret_leaves_the_chat_where_the_platform_allows(pocket, name, outcom
         assert update.deleted
 
 
-def test_functions_and_schedules_have_buttons(pocket):
-    side, daemon = pocket.side("telegram"), pocket.daemon
-    (daemon.workspace / "functions/tide.py").write_text(FUNCTION)
-    until(lambda: daemon.app.functions.get("tide"))
-    daemon.app.functions.wait(daemon.app.functions.start("tide"))
-    side.say(marker := side.script(call("look_up", topic="functions"), say("Looked.")))
-    side.heard("Looked.")
-    assert "completed: high water" in request_for(side, marker).last
-    number = [row["name"] for row in daemon.app.functions.list()].index("tide") + 1
-    side.say("/functions")
-    side.server.tap(side.heard("tide"), f"Pause {number}")
-    side.server.tap(side.heard("Paused"), "Resume")
-    until(lambda: not daemon.app.functions.is_paused(daemon.app.functions.get("tide")))
-    assert "Removed" in daemon.command("main", "/functions remove tide")
-    daemon.command("main", daemon.messages("main")[-1]["buttons"][0]["command"])
-    assert (daemon.workspace / "functions/tide.py").read_text() == FUNCTION
-
-    daemon.use(call("schedule", cron="0 7 * * *", say="Stretch"))
-    side.say("/schedules")
-    side.server.tap(side.heard("Stretch"), "Cancel 1")
-    side.heard("Cancelled")
-    assert not daemon.app.reminders.all()
+def test_functions_have_buttons(phone):
+    daemon, name = phone.daemon, f"a_tide_{phone.name}"
+    Bench(daemon).save(f"{name}.py", source := FUNCTION.replace("tide", name))
+    daemon.app.functions.wait(daemon.app.functions.start(name))
+    assert "completed: high water" in phone.use(call("look_up", topic="functions", name=name))
+    number = [row["name"] for row in daemon.app.functions.list()].index(name) + 1
+    phone.say("/functions")
+    phone.tap(name, f"Pause {number}")
+    phone.tap("Paused", "Resume")
+    phone.heard("is live")
+    phone.say(f"/functions remove {name}")
+    phone.tap("Removed", "Undo")
+    file = daemon.workspace / f"functions/{name}.py"
+    until(lambda: file.exists() and file.read_text() == source)
 
 
 def test_the_terminal_neither_shows_nor_keeps_a_secret(pocket):

@@ -4,9 +4,11 @@ import subprocess
 
 import pytest
 
+from agentd.loop import epochs
 from tests.support.inline import Inline
 from tests.support.scripted.goal import Scene, claiming, implement, shop
-from tests.support.scripted.model import call, in_turn
+from tests.support.scripted.model import call, calls, in_turn
+from tests.support.world import is_summary
 
 WAIT = call("update_goal", status="waiting", until="1h")
 
@@ -70,3 +72,16 @@ def test_a_new_budget_keeps_the_limit_that_it_does_not_mention(world):
     assert "$15 or 8 h" in scene.command("/goal budget $15")
     scene.rests()
     assert "$15 or 2 h" in scene.command("/goal budget 2h")
+
+
+def test_the_summariser_sees_what_the_goal_found_even_after_a_pause(world):
+    w = world()
+    page = w.file("page.txt", "The bridge is closed until May. " * 20)
+    scene = Scene(Inline(w), in_turn(calls(page, WAIT), WAIT))
+    scene.set("check: false")
+    scene.reaches("waiting")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(epochs, "CACHE_SECONDS", -1)
+        w.ask("Any news?", scene.name)
+    w.ask("/compact", scene.name)
+    assert "The bridge is closed" in next(filter(is_summary, w.model.requests)).text

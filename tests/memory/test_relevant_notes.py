@@ -11,7 +11,8 @@ LOG = "memory/2020-05-08.md"
 
 
 def write_distilled(world, file, *notes):
-    world.file(file, "".join(f"- 10:00 {note}\n" for note in notes))
+    (path := world.home.workspace / file).parent.mkdir(exist_ok=True)
+    path.write_text("".join(f"- 10:00 {note}\n" for note in notes))
     memory = world.app.memory
     memory.backlog.advance({file: [note.digest for note in memory.logs.notes(file)]})
     memory.index.update()

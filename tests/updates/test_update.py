@@ -17,7 +17,9 @@ from agentd.errors import UserError
 from agentd.storage.home import Home
 from agentd.updates import other_homes, service
 from tests.support import harness
+from tests.support.channeling import Pocket
 from tests.support.harness import until
+from tests.support.scripted.telegram import ScriptedTelegram
 
 ROOT = Path(__file__).parents[2]
 # Changes the data as a migration would, and then fails, or hangs if it is told to.
@@ -85,7 +87,13 @@ def installed(tmp_path, monkeypatch, fresh):
     return Installation(tmp_path)
 
 
-def test_a_checkout_is_updated_from_a_chat_unless_it_has_changes_or_the_new_version_is_broken(installed, fresh):
+@pytest.fixture
+def telegram(fresh):
+    with ScriptedTelegram() as server:
+        yield Pocket(fresh, {"telegram": server}).side("telegram")
+
+
+def test_a_checkout_is_updated_from_a_chat_unless_it_has_changes_or_the_new_one_is_broken(installed, fresh, telegram):
     installed.install("--editable", installed.checkout)
     old = git(installed.checkout, "rev-parse", "HEAD")
     fresh.start()
@@ -108,8 +116,9 @@ def test_a_checkout_is_updated_from_a_chat_unless_it_has_changes_or_the_new_vers
 
     git(installed.origin, "reset", "--hard", old)
     new = installed.publish_good()
-    fresh.command("phone", "/update")
-    fresh.heard("phone", f"updated from {old[:7]} to {new[:7]}")
+    telegram.say("/update")
+    telegram.heard(f"updated from {old[:7]} to {new[:7]}")
+    assert len(telegram.texts()) == 2 and "Looking for" in telegram.texts()[0]
     assert fresh.command("phone", "/stop") == "All new."
     assert fresh.cli("update").stdout == "agentd is up to date.\n"
 
