@@ -10,14 +10,15 @@ from functools import cache
 from pathlib import Path
 
 SLOW_MS = 5
+SOURCE = Path(__file__).with_suffix(".c")
 
 
 @cache
-def library():
+def library(source=SOURCE):
     folder = tempfile.mkdtemp(prefix="syncs-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     built = f"{folder}/syncs.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, Path(__file__).with_suffix(".c")], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-O2", "-o", built, source], check=True)
     return built
 
 

@@ -6,14 +6,16 @@ The gaps pass on the provider's cache clock and, through libfaketime, on the ass
 import random
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.clock import LIBRARY
+from benchmarks import syncs
 from benchmarks.peers.workloads import turn
 from tests.support.harness import unique
 from tests.support.scripted.model import say
 
+LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 WORDS = "the plan for next week needs a second look because two meetings moved and one invoice is still open".split()  # noqa: SIM905
 # How many gaps there are of each length, from and to so many minutes.
 PATTERNS = {
@@ -43,7 +45,8 @@ def cents(product, pattern, seed, days=1):
     product.model.when(product.asks_for_summary, say(" ".join(WORDS * 10), thinking=False))
     clock.write_text("+0")
     product.env = {
-        "LD_PRELOAD": f"{LIBRARY} libc.so.6",  # glibc's allocator, since libfaketime cannot start under jemalloc
+        # glibc's allocator, since libfaketime cannot start under jemalloc
+        "LD_PRELOAD": f"{syncs.library(Path(__file__).with_name('waits.c'))} {LIBRARY} libc.so.6",
         "FAKETIME_TIMESTAMP_FILE": str(clock),
         "FAKETIME_NO_CACHE": "1",
     }
