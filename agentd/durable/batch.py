@@ -1,7 +1,7 @@
 """Changes that are stored together or not at all."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from agentd.durable.records import ENGINE_FIELDS, Input, Kind, Run, new_id
@@ -19,6 +19,10 @@ class Batch:
     def redis(self, *command: str | float) -> None:
         """Any Redis command that writes. Pass data through `encode`, which also removes secrets."""
         self.arguments += (len(command), *command)
+
+    def increment(self, key: str, amounts: Mapping[str, float]) -> None:
+        """Add to the fields of a hash. One argument is much cheaper to send than a command for each."""
+        self.redis("increment", key, json.dumps({field: str(amount) for field, amount in amounts.items()}))
 
     def require(self, *command: str | float) -> None:
         """Make `Engine.batch` store nothing and raise `Conflict`, unless this Redis command then answers 1."""

@@ -233,6 +233,12 @@ local operations = {emit = emit, cancel = cancel}
 
 function operations.require() end -- checked by `is_met`, before anything is applied
 
+function operations.increment(key, amounts)
+  for field, amount in pairs(cjson.decode(amounts)) do
+    call(amount:match('^%-?%d+$') and 'HINCRBY' or 'HINCRBYFLOAT', key, field, amount)
+  end
+end
+
 function operations.spawn(fields, input) spawn(cjson.decode(fields), input) end
 
 -- A run in the middle of an effect is ended only once the outcome is stored.

@@ -78,7 +78,5 @@ class SpendingStore:
 
 
 def _add(tx: Batch, key: str, accounts: Iterable[str], figures: Mapping[str, float]) -> None:
-    for account in accounts:
-        for figure, amount in figures.items():
-            tx.redis("HINCRBYFLOAT" if isinstance(amount, float) else "HINCRBY", key, f"{figure} {account}", amount)
+    tx.increment(key, {f"{figure} {account}": amount for account in accounts for figure, amount in figures.items()})
     tx.redis("EXPIRE", key, DAYS_KEPT * 86400)
