@@ -8,7 +8,7 @@ from agentd.loop import commands, jobs, run_views, subagents
 from agentd.loop.core import Core
 from agentd.loop.feature import Daemon, Feature, PeriodicTask
 from agentd.loop.maintenance import Maintenance
-from agentd.loop.models import COMPACTION, JOB, PARKING, REFLECTION, RENEWAL, REPORT, SUBAGENT, TURN
+from agentd.loop.models import COMPACTION, IDLE_COMPACTION, JOB, PARKING, REFLECTION, RENEWAL, REPORT, SUBAGENT, TURN
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope
 from agentd.storage.files import read_text
@@ -27,6 +27,7 @@ def feature(core: Core) -> Feature:
             Handler(TURN, turns.turn, turns.on_abort),
             Handler(RENEWAL, maintenance.renew, maintenance.on_abort),
             Handler(COMPACTION, maintenance.compact, maintenance.on_abort),
+            Handler(IDLE_COMPACTION, maintenance.compact_if_long),
             Handler(REFLECTION, maintenance.reflect),
             Handler(PARKING, maintenance.park),
             Handler(JOB, actor.job),
@@ -39,6 +40,7 @@ def feature(core: Core) -> Feature:
         periodic_tasks=[
             PeriodicTask(30, core.feed.archive),
             PeriodicTask(10, lambda: core.engine.sweep(runs.keep, runs.keep_most)),
+            PeriodicTask(300, maintenance.compact_idle),
             PeriodicTask(600, maintenance.park_idle),
             PeriodicTask(86400, core.outputs.sweep),
         ],

@@ -59,7 +59,7 @@ class Epochs:
         newest = arrived[-1].but(notes=f"<notes>{notes}</notes>{arrived[-1].notes}", sections=changed)
         self.transcripts.append(tx, old, *results, *arrived[:-1], newest)
 
-    def _pruned(self, old: Transcript, keep: int = pruning.RECENT_RESULTS) -> list[Entry]:
+    def _pruned(self, old: Transcript, keep: int) -> list[Entry]:
         """Only what the model has seen is pruned."""
         return [*pruning.pruned(old.entries[: old.seen], self.outputs, keep), *old.entries[old.seen :]]
 
@@ -82,9 +82,24 @@ class Epochs:
         reply = transcript.last_reply
         return bool(reply and reply.tokens and sum(entry.size for entry in transcript.entries) > window / 5)
 
-    def compact(self, ctx: Context, scope: Scope, old: Transcript, window: int, keep: int, between_turns: bool) -> None:
+    def compact_above(self, ctx: Context, scope: Scope, old: Transcript, limit: int) -> None:
+        """If a cold epoch would carry more than `limit` tokens of history, cut that to about half."""
+        results = pruning.RECENT_RESULTS_AFTER_PAUSE
+        if sum(entry.size for entry in self._pruned(old, results)) > limit:
+            self.compact(ctx, scope, old, 2 * limit, limit // 3, between_turns=True, results=results)
+
+    def compact(
+        self,
+        ctx: Context,
+        scope: Scope,
+        old: Transcript,
+        window: int,
+        keep: int,
+        between_turns: bool,
+        results: int = pruning.RECENT_RESULTS,
+    ) -> None:
         """Replace all but about `keep` tokens of recent entries with a summary. Nothing changes unless it succeeds."""
-        entries = self._pruned(old)
+        entries = self._pruned(old, results)
         cut = _verbatim_start(entries, keep, old.seen)
         # A turn that is cut in the middle keeps the request that started it.
         is_mid_turn = not between_turns and not any(_wakes(entry) for entry in entries[cut:])
@@ -114,7 +129,8 @@ class Epochs:
         jobs = "".join(
             f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
         )
-        notes = f"<notes>{SUMMARY_INTRO}{jobs}</notes>"
+        path = self.outputs.save(summaries.render(leaving), exposed)
+        notes = f"<notes>{SUMMARY_INTRO} Its words are in {path}.{jobs}</notes>"
         return UserEntry(kind="summary", text=text, notes=notes, exposed=exposed, earlier=tuple(owner_messages(gone)))
 
     def reflect_later(self, tx: Batch, scope: Scope, entries: Sequence[Entry]) -> None:

@@ -1,16 +1,22 @@
-"""What is done to a conversation between its turns: /new, /compact, and parking an idle one."""
+"""What is done to a conversation between its turns: /new, /compact, and compacting or parking an idle one."""
 
+import hashlib
+import logging
 import time
 
-from agentd.durable import Batch, Context, Kind, Run
+from agentd.durable import Batch, Context, Kind, Retry, Run
+from agentd.errors import UserError
+from agentd.llm import prices
 from agentd.loop import summaries, temporary
 from agentd.loop.core import Core
-from agentd.loop.models import COMPACTION, PARKING, MaintenanceInput, ReflectionInput, work_of
+from agentd.loop.epochs import CACHE_SECONDS
+from agentd.loop.models import COMPACTION, IDLE_COMPACTION, PARKING, MaintenanceInput, ReflectionInput, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Opening, Scope
 from agentd.prompts import prompt
 
 PARK_AFTER = 6 * 3600
+log = logging.getLogger(__name__)
 
 
 def spawn_between_turns(
@@ -31,6 +37,7 @@ class Maintenance:
         self.transcripts = core.transcripts
         self.models = core.models
         self.features = core.features
+        self.settings = core.settings
 
     def renew(self, ctx: Context, input: MaintenanceInput) -> None:
         ctx.step("renew", self._renew, ctx, self.turns.scope_of(ctx.run, input.route), input.at)
@@ -53,10 +60,14 @@ class Maintenance:
     def compact(self, ctx: Context, input: MaintenanceInput) -> None:
         ctx.step("compact", self._compact, ctx, self.turns.scope_of(ctx.run, input.route).but(sender="owner"))
 
-    def _compact(self, ctx: Context, scope: Scope) -> None:
+    def _as_a_turn(self, ctx: Context, scope: Scope) -> Scope:
         opening = Opening(scope, [], compacting=True)
         for hooks in self.features.hooks:
             hooks.on_open(ctx, opening)
+        return opening.scope
+
+    def _compact(self, ctx: Context, scope: Scope) -> None:
+        scope = self._as_a_turn(ctx, scope)
         old = self.transcripts.load(scope.conversation)
         # A call that a superseded turn left open must get its result, or its job would never report.
         if not old.parked and (results := self.actor.settle(ctx.tx, old)):
@@ -65,13 +76,37 @@ class Maintenance:
             old = self.transcripts.load(scope.conversation)
         if old.seen:
             window = self.models.window(self.models.of(scope.chat))
-            self.epochs.compact(ctx, opening.scope, old, window, keep=0, between_turns=True)
+            self.epochs.compact(ctx, scope, old, window, keep=0, between_turns=True)
         done = f"Compacted about {self.epochs.size(old):,} tokens." if old.seen else "There is nothing to compact."
         self.chats.say(ctx.tx, scope.chat, done, scope.route)
 
     def on_abort(self, run: Run, reason: str | None, tx: Batch) -> None:
         route = COMPACTION.input_of(run).route  # a renewal has the same input
         self.turns.report_abort(tx, self.turns.scope_of(run, route), reason)
+
+    def compact_idle(self, after: float = CACHE_SECONDS) -> None:
+        """Once the provider's cache has expired, the next turn pays in full for all the history that is kept."""
+        with self.chats.engine.batch() as tx:
+            for conversation, began in self.chats.last_turns(before=time.time() - after).items():
+                if not (temporary.is_temporary(conversation) or self.chats.runs(conversation)):
+                    id = hashlib.sha256(f"{conversation} {began}".encode()).hexdigest()[:12]  # one for each pause
+                    input, work = MaintenanceInput(), work_of(conversation)
+                    tx.spawn(IDLE_COMPACTION, input, id=id, key=work, conversation=conversation)
+
+    def compact_if_long(self, ctx: Context, input: MaintenanceInput) -> None:
+        ctx.step("compact", self._compact_if_long, ctx, self.turns.scope_of(ctx.run, None).but(sender="system"))
+
+    def _compact_if_long(self, ctx: Context, scope: Scope) -> None:
+        """It only saves money, so it is not tried again, and work that is unfinished keeps its detail."""
+        scope, old = self._as_a_turn(ctx, scope), self.transcripts.load(scope.conversation)
+        is_answered = old.last_reply and not old.last_reply.calls and old.seen == len(old.entries)
+        if scope.goal or old.parked or not is_answered or prices.is_free(self.models.of(scope.chat)):
+            return
+        try:
+            self.models.spending.check(scope.payer, self.models.small)
+            self.epochs.compact_above(ctx, scope, old, self.settings.idle_context)
+        except (Retry, UserError) as error:
+            log.warning("An idle conversation was not compacted: %s", error)
 
     def park_idle(self, after: float = PARK_AFTER) -> None:
         for conversation in self.chats.idle_since(time.time() - after):

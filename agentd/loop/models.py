@@ -103,6 +103,7 @@ REPORT: Kind[ReportInput, None] = Kind("report", ReportInput, None, quiet=True)
 SUBAGENT = Kind("subagent", SubagentInput, Outcome, attempts=12)
 RENEWAL: Kind[MaintenanceInput, None] = Kind("renewal", MaintenanceInput, None)
 COMPACTION: Kind[MaintenanceInput, None] = Kind("compaction", MaintenanceInput, None, attempts=3)
+IDLE_COMPACTION: Kind[MaintenanceInput, None] = Kind("idle-compaction", MaintenanceInput, None, quiet=True)
 PARKING: Kind[MaintenanceInput, None] = Kind("parking", MaintenanceInput, None, quiet=True)
 REFLECTION: Kind[ReflectionInput, None] = Kind("reflection", ReflectionInput, None, attempts=5)
 

@@ -203,6 +203,9 @@ class Settings(BaseSettings):
     context_window: int = setting(
         150_000, "The working window in tokens, if the model's is not smaller", CHAT_LIVE, ge=1000
     )
+    idle_context: int = setting(
+        5000, "A chat with more tokens of history than this is summarised after an idle hour", CHAT_LIVE, ge=1000
+    )
     max_steps: int = setting(50, "The most model calls in one turn", CHAT, ge=2)
     timezone: Zone = Field(
         default_factory=_machine_zone,

@@ -21,7 +21,7 @@ from tests.support.scripted.model import call, calls, error, in_turn, say
 from tests.support.world import is_summary
 
 SONNET, HAIKU = "claude-sonnet-5-6", "claude-haiku-5-5"
-ACTIONS = ["tools", "tools", "chat", "long", "cold", "notice", "park", "/stop", "/new", "/compact", "/model"]
+ACTIONS = ["tools", "tools", "chat", "long", "cold", "notice", "idle", "park", "/stop", "/new", "/compact", "/model"]
 MISHAPS = ["crash before", "crash after", "supersede", "/stop"]
 
 
@@ -31,7 +31,7 @@ MISHAPS = ["crash before", "crash after", "supersede", "/stop"]
     mishaps=st.dictionaries(st.integers(0, 40), st.sampled_from(MISHAPS), min_size=2, max_size=8),
 )
 def test_no_history_makes_a_request_that_the_provider_refuses(world, actions, mishaps):
-    w = world(context_window=9000)
+    w = world(context_window=9000, idle_context=1000)
     big, small = w.file("big", "word " * 1200), w.file("inbox/page", "outside words")
     w.model.script("use tools", calls(big, small), calls(call("write", path="f", content="x"), big), say("done"))
     models = ["openai:gpt-5", "anthropic:claude-opus-5-6", "default"]
@@ -52,6 +52,8 @@ def test_no_history_makes_a_request_that_the_provider_refuses(world, actions, mi
     for action in actions:
         if action == "cold":
             w.ask_cold("good morning")
+        elif action == "idle":
+            Maintenance(w.app).compact_idle(after=0)
         elif action == "park":
             Maintenance(w.app).park_idle(after=0)
         elif action == "notice":
@@ -112,6 +114,44 @@ def test_an_idle_conversation_leaves_redis_and_comes_back_whole(world):
     w.ask("back again")
     assert "the first words" in w.last.text
     assert w.said() == ["ok", "ok"]
+
+
+def idle(w):
+    Maintenance(w.app).compact_idle(after=0)
+    w.rig.settle()
+    return len(list(filter(is_summary, w.model.requests)))
+
+
+def test_a_long_chat_is_summarised_once_it_is_idle_and_its_words_stay_in_reach(world):
+    w = world(idle_context=1000)
+    w.ask("the first words")
+    assert idle(w) == 0
+    w.ask("filler " * 600)
+    w.ask("the last words")
+    assert [idle(w), idle(w)] == [1, 1]
+    w.ask("back again")
+    assert "The story so far." in w.last.text and "the last words" in w.last.text and "filler" not in w.last.text
+    assert "the first words" in Path(re.search(r"words are in (/\S+\.txt)", w.last.text)[1]).read_text()
+    assert w.said() == ["ok"] * 4
+
+
+def test_an_idle_chat_keeps_its_history_and_its_peace_if_the_summary_fails(world):
+    w = world(idle_context=1000)
+    w.model.when(is_summary, error(529))
+    w.ask("filler " * 600)
+    assert idle(w) == 1
+    w.ask("back again")
+    assert "filler" in w.last.text
+    assert w.said() == ["ok", "ok"] and not w.app.engine.runs(status="failed")
+
+
+def test_a_message_does_not_wait_for_the_summary_of_an_idle_chat(world):
+    w = world(idle_context=1000)
+    w.ask("filler " * 600)
+    w.model.when(is_summary, lambda request: w.send("back again") or say("The story so far."))
+    idle(w)
+    assert w.app.engine.runs(kind="idle-compaction")[0].status == "superseded"
+    assert "filler" in w.last.text and w.said() == ["ok", "ok"]
 
 
 def test_compaction_comes_at_four_fifths_and_keeps_recent_turns(world):

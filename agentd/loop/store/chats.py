@@ -9,7 +9,7 @@ from typing import Any
 from agentd.durable import Batch, Engine, Run, new_id
 from agentd.errors import UserError
 from agentd.llm.entries import UserEntry
-from agentd.loop.models import DELIVERY, JOB, TURN, Button, Chat, ChatMessage, TurnInput, work_of
+from agentd.loop.models import DELIVERY, IDLE_COMPACTION, JOB, TURN, Button, Chat, ChatMessage, TurnInput, work_of
 from agentd.loop.store.entries import upgraded
 from agentd.loop.store.feed import Feed
 from agentd.loop.temporary import is_temporary
@@ -190,6 +190,7 @@ class Chats:
             tx.redis("RPUSH", f"inbox:{conversation}", tx.encode(entry.but(at=entry.at or time.time())))
         tx.redis("ZADD", "unparked", time.time(), conversation)
         work = work_of(conversation)
+        tx.supersede(work, IDLE_COMPACTION)
         return tx.spawn(TURN, TurnInput(route=route, tag=tag), key=work, group=work, conversation=conversation)
 
     def has_waiting(self, conversation: str) -> bool:
@@ -209,6 +210,11 @@ class Chats:
                     tx.redis("LREM", key, 1, item)
                     entries.append(entry)
         return sorted(entries, key=lambda entry: entry.at)
+
+    def last_turns(self, before: float) -> dict[str, float]:
+        """When the newest turn began, in each conversation that has had none since and is not parked."""
+        found = self.engine.query("ZRANGEBYSCORE", "unparked", 0, before, "WITHSCORES")
+        return dict(zip(found[::2], map(float, found[1::2]), strict=True))
 
     def idle_since(self, at: float) -> set[str]:
         """The conversations that are due to be parked or, if temporary, deleted."""
