@@ -39,6 +39,10 @@ class Presence:
     def leave(self, role: Role, process: str) -> None:
         self.engine.query("ZREM", f"alive:{role}", process)
 
+    def has_joined(self, role: Role) -> bool:
+        """Whether any process of the role has started and not left, dead or alive."""
+        return bool(self.engine.query("EXISTS", f"alive:{role}"))
+
     def is_alive(self, role: Role, process: str) -> bool:
         return float(self.engine.query("ZSCORE", f"alive:{role}", process) or 0) > self.engine.now()
 

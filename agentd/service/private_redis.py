@@ -31,6 +31,7 @@ OPTIONS = {
     "logfile": "redis.log",
     "loglevel": "warning",
     "hz": "2",
+    "hash-max-ziplist-value": "1024",  # a run's record is then stored compactly, in a third of the memory
 }
 PR_SET_PDEATHSIG = 1
 

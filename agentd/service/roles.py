@@ -16,6 +16,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
+import httpx2
+
 from agentd.durable import Role
 from agentd.durable.clock import keep_time
 from agentd.durable.diagnostics import await_queued
@@ -79,10 +81,12 @@ def run(
     on_beat: Callable[[], object] = lambda: None,
     restart: Callable[[], object] | None = None,
     then: Callable[[], object] = lambda: None,
+    start_sidecar: Callable[[], object] | None = None,
 ) -> NoReturn:
     """Work until SIGTERM, then hand back every run. Only the gateway has a `listener`.
 
     When a setting needs a restart, `restart` asks the supervisor for it. With none, the role stops and calls `then`.
+    The gateway calls `start_sidecar` when the first function is due.
     """
     gc.set_threshold(700)  # back to Python's default, which the command line raised
     stopping, terminated = threading.Event(), threading.Event()
@@ -110,6 +114,8 @@ def run(
     presence.join(role, runner.owner)
     if role == "worker":  # after the fork, since only this process needs the SDK
         preload(settings)
+    if role == "gateway":  # Telegram's library then uses the HTTP client that is loaded anyway, and not a second one
+        httpx2.alias_httpx()
 
     celery = broker.celery_for(connection.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)
@@ -123,13 +129,13 @@ def run(
         services.append(app.engine.syncer.keep_synced)
     if listener:
         services.append(_clock(app, runner, celery))
+        if start_sidecar:
+            services.append(partial(_start_sidecar_on_need, app, start_sidecar))
         coroutines = [service for service in services if inspect.iscoroutinefunction(service)]
         services = [service for service in services if service not in coroutines]
         main = partial(_serve, app, listener, serve_http, coroutines, ready)
     else:
         main = partial(broker.consume, celery, role, threads, runner.execute, ready.set)
-    if role == "sidecar":
-        main = partial(_on_first_need, app, ready, main)
     for service in services:
         threading.Thread(target=_keep_running, args=[service], daemon=True).start()
     failed = _start_main(main, stopping)
@@ -145,11 +151,11 @@ def run(
         os._exit(failed.is_set())
 
 
-def _on_first_need(app: App, ready: threading.Event, consume: Callable[[], None]) -> None:
-    """Most homes run no function, and Celery's consumer takes several megabytes."""
-    ready.set()
-    _keep_running(partial(await_queued, app.engine, "sidecar"))
-    consume()
+def _start_sidecar_on_need(app: App, start_sidecar: Callable[[], object]) -> None:
+    """One that is on record may have died with the whole daemon, and its successor hands back its runs."""
+    if not Presence(app.engine).has_joined("sidecar"):
+        await_queued(app.engine, "sidecar")
+    start_sidecar()
 
 
 def _start_main(work: Callable[[], object], stopping: threading.Event) -> threading.Event:

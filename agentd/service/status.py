@@ -13,8 +13,12 @@ from agentd.storage.files import read_text
 
 
 def roles(app: App) -> dict[str, bool]:
-    """Whether some process of each role has lately shown that it can work."""
-    return {role: count > 0 for role, count in Presence(app.engine).counts().items()}
+    """Whether some process of each role has lately shown that it can work, or will be started when it is needed."""
+    presence = Presence(app.engine)
+    is_up = {role: count > 0 for role, count in presence.counts().items()}
+    if not (is_up["sidecar"] or app.settings.redis_url or presence.has_joined("sidecar")):
+        is_up["sidecar"] = is_up["gateway"]  # which asks for it
+    return is_up
 
 
 def faults(app: App) -> list[str]:

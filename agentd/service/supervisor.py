@@ -7,6 +7,7 @@ because this process never starts a thread.
 import ctypes
 import gc
 import logging
+import math
 import os
 import resource
 import signal
@@ -38,22 +39,12 @@ from agentd.storage.home import Home
 
 STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 RELOAD = signal.SIGUSR1  # from a role: a changed setting needs a restart
-SIGNALS = {*STOPS, RELOAD, signal.SIGCHLD, signal.SIGALRM}
+START_SIDECAR = signal.SIGUSR2  # from the gateway: a function is due
+SIGNALS = {*STOPS, RELOAD, START_SIDECAR, signal.SIGCHLD, signal.SIGALRM}
 PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
 STEADY_AFTER = 10  # seconds of life that reset the backoff
 # Several roles load these. Loaded before the fork, they are in memory once.
-SHARED_MODULES = (
-    "anyio",
-    "celery.app.amqp",
-    "celery.backends.base",
-    "celery.concurrency.thread",
-    "celery.events",
-    "h11",
-    "idna",
-    "kombu.transport.redis",
-    "socksio",
-    "watchdog.observers",
-)
+SHARED_MODULES = ("agentd.storage.watch", "anyio", "celery.app.amqp", "httpcore2", "kombu.transport.redis")
 M_ARENA_MAX = -8
 log = logging.getLogger(__name__)
 
@@ -65,7 +56,7 @@ class Child:
     pid: int = 0
     started: float = 0
     failures: int = 0
-    restart_at: float = 0
+    restart_at: float = 0  # infinite while it is not needed
 
     def start(self) -> None:
         # A lock that another thread held at the fork would stay locked in the child for ever.
@@ -189,12 +180,15 @@ def _start(app: App, listener: socket.socket, serve_http: roles.HttpServer, chil
             listener if role == "gateway" else None,
             serve_http,
             restart=partial(os.kill, os.getppid(), RELOAD),
+            start_sidecar=partial(os.kill, os.getppid(), START_SIDECAR),
         )
 
     if model := local.wanted(settings):
         start("model", partial(local.serve, home, settings, model))
-    for role in sorted(ROLES):
-        start(role, partial(run_role, role))
+    start("worker", partial(run_role, "worker"))
+    start("gateway", partial(run_role, "gateway"))
+    # Most homes run no function. With an outside Redis, another machine's gateway could not ask for the sidecar.
+    children.append(Child("sidecar", partial(run_role, "sidecar"), restart_at=0 if settings.redis_url else math.inf))
 
 
 def _await_redis(home: Home, settings: Settings, redis: Child) -> None:
@@ -217,8 +211,10 @@ def _notify_systemd(home: Home, settings: Settings, children: list[Child], manag
         return 3600
     try:
         with connection.reach(home, settings) as redis:
-            presence, pids = Presence(Engine(redis)), {child.name: child.pid for child in children}
-            is_well = all(pids[role] and presence.is_alive(role, process_name(pids[role])) for role in ROLES)
+            presence = Presence(Engine(redis))
+            pids = {child.name: child.pid for child in children if child.restart_at < math.inf}
+            needed = [role for role in ROLES if role in pids]
+            is_well = all(pids[role] and presence.is_alive(role, process_name(pids[role])) for role in needed)
     except UserError as error:
         # A restart brings back neither an outside Redis nor the space on a disk.
         is_well = manager.is_ready and bool(settings.redis_url or not isinstance(error.__cause__, RedisTimeout))
@@ -246,6 +242,10 @@ def _watch(home: Home, children: list[Child], notify: Callable[[], float]) -> bo
             return False
         if received == RELOAD:
             return True
+        if received == START_SIDECAR:
+            for child in children:
+                if child.restart_at == math.inf:
+                    child.restart_at = 0
 
 
 def _stop(children: Iterable[Child], seconds: float) -> None:

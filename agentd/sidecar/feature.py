@@ -30,7 +30,7 @@ def feature(core: Core, functions: FunctionService, calls: Mapping[str, Kind]) -
     is_shared = bool(core.settings.redis_url)
     sweep = partial(sweeping.sweep, functions.store, functions.versions)
     watch = partial(functions.deployer.watch, polling=is_shared)
-    # A sidecar on another machine has packages of its own. On one machine it stays small until a function runs.
+    # A sidecar on another machine has packages of its own. On one machine it starts only when a function is due.
     daemons = [Daemon("sidecar", watch), Daemon("sidecar", sweep)] if is_shared else [Daemon("worker", watch)]
     return Feature(
         tools=[*tools(functions), trial_tool()],

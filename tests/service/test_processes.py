@@ -11,12 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from agentd.durable.presence import Presence
 from agentd.errors import UserError
 from agentd.loop.feature import PeriodicTask
 from agentd.safety.sandbox import orphans
 from agentd.service import periodic, supervisor
 from agentd.storage import config
 from agentd.storage.home import Home
+from tests.support.functions import Bench
 from tests.support.harness import Daemon, is_gone, until
 from tests.support.scripted.model import call, say
 
@@ -68,6 +70,24 @@ def test_a_supervisor_that_was_suspended_past_its_next_look_goes_on():
         looks = [watching.stdout.readline() for _ in range(3)]
         watching.terminate()
     assert all(looks) and watching.returncode == 0
+
+
+def test_the_sidecar_starts_when_the_first_function_is_due_and_a_dead_one_is_missed(fresh):
+    bench, supervising = Bench(fresh.start()), psutil.Process(fresh.process.pid)
+    name = bench.define("return 'done'")
+    assert fresh.healthy() and "agentd-sidecar" not in [child.name() for child in supervising.children()]
+    assert bench.result(name) == "done"
+
+    supervising.suspend()
+    try:
+        presence = Presence(bench.engine)
+        (sidecar,) = until(lambda: presence.alive("sidecar"))
+        fresh.child("sidecar").kill()
+        presence.beat("sidecar", sidecar, -1)
+        assert not fresh.healthy()
+    finally:
+        supervising.resume()
+    until(fresh.healthy)
 
 
 def test_nothing_outlives_a_killed_supervisor(fresh):

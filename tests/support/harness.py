@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -92,7 +93,10 @@ class Daemon:
         self.model.stop()
 
     def child(self, name):
-        """The process of `redis`, `gateway`, `worker` or `sidecar`."""
+        """The process of `redis`, `gateway`, `worker` or `sidecar`, which is started if no function has run yet."""
+        if name == "sidecar":
+            self.child("gateway")  # by then the supervisor takes the signal
+            self.process.send_signal(signal.SIGUSR2)
 
         def find():
             for child in psutil.Process(self.process.pid).children():
