@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from agentd.safety.access import Access
 from agentd.safety.history import History
 from agentd.safety.sandbox import Shell, fault, spare
 from tests.safety.test_sandbox import bash, use
-from tests.support.harness import is_gone, until
+from tests.support.harness import is_gone, unique, until
 
 pytestmark = pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
 
@@ -104,3 +105,20 @@ def test_a_turn_leaves_no_spare_and_no_trace_of_one(agent):
     use(agent, bash("true"), second)
     assert seen and not waiting(agent) and not (agent.home.workspace / "USER.md").exists()
     assert not agent.app.undo.turns() and not history.log("USER.md")
+
+
+def test_a_stop_or_the_worker_s_death_ends_a_spare_that_runs_and_one_that_waits(fresh):
+    daemon = fresh.start()
+
+    def both():
+        found = daemon.child("worker").children(recursive=True)
+        with suppress(psutil.Error):
+            shells = [each for each in found if each.cmdline()[:3] == ["/bin/bash", "-c", spare.WAIT]]
+            return len(shells) == 2 and any(each.name() == "sleep" for each in found) and found
+
+    for end in (lambda: daemon.send(marker, "/stop"), lambda: daemon.kill("worker")):
+        daemon.model.script(marker := unique(), bash("true"), bash("sleep 100"), "done")
+        daemon.send(marker, marker)
+        processes = until(both)
+        end()
+        until(lambda processes=processes: all(map(is_gone, processes)), timeout=spare.IDLE_TIMEOUT / 2)
