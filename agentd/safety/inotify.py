@@ -6,12 +6,14 @@ is too late for a check at the end of a command.
 
 import ctypes
 import os
+import select
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
 CONTENT_EVENTS = 0x2 | 0x4 | 0x8  # written, mode changed, closed after writing
 ENTRY_EVENTS = 0x40 | 0x80 | 0x100 | 0x200  # moved from, moved to, created, deleted
+SAVE_EVENTS = 0x8 | 0x80  # closed after writing, moved to
 OVERFLOW = 0x4000  # events were lost
 REMOVED = 0x8000  # no longer watched
 SELF_EVENTS = 0x400 | 0x800 | 0x2000 | REMOVED  # deleted, moved, unmounted
@@ -41,6 +43,13 @@ class Inotify:
                     watch, mask, _, length = EVENT.unpack_from(data, offset)
                     offset += EVENT.size + length
                     yield watch, mask, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
+
+    def wait(self, timeout: float) -> None:
+        """Until an event is queued. Where there is no inotify, the whole time."""
+        watched = select.poll()
+        if self._descriptor >= 0:
+            watched.register(self._descriptor, select.POLLIN)
+        watched.poll(timeout * 1000)
 
     def close(self) -> None:
         self._libc.close(self._descriptor)

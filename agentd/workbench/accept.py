@@ -25,7 +25,7 @@ def accept(sandbox: Sandbox, secrets: Secrets, command: CommandContext) -> str:
         return "\n".join(f"Applied the change to {span(path)}." for path in paths)
     if not (waiting := changes.waiting()):
         return "No changes are set aside."
-    parts = ["Your other programs, such as git or an editor, would run these without asking, so I set them aside."]
+    parts = ["I set these aside, since git, an editor or I would act on them without asking."]
     for change in waiting[:MAX_SHOWN]:
         if len(diff := secrets.redact(change.diff())) > MAX_DIFF_LENGTH:
             diff = f"{diff[:MAX_DIFF_LENGTH]}\n[Cut short. All of it is in {changes.folder / change.id}.json]"

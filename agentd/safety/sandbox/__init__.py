@@ -1,7 +1,8 @@
 """The sandbox of commands and functions. `service` starts one, and uses the rest.
 
-Its files: `bwrap_args`, `etc`, `homes`. Its network: `proxy`, `localhost`, `launch`, `forward`. Package installs:
-`installs`, `indexes`, `relay`, `certificates`. Limits and cleanup: `watchdog`, `reaper`, `orphans`. Speed: `spare`.
+Its files: `bwrap_args`, `etc`, `homes`, `standing`, `remount`. Its network: `proxy`, `localhost`, `launch`, `forward`.
+Package installs: `installs`, `indexes`, `relay`, `certificates`. Speed: `spare`.
+Limits and cleanup: `watchdog`, `seccomp`, `reaper`, `orphans`.
 """
 
 from agentd.safety.sandbox.process import Process

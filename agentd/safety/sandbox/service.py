@@ -24,6 +24,7 @@ from agentd.safety.sandbox.installs import prepare_installers
 from agentd.safety.sandbox.process import Process
 from agentd.safety.sandbox.proxy import Proxy
 from agentd.safety.sandbox.spare import Setup, Spares
+from agentd.safety.sandbox.standing import StandingGuard
 from agentd.safety.sandbox.watchdog import Watch, Watchdog
 from agentd.storage.network import CA_VARIABLES, ca_bundle, proxy_variables
 
@@ -76,18 +77,19 @@ class Shell:
 
 class Sandbox:
     def __init__(
-        self, policy: Policy, on_disk_filled: Callable[[Access, str], None], is_group: Callable[[str], bool]
+        self, policy: Policy, on_stopped: Callable[[Access, str], None], is_group: Callable[[str], bool]
     ) -> None:
         self.policy = policy
         self.is_group = is_group
         self.is_off = policy.settings.sandbox == "off"
         self.watchdog = Watchdog(policy.settings.limits)
         self.guard = AutorunGuard(policy.home)
+        self.standing = StandingGuard(self.guard.changes)
         self.etc = Etc(policy.home.local / "sandbox/etc")
         self.homes = homes.Homes(policy.home)
         self.localhosts = localhost.Localhosts(policy.home)
         self.spares = Spares()
-        self.on_disk_filled = on_disk_filled
+        self.on_stopped = on_stopped
         self._works = False
 
     @property
@@ -216,6 +218,9 @@ class Sandbox:
                 proxy.pid.set_result(process.pid)
             with self.watching(process, folders), ExitStack() as ending:
                 ending.callback(self._report, access, process.watch)
+                if is_sandboxed:
+                    ending.enter_context(self.standing.watch(process, boundary, writable))
+                    ending.callback(process.kill)
                 yield process
 
     def options(self, boundary: Boundary) -> list[str]:
@@ -238,8 +243,8 @@ class Sandbox:
             yield
 
     def _report(self, access: Access, watch: Watch) -> None:
-        if watch.filled_disk:
-            self.on_disk_filled(access, watch.reason)
+        if watch.is_reported:
+            self.on_stopped(access, watch.reason)
 
     def _narrowed(self, boundary: Boundary, protected: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
         meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}

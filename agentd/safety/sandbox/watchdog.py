@@ -36,7 +36,7 @@ class Watch:
     written: int = 0
     reserve_used: int = 0
     reason: str = ""
-    filled_disk: bool = False
+    is_reported: bool = False  # to the owner, and not only to the model
 
 
 @dataclass
@@ -141,7 +141,7 @@ class Watchdog:
         watch.reserve_used += min(reserve_lost, max(written - watch.written, 0))
         watch.written, free = written, min(watch.free.values(), default=0)
         if watch.reserve_used > max(min(MAX_RESERVE_USE, free // 20), MIN_RESERVE_USE):
-            watch.filled_disk = True
+            watch.is_reported = True
             watch.reason = (
                 f"it was filling the disk, which has {free // MB:,} MB left (`limits.disk_reserve_mb`)."
                 " What it wrote is still there. Delete what is not needed."
