@@ -1,8 +1,10 @@
 """Run as `python -m benchmarks.chaos`. It exits with 1 if a promise was broken."""
 
 import argparse
+import ctypes
+import faulthandler
 import os
-import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,12 +17,13 @@ import psutil
 
 from benchmarks import syncs
 from benchmarks.chaos.checks import Checks, Owed
-from benchmarks.chaos.faults import BROWSER_FAULTS, FILL, Faults
+from benchmarks.chaos.faults import BROWSER_FAULTS, DISK_FAULTS, Faults
+from benchmarks.chaos.mail import outside_mail
 from benchmarks.chaos.work import Work
 from benchmarks.chaos.world import World, eventually
 
-UNSHARE = ["unshare", "--map-root-user", "--mount"]
-IN_NAMESPACE = "CHAOS_IN_NAMESPACE"
+CLONE_NEWUSER, CLONE_NEWNS = 0x10000000, 0x20000
+STALL_TIMEOUT = 60
 
 
 def arguments():
@@ -39,12 +42,14 @@ def arguments():
 
 def enter_namespace():
     """The disk to fill is a tmpfs that only this process and its children see. Says whether one can be had."""
-    if IN_NAMESPACE in os.environ:
-        return True
-    trial = [*UNSHARE, "sh", "-c", "mount -t tmpfs tmpfs /mnt && bwrap --unshare-all --ro-bind / / --proc /proc true"]
-    if shutil.which("unshare") and subprocess.run(trial, capture_output=True).returncode == 0:
-        os.execvpe("unshare", [*UNSHARE, sys.executable, *sys.orig_argv[1:]], os.environ | {IN_NAMESPACE: "1"})
-    return False
+    mounting = "mount -t tmpfs tmpfs /mnt && bwrap --unshare-all --ro-bind / / --proc /proc true"
+    if subprocess.run(f"unshare --map-root-user --mount sh -c '{mounting}'", shell=True, capture_output=True).returncode:
+        return False
+    maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
+    assert ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0, "Only a process without threads can do this."
+    for name, text in maps.items():
+        Path("/proc/self", name).write_text(text)
+    return True
 
 
 @contextmanager
@@ -71,7 +76,7 @@ def orphans(world):
 
 def warm_up(world, work, with_browser):
     """Every kind of work is under way, and Slack's chats are known, so that they are read back after an outage."""
-    world.daemon.home.create()
+    world.set_up()
     work.deploy()
     world.disk.settle()
     world.launch()
@@ -88,12 +93,39 @@ def warm_up(world, work, with_browser):
     world.deployed = time.time()
 
 
-def strike(faults, plan, work, started):
+def strike(faults, plan, work, patience):
+    """Returns the seconds that each kind of fault took. If work is not getting done, the faults wait for it."""
+    seconds, started = Counter(), time.monotonic()
     for number, name in enumerate(plan, 1):
         assert faults.daemon.process.poll() is None, "the supervisor ended by itself"
-        faults.strike(name)
+        began = time.monotonic()
+        with time_limit(work, patience * 3, f"at the fault {name!r}"):
+            is_moving = eventually(lambda: not work.stalled(STALL_TIMEOUT), patience)
+            assert is_moving, f"work stalled in {', '.join(work.stalled(STALL_TIMEOUT))}"
+            faults.strike(name)
+        seconds[name] += time.monotonic() - began
+        if number % 20 == 0:
+            work.world.tidy()
         if number % 100 == 0:
             print(f"{number} faults and {len(work.asks)} messages after {time.monotonic() - started:.0f} s", flush=True)
+    return seconds
+
+
+@contextmanager
+def time_limit(work, seconds, where):
+    """Requests are tried until the daemon takes them, so one that is stuck would make the harness hang."""
+
+    def give_up(*_):
+        faulthandler.dump_traceback(all_threads=False)
+        work.abandoned.set()
+        raise AssertionError(f"it stalled {where}")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(int(seconds))
+    try:
+        yield
+    finally:
+        signal.alarm(0)
 
 
 def judge(world, work, faults, patience):
@@ -118,37 +150,54 @@ def judge(world, work, faults, patience):
     found += [f"{ask.chat.name} no longer answers" for ask in last_words if work.outcome(ask) != "answered"]
     found += [each for each in checks.violations() if not isinstance(each, Owed)]
     work.abandoned.set()
+    world.tidy()
     world.daemon.stop()
     return [*found, *orphans(world)], checks.counts
 
 
-def main():
-    options, small_disk = arguments(), enter_namespace()
-    with (
-        scratch(small_disk, options.keep) as folder,
-        closing(World(folder, options.seed, options.without, options.slow_syncs)) as world,
-    ):
-        work = Work(world, options.seed)
-        faults, started = Faults(world, work, options.seed), time.monotonic()
-        plan = faults.plan(
-            options.faults, [name for name in options.only or faults.kinds if small_disk or name != FILL]
-        )
-        warm_up(world, work, with_browser=any(name in BROWSER_FAULTS for name in plan))
-        try:
-            strike(faults, plan, work, started)
+def run(world, options, small_disk):
+    """Prints what was done, and returns the violations."""
+    work = Work(world, options.seed)
+    faults, seconds, counts = Faults(world, work, options.seed), Counter(), Counter()
+    names = [name for name in options.only or faults.kinds if small_disk or name not in DISK_FAULTS]
+    plan = faults.plan(options.faults, names)
+    warm_up(world, work, with_browser=any(name in BROWSER_FAULTS for name in plan))
+    try:
+        seconds = strike(faults, plan, work, options.patience)
+        with time_limit(work, options.patience * 5 + 60, "after the faults"):
             violations, counts = judge(world, work, faults, options.patience)
-        except (AssertionError, TimeoutError) as error:
-            violations, counts = [f"The daemon did not survive: {error}"], Counter()
-        (folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
+    except (AssertionError, TimeoutError) as error:
+        violations = [f"The daemon did not survive: {error}"]
+        world.tidy()
+        for each in world.runs("queued", "running", "waiting", "held"):
+            print(f"The {each.kind} run {each.id} of {each.subject or each.conversation} is {each.status}: {each.error}")
+    (world.folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
     counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
+    counts["Faults that came too early for a submit or a send"] = faults.misses
     counts["Bytes of Redis's log that power cuts took"] = world.disk.discarded
-    for name, count in [*sorted(Counter(plan).items()), *counts.items()]:
+    counts["Changes of folders that power cuts undid"] = world.disk.undone
+    for name, count in sorted(Counter(plan).items()):
+        print(f"{name:<56}{count:>7,}{seconds[name]:>7.0f} s")
+    for name, count in counts.items():
         print(f"{name:<56}{count:>7,}")
+    failures = Counter(f"{each.kind} run failed: {each.error[:150]!r}" for each in world.failed_runs.values())
+    for failure, count in failures.items():
+        print(f"{count} times, a {failure}")
+    return violations
+
+
+def main():
+    options, started = arguments(), time.monotonic()
+    with (
+        outside_mail() as mail,
+        scratch(small_disk := enter_namespace(), options.keep) as folder,
+        closing(World(folder, mail, options.seed, options.without, options.slow_syncs)) as world,
+    ):
+        violations = run(world, options, small_disk)
     if not small_disk:
         print("The disk was not filled, since no tmpfs can be mounted here.")
-    print(
-        *violations, f"{len(plan):,} faults, {len(violations)} violations, {time.monotonic() - started:.0f} s", sep="\n"
-    )
+    seconds = time.monotonic() - started
+    print(*violations, f"{options.faults:,} faults, {len(violations)} violations, {seconds:.0f} s", sep="\n")
     sys.exit(bool(violations))
 
 

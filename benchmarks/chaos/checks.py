@@ -29,7 +29,7 @@ class Checks:
     def violations(self):
         self.counts.clear()
         checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
-        checks += self.edits, self.damages, self.orders
+        checks += self.edits, self.damages, self.orders, self.sends, self.events, self.undos, self.floods
         refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
         refused += self.harmless_faults()
         return refused + [violation for check in checks for violation in check()]
@@ -50,7 +50,7 @@ class Checks:
         ]
 
     def messages(self):
-        chats = *self.work.chats, *self.work.writers, self.work.shopper, self.work.long_chat
+        chats = *self.work.chats, *self.work.writers, *self.work.errands.values(), self.work.long_chat
         seen = {chat.name: chat.seen() for chat in chats}
         answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
         self.counts["Messages"] = len(self.work.asks)
@@ -110,6 +110,35 @@ class Checks:
                 yield f"Submit {ask.number} was reported as done, and never came"
         yield from (f"Chromium's process {process.pid} outlived a kill" for process in self.faults.survivors)
 
+    def sends(self):
+        sent, results = numbers("began", self.world.mail.sent()), self.world.mind.results
+        self.counts["Mails sent"], self.counts["Questions answered"] = len(sent), len(self.work.answers)
+        yield from twice(sent, "The mail") + twice(numbers("began", self.world.mail.filed()), "The copy of the mail")
+        for number in set(sent) - {number for number, is_yes in self.work.answers.values() if is_yes}:
+            yield f"Mail {number} was sent without a yes"
+        for ask in self.work.asks:
+            if ask.kind == "send" and (result := results.get(ask.number)) and "is unknown" not in result.text:
+                if ("Sent to" in result.text or "so it was sent" in result.text) != (ask.number in sent):
+                    yield f"The model was misinformed about mail {ask.number}: {result.text}"
+
+    def events(self):
+        made = numbers("SUMMARY:began", self.world.calendar.text)
+        self.counts["Events put in the calendar"] = len(made)
+        yield from twice(made, "The event")
+        for number in {ask.number for ask in self._succeeded("event")} - set(made):
+            yield f"Event {number} was reported as created, and is not in the calendar"
+
+    def undos(self):
+        self.counts["Turns undone"] = len(self.work.undone)
+        for number in self.work.undone:
+            if (self.world.daemon.workspace / f"draft-{number}.txt").exists():
+                yield f"Draft {number} was undone, and is still there"
+
+    def floods(self):
+        for ask in self._succeeded("flood"):
+            if "disk" not in (text := self.world.mind.results[ask.number].text):
+                yield f"The model was not told that command {ask.number} was filling the disk: {text}"
+
     def damages(self):
         self.counts["Damaged logs"] = self.faults.damages
         if self.faults.damages != self.faults.damages_reported:
@@ -120,14 +149,15 @@ class Checks:
         ended = {line.split()[0] for line in self.world.lines("ended")}
         self.counts["Effects of functions"] = len(effects)
         self.counts["Steps reported as of unknown outcome"] = len(unknown)
+        self.counts["Mails that started a function"] = sum(name.startswith("read-") for name in ended)
         yield from twice(effects, "The effect")
-        steps = {"order": ("pay", "ship"), "linger": ("linger",)}
+        steps = {"order": ("pay", "ship"), "linger": ("linger",), "inbox": ("read",)}
         owed = ended | {f"{step}-{number}" for function, number in self.work.hooks for step in steps[function]}
         for name in owed - set(effects) - unknown:
             yield Owed(f"The effect {name} neither happened nor was reported as unknown")
         for function, number in self.work.hooks:
             if f"{steps[function][-1]}-{number}" not in ended:
-                yield Owed(f"The webhook {function} {number} was accepted, and its work never ended")
+                yield Owed(f"The function {function} was given {number}, and its work never ended")
 
     def slots(self):
         """A slot may be missing only if the run of the one before began after it, and so stood in for it."""
@@ -162,11 +192,13 @@ class Checks:
         workspace = self.world.daemon.workspace
         logs = set(workspace.glob("memory/????-??-??.md"))
         logged = numbers("fact", " ".join(log.read_text() for log in logs))
-        kept = numbers("fact", (workspace / "MEMORY.md").read_text())
-        archived = numbers("fact", " ".join(file.read_text() for file in set(workspace.glob("memory/*.md")) - logs))
+        kept = numbers("fact", memory := read_text(workspace / "MEMORY.md"))
+        archived = numbers("fact", archive := " ".join(map(read_text, set(workspace.glob("memory/*.md")) - logs)))
         untrusted = numbers("fact", read_text(self.world.daemon.home.root / "untrusted-notes.md"))
         self.counts["Notes"] = len(logged) + len(untrusted)
         yield from twice(logged + untrusted, "The note") + twice(kept, "The entry in MEMORY.md")
+        if "cafés" not in memory + archive:
+            yield "What the owner saved in MEMORY.md as UTF-16 is gone"
         for number in {ask.number for ask in self._succeeded("note")} - {*logged, *untrusted}:
             yield f"Note {number} was confirmed, and is in no file"
         for number in set(untrusted) & {*kept, *archived}:

@@ -6,27 +6,31 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
 import psutil
 
-from benchmarks.chaos import clock, damage
+from agentd.errors import UserError
+from benchmarks.chaos import damage
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
 from benchmarks.chaos.shop import chromiums
 from benchmarks.chaos.world import LEASE, eventually
 from tests.support.harness import is_gone
 
 PROCESSES = ("gateway", "worker", "sidecar", "redis")
-FILL = "fill disk"
+DISK_FAULTS = FILL, FLOOD = "fill disk", "runaway writer"
 SUSPEND, CLOCK_JUMP = "suspend", "clock jump"
 DAMAGE, POWER_CUT = "damage log", "power cut"
 BROWSER_FAULTS = KILL_CHROMIUM, KILL_IN_SUBMIT = "kill chromium", "kill worker in submit"
+KILL_IN_REWRITE = "kill redis in rewrite"
 JUMP_SECONDS = 3 * 86400
 MAX_ARMED = 6
+AIM_TIMEOUT = 6  # seconds that a fault waits for the moment that it is meant for
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack", "disconnect discord", SUSPEND, DAMAGE, POWER_CUT}
+CUT_SENDS |= {KILL_IN_REWRITE}
 
 
 class Faults:
@@ -36,22 +40,30 @@ class Faults:
         self.world, self.daemon, self.chance = world, world.daemon, random.Random(seed)
         self.windows = []  # the name, start and end of each fault that is over
         self.chromiums, self.survivors = 0, []
+        self.misses = 0  # of faults that were meant for a submit or a send
         self._lasting = {}
         self.kinds = {  # each with its weight
             **{f"kill {name}": (8, partial(self._kill, name)) for name in PROCESSES},
             **{f"pause {name}": (3, partial(self._pause, name)) for name in PROCESSES},
             "kill sandbox": (2, self._kill_sandbox),
             KILL_CHROMIUM: (2, self._kill_chromium),
-            KILL_IN_SUBMIT: (2, self._kill_in_submit),
+            KILL_IN_SUBMIT: (1, partial(self._kill_worker_when, world.shop.paying.is_set)),
+            "kill worker in send": (1, partial(self._kill_worker_when, world.mail.is_sending)),
+            "kill imap": (2, world.mail.restart_imap),
+            "cut smtp": (1, world.mail.cut_next_send),
+            KILL_IN_REWRITE: (1, self._kill_in_rewrite),
             "kill supervisor": (1, partial(self._restart, whole_tree=False)),
             "kill tree": (1, partial(self._restart, whole_tree=True)),
             "pause supervisor": (1, partial(self._pause, "supervisor")),
             FILL: (3, self._fill),
+            FLOOD: (1, self._flood),
+            "spoil secrets": (1, self._spoil_secrets),
+            "stall requests": (1, self._stall_requests),
             DAMAGE: (1, self._damage),
             POWER_CUT: (2, self._cut_power),
             "concurrent writers": (3, work.edit_together),
             SUSPEND: (2, self._suspend),
-            **({CLOCK_JUMP: (2, self._jump)} if clock.LIBRARY else {}),
+            CLOCK_JUMP: (2, self._jump),
             **{name: (5, partial(world.model.armed.append, name)) for name in MODEL_FAULTS},
         }
         for name, platform in world.platforms.items():
@@ -66,11 +78,10 @@ class Faults:
 
     def strike(self, name):
         """A fault that lasts returns its length and its undoing."""
-        if name in self._lasting:
-            self._lasting[name].join()
+        self.wait(name)
         # On a slow machine the faults wait for the work, so that each has something to break.
         eventually(lambda: self.armed() < MAX_ARMED, 20)
-        started = time.time()
+        started, armed = time.time(), self.armed()
         seconds, undo = self.kinds[name][1]() or (0, lambda: None)
 
         def end():
@@ -79,12 +90,17 @@ class Faults:
             self.windows.append((name, started, time.time()))
 
         self._lasting[name] = threading.Timer(seconds, end)
+        self._lasting[name].daemon = True
         self._lasting[name].start()
-        time.sleep(self.chance.random() * 0.3)
+        pause = self.chance.random() * 0.3
+        if self.armed() <= armed:  # one that waits for a call strikes at a moment of its own
+            time.sleep(pause)
 
-    def wait(self):
-        for timer in self._lasting.values():
-            timer.join()
+    def wait(self, *names):
+        """Until these faults are over, or else all."""
+        for name, timer in self._lasting.items():
+            if name in names or not names:
+                timer.join()
 
     def armed(self):
         """How many faults still wait for a call."""
@@ -106,13 +122,19 @@ class Faults:
         self.chromiums += len(running)
         self.survivors += [process for process in running if not is_gone(process)]
 
-    def _kill_in_submit(self):
-        self.world.shop.paying.wait(30)
+    def _kill_worker_when(self, is_due):
+        self.misses += not eventually(is_due, AIM_TIMEOUT)
         self._kill("worker")
+
+    def _kill_in_rewrite(self):
+        with suppress(UserError), self.world.redis() as redis:
+            redis.bgrewriteaof()
+        time.sleep(self.chance.random() * 0.2)
+        self._kill("redis")
 
     def _kill_chromium(self):
         """Any one of its processes, if possible during a submit."""
-        self.world.shop.paying.wait(30)
+        self.misses += not self.world.shop.paying.wait(AIM_TIMEOUT)
         if running := chromiums(self.daemon.process):
             with suppress(psutil.NoSuchProcess):
                 running[int(self.chance.random() * len(running))].kill()
@@ -135,7 +157,7 @@ class Faults:
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
-        time.sleep(LEASE * 2)
+        time.sleep(LEASE + 1)
         for process in processes:
             with suppress(psutil.NoSuchProcess):
                 process.resume()
@@ -167,6 +189,7 @@ class Faults:
 
     def _restart(self, whole_tree):
         """As a service manager would, once there is room on the disk."""
+        self.wait(FLOOD)
         if whole_tree:
             self.daemon.kill("tree")
         else:
@@ -224,6 +247,32 @@ class Faults:
                         os.posix_fallocate(file.fileno(), size, 2**bits)
                         size += 2**bits
         return STALL_SECONDS, ballast.unlink
+
+    def _flood(self):
+        """A command writes without end. The owner deletes its file once it has been stopped."""
+        ask, file = self.work.ask(self.work.errands["flood"], "flood"), self.daemon.workspace / "flood.log"
+
+        def clean_up():
+            eventually(lambda: self.work.outcome(ask, limit=6), 60)
+            file.unlink(missing_ok=True)
+
+        return 0, clean_up
+
+    def _spoil_secrets(self):
+        """A stray comma, in the file that holds the passwords for mail and the calendar."""
+        save, good = partial(self.world.disk.save, self.daemon.home.secrets), self.daemon.home.secrets.read_bytes()
+        save(good.replace(b"{", b"{,", 1))
+        return 3, partial(eventually, lambda: save(good), 60)
+
+    def _stall_requests(self):
+        """Clients without a token begin requests, and never finish them."""
+        stack = ExitStack()
+        with suppress(OSError):
+            for _ in range(50):
+                client = stack.enter_context(closing(self.daemon.connect()))
+                client.timeout = 1
+                client.request("POST", "/hooks/order", bytes(20_000), {"Content-Length": "900000"})
+        return 3, stack.close
 
     def _disconnect(self, platform):
         for connection in list(platform.connections):

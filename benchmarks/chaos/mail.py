@@ -1,88 +1,73 @@
-"""Sends and `mail.received` while processes are killed. Run as `python -m benchmarks.chaos.mail [FAULTS] [SEED]`.
+"""The mail servers, with their faults. They get a process outside the user namespace, in which Dovecot cannot run."""
 
-It is apart from the rest because that runs as root in a user namespace, where Dovecot serves no mail.
-"""
-
-import random
-import re
-import sys
+import ctypes
+import threading
 import time
+from contextlib import contextmanager
+from multiprocessing.managers import BaseManager
+from pathlib import Path
 
-from benchmarks.chaos.checks import twice
-from benchmarks.chaos.world import LEASE, eventually
-from benchmarks.measure import running_daemon
-from tests.support.functions import Bench
-from tests.support.mail_servers import PASSWORD, MailServers, letter, parsed
-from tests.support.scripted.model import call
+from agentd.safety.sandbox.reaper import PR_SET_CHILD_SUBREAPER
+from tests.support.mail_servers import MailServers, letter, parsed
 
 ME = "me@example.com"
-FAULTS = ("worker", "worker after DATA", "gateway", "sidecar", "redis", "dovecot", "smtp connection")
-WAIT_TIMEOUT = 120
+CONFIRMING_SECONDS = 0.5  # long enough for a fault to come between a send and its confirmation
 
 
-def strike(name, daemon, servers, chance):
-    """While one message is being sent and another arrives."""
-    time.sleep(chance.random() * 0.2)
-    if name == "dovecot":
-        servers.stop_imap()
-        servers.start_imap()
-    elif " " not in name:
-        daemon.kill(name)
+class Mail:
+    def __init__(self):
+        # So that the processes of a killed Dovecot do not pass for the daemon's orphans.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+        self.servers = MailServers().__enter__()
+        self.servers.after_data = self._confirm
+        self.sending, self.imap = threading.Event(), threading.Lock()
+        self.cuts = 0
+
+    def close(self):
+        self.servers.__exit__()
+
+    def account(self):
+        """The servers' addresses, and the certificate that vouches for them."""
+        return self.servers.urls, Path(self.servers.ca).read_text()
+
+    def deliver(self, subject):
+        with self.imap:
+            self.servers.deliver(ME, letter(subject))
+
+    def sent(self):
+        return " ".join(parsed(envelope.content)["Subject"] for envelope in self.servers.sent)
+
+    def filed(self):
+        with self.imap:
+            return " ".join(message["Subject"] for message, _ in self.servers.held(ME, "Sent Items"))
+
+    def restart_imap(self):
+        with self.imap:
+            self.servers.stop_imap()
+            self.servers.start_imap()
+
+    def cut_next_send(self):
+        self.cuts += 1
+
+    def is_sending(self):
+        return self.sending.is_set()
+
+    def _confirm(self, server, envelope):
+        self.sending.set()
+        time.sleep(CONFIRMING_SECONDS)
+        self.sending.clear()
+        if self.cuts:
+            self.cuts -= 1
+            server.transport.abort()
 
 
-def play_round(number, name, daemon, servers, chance):
-    """Returns what the model was told of its send."""
-    chat = f"send-{number}-"
-    daemon.model.script(chat, call("mail_send", to="bo@example.net", subject=chat, body="Hello."), "done")
-    daemon.send(chat, chat)
-    question = daemon.heard(chat, "needs your OK")
-    servers.after_data = {
-        "worker after DATA": lambda *_: daemon.kill("worker"),
-        "smtp connection": lambda server, _: server.transport.abort(),
-    }.get(name, lambda *_: None)
-    servers.deliver(ME, letter(f"mail-{number}-"))
-    daemon.command(chat, question["buttons"][0]["command"])
-    strike(name, daemon, servers, chance)
-    assert eventually(daemon.healthy, WAIT_TIMEOUT), f"The daemon did not recover from: {name}"
-    assert eventually(lambda: daemon.model.seen(chat)[-1].results, WAIT_TIMEOUT), f"{chat} has no result after: {name}"
-    return daemon.model.seen(chat)[-1].results[-1].text
-
-
-def violations(results, daemon, servers, chat):
-    sent = [parsed(envelope.content)["Subject"] for envelope in servers.sent]
-    yield from twice(sent, "The message")
-    yield from twice([message["Subject"] for message, _ in servers.held(ME, "Sent Items")], "The copy of")
-    for number, result in enumerate(results):
-        is_told_sent = "Sent to" in result or "so it was sent" in result
-        if "is unknown" not in result and is_told_sent != (f"send-{number}-" in sent):
-            yield f"The model was misinformed about send {number}: {result}"
-
-    def notices():
-        return re.findall(r"mail-\d+-", " ".join(daemon.replies(chat)))
-
-    if not eventually(lambda: len(set(notices())) == len(results), WAIT_TIMEOUT):
-        yield f"Only {len(set(notices()))} of {len(results)} messages started the function"
-    yield from twice(notices(), "The notice of")
-
-
-def main(count=49, seed=1):
-    """A function may send 60 notices an hour, which bounds `count`."""
-    chance, plan = random.Random(seed), [FAULTS[number % len(FAULTS)] for number in range(count)]
-    chance.shuffle(plan)
-    with MailServers() as servers, running_daemon(SSL_CERT_FILE=servers.ca, AGENTD_RUNS__LEASE=str(LEASE)) as daemon:
-        chat = Bench(daemon).define('ctx.notify(ctx.input["subject"])', 'on="mail.received"')
-        urls = [f"--{protocol}={url}" for protocol, url in servers.urls.items()]
-        daemon.cli("mail", "add", ME, *urls, input=PASSWORD).check_returncode()
-        results = [play_round(number, name, daemon, servers, chance) for number, name in enumerate(plan)]
-        found = list(violations(results, daemon, servers, chat))
-    unknown = sum("is unknown" in result for result in results)
-    print(
-        *found,
-        f"{count} faults, {len(servers.sent)} sent, {unknown} of unknown outcome, {len(found)} violations",
-        sep="\n",
-    )
-    sys.exit(bool(found))
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+@contextmanager
+def outside_mail():
+    """A proxy for `Mail`. It starts no thread in this process."""
+    BaseManager.register("Mail", Mail)
+    with BaseManager() as manager:
+        mail = manager.Mail()
+        try:
+            yield mail
+        finally:
+            mail.close()

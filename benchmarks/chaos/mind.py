@@ -77,8 +77,17 @@ class Mind:
             return call("schedule", at=at.isoformat(timespec="seconds"), say=f"reminder-{number} began-{number}")
         if kind == "file":
             return call("write", path="scratch.txt", content=f"began-{number}")
+        if kind == "draft":
+            return call("write", path=f"draft-{number}.txt", content=f"began-{number}")
+        if kind == "send":
+            return call("mail_send", to="bo@example.net", subject=f"began-{number}", body="Hello.")
+        if kind == "event":
+            start = datetime.now(UTC) + timedelta(hours=int(number))
+            return call("calendar_change", action="create", title=f"began-{number}", start=f"{start:%FT%H:%M}")
         if kind == "edit":
             return call("edit", path="shared.txt", old="END", new=f"began-{number}\nEND")
+        if kind == "flood":
+            return call("bash", command=f"yes began-{number} > flood.log")
         rest = UNTIL_CALM if kind == "long" else "sleep 0.2"
         # A file of its own: one that changed while a webhook's function ran would count as outside text.
         command = f"cd {self.evidence} && echo began-{number} >> command-{number} && {rest}"

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 
+from agentd.storage.files import read_text
 from benchmarks.chaos.mind import numbers
 from benchmarks.chaos.world import DISCORD_CHATS, SLACK_CHATS, TELEGRAM_CHATS
 
@@ -42,6 +43,11 @@ def order(ctx):
 def ship(ctx):
     unsafe(ctx, f"ship-{ctx.input}")
     end(ctx, f"ship-{ctx.input}")
+
+@function(on="mail.received")
+def inbox(ctx):
+    unsafe(ctx, f"read-{ctx.input['subject']}")
+    end(ctx, f"read-{ctx.input['subject']}")
 
 def wait_for_calm(name):
     append("effects", name)
@@ -91,10 +97,12 @@ class Chat:
         if int(number) % 10 == 0:
             threading.Timer(1, self.platform.redeliver, [written]).start()
 
+    def messages(self, limit=100_000):
+        return self.work.http("GET", f"/api/conversations/{self.name}/messages?limit={limit}").get("messages", ())
+
     def record(self, limit=100_000):
         """What the daemon has said here by its own account."""
-        messages = self.work.http("GET", f"/api/conversations/{self.name}/messages?limit={limit}").get("messages", ())
-        return "\n".join(message["text"] for message in messages if message["role"] == "assistant")
+        return "\n".join(message["text"] for message in self.messages(limit) if message["role"] == "assistant")
 
     def seen(self, limit=100_000):
         """What the owner sees."""
@@ -105,6 +113,8 @@ class Work:
     def __init__(self, world, seed):
         self.world, self.seed = world, seed
         self.asks, self.hooks, self.goals = [], [], []
+        self.undone, self.answers = [], {}  # the numbers of drafts; and what was answered to each question
+        self.waiting = {}  # since when each lane has waited, unless it waits for the faults to end
         self.over = threading.Event()  # nothing new is begun
         self.abandoned = threading.Event()
         self._numbers = itertools.count(1)
@@ -112,7 +122,7 @@ class Work:
         for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS), ("discord", DISCORD_CHATS)):
             self.chats += [Chat(self, f"{name}:{address}", world.platforms[name], address) for address in addresses]
         self.long_chat = Chat(self, "long")
-        self.shopper = Chat(self, "shopper")
+        self.errands = {kind: Chat(self, f"{kind}s") for kind in ("order", "send", "event", "draft", "flood")}
         self.writers = [Chat(self, f"writer{number}") for number in range(8)]
         self.threads = []
 
@@ -131,12 +141,13 @@ class Work:
             list(pool.map(lambda chat: self.ask(chat, "edit"), self.writers))
 
     def start(self, with_browser):
-        lanes = [(self._chat, chat) for chat in self.chats]
-        lanes += [(self._long_command,), (self._hook, "order", "ship"), (self._hook, "linger", "linger"), (self._goal,)]
-        lanes += [(self._order,)] if with_browser else []
-        for number, lane in enumerate(lanes):
-            chance = random.Random(f"{self.seed} {number}")
-            self.threads.append(threading.Thread(target=self._repeat, args=[chance, *lane], daemon=True))
+        lanes = {chat.name: (self._chat, chat) for chat in self.chats}
+        lanes |= {"long": (self._long_command,), "linger": (self._hook, "linger", "linger")}
+        lanes |= {"hooks": (self._hook, "order", "ship"), "inbox": (self._mail,), "goals": (self._goal,)}
+        lanes |= {"sends": (self._errand, "send"), "events": (self._errand, "event"), "drafts": (self._undo,)}
+        lanes |= {"orders": (self._errand, "order")} if with_browser else {}
+        for name, lane in lanes.items():
+            self.threads.append(threading.Thread(target=self._repeat, args=[name, *lane], daemon=True))
             self.threads[-1].start()
 
     def http(self, method, path, body=None, **headers):
@@ -165,16 +176,24 @@ class Work:
             return "failed" if ask.chat.seen().count(FAILURE) > ask.failures_before else None
         if FAILURE not in seen:
             return None
-        messages = self.http("GET", f"/api/conversations/{ask.chat.name}/messages?limit=100000")["messages"]
-        after = "\n".join(message["text"] for message in messages).partition(f"ask-{ask.kind}-{ask.number}\n")[2]
-        return "failed" if FAILURE in after else None
+        said = "\n".join(message["text"] for message in ask.chat.messages())
+        return "failed" if FAILURE in said.partition(f"ask-{ask.kind}-{ask.number}\n")[2] else None
 
-    def _repeat(self, chance, lane, *arguments):
+    def stalled(self, seconds):
+        """The lanes that have waited this long for one piece of work."""
+        return [name for name, since in self.waiting.copy().items() if since < time.monotonic() - seconds]
+
+    def _repeat(self, name, lane, *arguments):
+        chance = random.Random(f"{self.seed} {name}")
         while not self.over.is_set():
-            is_done = lane(chance, *arguments)
-            while not is_done() and not self.abandoned.is_set():
-                time.sleep(0.2)
-            self.over.wait(chance.random() * 0.4)
+            if name not in ("long", "linger"):
+                self.waiting[name] = time.monotonic()
+            self._await(lane(chance, *arguments))
+            self.over.wait(chance.random() * (2 if name in ("inbox", "events", "drafts") else 0.4))
+
+    def _await(self, is_done):
+        while not is_done() and not self.abandoned.is_set():
+            time.sleep(0.3)
 
     def _chat(self, chance, chat):
         ask = self.ask(chat, chance.choice(KINDS))
@@ -187,15 +206,47 @@ class Work:
         ask = self.ask(self.long_chat, "long")
         return lambda: self.outcome(ask, limit=4)
 
-    def _order(self, chance):
-        ask = self.ask(self.shopper, "order")
-        return lambda: self.outcome(ask, limit=30)
+    def _errand(self, chance, kind):
+        ask = self.ask(self.errands[kind], kind)
+
+        def is_done():
+            self._answer(chance, ask)
+            return self.outcome(ask, limit=6)
+
+        return is_done
+
+    def _answer(self, chance, ask):
+        """Mostly yes. Now and then no, or yes and no at the same moment."""
+        for message in ask.chat.messages(limit=1):
+            if (buttons := message.get("buttons")) and (yes := buttons[0]["command"]) not in self.answers:
+                no = f"/deny {yes.split()[1]}"
+                commands = chance.choices([[yes], [no], [yes, no]], [8, 1, 1])[0]
+                self.answers[yes] = ask.number, yes in commands
+                with ThreadPoolExecutor() as pool:
+                    list(pool.map(lambda command: ask.chat.write(command, str(next(self._numbers))), commands))
+
+    def _undo(self, chance):
+        """A turn makes a file, and the owner takes that back."""
+        ask = self.ask(chat := self.errands["draft"], "draft")
+        self._await(lambda: self.outcome(ask, limit=6))
+        if (result := self.world.mind.results.get(ask.number)) and not result.is_error:
+            chat.write("/undo", str(next(self._numbers)))
+            self.undone.append(ask.number)
+        return lambda: True
+
+    def _mail(self, chance):
+        self.world.mail.deliver(str(number := next(self._numbers)))
+        self.hooks.append(("inbox", number))
+        return lambda: self._has_ended(f"read-{number}")
+
+    def _has_ended(self, step):
+        return f"{step} \n" in read_text(self.world.evidence / "ended")
 
     def _hook(self, chance, function, last):
         number = next(self._numbers)
         self.http("POST", f"/hooks/{function}", number, **{"Idempotency-Key": str(number)})
         self.hooks.append((function, number))
-        return lambda: f"{last}-{number} " in self.world.lines("ended")
+        return lambda: self._has_ended(f"{last}-{number}")
 
     def _goal(self, chance):
         number = str(next(self._numbers))

@@ -5,18 +5,24 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 
+from agentd.durable import Engine
+from agentd.errors import UserError
+from agentd.safety.sandbox.reaper import PR_SET_CHILD_SUBREAPER
+from agentd.service import connection
+from agentd.storage.config import Settings
 from benchmarks.chaos.clock import Clock
+from benchmarks.chaos.mail import ME
 from benchmarks.chaos.mind import Mind
 from benchmarks.chaos.power import Disk
 from benchmarks.chaos.remotes import Discord, Model, Slack, Telegram
 from benchmarks.chaos.shop import Shop
+from tests.support import calendars, mail_servers
 from tests.support.harness import AGENTD, Daemon, is_gone
 
-PR_SET_CHILD_SUBREAPER = 36
 LEASE = 2  # seconds, so that a pause can outlast it
 TELEGRAM_CHATS, SLACK_CHATS = (41, 42), ("D1", "D2")
 DISCORD_CHATS = ("51", "52")  # each has the id of its owner
@@ -31,11 +37,14 @@ def eventually(condition, seconds):
 
 
 class World:
-    def __init__(self, folder, seed, without=None, slow_syncs=False):
+    def __init__(self, folder, mail, seed, without=None, slow_syncs=False):
         # Whatever loses its parent becomes our child, so no orphan can hide.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.folder, self.evidence = folder, folder / "evidence"
         self.evidence.mkdir()
+        self.mail, self._own_children = mail, psutil.Process().children()
+        self._stack, self.failed_runs = ExitStack(), {}
+        self.calendar = self._stack.enter_context(calendars.Radicale(folder).running())
         self.shop = Shop(self.evidence)
         self.mind = Mind(self.evidence, self.shop.url)
         self.model = Model(self.mind, seed).start()
@@ -62,6 +71,36 @@ class World:
         self.clock = Clock(folder, self.daemon.env)
         self.program = [sys.executable, "-m", f"benchmarks.chaos.without_{without}"] if without else [AGENTD]
 
+    def set_up(self):
+        """As the owner does, before the first start."""
+        (urls, certificate), home, calendar = self.mail.account(), self.daemon.home, self.calendar
+        (authority := self.folder / "ca.crt").write_text(certificate)
+        self.daemon.env["SSL_CERT_FILE"] = str(authority)
+        home.create()
+        (home.workspace / "MEMORY.md").write_text("- The owner likes cafés.\n", "utf-16")
+        commands = {
+            ("mail", "add", ME, "--imap", urls["imap"], "--smtp", urls["smtp"]): mail_servers.PASSWORD,
+            ("calendar", "add", calendar.url, "--user", calendar.user): calendars.PASSWORD,
+            ("secrets", "set", "CHAT_ID"): f"telegram:{TELEGRAM_CHATS[0]}",  # which must not be redacted from routes
+        }
+        for arguments, input in commands.items():
+            done = self.daemon.cli(*arguments, input=input)
+            assert not done.returncode, done.stderr
+
+    def redis(self):
+        return connection.reach(self.daemon.home, Settings(), timeout=1)
+
+    def runs(self, *statuses):
+        """Only to explain a violation. Nothing if Redis is away."""
+        with suppress(UserError), self.redis() as redis:
+            return [run for status in statuses for run in Engine(redis).runs(status=status)]
+        return []
+
+    def tidy(self):
+        """Call it now and then: the disk is small, and finished runs do not stay on record."""
+        self.disk.free_space()
+        self.failed_runs |= {run.id: run for run in self.runs("failed")}
+
     def launch(self):
         with (self.folder / "stderr").open("a") as stderr:
             options = {"env": self.daemon.env, "stderr": stderr, "start_new_session": True}
@@ -74,14 +113,16 @@ class World:
         """The living processes that have lost their parent. The dead ones are reaped."""
         found = []
         for child in psutil.Process().children():
-            if child.pid != self.daemon.process.pid:
+            if child.pid != self.daemon.process.pid and child not in self._own_children:
                 with suppress(ChildProcessError):
                     os.waitpid(child.pid, os.WNOHANG)
                 found += [] if is_gone(child) else [child]
         return found
 
     def close(self):
-        self.daemon.process.kill()
-        for process in psutil.Process().children(recursive=True):
+        for child in set(psutil.Process().children()) - set(self._own_children):
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                for process in [child, *child.children(recursive=True)]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+        self._stack.close()
