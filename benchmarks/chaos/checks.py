@@ -112,9 +112,9 @@ class Checks:
 
     def sends(self):
         sent, results = numbers("began", self.world.mail.sent()), self.world.mind.results
-        self.counts["Mails sent"], self.counts["Questions answered"] = len(sent), len(self.work.answers)
+        self.counts["Mails sent"], self.counts["Questions answered"] = len(sent), self.work.answers
         yield from twice(sent, "The mail") + twice(numbers("began", self.world.mail.filed()), "The copy of the mail")
-        for number in set(sent) - {number for number, is_yes in self.work.answers.values() if is_yes}:
+        for number in set(sent) - self.work.approved:
             yield f"Mail {number} was sent without a yes"
         for ask in self.work.asks:
             if ask.kind == "send" and (result := results.get(ask.number)) and "is unknown" not in result.text:

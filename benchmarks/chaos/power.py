@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import syncs
 
 SECTOR = 512
-SAVE = 'cat > "$1.new" && sync "$1.new" && mv "$1.new" "$1" && sync "${1%/*}"'
+SAVE = 'umask 77; cat > "$1.new" && sync "$1.new" && mv "$1.new" "$1" && sync "${1%/*}"'
 
 
 class Disk:

@@ -113,7 +113,7 @@ class Work:
     def __init__(self, world, seed):
         self.world, self.seed = world, seed
         self.asks, self.hooks, self.goals = [], [], []
-        self.undone, self.answers = [], {}  # the numbers of drafts; and what was answered to each question
+        self.undone, self.approved, self.answers = set(), set(), 0  # the numbers of drafts and of mails, and a count
         self.waiting = {}  # since when each lane has waited, unless it waits for the faults to end
         self.over = threading.Event()  # nothing new is begun
         self.abandoned = threading.Event()
@@ -146,6 +146,7 @@ class Work:
         lanes |= {"hooks": (self._hook, "order", "ship"), "inbox": (self._mail,), "goals": (self._goal,)}
         lanes |= {"sends": (self._errand, "send"), "events": (self._errand, "event"), "drafts": (self._undo,)}
         lanes |= {"orders": (self._errand, "order")} if with_browser else {}
+        threading.Thread(target=self._answer_questions, daemon=True).start()
         for name, lane in lanes.items():
             self.threads.append(threading.Thread(target=self._repeat, args=[name, *lane], daemon=True))
             self.threads[-1].start()
@@ -208,30 +209,27 @@ class Work:
 
     def _errand(self, chance, kind):
         ask = self.ask(self.errands[kind], kind)
+        return lambda: self.outcome(ask, limit=6)
 
-        def is_done():
-            self._answer(chance, ask)
-            return self.outcome(ask, limit=6)
-
-        return is_done
-
-    def _answer(self, chance, ask):
-        """Mostly yes. Now and then no, or yes and no at the same moment."""
-        for message in ask.chat.messages(limit=1):
-            if (buttons := message.get("buttons")) and (yes := buttons[0]["command"]) not in self.answers:
-                no = f"/deny {yes.split()[1]}"
-                commands = chance.choices([[yes], [no], [yes, no]], [8, 1, 1])[0]
-                self.answers[yes] = ask.number, yes in commands
+    def _answer_questions(self):
+        """A mail now and then gets a no, or yes and no at the same moment. All else gets a yes."""
+        chance, chat = random.Random(self.seed), Chat(self, "owner")
+        while not self.abandoned.wait(0.3):
+            for question in self.world.questions():
+                yes, no = f"/approve {question.id}", f"/deny {question.id}"
+                mails = numbers("Subject: began", question.text)
+                commands = chance.choices([[yes], [no], [yes, no]], [8, 1, 1])[0] if mails else [yes]
+                self.approved.update(mails if yes in commands else ())
+                self.answers += 1
                 with ThreadPoolExecutor() as pool:
-                    list(pool.map(lambda command: ask.chat.write(command, str(next(self._numbers))), commands))
+                    list(pool.map(lambda command: chat.write(command, str(next(self._numbers))), commands))
 
     def _undo(self, chance):
         """A turn makes a file, and the owner takes that back."""
         ask = self.ask(chat := self.errands["draft"], "draft")
         self._await(lambda: self.outcome(ask, limit=6))
-        if (result := self.world.mind.results.get(ask.number)) and not result.is_error:
-            chat.write("/undo", str(next(self._numbers)))
-            self.undone.append(ask.number)
+        chat.write("/undo", str(next(self._numbers)))
+        self.undone.update(numbers("Removed: .*draft", chat.record(limit=3)))
         return lambda: True
 
     def _mail(self, chance):

@@ -1,6 +1,7 @@
 """The daemon, what it talks to, and the folder in which its commands and functions leave evidence."""
 
 import ctypes
+import logging
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import psutil
 from agentd.durable import Engine
 from agentd.errors import UserError
 from agentd.safety.sandbox.reaper import PR_SET_CHILD_SUBREAPER
+from agentd.safety.store import ApprovalStore
 from agentd.service import connection
 from agentd.storage.config import Settings
 from benchmarks.chaos.clock import Clock
@@ -44,6 +46,7 @@ class World:
         self.evidence.mkdir()
         self.mail, self._own_children = mail, psutil.Process().children()
         self._stack, self.failed_runs = ExitStack(), {}
+        logging.getLogger("radicale").setLevel(logging.ERROR)
         self.calendar = self._stack.enter_context(calendars.Radicale(folder).running())
         self.shop = Shop(self.evidence)
         self.mind = Mind(self.evidence, self.shop.url)
@@ -94,6 +97,12 @@ class World:
         """Only to explain a violation. Nothing if Redis is away."""
         with suppress(UserError), self.redis() as redis:
             return [run for status in statuses for run in Engine(redis).runs(status=status)]
+        return []
+
+    def questions(self):
+        """Those that hold up work, in any chat."""
+        with suppress(UserError), self.redis() as redis:
+            return [request for request in ApprovalStore(Engine(redis)).all() if request.run]
         return []
 
     def tidy(self):

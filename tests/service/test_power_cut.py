@@ -12,7 +12,7 @@ from benchmarks.chaos.power import Disk
 from tests.support.harness import AGENTD, Daemon, until
 from tests.support.scripted.model import call
 
-KEEP_NOTHING = SimpleNamespace(choice=lambda outcomes: "none")
+KEEP_NOTHING = SimpleNamespace(choice=lambda outcomes: outcomes[0])
 
 
 @pytest.mark.parametrize("has_syncs", [True, False])
