@@ -20,7 +20,7 @@ from pathlib import Path
 
 from agentd.errors import UserError, explain
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
-from agentd.storage.files import is_placeholder, write_atomically
+from agentd.storage.files import is_placeholder, sync_path, write_atomically
 from agentd.storage.home import FORMAT, Home
 from agentd.storage.text import decode
 
@@ -277,6 +277,7 @@ class History:
         # With no HOME and no inherited variables, none of the owner's git settings apply.
         environment = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.folder)}
         environment |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_LITERAL_PATHSPECS": "1"}
+        started = time.time()
         done = subprocess.run(
             ["git", *arguments],
             input=feed,
@@ -289,7 +290,19 @@ class History:
         if done.returncode:
             reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise UserError(f"git cannot use the history in {self.folder}: {reason}")
+        if lock is not None:
+            self._sync_folders(started)
         return done.stdout
+
+    def _sync_folders(self, started: float) -> None:
+        """Git syncs its files but not their names. The mark's time also covers a writer that was killed before this."""
+        mark, objects = self.folder / "synced", self.folder / "objects"
+        since = min(mark.stat().st_mtime if mark.exists() else 0, started) - CLOCK_TICK
+        for folder in (*objects.iterdir(), objects, self.folder, self.folder / "refs/heads"):
+            with suppress(FileNotFoundError):
+                if folder.stat().st_mtime >= since:
+                    sync_path(folder)
+        mark.touch()
 
 
 def _header(author: str, at: int, message: str) -> bytes:

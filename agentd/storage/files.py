@@ -22,6 +22,15 @@ def is_placeholder(status: os.stat_result) -> bool:
     return status.st_size == status.st_mtime == 0
 
 
+def sync_path(path: Path) -> None:
+    """Put a file's content, or the names in a folder, on disk."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     """After a crash or a power cut the file holds the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)

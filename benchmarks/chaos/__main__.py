@@ -81,6 +81,11 @@ def warm_up(world, work, with_browser):
     world.disk.settle()
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
+
+    def has_erased_the_secret():
+        return any(run.kind == "erasure" for run in world.runs("completed"))
+
+    assert eventually(has_erased_the_secret, 60), "The copies of the new secret were not erased."
     work.start(with_browser)
 
     def is_warm():
@@ -131,8 +136,8 @@ def time_limit(work, seconds, where):
 def judge(world, work, faults, patience):
     """The violations, and the counts of what was done."""
     faults.wait()
-    eventually(lambda: not faults.armed(), patience)
-    found = ["The model or a channel is no longer called"] if faults.armed() else []
+    faults.meanwhile(lambda: not faults.armed(), patience)
+    found = ["The model, a channel, the shop or the mail server is no longer called"] if faults.armed() else []
     found += orphans(world)  # while the long commands and functions would still be there
     work.over.set()
     (world.evidence / "calm").touch()
@@ -173,7 +178,6 @@ def run(world, options, small_disk):
             print(f"The {each.kind} run {each.id} of {each.subject or each.conversation} is {each.status}: {each.error}")
     (world.folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
     counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
-    counts["Faults that came too early for a submit or a send"] = faults.misses
     counts["Bytes of Redis's log that power cuts took"] = world.disk.discarded
     counts["Changes of folders that power cuts undid"] = world.disk.undone
     for name, count in sorted(Counter(plan).items()):

@@ -25,8 +25,8 @@ DAMAGE, POWER_CUT = "damage log", "power cut"
 BROWSER_FAULTS = KILL_CHROMIUM, KILL_IN_SUBMIT = "kill chromium", "kill worker in submit"
 KILL_IN_REWRITE = "kill redis in rewrite"
 JUMP_SECONDS = 3 * 86400
-MAX_ARMED = 6
-AIM_TIMEOUT = 6  # seconds that a fault waits for the moment that it is meant for
+MAX_ARMED, MAX_AIMED = 6, 4
+SPOIL = "spoil secrets"
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack", "disconnect discord", SUSPEND, DAMAGE, POWER_CUT}
@@ -40,15 +40,15 @@ class Faults:
         self.world, self.daemon, self.chance = world, world.daemon, random.Random(seed)
         self.windows = []  # the name, start and end of each fault that is over
         self.chromiums, self.survivors = 0, []
-        self.misses = 0  # of faults that were meant for a submit or a send
+        self._aimed = []  # the faults that wait for a submit or a send, each with its test for that
         self._lasting = {}
         self.kinds = {  # each with its weight
             **{f"kill {name}": (8, partial(self._kill, name)) for name in PROCESSES},
             **{f"pause {name}": (3, partial(self._pause, name)) for name in PROCESSES},
             "kill sandbox": (2, self._kill_sandbox),
-            KILL_CHROMIUM: (2, self._kill_chromium),
-            KILL_IN_SUBMIT: (1, partial(self._kill_worker_when, world.shop.paying.is_set)),
-            "kill worker in send": (1, partial(self._kill_worker_when, world.mail.is_sending)),
+            KILL_CHROMIUM: (2, partial(self._aim, world.shop.paying.is_set, self._kill_chromium)),
+            KILL_IN_SUBMIT: (1, partial(self._aim, world.shop.paying.is_set, self._kill_worker)),
+            "kill worker in send": (1, partial(self._aim, world.mail.is_sending, self._kill_worker)),
             "kill imap": (2, world.mail.restart_imap),
             "cut smtp": (1, world.mail.cut_next_send),
             KILL_IN_REWRITE: (1, self._kill_in_rewrite),
@@ -57,7 +57,7 @@ class Faults:
             "pause supervisor": (1, partial(self._pause, "supervisor")),
             FILL: (3, self._fill),
             FLOOD: (1, self._flood),
-            "spoil secrets": (1, self._spoil_secrets),
+            SPOIL: (1, self._spoil_secrets),
             "stall requests": (1, self._stall_requests),
             DAMAGE: (1, self._damage),
             POWER_CUT: (2, self._cut_power),
@@ -80,7 +80,7 @@ class Faults:
         """A fault that lasts returns its length and its undoing."""
         self.wait(name)
         # On a slow machine the faults wait for the work, so that each has something to break.
-        eventually(lambda: self.armed() < MAX_ARMED, 20)
+        self.meanwhile(lambda: self.armed() - len(self._aimed) < MAX_ARMED and len(self._aimed) < MAX_AIMED, 20)
         started, armed = time.time(), self.armed()
         seconds, undo = self.kinds[name][1]() or (0, lambda: None)
 
@@ -94,7 +94,7 @@ class Faults:
         self._lasting[name].start()
         pause = self.chance.random() * 0.3
         if self.armed() <= armed:  # one that waits for a call strikes at a moment of its own
-            time.sleep(pause)
+            self.meanwhile(lambda: False, pause)
 
     def wait(self, *names):
         """Until these faults are over, or else all."""
@@ -103,16 +103,31 @@ class Faults:
                 timer.join()
 
     def armed(self):
-        """How many faults still wait for a call."""
-        return sum(len(remote.armed) for remote in (self.world.model, *self.world.platforms.values()))
+        """How many faults still wait for a call, a submit or a send."""
+        remotes = self.world.model, *self.world.platforms.values()
+        return len(self._aimed) + sum(len(remote.armed) for remote in remotes)
+
+    def meanwhile(self, condition, seconds):
+        """Waits for the condition, and strikes with each aimed fault whose moment comes."""
+
+        def look():
+            if due := next((aimed for aimed in self._aimed if aimed[0]()), None):
+                self._aimed.remove(due)
+                due[1]()
+            return condition()
+
+        return eventually(look, seconds)
+
+    def _aim(self, is_due, strike):
+        self._aimed.append((is_due, strike))
 
     def _kill(self, name):
-        def kill():
-            with self._ending_chromium(process := self.daemon.child(name)):
-                process.kill()
-
-        self._when_there(kill)
+        self._when_there(partial(self._kill_now, name))
         self._let_work_resume()
+
+    def _kill_now(self, name):
+        with self._ending_chromium(process := self.daemon.child(name)):
+            process.kill()
 
     @contextmanager
     def _ending_chromium(self, parent):
@@ -122,9 +137,8 @@ class Faults:
         self.chromiums += len(running)
         self.survivors += [process for process in running if not is_gone(process)]
 
-    def _kill_worker_when(self, is_due):
-        self.misses += not eventually(is_due, AIM_TIMEOUT)
-        self._kill("worker")
+    def _kill_worker(self):
+        self._when_there(partial(self._kill_now, "worker"))
 
     def _kill_in_rewrite(self):
         with suppress(UserError), self.world.redis() as redis:
@@ -133,8 +147,7 @@ class Faults:
         self._kill("redis")
 
     def _kill_chromium(self):
-        """Any one of its processes, if possible during a submit."""
-        self.misses += not self.world.shop.paying.wait(AIM_TIMEOUT)
+        """Any one of its processes."""
         if running := chromiums(self.daemon.process):
             with suppress(psutil.NoSuchProcess):
                 running[int(self.chance.random() * len(running))].kill()
@@ -196,14 +209,14 @@ class Faults:
             with self._ending_chromium(self.daemon.process):
                 self.daemon.process.kill()
                 self.daemon.process.wait()
-        self.wait()
+        self.wait(FILL)
         eventually(lambda: not self.world.orphans(), 5)
         self.world.launch()
         self._let_work_resume(30)
 
     def _cut_power(self):
         """What it takes was never synced, so it must not be reported as damage either."""
-        self.wait()
+        self.wait(FILL, FLOOD, SPOIL)
         self._let_work_resume(5)
         self.daemon.kill("tree")
         eventually(lambda: not self.world.orphans(), 5)
@@ -215,7 +228,7 @@ class Faults:
 
     def _damage(self):
         """The owner reads `status`, and releases what was held."""
-        self.wait()
+        self.wait(FILL, FLOOD, SPOIL)
         self.daemon.kill("tree")
         eventually(lambda: not self.world.orphans(), 5)
         copies = set(self.daemon.home.local.glob("damaged-*"))
@@ -235,7 +248,7 @@ class Faults:
     def _let_work_resume(self, seconds=1.5):
         """Or the next faults would strike a daemon with nothing in hand."""
         before = len(self.world.model.requests)
-        eventually(lambda: len(self.world.model.requests) > before + 2, seconds)
+        self.meanwhile(lambda: len(self.world.model.requests) > before + 2, seconds)
 
     def _fill(self):
         self._let_work_resume(5)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentd.safety.history import History
 from benchmarks.chaos.power import Disk
 from tests.support.harness import AGENTD, Daemon, until
 from tests.support.scripted.model import call
@@ -43,3 +44,23 @@ def test_only_the_syncs_keep_an_accepted_message_and_the_intent_of_its_command(t
             assert not list(daemon.home.local.glob("damaged-*"))
         else:
             assert not daemon.app.engine.runs(kind="turn")
+
+
+def test_an_undo_and_the_history_outlast_a_power_cut(tmp_path):
+    with closing(Daemon(tmp_path)) as daemon:
+        daemon.home.create()
+        (kept := daemon.workspace / "kept.txt").write_text("the owner's")
+        disk = Disk(tmp_path, daemon.home, is_slow=False)
+        daemon.start(**disk.env)
+        for name in ("kept.txt", "made.txt"):
+            daemon.use(call("write", path=name, content="the model's"), "chat")
+        for _ in range(2):
+            daemon.command("chat", "/undo")
+        until((daemon.home.root / "history/format").exists)
+
+        daemon.kill("tree")
+        disk.cut(KEEP_NOTHING)
+
+        assert kept.read_text() == "the owner's"
+        assert not (daemon.workspace / "made.txt").exists()
+        assert History(daemon.home).log("functions")

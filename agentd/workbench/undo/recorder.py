@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from agentd.errors import UserError, explain
@@ -24,6 +25,7 @@ from agentd.workbench.undo.watcher import Watcher, watcher_of
 
 MAX_FILES = 200_000  # in one opened folder
 REMEASURE_SECONDS = 600
+MAX_QUICK_FILES = 2000  # a smaller folder is measured again at each use
 SLICE_SECONDS = 0.1  # how long a first walk keeps the store from other work
 CRASH_SECONDS = 120  # how long a command whose end nobody saw is taken to have run
 NO_ROOM = "there is no room for a copy of it (`undo.max_mb`, or the disk)"
@@ -73,9 +75,9 @@ class Recorder:
                 self.store.db.commit()
                 raise UserError(f"Not done, since undo cannot cover {full[0]}: {NO_ROOM}. Try again to ask the owner.")
             self.store.db.commit()
-            file = claim.file.open("w")
+            claim.file.write_text(json.dumps([turn.model_dump(), area.roots, list(area.closed), paths]))
+            file = claim.file.open()
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(json.dumps([turn.model_dump(), area.roots, list(area.closed), paths]), file=file, flush=True)
         with file:
             try:
                 yield
@@ -191,10 +193,15 @@ class Recorder:
         known = self.store.roots()
         for root in area.roots:
             why, measured = known.get(root, ("not measured", 0))
-            if why and (again or measured < time.time() - REMEASURE_SECONDS):
+            if why and (again or measured < time.time() - REMEASURE_SECONDS or self._is_small(root, area.closed)):
                 self.store.set_root(root, self._measure(root, area.closed))
                 known = self.store.roots()
         return {root: known[root][0] for root in area.roots if known[root][0]}
+
+    def _is_small(self, root: str, closed: frozenset[str]) -> bool:
+        """A quick look, so that the questions end as soon as a huge file is deleted or the disk is cleared."""
+        sizes = [status.st_size for status in islice(statuses(root, closed), MAX_QUICK_FILES)]
+        return len(sizes) < MAX_QUICK_FILES and sum(sizes) <= min(self.store.room(), self.store.max_bytes // 2)
 
     def _measure(self, root: str, closed: frozenset[str]) -> str:
         size, most = 0, self.store.max_bytes // 2

@@ -13,11 +13,12 @@ from pathlib import Path
 from agentd.safety import autorun
 from agentd.safety.autorun_guard import AutorunGuard
 from agentd.safety.boundary import MAX_FILE_BYTES, PERSONAL_PATHS, Boundary, open_folder
-from agentd.storage.files import put_in_place
+from agentd.storage.files import put_in_place, sync_path
 from agentd.workbench.undo.models import CACHES, Change, Report, Version, is_within, same
 from agentd.workbench.undo.scanner import Scanner, statuses
 from agentd.workbench.undo.store import UndoStore
 
+MAX_SINGLE_SYNCS = 200  # for more files, one sync of everything is quicker
 CHANGED = "it has changed since"
 MOVED_ON = "the repository has changed since, and taking back a part would damage it"
 SET_ASIDE = "your other programs would run it unasked, so review it with /accept"
@@ -123,6 +124,7 @@ class Restorer:
         for change in reversed(planned):
             if change.before and change.before.kind == "folder" and change.path not in self.report.left:
                 self._attempt(change, _set_mode)
+        _sync([Path(change.path) for change in planned])
         for change in planned:
             if change.path not in self.report.left:
                 (self.report.restored if change.before else self.report.removed).append(change.path)
@@ -170,6 +172,8 @@ class Restorer:
                     # A source file that changes back must look new, or `make` would not rebuild it.
                     if not change.after or "/.git/" in change.path:
                         os.utime(file.fileno(), ns=(version.modified, version.modified))
+                    if change.after:  # or a power cut could leave neither version
+                        os.fsync(file.fileno())
             if version.kind == "file" and self.boundary.is_protected(Path(change.path)):
                 put_in_place(folder, draft, name, b"".join(self.store.chunks(version)))
             else:
@@ -177,6 +181,15 @@ class Restorer:
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
+
+
+def _sync(paths: list[Path]) -> None:
+    """An undo that is on record as done must outlast a power cut."""
+    if len(paths) > MAX_SINGLE_SYNCS:
+        return os.sync()
+    for path in {*paths, *(path.parent for path in paths)}:
+        with suppress(OSError):  # removed, a link, or closed to us
+            sync_path(path)
 
 
 def _remove(folder: int, name: str, change: Change) -> None:
