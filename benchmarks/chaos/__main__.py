@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import faulthandler
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -43,7 +44,8 @@ def arguments():
 def enter_namespace():
     """The disk to fill is a tmpfs that only this process and its children see. Says whether one can be had."""
     mounting = "mount -t tmpfs tmpfs /mnt && bwrap --unshare-all --ro-bind / / --proc /proc true"
-    if subprocess.run(f"unshare --map-root-user --mount sh -c '{mounting}'", shell=True, capture_output=True).returncode:
+    trial = ["unshare", "--map-root-user", "--mount", "sh", "-c", mounting]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
         return False
     maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
     assert ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0, "Only a process without threads can do this."
@@ -175,7 +177,7 @@ def run(world, options, small_disk):
         violations = [f"The daemon did not survive: {error}"]
         world.tidy()
         for each in world.runs("queued", "running", "waiting", "held"):
-            print(f"The {each.kind} run {each.id} of {each.subject or each.conversation} is {each.status}: {each.error}")
+            print(each.id, each.kind, each.status, each.subject, each.conversation, each.error)
     (world.folder / "faults").write_text("".join(f"{name}\t{start}\t{end}\n" for name, start, end in faults.windows))
     counts.update({"Compactions": world.mind.summaries, "Distillations": world.mind.distillations})
     counts["Bytes of Redis's log that power cuts took"] = world.disk.discarded

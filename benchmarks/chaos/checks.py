@@ -116,10 +116,10 @@ class Checks:
         yield from twice(sent, "The mail") + twice(numbers("began", self.world.mail.filed()), "The copy of the mail")
         for number in set(sent) - self.work.approved:
             yield f"Mail {number} was sent without a yes"
-        for ask in self.work.asks:
-            if ask.kind == "send" and (result := results.get(ask.number)) and "is unknown" not in result.text:
-                if ("Sent to" in result.text or "so it was sent" in result.text) != (ask.number in sent):
-                    yield f"The model was misinformed about mail {ask.number}: {result.text}"
+        for number in {ask.number for ask in self.work.asks if ask.kind == "send"} & results.keys():
+            told = results[number].text
+            if "is unknown" not in told and ("Sent to" in told or "so it was sent" in told) != (number in sent):
+                yield f"The model was misinformed about mail {number}: {told}"
 
     def events(self):
         made = numbers("SUMMARY:began", self.world.calendar.text)
