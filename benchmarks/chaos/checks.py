@@ -49,6 +49,12 @@ class Checks:
             ask for ask in asks if not results[ask.number].is_error and "background" not in results[ask.number].text
         ]
 
+    def _told(self, kind):
+        """What the model was told of each call of this kind, by the message's number."""
+        results = self.world.mind.results
+        asks = (ask for ask in self.work.asks if ask.kind == kind and ask.number in results)
+        return {ask.number: results[ask.number].text for ask in asks}
+
     def messages(self):
         chats = *self.work.chats, *self.work.writers, *self.work.errands.values(), self.work.long_chat
         seen = {chat.name: chat.seen() for chat in chats}
@@ -111,13 +117,12 @@ class Checks:
         yield from (f"Chromium's process {process.pid} outlived a kill" for process in self.faults.survivors)
 
     def sends(self):
-        sent, results = numbers("began", self.world.mail.sent()), self.world.mind.results
+        sent = numbers("began", self.world.mail.sent())
         self.counts["Mails sent"], self.counts["Questions answered"] = len(sent), self.work.answers
         yield from twice(sent, "The mail") + twice(numbers("began", self.world.mail.filed()), "The copy of the mail")
         for number in set(sent) - self.work.approved:
             yield f"Mail {number} was sent without a yes"
-        for number in {ask.number for ask in self.work.asks if ask.kind == "send"} & results.keys():
-            told = results[number].text
+        for number, told in self._told("send").items():
             if "is unknown" not in told and ("Sent to" in told or "so it was sent" in told) != (number in sent):
                 yield f"The model was misinformed about mail {number}: {told}"
 
@@ -135,9 +140,10 @@ class Checks:
                 yield f"Draft {number} was undone, and is still there"
 
     def floods(self):
-        for ask in self._succeeded("flood"):
-            if "disk" not in (text := self.world.mind.results[ask.number].text):
-                yield f"The model was not told that command {ask.number} was filling the disk: {text}"
+        for number, told in self._told("flood").items():
+            self.counts["Runaway writers that were stopped in time"] += "was stopped" in told
+            if not re.search("disk|No space|is unknown|137", told):
+                yield f"The model was not told why command {number} ended: {told}"
 
     def damages(self):
         self.counts["Damaged logs"] = self.faults.damages

@@ -12,6 +12,7 @@ from functools import partial
 import psutil
 
 from agentd.errors import UserError
+from agentd.storage import disk
 from benchmarks.chaos import damage
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
 from benchmarks.chaos.shop import chromiums
@@ -30,7 +31,7 @@ SPOIL = "spoil secrets"
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack", "disconnect discord", SUSPEND, DAMAGE, POWER_CUT}
-CUT_SENDS |= {KILL_IN_REWRITE}
+CUT_SENDS |= {KILL_IN_REWRITE, FLOOD}
 
 
 class Faults:
@@ -265,8 +266,12 @@ class Faults:
         """A command writes without end. The owner deletes its file once it has been stopped."""
         ask, file = self.work.ask(self.work.errands["flood"], "flood"), self.daemon.workspace / "flood.log"
 
+        def has_filled_disk():
+            """The reserve of so small a disk lasts for hundredths of a second, and the worker may be paused."""
+            return file.exists() and disk.fault(self.daemon.home)
+
         def clean_up():
-            eventually(lambda: self.work.outcome(ask, limit=6), 60)
+            eventually(lambda: ask.number in self.world.mind.results or has_filled_disk(), 120)
             file.unlink(missing_ok=True)
 
         return 0, clean_up

@@ -186,7 +186,8 @@ class Restorer:
 def _sync(paths: list[Path]) -> None:
     """An undo that is on record as done must outlast a power cut."""
     if len(paths) > MAX_SINGLE_SYNCS:
-        return os.sync()
+        os.sync()
+        return
     for path in {*paths, *(path.parent for path in paths)}:
         with suppress(OSError):  # removed, a link, or closed to us
             sync_path(path)
