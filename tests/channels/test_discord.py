@@ -5,6 +5,7 @@ import re
 import socket
 
 import pytest
+from discord.gateway import KeepAliveHandler
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,6 +105,19 @@ def test_a_dead_connection_is_noticed_and_loses_nothing(app, server, monkeypatch
         await eventually(lambda: "unheard" in stored(app, f"discord:{server.chat}"))
 
     run(app, scenario)
+
+
+def test_a_quiet_connection_is_not_logged_as_slow(app, server, monkeypatch, caplog):
+    answered, ack = [], KeepAliveHandler.ack
+
+    def ack_long_after_the_library_s_heartbeat(handler):
+        handler._last_send -= 20
+        answered.append(ack(handler))
+
+    monkeypatch.setattr(KeepAliveHandler, "ack", ack_long_after_the_library_s_heartbeat)
+    monkeypatch.setattr(gateway, "SILENCE_TIMEOUT", 0.2)
+    run(app, lambda _: eventually(lambda: len(answered) > 1))
+    assert "keep up" not in caplog.text
 
 
 def test_an_edit_counts_only_if_it_changed_the_words(app, server):

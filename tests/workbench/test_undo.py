@@ -273,6 +273,15 @@ def test_a_folder_too_large_says_so_and_writing_there_asks(world, project):
     assert not (project / "film").exists()
 
 
+def test_the_questions_end_as_soon_as_the_large_file_is_gone(world, project):
+    w = world(undo={"max_mb": 2})
+    (project / "film").write_bytes(bytes(1_500_000))
+    assert "Undo does not cover" in w.send(f"/allow {project}")
+    (project / "film").unlink()
+    area = recorder.area_of(Boundary.around(w.home, [project]))
+    assert not w.app.undo.refusals(area)
+
+
 def test_the_store_drops_the_oldest_turns_to_stay_within_its_size(world, project):
     w = world(folders=[project], undo={"max_mb": 2})
     for _ in range(12):
