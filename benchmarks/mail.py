@@ -20,6 +20,9 @@ ME = "me@example.com"
 QUERIES = {
     "the newest": "",
     "a common word": "word7",
+    "unread": "is:unread",
+    "recent": "since:2d",
+    "with attachments": "has:attachment",
     "an old sender": "from:landlord",
     "an old subject": "lease",
     "a word that is nowhere": "zebra",
@@ -65,10 +68,12 @@ def main(count):
 
         chat = Bench(daemon).define('ctx.notify(ctx.input["subject"])', 'on="mail.received"')
         times = []
-        for number in range(10):
-            servers.deliver(ME, letter(subject := f"new-{number}"))
-            times += timed(lambda subject=subject: daemon.heard(chat, subject))
+        for number in range(20):
+            with servers.client(ME) as client:
+                client.append("INBOX", bytes(letter(subject := f"new-{number}.")))
+                times += timed(lambda subject=subject: daemon.heard(chat, subject))
         report_ms("From a message's arrival to a function's notice", times, at_most=2000)
+        report_ms("The slowest of those", [max(times)], at_most=2000)
 
 
 if __name__ == "__main__":

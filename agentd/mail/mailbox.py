@@ -1,6 +1,5 @@
 """One account's folders, over an open connection. Nothing here expunges, and reading changes no flag."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentd.errors import UserError
-from agentd.mail import query
+from agentd.mail import providers, query
 from agentd.mail.messages import Mail
 from agentd.mail.models import INBOX, Account, Folder
 from agentd.mail.query import Query
@@ -18,7 +17,8 @@ if TYPE_CHECKING:
     from agentd.mail.connections import Imap
 
 FIRST_WINDOW = 500
-SCAN_SECONDS = 1.0  # of searching bodies in one folder, after which only headers are searched
+SCAN_SECONDS = 1.0  # of reading bodies in one folder on a server with no index, after which only headers are searched
+MAX_SEARCH_SECONDS = 10  # in one folder
 MAX_MESSAGE_BYTES = 50_000_000
 MAX_THREAD = 20
 GONE = "That message has been moved or deleted. Find it again with mail_search."
@@ -123,22 +123,27 @@ class Mailbox:
 
     def search(self, wanted: Query, limit: int) -> list[Fetched]:
         names = [self.existing(wanted.folder)] if wanted.folder else self.usual() if wanted.names_text else [INBOX]
+        # The large providers keep an index of bodies, so only the round trips take time there.
+        is_slow = wanted.has_words and not providers.by_server(self.account.imap)
         found = []
         for name in names:
             folder = self.open(name)
-            uids, left = self._scan(wanted.everywhere(), limit, SCAN_SECONDS if wanted.has_words else math.inf)
-            if left:
-                uids += self._scan(wanted.in_headers(), limit - len(uids), last=left)[0]
+            uids, left = self._scan(wanted.everywhere(), limit, SCAN_SECONDS if is_slow else MAX_SEARCH_SECONDS)
+            if left and is_slow:
                 self.remarks.append(
                     f"In the oldest {left:,} messages of {name}, only senders and subjects were searched. "
                     "body:WORD searches every text, slowly."
                 )
+                older, left = self._scan(wanted.in_headers(), limit - len(uids), MAX_SEARCH_SECONDS, last=left)
+                uids += older
+            if left:
+                self.remarks.append(
+                    f"There was no time for the oldest {left:,} messages of {name}. Reach them with before:DATE."
+                )
             found += self.fetch(folder, sorted(uids)[-limit:])
         return found
 
-    def _scan(
-        self, criteria: list[bytes], limit: int, seconds: float = math.inf, last: int = 0
-    ) -> tuple[list[int], int]:
+    def _scan(self, criteria: list[bytes], limit: int, seconds: float, last: int = 0) -> tuple[list[int], int]:
         """Search ever larger windows, the newest first. Also returns how many messages there was no time for."""
         uids: list[int] = []
         last, size, deadline = last or self.count, FIRST_WINDOW, time.monotonic() + seconds
@@ -149,7 +154,7 @@ class Mailbox:
             if len(uids) < limit and now > deadline:
                 return uids, last
             # A window cannot be interrupted, so it is no larger than what fits in the time that is left.
-            size = max(int(size * min(2, (deadline - now) / max(now - began, 0.001))), FIRST_WINDOW)
+            size = max(int(size * min(4, (deadline - now) / max(now - began, 0.001))), FIRST_WINDOW)
         return uids, 0
 
     def thread(self, message: Fetched, length: int) -> list[Fetched]:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.loop.scope import Scope
-from agentd.mail import mailbox
+from agentd.mail import mailbox, providers
 from agentd.mail.messages import Mail
 from tests.support.mail_servers import letter
 from tests.support.scripted.model import call
@@ -65,6 +65,16 @@ def test_a_search_that_runs_out_of_time_still_finds_subjects_and_says_what_it_le
     found = owner.search("rent")
     assert "| Rent |" in found and "Other" not in found and "oldest 2 messages" in found
     assert "Other" in owner.search("body:rent")
+
+
+def test_no_search_runs_on_for_ever_and_a_provider_with_an_index_gets_the_time_it_needs(owner, monkeypatch):
+    monkeypatch.setattr(mailbox, "FIRST_WINDOW", 1)
+    monkeypatch.setattr(mailbox, "SCAN_SECONDS", 0)
+    monkeypatch.setattr(providers, "PROVIDERS", [providers.Provider(**owner.servers.urls)])
+    owner.add().gets(letter("Other", "rent"), letter())
+    assert "Other" in owner.search("rent")
+    monkeypatch.setattr(mailbox, "MAX_SEARCH_SECONDS", 0)
+    assert "no time for the oldest 1 messages" in owner.search("body:rent")
 
 
 def test_an_account_that_fails_hides_no_other(owner):
