@@ -59,7 +59,10 @@ def feature(core: Core) -> Feature:
     eraser = Eraser(core)
     return Feature(
         runs=[Handler(ERASURE, eraser.run, eraser.on_abort), Handler(CONTEXT_ERASURE, eraser.run_in_context)],
-        views=[RunView(ERASURE, "Erasure"), RunView(CONTEXT_ERASURE, "Erasure from a context", listed=False)],
+        views=[
+            RunView(ERASURE, "Erasure", listed=False),
+            RunView(CONTEXT_ERASURE, "Erasure from a context", listed=False),
+        ],
         periodic_tasks=[PeriodicTask(3600, eraser.expire_offers)],
     )
 

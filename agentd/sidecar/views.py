@@ -1,5 +1,6 @@
 """Functions as the owner sees them: their runs, and which version of a file is live."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 
@@ -27,7 +28,9 @@ def views(functions: FunctionService) -> list[RunView]:
 def _about(functions: FunctionService, run: Run) -> str:
     if run.status == "cancelled":
         return functions.engine.metadata(run.id).get("refusal", "")
-    return "" if run.result is None else str(run.result)
+    if run.result is None or isinstance(run.result, str):
+        return run.result or ""
+    return json.dumps(run.result, ensure_ascii=False)
 
 
 def _retry(functions: FunctionService, run: Run) -> Action | None:

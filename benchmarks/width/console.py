@@ -82,6 +82,11 @@ def visit(trial):
     use("GET /file", path="MEMORY.md")
     use("GET /memory", case="a search", q=QUERIES[0])
     use("GET /spending", case="90 days by conversation", days=90, by="conversation")
+    use("GET /memory", case="every day", days="all")
+    use("GET /conversations", case="a search", q="chat 1")
+    use("GET /runs", case="by conversation and status", conversation=LONG, status="completed")
+    (trial.daemon.workspace / "functions/_rates.py").write_text("RATE = 2\n")
+    use("GET /function", case="a helper", name="_rates")
     for route in ("GET /function", "POST /function/pause", "POST /function/resume"):
         use(route, name="f0")
     use("POST /send", name=LONG, text=text(), id=unique())

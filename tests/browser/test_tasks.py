@@ -101,7 +101,7 @@ def test_a_single_page_app_with_dialogs_frames_shadow_dom_and_tabs(agent, site):
     def script():
         assert "browser tool" in (yield call("web_fetch", url=url))
         page = yield browser("open", url=url)
-        assert "oat milk" in page and "Hidden" not in page
+        assert page.startswith("Tasks ") and "oat milk" in page and "Hidden" not in page
         first = ref(page, "Delete")
         assert "confirm: Delete milk?" in (yield browser("click", ref=first))
         assert "- milk" in (yield browser("accept"))
@@ -124,7 +124,8 @@ def test_a_single_page_app_with_dialogs_frames_shadow_dom_and_tabs(agent, site):
 
 
 WIDGETS = """<button onmouseover="this.after('A tip')">Info</button>
-<select aria-label=Size onchange="this.after('Picked ' + value)"><option>S<option value=l>Large</select>
+<select aria-label=Size onchange="this.after('Picked ' + value)"><option>S<option value=l>Large
+<option disabled>XL</select>
 <input aria-label=Find onkeyup="this.after(`Key ${event.key}.`)"><textarea aria-label=Note></textarea>
 <ul onmousedown="held = event.target" onmouseup="event.target.after(held)"><li>One<li>Two</ul>
 <div onclick="this.after('Opened')">From Bo<br><br><button>Star</button></div>
@@ -138,6 +139,7 @@ def use_widgets(url):
     assert '"Note" multiline' in page
     assert "+ A tip" in (yield browser("hover", ref=ref(page, "Info")))
     assert "+ Picked l" in (yield browser("select", ref=ref(page, "Size"), text="Large"))
+    assert "is disabled" in (yield browser("select", ref=ref(page, "Size"), text="XL"))
     assert "Key Unidentified." in (yield browser("type", ref=ref(page, "Find"), text="tea"))
     assert "Key Escape." in (yield browser("press", text="Escape"))
     yield browser("drag", ref=ref(page, "One"), text=ref(page, "Two"))

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from agentd.durable import Kind
 from agentd.llm.base import Usage
 from agentd.llm.spending import Payer
-from agentd.web.console.filters import markdown
+from agentd.web.console.filters import dollars, markdown, preview, with_code
+from agentd.web.console.pages.spending import top_of
 from tests.support.browser import Visitor
 from tests.support.harness import unique, until
 from tests.support.scripted.model import call, error, in_turn
@@ -149,6 +150,20 @@ def test_skills_are_searched_and_read(owner):
     assert "writing-skills" in owner.get("/skills", q="improve a skill")[1]
     assert "No skill matches" in owner.get("/skills", q="zzzzqq")[1]
     assert "<ol>" in owner.get("/skill", name="writing-skills")[1]
+
+
+@given(st.floats(-6, 4).map(lambda power: 10**power))
+def test_the_charts_labels_differ_and_are_exact(cost):
+    top = top_of(cost, "dollars")
+    labels = [float(dollars(top * quarter / 4)[1:].replace(",", "")) for quarter in range(5)]
+    assert top >= cost and labels == pytest.approx([top * quarter / 4 for quarter in range(5)])
+
+
+def test_previews_and_problems_show_no_markdown_and_add_no_markup():
+    assert preview("**Two** `flights`:\n\n| A | B |\n|-|-|\n| [x](https://x.example) | y |").split() == [
+        *("Two", "flights:", "A", "B", "x", "y")
+    ]
+    assert with_code("<b>_a_ Try `x <y>`.") == "&lt;b&gt;_a_ Try <code>x &lt;y&gt;</code>."
 
 
 def test_the_chart_shows_what_the_meter_recorded(daemon, owner, chat):

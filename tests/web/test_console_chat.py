@@ -26,6 +26,7 @@ PIXEL = base64.b64decode("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=")
 TALL_GIF = PIXEL.replace(b"\x01\x00\x01\x00", b"\x01\x00\x00\x01", 1)  # 256 px high
 FILE = {"name": "plan.txt", "mimeType": "text/plain", "buffer": b"The plan"}
 DISTANCE_TO_END = "(box => box.scrollHeight - box.scrollTop - box.clientHeight)(document.getElementById('scroll'))"
+SCROLLS_SIDEWAYS = "(box => box?.scrollWidth > box?.clientWidth)(document.getElementById('scroll'))"
 # What a finger cannot hit, or an eye cannot read. Links within Markdown are exempt, as in WCAG 2.5.5.
 TOO_SMALL = """() => [...document.querySelectorAll("body *")].filter((each) => {
     if (!each.checkVisibility()) return false;
@@ -159,6 +160,15 @@ def test_any_conversation_is_found_and_spacing_makes_no_new_one(page, daemon, ch
     page.goto(f"{page.base}/memory?q=pack+tent")
     page.get_by_role("link", name=f"{chat} trip").click()
     expect(page.locator("h1")).to_have_text(f"{chat} trip")
+
+
+def test_a_wide_table_scrolls_by_keyboard(page, daemon, chat):
+    show(daemon, chat, "\n".join("|" + f"{cell}|" * 20 for cell in ("Heading", "-", "Something")))
+    page.goto(f"{page.base}/?name={chat}")
+    page.locator("#scroll").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("table")).not_to_have_js_property("scrollLeft", 0)
 
 
 def test_an_approval_elsewhere_is_announced_and_answered_under_permissions(page, daemon, chat):
@@ -306,7 +316,9 @@ def test_accounts_are_listed_and_signed_out_of(page, daemon, chat):
     Profiles(home).save("example.org", {"cookies": []})
     with SignInStore(home).editing(f"mail:other-{chat}") as entry:
         entry.since = 1
-    page.goto(f"{page.base}/accounts")
+    daemon.app.secrets.set(CalendarAccount(f"{chat}-days", "ics").secret, unique("value"))
+    page.goto(f"{page.base}/secrets")
+    page.locator(".item", has_text="For the account").get_by_role("link", name=f"{chat}-days").click()
     for name in (address, f"{chat}-days", "example.org", f"mail:other-{chat}"):
         page.locator(".item", has_text=name).get_by_role("button").click()
         expect(page.locator("#toast")).to_contain_text(name)
@@ -315,7 +327,7 @@ def test_accounts_are_listed_and_signed_out_of(page, daemon, chat):
 
 
 def test_every_page_suits_a_finger_and_a_keyboard(page, daemon, chat):
-    daemon.model.script(chat, call("write", path=f"{chat}.txt", content="Hello"), "Written.")
+    daemon.model.script(chat, call("write", path=f"{chat}{'-long' * 12}.txt", content="Hello"), "Written.")
     daemon.ask(chat, chat)
     [turn] = daemon.app.engine.runs(kind="turn", conversation=chat)
     details = f"/?name={chat}", f"/run?id={turn.id}", "/changes", "/function?name=low_disk", "/skill?name=manual"
@@ -325,6 +337,7 @@ def test_every_page_suits_a_finger_and_a_keyboard(page, daemon, chat):
             assert (page.evaluate(TOO_SMALL), page.evaluate("document.documentElement.scrollWidth")) == ([], 360), (
                 address
             )
+            assert not page.evaluate(SCROLLS_SIDEWAYS), address
             page.evaluate("document.querySelector('main').replaceChildren = () => {}")  # a live page must hold still
             for _ in range(2 * page.evaluate(WATCH_FOCUS) + 5):
                 page.keyboard.press("Tab")

@@ -162,6 +162,14 @@ def test_a_goal_says_what_limits_it_and_follows_changes_while_a_budget_is_typed(
     assert page.locator(".goal", has_text=spent.name).locator("header button").all_inner_texts() == ["Clear"]
 
 
+def test_goals_are_paged(page, daemon):
+    for _ in range(2):
+        (scene := Scene(daemon, claiming())).set()
+        scene.reaches("complete")
+    visit(page, f"/goals?skip={len(daemon.app.goals.all()) - 1}")
+    expect(page.locator(".goal")).to_have_count(1)
+
+
 def test_a_failing_function_says_so_and_its_retry_names_the_version(page, daemon):
     bench = Bench(daemon)
     name = bench.define("raise ValueError('no frost data')")
@@ -205,6 +213,16 @@ def test_a_broken_helper_is_rolled_back_and_history_marks_what_is_live(page, dae
     assert page.locator(".version .badge").all_inner_texts() == ["not deployed", "live"]
 
 
+def test_erasing_a_stored_secret_is_not_listed(page, daemon, chat):
+    daemon.command(chat, f"/secret LISTED={unique('value')}")
+    erasure = newest(daemon, "erasure")
+    for path in ("/runs", "/overview"):
+        visit(page, path)
+        assert erasure.id not in page.content()
+    visit(page, "/runs?internal=on")
+    assert erasure.id in page.content()
+
+
 def test_todays_cost_includes_goals_with_their_own_budget(page, daemon):
     spending = daemon.app.models.spending
     spending.record(Payer(cause="goal", own_budget=True), daemon.app.settings.model, Usage(1000, dollars=1.44))
@@ -236,7 +254,10 @@ def test_the_overview_leads_to_a_waiting_approval(page, daemon, chat):
     until(lambda: daemon.app.policy.approvals.pending(chat))
     visit(page, f"/run?id={newest(daemon, 'turn', conversation=chat, status='waiting').id}")
     expect(page.locator("#wait")).to_contain_text("your approval")
+    visit(page, "/changes")
+    expect(page.locator("#notices")).to_contain_text(chat)
     visit(page, "/overview")
+    expect(page.locator("#notices")).not_to_contain_text(chat)
     page.locator("#needs a", has_text=chat).press("Enter")
     expect(page.locator(".question")).to_contain_text(chat)
 

@@ -22,6 +22,14 @@ INSERT = """(element, text) => {
     return isTaken;
 }"""
 OPTIONS = "element => [...element.options].map(option => [option.label.replace(/\\s+/g, ' ').trim(), option.value])"
+# Playwright's own way takes several more round trips.
+CHOOSE = """(element, indexes) => {
+    const parts = [element, ...indexes.map(index => element.options[index])];
+    if (parts.some(each => each.matches(":disabled"))) return false;
+    for (const option of element.options) option.selected = indexes.includes(option.index);
+    for (const type of ["input", "change"]) element.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
+    return true;
+}"""
 SCROLL = """(element, direction) => {
     if (element.scrollHeight <= element.clientHeight) return element.scrollIntoView({ block: "center" });
     const far = { top: -1e9, bottom: 1e9, up: -element.clientHeight };
@@ -55,7 +63,8 @@ async def select(element: ElementHandle, text: str) -> None:
     chosen = [index_of(each) for each in ([text] if index_of(text) is not None else text.split("|"))]
     if None in chosen:
         raise Refusal(f"There is no such option. Choose from: {'|'.join(label for label, _ in options)[:4000]}")
-    await element.select_option(index=[index for index in chosen if index is not None])
+    if not await element.evaluate(CHOOSE, chosen):
+        raise Refusal("That list or option is disabled.")
 
 
 async def scroll(element: JSHandle, direction: str) -> None:

@@ -88,15 +88,12 @@ class Tab:
             self.devtools = await self.page.context.new_cdp_session(self.page)
             self.devtools.on("Page.windowOpen", lambda _: setattr(self, "expects_more", True))
             await self.devtools.send("Page.enable")
-        view["lines"], history, title = await asyncio.gather(
-            self._read_frame(self.page.main_frame, view, 0),
-            self.devtools.send("Page.getNavigationHistory"),
-            self.page.title(),
+        view["lines"], history = await asyncio.gather(
+            self._read_frame(self.page.main_frame, view, 0), self.devtools.send("Page.getNavigationHistory")
         )
         earlier = history["entries"][: history["currentIndex"]]
         return view | {
             "url": self.page.url,
-            "title": title,
             "status": self.status,
             "hosts": sorted(self.hosts),
             "has_history": any(entry["url"] != "about:blank" for entry in earlier),
@@ -109,6 +106,7 @@ class Tab:
         except (KeyError, Error):  # the frame has a new document
             self.readers[frame] = await frame.evaluate_handle(READER)
             found = await self.readers[frame].evaluate(script, view["next_ref"])
+        view.setdefault("title", found["title"])  # the main frame is read first
         view["next_ref"] = max(view["next_ref"], int(found["next"]))
         for ref, facts in found["facts"].items():
             # A page's scripts can falsify what the reader says, but not the frame's address or another frame's element.
@@ -143,7 +141,8 @@ class Tab:
         if frame and urlsplit(self._address(frame))[:2] == urlsplit(url)[:2]:
             with suppress(Error):
                 handle = await self.readers[frame].evaluate_handle("(reader, ref) => reader.find(ref)", ref)
-                if (element := handle.as_element()) and await element.owner_frame() == frame:
+                element = handle.as_element()
+                if element and (len(self.page.frames) == 1 or await element.owner_frame() == frame):
                     self.used.add(frame)
                     return element
         raise Refusal(f"ref {ref} is stale: that element is gone or has changed. Use a current one.")

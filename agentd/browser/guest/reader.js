@@ -186,7 +186,7 @@
     walk(document.body ?? document.documentElement, true);
     endLine();
     reader.frames = frames;
-    return { lines, facts, next };
+    return { lines, facts, next, title: tidy(document.querySelector("title")?.text) };
   }
 
   function find(ref) {

@@ -1,6 +1,7 @@
-"""How values are written on a page. Only `markdown` makes markup, and none of that comes from its text."""
+"""How values are written on a page. No markup comes from their text."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -10,11 +11,12 @@ from zoneinfo import ZoneInfo
 from markdown_it import MarkdownIt
 from markdown_it.renderer import RendererHTML
 from markdown_it.token import Token
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from agentd.loop.outputs import clip
 
 MAX_VALUE_LENGTH, MAX_MARKDOWN_LENGTH = 6000, 100_000
+PREVIEW_LENGTH = 200
 LINK = Markup('<a href="{0}" title="{0}" target="_blank" rel="noopener noreferrer">')
 
 
@@ -49,6 +51,17 @@ def markdown(text: str) -> Markup:
     if len(text) > MAX_MARKDOWN_LENGTH:
         return Markup('<p class="plain">{}</p>').format(text)
     return Markup(PARSER.render(text))
+
+
+def preview(text: str) -> str:
+    """The words at the start of a message, without their Markdown."""
+    blocks = (token.children or [token] for token in PARSER.parse(text[:PREVIEW_LENGTH]))
+    return " ".join("".join(part.content if part.tag != "br" else " " for part in parts) for parts in blocks)
+
+
+def with_code(text: str) -> Markup:
+    """Plain text, but for the commands that it puts in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def pretty(value: Any) -> str:
@@ -94,5 +107,5 @@ def for_zone(zone: ZoneInfo) -> dict[str, Callable[..., Any]]:
         day = "" if moment.date() == today else f"{moment:%-d %b} " + f"{moment.year} " * (moment.year != today.year)
         return f"{day}{moment:%H:%M:%S}" if seconds else f"{day}{moment:%H:%M}"
 
-    filters: list[Callable[..., Any]] = [markdown, pretty, duration, dollars, count, changes, when]
+    filters: list[Callable[..., Any]] = [markdown, preview, with_code, pretty, duration, dollars, count, changes, when]
     return {each.__name__: each for each in filters}

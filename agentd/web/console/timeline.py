@@ -51,7 +51,7 @@ def moment(run: Run, step: Step) -> Moment:
         case {"call": str(call), "job": job, "result": result, "error": error}:
             tool, _, arguments = call.partition(" ")
             title = f"{tool} result" if name.startswith("result ") else tool
-            line = result if name.startswith("result ") else arguments
+            line = result if name.startswith("result ") else re.sub(r"'(\w+)': ", r"\1: ", arguments.strip("{}"))
             return Moment(title, gist(line), {"Input": arguments, "Output": result}, failed=error, run=job)
         case {"id": id, "kind": kind, "status": status, "created": start, "finished": end} if name.startswith("join "):
             line = f"for the {kind}: {status} after {duration(end - start)}"

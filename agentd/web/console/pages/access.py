@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from agentd.calendars.store import AccountStore as CalendarStore
 from agentd.control.commands import SECRET_NAME
 from agentd.durable import new_id
 from agentd.errors import UserError
 from agentd.loop.feature import CommandContext
 from agentd.loop.intake import store_once
+from agentd.mail.service import Accounts as MailAccounts
 from agentd.safety.wording import described, sentence
 from agentd.web.console.site import Done, Site
 
@@ -47,7 +49,9 @@ def add(site: Site) -> None:
     def list_secrets() -> dict[str, Any]:
         grants, stored = secrets.grants(), set(secrets.stored())
         names = sorted({*stored, *filter(grants.get, grants)})
-        return {"secrets": {name: grants.get(name, []) for name in names}, "stored": stored}
+        accounts = {each.secret: each.address for each in MailAccounts(app.home, secrets).all()}
+        accounts |= {each.secret: each.name for each in CalendarStore(app.home).all()}
+        return {"secrets": {name: grants.get(name, []) for name in names}, "stored": stored, "accounts": accounts}
 
     @site.action("/secrets/set")
     def set_secret(name: str, value: str) -> Done:

@@ -3,16 +3,18 @@ from typing import Any
 from agentd.goals.models import ENDED
 from agentd.goals.views import actions, limits
 from agentd.loop.intake import check_name
-from agentd.web.console.site import Done, Site
+from agentd.web.console.site import Done, Site, parsed
+
+GOALS = 20  # on a page
 
 
 def add(site: Site) -> None:
     service = site.app.goals
 
     @site.page("/goals", "goals.html", "Goals")
-    def goals() -> dict[str, Any]:
-        found = sorted(service.all(), key=lambda goal: (goal["status"] in ENDED, -goal["changed"]))
-        stored = {goal.id: goal for goal in service.store.all()}
+    def goals(skip: str = "") -> dict[str, Any]:
+        found = sorted(service.store.all(), key=lambda goal: (goal.status in ENDED, -goal.changed))
+        end = (start := parsed(skip, "skip")) + GOALS
         return {
             "goals": [
                 {
@@ -21,9 +23,10 @@ def add(site: Site) -> None:
                     "limits": limits(service, goal),
                     "is_spent": service.store.is_spent(goal),
                 }
-                for view in found
-                if (goal := stored.get(view["id"]))
-            ]
+                for goal in found[start:end]
+                if (view := service.show(goal.conversation))
+            ],
+            "later": end if end < len(found) else 0,
         }
 
     @site.action("/goals/do")

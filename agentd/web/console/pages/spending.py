@@ -9,6 +9,7 @@ from agentd.web.console.site import Site, parsed
 
 COLOURS = 6  # the last is shared by all that remain
 ROWS = 50
+MIN_STEP = {"dollars": 0.0001, "tokens": 1}  # between the chart's lines
 
 
 def add(site: Site) -> None:
@@ -40,7 +41,7 @@ def add(site: Site) -> None:
             "colours": colours,
             "daily": daily,
             "sums": sums,
-            "top": _round_up(max(getattr(spent, figure) for spent in sums.values())),
+            "top": top_of(max(getattr(spent, figure) for spent in sums.values()), figure),
             "rows": [(name, rows[name]) for name in _ranked(rows, figure)[:ROWS]],
         }
 
@@ -57,7 +58,9 @@ def _ranked(totals: Mapping[str, Spent], figure: str) -> list[str]:
     return sorted(totals, key=lambda name: (-getattr(totals[name], figure), name))
 
 
-def _round_up(amount: float) -> float:
-    """A top for the chart's axis whose quarters are round too."""
-    unit = 10.0 ** math.floor(math.log10(amount or 1))
-    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= amount)
+def top_of(amount: float, figure: str) -> float:
+    """A top for the chart's axis whose quarters are written exactly."""
+    if figure == "dollars" and 0.008 < amount < 0.04:  # from a cent on, only whole cents are written
+        return 0.04
+    unit = 10.0 ** math.floor(math.log10(max(amount / 4, MIN_STEP[figure])))
+    return next(4 * step * unit for step in (1, 2, 3, 5, 10) if 4 * step * unit >= amount)

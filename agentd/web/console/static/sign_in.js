@@ -12,8 +12,8 @@ async function enter() {
   if (ticket) {
     const response = await fetch("/console/enter", { method: "POST", body: JSON.stringify({ ticket }) });
     const { go, error } = await response.json();
-    if (go) return location.replace(go);
-    why.textContent = error;
+    if (go) localStorage.home = go;
+    else why.textContent = error;
   }
   if (localStorage.home) location.replace(localStorage.home);
 }
