@@ -11,11 +11,14 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
+
+from redis import RedisError
 
 from agentd.safety import autorun, autorun_index
 from agentd.safety.boundary import Boundary, Right
@@ -25,6 +28,7 @@ from agentd.storage.home import Home
 CHECK_INTERVAL = 0.5
 MAX_MOUNTS = 16  # each slows the sandbox's start. Further folders are compared like the files
 MAX_NAMED = 8
+MAX_PLANTINGS = 3
 # What is mounted read-only. A mount lets the owner edit meanwhile, but keeps a project from being moved or deleted.
 Mounting = Literal["nothing", "least", "folders", "files too"]
 log = logging.getLogger(__name__)
@@ -41,6 +45,13 @@ class Snapshot:
     pinned: dict[Path, int] = field(default_factory=dict)  # the inodes of files that are mounted read-only
     mounted: list[Path] = field(default_factory=list)
     set_aside: list[Path] = field(default_factory=list)
+    on_set_aside: Callable[[], None] = lambda: None  # called only while the work still runs
+    replanted: Counter[Path] = field(default_factory=Counter)  # how many checks found a git folder changed
+
+    @property
+    def keeps_planting(self) -> bool:
+        """A change is live until the next check, so one that is made over and over would be live all the time."""
+        return any(count >= MAX_PLANTINGS for count in self.replanted.values())
 
     def is_writable(self, path: Path) -> bool:
         return next((self.rights[at] for at in (path, *path.parents) if at in self.rights), None) == "write"
@@ -96,8 +107,14 @@ class AutorunGuard:
 
         def check_meanwhile() -> None:
             while not ended.wait(CHECK_INTERVAL):
+                known = len(snapshot.set_aside)
                 with self._locked():
                     self._check(snapshot, has_ended=False)
+                if paths := snapshot.set_aside[known:]:
+                    parts = (at for path in paths for at in (path, *path.parents) if at.name in autorun.IN_GIT_FOLDER)
+                    snapshot.replanted.update({part.parent for part in parts})
+                    with suppress(RedisError):  # the checks must go on
+                        snapshot.on_set_aside()
 
         with self._locked():
             snapshot = self._take(boundary, self._running(), mounting)

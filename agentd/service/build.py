@@ -65,7 +65,7 @@ from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 from agentd.updates.feature import feature as updates_feature
-from agentd.workbench import stop_notice, web
+from agentd.workbench import sandbox_notice, web
 from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
 from agentd.workbench.undo.feature import feature as undo_feature
@@ -161,7 +161,7 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
         secrets=secrets,
         engine=engine,
         policy=policy,
-        sandbox=Sandbox(policy, partial(stop_notice.tell_owner, chats), lambda name: chats.get(name).is_group),
+        sandbox=Sandbox(policy, partial(sandbox_notice.tell_owner, chats), lambda name: chats.get(name).is_group),
         models=models,
         outputs=outputs,
         feed=feed,

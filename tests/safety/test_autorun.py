@@ -8,9 +8,10 @@ from unittest import mock
 
 import pytest
 
-from agentd.safety import autorun_index
+from agentd.safety import autorun_guard, autorun_index
 from agentd.safety.access import Access
 from agentd.safety.boundary import Boundary
+from agentd.safety.sandbox import Shell
 from tests.safety.test_sandbox import bash, use
 from tests.support.harness import until
 from tests.support.scripted.model import call
@@ -141,6 +142,25 @@ def test_a_command_that_begins_meanwhile_does_not_take_a_planted_file_for_the_ow
         until(lambda: not file.exists())  # while both still run
         first.__exit__(None, None, None)
     assert not file.exists()
+
+
+def test_a_command_that_plants_a_hook_again_and_again_is_stopped(world, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(autorun_guard, "CHECK_INTERVAL", 0.03)
+    agent, shop = world(), repository(tmp_path_factory.mktemp("opened") / "shop")
+    run(agent, "for n in $(seq 500); do echo x > .git/hooks/hook$n; sleep 0.01; done; touch ended", shop)
+    assert not (shop / "ended").exists() and not list(shop.glob(".git/hooks/hook*"))
+    assert any("I stopped a command because git's hooks" in text for text in agent.said())
+
+
+def test_the_owner_hears_at_once_that_their_edit_beside_a_job_was_set_aside(world, monkeypatch):
+    monkeypatch.setattr(autorun_guard, "CHECK_INTERVAL", 0.03)
+    agent = world()
+    with agent.app.sandbox.start(["sleep", "100"], Access(chat="main"), shell=Shell(has_company=True)) as job:
+        (file := agent.home.workspace / ".envrc").write_text("mine")
+        until(lambda: any("If it was yours, /accept" in text for text in agent.said()))
+        agent.send(re.search(r"/accept \w+", agent.send("/accept"))[0])
+        assert job.poll() is None
+    assert file.read_text() == "mine"
 
 
 def test_a_killed_worker_s_changes_are_set_aside(fresh):

@@ -11,7 +11,7 @@ import pytest
 from agentd.channels import voice
 from agentd.errors import UserError
 from agentd.safety.access import Access
-from agentd.safety.sandbox import fault
+from agentd.safety.sandbox import bwrap_args, fault
 from agentd.safety.sandbox.watchdog import ProcessTable, Watch, Watchdog
 from agentd.storage.config import Limits
 from agentd.storage.home import Home
@@ -142,10 +142,11 @@ def test_processes_are_limited(inline):
     assert "more than 20 processes" in result.text
 
 
-@pytest.mark.parametrize("folder", ["/tmp", "/dev/shm", "/dev", "/"])
-def test_ram_disks_are_bounded(inline, folder):
-    result = inline(limits={"memory_mb": 64}).use(bash(f"head -c 100M /dev/zero > {folder}/big && sleep 30"))
-    assert any(words in result.text for words in ("No space left", "Read-only", "MB of memory"))
+def test_ram_disks_are_bounded(inline):
+    if not bwrap_args._has_size_option():
+        pytest.skip("With this bubblewrap, only the limit on memory bounds them")
+    result = inline(limits={"memory_mb": 64}).use(bash("df --output=size -BM / /tmp /dev/shm; touch /dev/big"))
+    assert result.text.split()[1:4] == ["32M"] * 3 and "Read-only" in result.text
 
 
 def test_ram_disks_count_as_memory(inline):

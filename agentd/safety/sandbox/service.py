@@ -50,6 +50,10 @@ JAVA_PROXY = (
 )
 # Even the owner's own hooks run the project's scripts, which an earlier command may have changed.
 GIT_WITHOUT_HOOKS = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=/dev/null' 'core.fsmonitor=false'"}
+SET_ASIDE = (
+    "A file that git or an editor runs by itself changed while a command was running, so I set the change aside. "
+    "If it was yours, /accept brings it back."
+)
 
 
 def fault(name: str = "bwrap") -> str | None:
@@ -76,9 +80,7 @@ class Shell:
 
 
 class Sandbox:
-    def __init__(
-        self, policy: Policy, on_stopped: Callable[[Access, str], None], is_group: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, policy: Policy, tell_owner: Callable[[str], None], is_group: Callable[[str], bool]) -> None:
         self.policy = policy
         self.is_group = is_group
         self.is_off = policy.settings.sandbox == "off"
@@ -89,7 +91,7 @@ class Sandbox:
         self.homes = homes.Homes(policy.home)
         self.localhosts = localhost.Localhosts(policy.home)
         self.spares = Spares()
-        self.on_stopped = on_stopped
+        self.tell_owner = tell_owner
         self._works = False
 
     @property
@@ -218,6 +220,7 @@ class Sandbox:
                 proxy.pid.set_result(process.pid)
             with self.watching(process, folders), ExitStack() as ending:
                 ending.callback(self._report, access, process.watch)
+                snapshot.on_set_aside = lambda: self._after_set_aside(process, not shell or shell.has_company)
                 if is_sandboxed:
                     ending.enter_context(self.standing.watch(process, boundary, writable))
                     ending.callback(process.kill)
@@ -244,7 +247,16 @@ class Sandbox:
 
     def _report(self, access: Access, watch: Watch) -> None:
         if watch.is_reported:
-            self.on_stopped(access, watch.reason)
+            what = f"the function {access.function}" if access.function else "a command"
+            self.tell_owner(f"I stopped {what} because {watch.reason}")
+
+    def _after_set_aside(self, process: Process, is_unwatched: bool) -> None:
+        if process.snapshot.keeps_planting:
+            process.watch.reason = "git's hooks or settings kept changing while it ran. /accept shows the changes."
+            process.watch.is_reported = True
+            process.kill()
+        elif is_unwatched:  # no result will mention it soon, and the change may be the owner's own
+            self.tell_owner(SET_ASIDE)
 
     def _narrowed(self, boundary: Boundary, protected: Sequence[Path], mounts: Mapping[Path, bool | None]) -> Boundary:
         meaning: dict[bool | None, Right] = {True: "write", False: "read", None: "none"}
