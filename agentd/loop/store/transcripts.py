@@ -15,7 +15,8 @@ from agentd.loop.store.entries import parse_entry
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
 
-MAX_CACHED = 64
+MIN_CACHED, MAX_CACHED = 4, 64  # conversations
+MAX_CACHED_ENTRIES = 1500  # about 2 KB each, beyond their text
 COMPACTION_PAUSE = 120
 
 
@@ -101,9 +102,13 @@ class Transcripts:
         with self._lock:
             self._cache[transcript.conversation] = transcript
             self._cache.move_to_end(transcript.conversation)
-            if len(self._cache) > MAX_CACHED:
+            while len(self._cache) > MIN_CACHED and self._is_cache_full():
                 self._cache.popitem(last=False)
         return transcript
+
+    def _is_cache_full(self) -> bool:
+        entries = sum(len(transcript.entries) for transcript in self._cache.values())
+        return len(self._cache) > MAX_CACHED or entries > MAX_CACHED_ENTRIES
 
     def append(self, tx: Batch, transcript: Transcript, *entries: Entry) -> None:
         for entry in entries:
