@@ -36,6 +36,8 @@ from agentd.storage import network
 from agentd.storage.providers import NO_KEY, PROVIDERS
 
 OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|chatgpt-|codex-|ft:")
+BEDROCK = ("bedrock", "gateway/bedrock")
+CACHE_ON_REQUEST = ("openrouter", "gateway/anthropic", *BEDROCK)  # the others cache without being asked
 MAX_SENT_LIMIT = 4096
 TIMEOUT = httpx2.Timeout(600, connect=5)
 
@@ -43,8 +45,7 @@ TIMEOUT = httpx2.Timeout(600, connect=5)
 class Direct:
     def __init__(self, provider: str, model: str, key: str, url: str | None) -> None:
         self.provider = provider
-        # By effort: whether its reasoning comes with no opening tag. Only a whole reply can tell.
-        self.thinks_untagged: dict[str | None, bool] = {}
+        self.habit = reasoning.Habit(model)
         try:
             self.model = _model(provider, model, key, url)
         except UserError:
@@ -53,8 +54,8 @@ class Direct:
             raise Blocked(f"{provider}:{model} cannot be used: {error}") from None
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
-        is_raw = isinstance(self.model, OpenAIChatModel) and not OPENAI_MODEL.match(model)
-        shown = reasoning.Filter(is_held=is_raw and self.thinks_untagged.get(request.effort, True))
+        is_raw = self.habit.is_thinker or (isinstance(self.model, OpenAIChatModel) and not OPENAI_MODEL.match(model))
+        shown = reasoning.Filter(is_held=is_raw and self.habit.must_hold(request.effort))
         try:
             response = await self._read(f"{self.provider}:{model}", request, shown, on_text, usage)
         except exceptions.ContentFilterError:
@@ -72,12 +73,9 @@ class Direct:
         if response.finish_reason in (None, "error"):
             raise Unavailable(f"The answer from {model} ended early or malformed.")
         reply = conversion.to_reply(response, f"{self.provider}:{model}")
-        if reasoning.unopened_length(shown.text):
-            self.thinks_untagged[request.effort] = True
-        elif reply.stop != "length":
-            self.thinks_untagged.setdefault(request.effort, False)
-        elif self.thinks_untagged.get(request.effort):
-            return Reply(stop="length")  # cut short before its reasoning ended
+        if reply.stop == "length" and shown.is_held and self.habit.is_unfinished(shown.text, request.effort):
+            return Reply(stop="length")
+        self.habit.note(shown.text, request.effort, bool(reply.text) and not reply.calls and reply.stop != "length")
         if rest := shown.advance(reply.text):
             on_text(rest)
         return reply
@@ -104,6 +102,7 @@ class Direct:
                     usage.output = int(length / CHARACTERS_PER_TOKEN)
                     if isinstance(event, PartStartEvent) and isinstance(event.part, ThinkingPart):
                         shown.is_held = False  # the reasoning comes apart from the text
+                        self.habit.was_apart = True
                     if is_shown and (text := shown.add(text)):
                         on_text(text)
             finally:
@@ -111,14 +110,14 @@ class Direct:
             return stream.get()
 
     def _settings(self, request: Request) -> Any:
-        # The engine retries, without holding a thread. Bedrock has no such setting.
-        settings: dict[str, Any] = {} if self.provider == "bedrock" else {"max_retries": 0}
+        # The engine retries, without holding a thread. Some clients have no such setting.
+        settings: dict[str, Any] = {} if self.provider in (*BEDROCK, "google-interactions") else {"max_retries": 0}
         # Only a small limit is sent: servers refuse one that is above the model's maximum, which they do not publish.
         if request.max_tokens <= MAX_SENT_LIMIT:
             settings["max_tokens"] = request.max_tokens
         if request.effort:
             settings["thinking"] = request.effort
-        if request.cache and self.provider in ("openrouter", "bedrock"):  # the others cache without being asked
+        if request.cache and self.provider in CACHE_ON_REQUEST:
             settings["cache"] = request.cache
         if isinstance(self.model, OpenAIResponsesModel):
             settings["openai_store"] = False  # the transcript holds the reasoning, so the provider need keep nothing
@@ -132,14 +131,20 @@ def _model(provider: str, name: str, key: str, url: str | None) -> Model:
         kind = "openai-chat"
     elif provider == "azure" and OPENAI_MODEL.match(name):
         kind = "azure-responses"
-    gateway, _, route = kind.partition("/")
-    make: Any = partial(gateway_provider, route) if gateway == "gateway" else infer_provider_class(kind)
+    make: Any
+    if kind == "gateway/groq":  # as for Groq itself, OpenAI's SDK spares installing another
+        kind, make = "gateway/openai-chat", partial(gateway_provider, "openai-chat", route="groq/openai/v1")
+    elif kind.startswith("gateway/"):
+        make = partial(gateway_provider, kind.removeprefix("gateway/"))
+    else:
+        make = infer_provider_class(kind)
     # With no key, a cloud's SDK looks for its own credentials.
     secret = None if key == NO_KEY and info.sdk == "own" else key
     make = partial(make, **{"token" if provider == "snowflake" else "api_key": secret})
     address = {"azure_endpoint" if provider.startswith("azure") else "base_url": url} if url else {}
-    if provider == "bedrock":  # boto3 makes its own connections
-        client = make(region_name=os.environ.get("AWS_REGION"), **address)
+    if provider in BEDROCK:  # boto3 makes its own connections
+        region = {"region_name": os.environ.get("AWS_REGION")} if provider == "bedrock" else {}
+        client = make(**region, **address)
         return infer_model(f"{kind}:{name}", lambda _: client)
     options = network.client_options(url or make().base_url)
     http = httpx2.AsyncClient(timeout=TIMEOUT, **options)

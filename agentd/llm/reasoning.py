@@ -11,6 +11,34 @@ MARKUP = re.compile(
     r"|(?P<end>(?<![ \"'(])</think>|</think>$)",
     re.DOTALL | re.MULTILINE,
 )
+# Families whose chat template may open the tag for one request and not for the next.
+THINKERS = re.compile(r"(?i)think|reason|qwen-?3|qwq|deepseek|\br1\b|glm|kimi|minimax|nemotron|exaone|smollm3|step-?3")
+
+
+class Habit:
+    """What one model has shown of how it reasons. Only a whole reply tells whether its start was reasoning."""
+
+    def __init__(self, model: str) -> None:
+        self.is_thinker = bool(THINKERS.search(model)) and not re.search("(?i)instruct|coder", model)
+        self.was_untagged = False  # some reasoning came with a closing tag only
+        self.was_apart = False  # the server sent some reasoning in a field of its own
+        self.plain_efforts: set[str | None] = set()  # at which it has answered without reasoning
+
+    def must_hold(self, effort: str | None) -> bool:
+        """Whether its text may begin with reasoning, and so cannot be streamed."""
+        return self.was_untagged or not (self.was_apart or (effort in self.plain_efforts and not self.is_thinker))
+
+    def is_unfinished(self, text: str, effort: str | None) -> bool:
+        """Whether a reply that was cut short holds only reasoning."""
+        is_likely = self.is_thinker and not self.was_apart and effort not in self.plain_efforts
+        return (self.was_untagged or is_likely) and CLOSE not in text
+
+    def note(self, text: str, effort: str | None, is_answer: bool) -> None:
+        """Only a whole answer counts as plain: around a tool call, a server may drop the tag or all the text."""
+        if unopened_length(text):
+            self.was_untagged = True
+        elif is_answer:
+            self.plain_efforts.add(effort)
 
 
 def visible(text: str) -> str:

@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource
 from agentd.errors import UserError
 from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
-from agentd.storage.providers import PROVIDERS
+from agentd.storage.providers import ALIASES, PROVIDERS, REFUSED
 
 # The sections that channels declare. They are named, not imported, because they are built on this module.
 DECLARED_SECTIONS = "agentd.channels.specs:SECTIONS"
@@ -50,11 +50,14 @@ def check_model(name: str) -> str:
     provider, _, model = name.strip().partition(":")
     if not model.strip():
         raise ValueError(f"{name!r} is not a model such as anthropic:NAME, openai:NAME or local:NAME_OR_PATH")
-    if provider.lower() not in PROVIDERS:
-        similar = difflib.get_close_matches(provider.lower(), PROVIDERS, n=1)
+    provider = ALIASES.get(provider.lower(), provider.lower())
+    if provider in REFUSED:
+        raise ValueError(f"{name!r} cannot be used: {REFUSED[provider]}")
+    if provider not in PROVIDERS:
+        similar = difflib.get_close_matches(provider, PROVIDERS, n=1)
         fix = f"Did you mean {similar[0]}? " if similar else ""
         raise ValueError(f"{name!r} is not a model of a known provider. {fix}The providers are {', '.join(PROVIDERS)}")
-    return f"{provider.lower()}:{model.strip()}"
+    return f"{provider}:{model.strip()}"
 
 
 def check_zone(name: str) -> str:

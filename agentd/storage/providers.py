@@ -1,6 +1,6 @@
 """The model providers. Settings, secrets, setup and the model clients all read this one table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 NO_KEY = "none"  # stands in for the key of a server that needs none
@@ -96,8 +96,13 @@ PROVIDERS = {
     "cohere": ProviderInfo("Cohere", "CO_API_KEY", "https://api.cohere.ai/compatibility/v1", sdk="compatible"),
     "crusoe": ProviderInfo("Crusoe", "CRUSOE_API_KEY"),
     "fireworks": ProviderInfo("Fireworks", "FIREWORKS_API_KEY"),
-    "gateway/openai": GATEWAY,
     "gateway/anthropic": GATEWAY,
+    "gateway/bedrock": replace(GATEWAY, extra="bedrock"),
+    "gateway/doubleword": GATEWAY,
+    "gateway/google-cloud": replace(GATEWAY, extra="google"),
+    "gateway/groq": GATEWAY,
+    "gateway/openai": GATEWAY,
+    "gateway/openai-chat": GATEWAY,
     "github-copilot": ProviderInfo(
         "GitHub Copilot",
         "GITHUB_COPILOT_API_KEY",
@@ -111,6 +116,9 @@ PROVIDERS = {
         sdk="own",
         extra="google",
         variables=("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION"),
+    ),
+    "google-interactions": ProviderInfo(
+        "Gemini's Interactions API", "GOOGLE_API_KEY", other_keys=("GEMINI_API_KEY",), sdk="own", extra="google"
     ),
     "groq": ProviderInfo("Groq", "GROQ_API_KEY", "https://api.groq.com/openai/v1", sdk="compatible"),
     "heroku": ProviderInfo("Heroku", "HEROKU_INFERENCE_KEY", variables=("HEROKU_INFERENCE_URL",)),
@@ -139,6 +147,20 @@ PROVIDERS = {
     "vllm": ProviderInfo("vLLM", "VLLM_API_KEY", "http://127.0.0.1:8000/v1", needs_key=False),
     "xai": ProviderInfo("xAI", "XAI_API_KEY", "https://api.x.ai/v1", sdk="compatible"),
     "zai": ProviderInfo("Z.AI", "ZAI_API_KEY"),
+}
+# pydantic-ai's other names for these.
+ALIASES = {
+    "gateway/chat": "gateway/openai-chat",
+    "gateway/converse": "gateway/bedrock",
+    "gateway/google": "gateway/google-cloud",
+    "gateway/openai-responses": "gateway/openai",
+    "gateway/responses": "gateway/openai",
+    "openai-codex": "openai-chatgpt",  # the same subscription. Renewing the Codex CLI's tokens would sign it out.
+}
+# Its chat providers that cannot be used, and why.
+REFUSED = {
+    "claude-agent": "it hands the turn to Claude Code, outside agentd's sandbox and checkpoints. Use anthropic:NAME",
+    "github": "GitHub Models has been shut down. GitHub Copilot is github-copilot:NAME",
 }
 VARIABLES = tuple(dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.variables))
 KEY_NAMES = tuple(dict.fromkeys(name for provider in PROVIDERS.values() for name in provider.key_names))

@@ -9,6 +9,7 @@ import pytest
 from agentd.llm.base import Blocked, Unavailable
 from agentd.llm.entries import Request, UserEntry
 from agentd.llm.spending import Payer
+from tests.support.scripted.proxy import make_certificates
 from tests.support.scripted.site import Site
 
 MODEL, PATH = "bedrock:amazon.nova-pro-v1", "/model/amazon.nova-pro-v1/converse-stream"
@@ -55,6 +56,19 @@ def ask(world, monkeypatch):
 def test_a_tool_call_is_read_and_metered(ask):
     reply = ask(b"".join(FRAMES))
     assert (reply.calls[0].name, reply.calls[0].arguments, reply.tokens) == ("find", {"pattern": "*"}, 12)
+
+
+def test_the_gateway_reaches_it_with_its_own_key(world, monkeypatch, tmp_path):
+    make_certificates(tmp_path, "localhost")  # boto3 sends a bearer token only over TLS
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "ca.crt"))
+    with Site(None, tmp_path / "site.pem") as site:
+        site.page(f"/bedrock{PATH}", b"".join(FRAMES), "application/vnd.amazon.eventstream")
+        monkeypatch.setenv("PYDANTIC_AI_GATEWAY_BASE_URL", site.url)
+        monkeypatch.setenv("PYDANTIC_AI_GATEWAY_API_KEY", "gateway-key")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        reply = world().app.models.call(f"gateway/{MODEL}", Request([], [UserEntry(text="hi")]), Payer())
+        assert reply.calls[0].name == "find"
+        assert site.requests[0].headers["Authorization"] == "Bearer gateway-key"
 
 
 def test_a_cut_stream_is_an_outage(ask):

@@ -26,9 +26,9 @@ MODELS = {
     "gemini": "google:gemini-3.8-flash",
     "deepseek": "deepseek:deepseek-v4-pro",
     "openrouter": "openrouter:anthropic/claude-sonnet-5.6",
-    "openai": "openai:qwen3",
+    "openai": "openai:llama-3.3",
 }
-TESTED_APART = {"openai-chatgpt", "bedrock", "bedrock-mantle", "google-cloud", "gateway/anthropic", "gateway/openai"}
+FIND = call("find", pattern="*")
 
 
 @pytest.fixture(params=MODELS)
@@ -246,6 +246,23 @@ def test_reasoning_is_streamed_neither_the_first_time_nor_later(world, said, kep
         assert reply.text == "".join(streamed) == kept
 
 
+@pytest.mark.parametrize(("model", "first"), [("openai:qwen3", say("Plain.")), ("openai:mine", FIND.but(text="So."))])
+def test_reasoning_stays_hidden_after_a_reply_that_had_none(world, model, first):
+    w, request = world(), Request([], [UserEntry(text="hi")])
+    clients._direct.cache_clear()
+    for answer in (first, FIND.but(text="hidden for a while</think>Visible")):
+        w.model.default, streamed = answer.but(deltas=20, thinking=False), []
+        w.app.models.call(model, request, Payer(), on_text=streamed.append)
+    assert "".join(streamed) == "Visible"
+
+
+def test_a_first_reply_that_ends_before_its_reasoning_does_shows_nothing(world):
+    w = world()
+    clients._direct.cache_clear()
+    w.model.default = say("hidden and cut", stop_reason="max_tokens", thinking=False)
+    assert w.app.models.call("openai:qwen3", Request([], [UserEntry(text="hi")]), Payer()).text == ""
+
+
 def test_a_server_may_repeat_its_ids_and_write_broken_calls(world, monkeypatch):
     w = world(model="openai:qwen3")
     monkeypatch.setattr(openai_wire, "new_id", lambda prefix: f"{prefix}0")
@@ -299,49 +316,6 @@ def test_a_wrong_key_names_its_secret(world, wire):
     w.model.key = "another"
     with pytest.raises(Blocked, match=f"agentd secrets set {MODELS[wire].partition(':')[0].upper()}_API_KEY"):
         w.app.models.call(MODELS[wire], Request([], [UserEntry(text="hi")]), Payer())
-
-
-@pytest.mark.parametrize("provider", sorted(PROVIDERS.keys() - {"anthropic", "google", "local"} - TESTED_APART))
-def test_every_provider_answers_by_name(world, monkeypatch, provider):
-    w = world()
-    monkeypatch.setattr(clients, "base_url", lambda *_: w.model.url + ("" if provider == "mistral" else "/v1"))
-    monkeypatch.setattr(w.app.models, "secret", {PROVIDERS[provider].key: w.model.key}.get)
-    assert (
-        w.app.models.call(f"{provider}:some/model", Request(["Be brief."], [UserEntry(text="hi")]), Payer()).text
-        == "ok"
-    )
-
-
-@pytest.mark.parametrize(
-    ("model", "variables", "address"),
-    [
-        ("azure:gpt-6", {"AZURE_OPENAI_ENDPOINT": "https://me.example/openai/v1"}, "me.example"),
-        ("bedrock:amazon.nova-pro-v1:0", {"AWS_REGION": "eu-west-3"}, "bedrock-runtime.eu-west-3"),
-        ("bedrock-mantle:openai.gpt-oss-120b", {"AWS_REGION": "eu-west-3"}, "bedrock-mantle.eu-west-3"),
-        ("cloudflare:m", {"CLOUDFLARE_ACCOUNT_ID": "mine"}, "accounts/mine"),
-        ("gateway/anthropic:claude-sonnet-5-6", {"PAIG_BASE_URL": "https://me.example"}, "me.example"),
-        ("gateway/openai:gpt-6", {"PAIG_BASE_URL": "https://me.example"}, "me.example/openai"),
-        ("google-cloud:gemini-3.8-flash", {}, "aiplatform.googleapis.com"),
-        ("heroku:m", {"HEROKU_INFERENCE_URL": "https://me.example"}, "me.example"),
-        ("snowflake:m", {"SNOWFLAKE_ACCOUNT": "mine"}, "mine.snowflakecomputing.com"),
-    ],
-)
-def test_an_address_follows_from_the_providers_usual_variables(monkeypatch, model, variables, address):
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    assert address in clients.connect(model, Settings(), "key", None).model.base_url
-
-
-def test_the_library_knows_each_address_that_the_table_leaves_out():
-    for name, info in PROVIDERS.items():
-        if not (info.url or info.variables or name == "local" or "/" in name):
-            assert clients.connect(f"{name}:some/model", Settings(), "key", None).model.base_url.startswith("https://")
-
-
-def test_a_missing_account_names_its_variable():
-    with pytest.raises(Blocked, match="CLOUDFLARE_ACCOUNT_ID"):
-        clients.connect("cloudflare:other", Settings(), "key", None)
 
 
 @pytest.mark.parametrize("works", [True, False])

@@ -28,11 +28,11 @@ BEFORE_FAILURE = Answer("Half an ans")
 NOT_FOUND = error(404, message="Not found")
 WIRES = {  # By the end of the path.
     "/v1/messages": anthropic_wire,
-    "/v1/responses": responses_wire,
+    "/responses": responses_wire,
     ":streamGenerateContent": gemini_wire,
     "/deepseek/chat/completions": deepseek_wire,
     "/api/v1/chat/completions": openrouter_wire,
-    "/v1/chat/completions": openai_wire,
+    "/chat/completions": openai_wire,
 }
 
 
