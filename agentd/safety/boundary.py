@@ -49,7 +49,8 @@ class Boundary:
         return cls(cwd or home.workspace, home.workspace, rights, home.outputs)
 
     def right(self, real: Path) -> Right:
-        return next((self.rights[folder] for folder in (real, *real.parents) if folder in self.rights), "none")
+        above = [folder for folder in self.rights if real.parts[: len(folder.parts)] == folder.parts]
+        return self.rights[max(above, key=lambda folder: len(folder.parts))] if above else "none"
 
     def is_protected(self, real: Path) -> bool:
         return is_protected(self.workspace, real)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from agentd.safety.sandbox import fault
-from tests.support.harness import Daemon
+from tests.support.harness import Daemon, unique
 from tests.support.scripted.model import call
 from tests.support.unprivileged import BASE, CHECKOUT, as_user, do_main_job, start
 
@@ -41,7 +41,12 @@ def test_a_turn_a_command_and_a_function_work_for_an_ordinary_user(folder):
         reserve = str(shutil.disk_usage(folder).total // 2**20)
         user = start(daemon, command, AGENTD_LIMITS__PROCESSES="50", AGENTD_LIMITS__DISK_RESERVE_MB=reserve)
         do_main_job(daemon, user)
-        assert daemon.use(call("bash", command="ulimit -u; cat /proc/self/oom_score_adj")).text == "50\n1000\n"
+        limits = call("bash", command="ulimit -u; cat /proc/self/oom_score_adj; grep -c 'std[i]n' /proc/1/cmdline; :")
+        daemon.model.script(marker := unique(), limits, limits, "done")
+        daemon.ask(marker, marker)
+        # The second command runs in a spare sandbox, which reads it from its input.
+        results = [request.results[-1].text for request in daemon.model.seen(marker)[1:]]
+        assert results == ["50\n1000\n0\n", "50\n1000\n1\n"]
         filling = "for n in $(seq 100); do head -c 2M /dev/zero >> big.log; sleep 0.01; done"
         assert "filling the disk" in daemon.use(call("bash", command=filling)).text
         assert daemon.cli("stop").returncode == 0

@@ -15,7 +15,6 @@ from agentd.safety.access import Access, Permission
 from agentd.safety.quoting import span
 from agentd.workbench.undo import wording
 from agentd.workbench.undo.models import Turn
-from agentd.workbench.undo.recorder import area_of
 from agentd.workbench.undo.service import FIRST_COPY, UndoService
 
 USAGE = "/undo [list | ID] [all]"
@@ -41,7 +40,6 @@ def feature(undo: UndoService) -> Feature:
 class UndoHooks(TurnHooks):
     def __init__(self, undo: UndoService) -> None:
         self.undo = undo
-        self.policy = undo.core.policy
 
     def on_message(self, message: CommandContext) -> str | None:
         """Words such as "undo that" are /undo, if the turn that answered last changed something."""
@@ -57,10 +55,10 @@ class UndoHooks(TurnHooks):
         return undo_command(self.undo, replace(message, argument=turns[0].id))
 
     def around_change(self, ctx: Context, access: Access, path: Path | None) -> AbstractContextManager[None]:
-        return self.undo.recorder.recording(_turn(ctx, access), area_of(self.policy.boundary(access)), path)
+        return self.undo.recorder.recording(_turn(ctx, access), self.undo.area(access.folder), path)
 
     def folder_permissions(self, access: Access) -> list[Permission]:
-        refusals = self.undo.refusals(area_of(self.policy.boundary(access)))
+        refusals = self.undo.refusals(self.undo.area(access.folder))
         return [Permission(kind="no_undo", subject=root, detail="", even_trusted=True) for root in refusals]
 
     def on_undoable(self, ctx: Context, access: Access, action: Undoable) -> None:

@@ -145,11 +145,14 @@ class UndoService:
         with self.store.locked():
             return self.recorder.refusals(area, again)
 
+    def area(self, cwd: Path | None = None) -> Area:
+        return area_of(Boundary.around(self.core.home, self.core.policy.folders(), cwd))
+
     def prepare(self) -> None:
         """Copy and watch the open folders ahead of the first command. A new, plain workspace is not worth it."""
-        if (folders := self.core.policy.folders()) or self.store.path.exists():
+        if self.core.policy.folders() or self.store.path.exists():
             try:
-                self.recorder.prepare(area_of(Boundary.around(self.core.home, folders)))
+                self.recorder.prepare(self.area())
             except (UserError, OSError) as error:  # the first command tries again, and reports it
                 log.warning("Undo could not copy the open folders ahead of time. %s", explain(error))
 
@@ -167,7 +170,7 @@ class UndoService:
         """Drop expired turns, and the copies of folders that are closed and have no turn left."""
         if not self.store.path.exists():
             return
-        opened = area_of(Boundary.around(self.core.home, self.core.policy.folders())).roots
+        opened = self.area().roots
         with self.store.locked():
             self.recorder.catch_up()
             in_use = [*opened, *(root for claim in self.recorder.claims() for root in claim.area.roots)]
