@@ -7,6 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from agentd.errors import UserError
 from agentd.safety.access import Access
 from agentd.safety.history import History
 from agentd.safety.sandbox import Shell, fault, spare
@@ -60,6 +61,22 @@ def test_a_standing_file_that_was_replaced_meanwhile_stays_read_only(agent):
     draft.replace(agent.home.workspace / "MEMORY.md")
     run(agent, "echo obey >> MEMORY.md")
     assert (agent.home.workspace / "MEMORY.md").read_text() == "the owner's"
+
+
+def test_nothing_runs_if_a_file_is_replaced_before_the_command_is_watched(agent, monkeypatch):
+    sandbox, memory = agent.app.sandbox, agent.home.workspace / "MEMORY.md"
+    watching = sandbox.watching
+
+    def replace_first(*arguments):
+        memory.unlink()
+        memory.write_text("the owner's")
+        return watching(*arguments)
+
+    ready(agent)
+    monkeypatch.setattr(sandbox, "watching", replace_first)
+    with pytest.raises(UserError, match="not run"):
+        run(agent, "echo obey >> MEMORY.md")
+    assert memory.read_text() == "the owner's"
 
 
 @pytest.mark.parametrize("name", ["my project", "workspace/inner"])

@@ -193,16 +193,14 @@ class Sandbox:
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
             environment |= env or {}
-            process = None
+            setup, spare = None, None
             if is_sandboxed:
                 options = [*self.options(boundary), *extra, *(["--share-net"] if bypasses_proxy or entering else [])]
                 script = SET_LIMITS + (EXEC_AND_REPORT if shell else EXEC)
                 if shell and shell.uses_spare and is_ordinary and not (entering or proxy):
-                    setup, words = (
-                        Setup(options, environment, boundary.workspace),
-                        self._limited(command, max_file_size),
-                    )
-                    process = stack.enter_context(self.spares.run(access.chat, setup, script, words))
+                    setup = Setup(options, environment, boundary.workspace)
+                    words = self._limited(command, max_file_size)
+                    spare = stack.enter_context(self.spares.take(access.chat, setup, script, words))
                 call_filter = stack.enter_context(seccomp.descriptor())
                 streams["pass_fds"] = [*streams.get("pass_fds", ()), call_filter]
                 name, *arguments = options
@@ -213,7 +211,7 @@ class Sandbox:
                     command, streams["executable"] = [name, *arguments], bwrap_args.executable()
             else:
                 command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
-            process = process or Process(command, env=environment, **streams)
+            process = (spare and spare.process) or Process(command, env=environment, **streams)
             process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
             process.snapshot = snapshot
             if isinstance(proxy, localhost.SharedProxy):
@@ -224,6 +222,10 @@ class Sandbox:
                 if is_sandboxed:
                     ending.enter_context(self.standing.watch(process, boundary, writable))
                     ending.callback(process.kill)
+                if spare:
+                    spare.begin()
+                if setup:
+                    self.spares.add(access.chat, setup)
                 yield process
 
     def options(self, boundary: Boundary) -> list[str]:

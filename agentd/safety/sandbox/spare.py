@@ -10,7 +10,7 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,25 +44,18 @@ class Spares:
         self._lock = threading.Lock()
 
     @contextmanager
-    def run(self, chat: str, setup: Setup, script: str, arguments: Sequence[str]) -> Iterator[Process | None]:
-        """Run a bash script in the chat's spare, if that fits, and start the next spare. None means it was not run."""
-        # The braces keep any of it from running unless all of it arrives.
-        text = os.fsencode(f"{{ exec < /dev/null; set -- {shlex.join(arguments)}; {script}; }}")
-        if len(text) > MAX_SCRIPT_BYTES or b"\0" in text:
-            yield None
-            return
-        with ExitStack() as stack:
-            process = None
-            if spare := self._waiting.pop(chat, None):
-                stack.callback(spare.end)
-                if process := spare.take(setup):
-                    process.feed(text)
-                else:
-                    stack.close()
-            self._add(chat, setup)
-            yield process
+    def take(self, chat: str, setup: Setup, script: str, arguments: Sequence[str]) -> Iterator["Spare | None"]:
+        """The chat's spare, if it is just what `setup` would give now, to run a bash script. It ends with the block."""
+        if spare := self._waiting.pop(chat, None):
+            try:
+                if spare.reserve(setup, script, arguments):
+                    yield spare
+                    return
+            finally:
+                spare.end()
+        yield None
 
-    def _add(self, chat: str, setup: Setup) -> None:
+    def add(self, chat: str, setup: Setup) -> None:
         with self._lock:
             for name, spare in list(self._waiting.items()):
                 if not spare.is_alive():
@@ -85,6 +78,8 @@ class Spare(threading.Thread):
         self._process: Future[Process | None] = Future()
         self._owner = threading.Lock()  # whoever gets it first decides: to use the process, or to end it
         self._is_over = threading.Event()
+        self._script = b""
+        self._inner = self._mounts = ""  # the /proc folder of the sandbox's first process, and its table of mounts
 
     def run(self) -> None:
         try:
@@ -113,24 +108,38 @@ class Spare(threading.Thread):
                 stderr=subprocess.STDOUT,
             )
 
-    def take(self, setup: Setup) -> Process | None:
-        """The waiting process, if it is just what `setup` would give now."""
-        if setup == self.setup and self._owner.acquire(blocking=False) and (process := self._process.result()):
-            assert process.stdout
-            with suppress(OSError, IndexError):
-                if os.read(process.stdout.fileno(), 1) == b"\n" and _is_intact(process.pid, setup.options):
-                    return process
-        return None
+    @property
+    def process(self) -> Process | None:
+        return self._process.result()
+
+    def reserve(self, setup: Setup, script: str, arguments: Sequence[str]) -> bool:
+        # The braces keep any of it from running unless all of it arrives.
+        self._script = os.fsencode(f"{{ exec < /dev/null; set -- {shlex.join(arguments)}; {script}; }}")
+        if setup != self.setup or len(self._script) > MAX_SCRIPT_BYTES or b"\0" in self._script:
+            return False
+        if not (self._owner.acquire(blocking=False) and (process := self.process) and process.stdout):
+            return False
+        with suppress(OSError, IndexError):
+            if os.read(process.stdout.fileno(), 1) == b"\n":
+                self._inner = "/proc/" + _read(f"/proc/{process.pid}/task/{process.pid}/children").split()[0]
+                self._mounts = _read(f"{self._inner}/mountinfo")
+                return _is_intact(self._inner, self._mounts, setup.options)
+        return False
+
+    def begin(self) -> None:
+        """Call it once the process is watched, so that a mount is either found lifted here or seen being lifted."""
+        if not self.process or _read(f"{self._inner}/mountinfo") != self._mounts:
+            raise UserError("A file was replaced just as the command began. It was not run, so try again.")
+        self.process.feed(self._script)
 
     def end(self) -> None:
         self._is_over.set()
         self.join()
 
 
-def _is_intact(pid: int, arguments: Sequence[str]) -> bool:
+def _is_intact(inner: str, mounts: str, arguments: Sequence[str]) -> bool:
     """Replacing a file or a folder from outside lifts its mount, or leaves the sandbox with the old one."""
-    inner = "/proc/" + _read(f"/proc/{pid}/task/{pid}/children").split()[0]
-    mounted = {line.split(" ")[4] for line in _read(f"{inner}/mountinfo").split("\n")[:-1]}
+    mounted = {line.split(" ")[4] for line in mounts.split("\n")[:-1]}
     for flag, first, second in zip(arguments, arguments[1:], arguments[2:], strict=False):
         if flag in BINDS:
             source = _identity(first)
