@@ -84,10 +84,11 @@ def warm_up(world, work, with_browser):
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
 
-    def has_erased_the_secret():
-        return any(run.kind == "erasure" for run in world.runs("completed"))
+    def has_erased_secrets():
+        runs = world.runs("queued", "running", "waiting", "completed")
+        return {run.status for run in runs if run.kind == "erasure"} == {"completed"}
 
-    assert eventually(has_erased_the_secret, 60), "The copies of the new secret were not erased."
+    assert eventually(has_erased_secrets, 60), "The copies of the new secrets were not erased."
     work.start(with_browser)
 
     def is_warm():

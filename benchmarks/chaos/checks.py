@@ -170,8 +170,9 @@ class Checks:
         for name, period in PERIODS.items():
             lines = (line.removeprefix(f"{name}-").split() for line in self.world.lines("ended") if name in line)
             fired = sorted({(datetime.fromisoformat(due).timestamp(), float(began)) for due, began in lines})
-            # A slot that fired while the clock was ahead says nothing about the true time.
-            fired = [(due, began) for due, began in fired if max(due, began) < self.calm_since + JUMP_SECONDS / 2]
+            # A slot that was due by a clock that was ahead does not count. One that only ran then does.
+            ahead = self.calm_since + JUMP_SECONDS / 2
+            fired = [(due, began - JUMP_SECONDS if began > ahead else began) for due, began in fired if due < ahead]
             jumps = [(start, end) for fault, start, end in self.faults.windows if fault == CLOCK_JUMP]
             self.counts["Slots of schedules"] += len(fired)
             yield from twice([due for due, _ in fired], f"The {name} slot")

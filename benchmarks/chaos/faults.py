@@ -267,7 +267,7 @@ class Faults:
         ask, file = self.work.ask(self.work.errands["flood"], "flood"), self.daemon.workspace / "flood.log"
 
         def has_filled_disk():
-            """The reserve of so small a disk lasts for hundredths of a second, and the worker may be paused."""
+            """As it can while the worker, which watches it, is paused."""
             return file.exists() and disk.fault(self.daemon.home)
 
         def clean_up():

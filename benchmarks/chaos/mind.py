@@ -87,7 +87,9 @@ class Mind:
         if kind == "edit":
             return call("edit", path="shared.txt", old="END", new=f"began-{number}\nEND")
         if kind == "flood":
-            return call("bash", command=f"yes began-{number} > flood.log")
+            # At most 100 MB a second, since the small disk has a twentieth of the usual reserve.
+            writing = f"while yes began-{number} | head -c 4M; do sleep 0.04; done > flood.log"
+            return call("bash", command=writing)
         rest = UNTIL_CALM if kind == "long" else "sleep 0.2"
         # A file of its own: one that changed while a webhook's function ran would count as outside text.
         command = f"cd {self.evidence} && echo began-{number} >> command-{number} && {rest}"
