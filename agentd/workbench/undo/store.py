@@ -132,8 +132,9 @@ class UndoStore:
         """
         disk = shutil.disk_usage(self.folder)
         reserve = reserve_of(disk.total, self.settings.limits.disk_reserve_mb)
-        used = self.used()
-        return min(self.max_bytes - used, max(disk.free - reserve // 2, min(MIN_BYTES - used, disk.free // 2)))
+        used, spare = self.used(), disk.free - reserve // 2
+        spare -= min(spare // 2, COMMIT_BYTES)  # SQLite's log holds a second copy of what was just stored
+        return min(self.max_bytes - used, max(spare, min(MIN_BYTES - used, disk.free // 8)))
 
     def version(self, path: str) -> Version | None:
         row = self.db.execute("SELECT version, unchecked FROM files WHERE folder = ? AND name = ?", _key(path))
