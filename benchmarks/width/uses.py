@@ -170,7 +170,7 @@ def run_commands(trial):
 
 def function_commands(trial):
     trial.cli("functions list")
-    for command in ("show", "run", "logs", "pause", "resume", "history", "rollback"):
+    for command in ("show", "run", "logs", "pause", "resume", "history", "rollback", "trust"):
         trial.cli(f"functions {command}", "f0")
 
 
@@ -181,7 +181,7 @@ def memory_commands(trial):
     trial.tool("forget", text=note, chat=unique())
     trial.cli("memory show")
     trial.cli("memory search", QUERIES[0])
-    for command in ("distill", "history", "rollback"):
+    for command in ("distill", "history", "rollback", "trust"):
         trial.cli(f"memory {command}")
     trial.cli("memory forget", note, "--yes")
 
