@@ -1,4 +1,4 @@
-"""How a channel is declared. Every command that reads the settings imports the declarations, so they import no SDK."""
+"""How a channel is declared. A declaration is loaded even while its channel is off, so it imports no SDK."""
 
 import pkgutil
 from abc import abstractmethod
@@ -50,8 +50,3 @@ class ChannelSpec(Generic[S]):
 
     def settings_in(self, settings: Settings) -> S:
         return getattr(settings, self.name, None) or self.settings()
-
-
-def load_specs(*packages: str) -> list[ChannelSpec[Any]]:
-    """The `SPEC` of each package."""
-    return [pkgutil.resolve_name(f"{package}:SPEC") for package in packages]

@@ -10,12 +10,11 @@ from agentd.llm.clients import install_sdk, key_for
 from agentd.safety.secrets import Secrets
 from agentd.service import build, checks, connection, offline
 from agentd.service.models import Finding
-from agentd.storage import config
 from agentd.storage.home import Home
 
 
 def check_model(home: Home) -> None:
-    settings = config.load(home)
+    settings = build.load_settings(home)
     if not key_for(settings.model, settings, Secrets(home).get):
         return
     note(f"Trying {settings.model} with a tool.")

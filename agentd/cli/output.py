@@ -79,9 +79,9 @@ def owner_zone() -> tzinfo:
 
 @cache
 def _zone(home: Path) -> tzinfo:
-    from agentd.storage import config
+    from agentd.service import build
 
-    return config.load(Home(home)).zone
+    return build.load_settings(Home(home)).zone
 
 
 def extras(message: Mapping[str, Any]) -> list[str]:

@@ -12,7 +12,6 @@ from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
 from agentd.safety.quoting import span
 from agentd.safety.secrets import MIN_HIDDEN_LENGTH, holder_named
-from agentd.storage import config
 
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # These name agentd's own tokens, which are settings.
@@ -42,7 +41,7 @@ class ControlCommands:
             )
         if not value:
             key = self.settings.find(key)
-            return f"{key} is {span(self.settings.value(key))}. {dict(config.fields())[key].description}."
+            return f"{key} is {span(self.settings.value(key))}. {self.settings.fields[key].description}."
         outcome = self.settings.set(key, value, in_chat=True)
         self.core.chats.mention(context.tx, context.conversation, f"The owner changed a setting: {outcome}")
         return outcome

@@ -28,34 +28,39 @@ class SettingsService:
     def __init__(self, home: Home, settings: Settings) -> None:
         self.home = home
         self.running = settings
+        self.schema = type(settings)
+        self.fields = config.fields(self.schema)
         self.needs_restart = False
         self._seen = read_text(home.settings_changed)
         self._lock = threading.Lock()
 
+    def saved(self) -> Settings:
+        return config.load(self.home, self.schema)
+
     def find(self, key: str) -> str:
         """The setting's own spelling. Its variable's name is accepted too."""
         wanted = key.strip().lower().removeprefix("agentd_").replace("__", ".").replace("-", "_")
-        if wanted in dict(config.fields()):
+        if wanted in self.fields:
             return wanted
-        similar = difflib.get_close_matches(wanted, config.keys(), n=1)
+        similar = difflib.get_close_matches(wanted, self.fields, n=1)
         fix = f"Did you mean {similar[0]}?" if similar else "`set` alone lists them."
         raise UserError(f"There is no setting {span(key[:80])}. {fix}")
 
     def rows(self, in_chat: bool = False) -> list[dict[str, Any]]:
-        settings = config.load(self.home)
+        settings = self.saved()
         return [
             {"key": key, "value": shown(settings, key), "meaning": field.description}
-            for key, field in config.fields()
+            for key, field in self.fields.items()
             if not in_chat or config.is_for_chat(field)
         ]
 
     def value(self, key: str) -> str:
-        return shown(config.load(self.home), self.find(key))
+        return shown(self.saved(), self.find(key))
 
     def check(self, key: str, text: str, in_chat: bool) -> tuple[str, Any]:
         """The key and the value as they would be saved. None stands for the default."""
         key, text = self.find(key), text.strip().strip("\"'“”")
-        field = dict(config.fields())[key]
+        field = self.fields[key]
         if in_chat and not config.is_for_chat(field):
             why = "It can loosen safety, redirect data or stop agentd"
             raise UserError(f"{key} cannot be changed from a chat. {why}, so use `agentd set {key}` in a terminal.")
@@ -79,7 +84,7 @@ class SettingsService:
     def set(self, key: str, text: str, in_chat: bool) -> str:
         """Returns what to tell the owner."""
         key, value = self.check(key, text, in_chat)
-        config.save(self.home, {key: value})
+        config.save(self.home, self.schema, {key: value})
         write_atomically(self.home.settings_changed, os.urandom(8).hex())
         self.refresh()
         done = f"{key} is now {span(self.value(key))}."
@@ -87,7 +92,7 @@ class SettingsService:
             return f"{done} It applies from the next start: `agentd stop`, or restart the service."
         if key == "timezone":
             return f"{done} Schedules that exist keep their own zone."
-        if config.needs_restart(dict(config.fields())[key]):
+        if config.needs_restart(self.fields[key]):
             return f"{done} agentd restarts to apply it, as soon as no work is running."
         return done
 
@@ -100,8 +105,8 @@ class SettingsService:
         with self._lock:
             if (marker := read_text(self.home.settings_changed)) == self._seen:
                 return
-            saved = config.load(self.home)
-            for key, field in config.fields():
+            saved = self.saved()
+            for key, field in self.fields.items():
                 value = attrgetter(key)(saved)
                 if key in NEXT_START or value == attrgetter(key)(self.running):
                     continue
@@ -115,11 +120,13 @@ def shown(settings: Settings, key: str) -> str:
     value = attrgetter(key)(settings)
     if value in (None, []):
         return "unset"
-    if key in (*config.secret_keys(), "http.token", "redis_url"):
+    if key in (*config.secret_keys(type(settings)), "http.token", "redis_url"):
         return "(hidden)"
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    if any(getattr(rule, "func", None) is config.parse_duration for rule in dict(config.fields())[key].metadata):
+    if any(
+        getattr(rule, "func", None) is config.parse_duration for rule in config.fields(type(settings))[key].metadata
+    ):
         return config.format_duration(value)
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 

@@ -63,7 +63,7 @@ class ControlTools:
 
     def _may_choose_zone(self, scope: Scope) -> bool:
         """The first zone needs no tap, when it can only have come from the owner's words."""
-        is_chosen = "timezone" in config.load(self.core.home).model_fields_set
+        is_chosen = "timezone" in config.load(self.core.home, type(self.core.settings)).model_fields_set
         return scope.sender == "owner" and not scope.exposed and not is_chosen
 
 

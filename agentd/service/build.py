@@ -1,8 +1,10 @@
 """The wiring: makes every service and lists every feature. Each role and each command builds the same app."""
 
+from collections.abc import Mapping
 from functools import partial
 from operator import attrgetter
 from secrets import token_hex
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from redis import Redis
@@ -12,9 +14,10 @@ from agentd.browser.runs import RENDER
 from agentd.browser.service import BrowserService
 from agentd.calendars.feature import feature as calendars_feature
 from agentd.calendars.runs import CALENDAR_READ
+from agentd.channels import discord, slack, telegram
 from agentd.channels.feature import feature as channels_feature
 from agentd.channels.feature import service as channel_service
-from agentd.channels.specs import CHANNELS
+from agentd.channels.spec import ChannelSpec
 from agentd.control.feature import feature as control_feature
 from agentd.control.settings import SettingsService
 from agentd.durable import Engine
@@ -70,6 +73,18 @@ from agentd.workbench.feature import feature as workbench_feature
 from agentd.workbench.runner import CommandRunner
 from agentd.workbench.undo.feature import feature as undo_feature
 from agentd.workbench.undo.service import UndoService
+
+# Not inside `build`, because their settings are read before it. A channel's library is loaded only if it is set up.
+CHANNELS: tuple[ChannelSpec[Any], ...] = (telegram.SPEC, slack.SPEC, discord.SPEC)
+SETTINGS = config.with_sections({channel.name: channel.settings for channel in CHANNELS})
+
+
+def load_settings(home: Home) -> Settings:
+    return config.load(home, SETTINGS)
+
+
+def save_settings(home: Home, changes: Mapping[str, Any]) -> None:
+    config.save(home, SETTINGS, changes)
 
 
 def secrets_of(home: Home, settings: Settings) -> Secrets:
@@ -177,6 +192,6 @@ def _core(home: Home, settings: Settings, redis: Redis) -> Core:
 
 def connect(home: Home) -> App:
     """The app for a command, on the running daemon's Redis."""
-    settings = config.load(home)
+    settings = load_settings(home)
     connection.check_redis(home, settings)
     return build(home, settings)

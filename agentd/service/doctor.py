@@ -17,7 +17,7 @@ from agentd.service.app import App
 from agentd.service.checks import check_environment, findings
 from agentd.service.models import PROBE, Finding, ProbeInput
 from agentd.service.status import roles
-from agentd.storage import config, disk
+from agentd.storage import disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home, check_format
@@ -34,7 +34,7 @@ def examine(home: Home, call_model: bool) -> Iterator[Finding]:
         if not home.exists():
             raise UserError(f"{home.root} is not set up. Run `agentd setup`.")
         check_format(read_text(home.root / "format"), str(home.root))
-        settings = config.load(home)
+        settings = build.load_settings(home)
         build.secrets_of(home, settings).stored()
         app = build.build(home, settings)
         faults = _file_faults(app)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def files(core: Core, mcp_file: LastGood[Any]) -> list[LastGood[Any]]:
-    return [config.file(core.home), core.secrets.file, core.secrets.grants_file, mcp_file]
+    return [config.file(core.home, type(core.settings)), core.secrets.file, core.secrets.grants_file, mcp_file]
 
 
 def faults(watched: list[LastGood[Any]]) -> list[str]:

@@ -30,7 +30,7 @@ from agentd.service import broker, build, connection, liveness, logs, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen, url_of
 from agentd.service.restarting import Restarter, start_again
-from agentd.storage import config, disk
+from agentd.storage import disk
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 def prepare(home: Home, manager: systemd.Manager) -> App:
     """Check the settings and build the app. Under systemd, wait out a full disk or an unreachable Redis."""
     with systemd.no_restart():
-        settings = config.load(home)
+        settings = build.load_settings(home)
         while manager.address and (full := disk.fault(home)):
             manager.wait(full)
         home.create()

@@ -32,7 +32,7 @@ from agentd.service import build, connection, logs, private_redis, roles, system
 from agentd.service.app import App
 from agentd.service.listener import listen
 from agentd.service.repair import checksums, recovery
-from agentd.storage import config, disk
+from agentd.storage import disk
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
@@ -140,7 +140,7 @@ def _save_memory() -> None:
 def _reload(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> App:
     """Restart the roles on the new settings. Redis and the socket stay, so a request meanwhile only waits."""
     try:
-        settings = config.load(app.home).model_copy(update={"redis_url": app.settings.redis_url})
+        settings = build.load_settings(app.home).model_copy(update={"redis_url": app.settings.redis_url})
         app = build.build(app.home, settings)
     except UserError as error:
         log.error("The settings were not applied: %s", error)

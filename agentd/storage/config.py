@@ -3,11 +3,9 @@
 import difflib
 import json
 import os
-import pkgutil
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -21,8 +19,6 @@ from agentd.storage.home import Home
 from agentd.storage.last_good import LastGood
 from agentd.storage.providers import ALIASES, PROVIDERS, REFUSED
 
-# The sections that channels declare. They are named, not imported, because they are built on this module.
-DECLARED_SECTIONS = "agentd.channels.specs:SECTIONS"
 SECRET: dict[str, Any] = {"secret": True}
 # Only a setting that is marked with one of these can be changed from a chat.
 CHAT: dict[str, Any] = {"live": False, "restart": True}
@@ -249,29 +245,25 @@ class Settings(BaseSettings):
         return env_settings, init_settings
 
 
-@cache
-def schema() -> type[Settings]:
-    """`Settings` with the sections that channels declare."""
-    sections: dict[str, type[Section]] = pkgutil.resolve_name(DECLARED_SECTIONS)
+def with_sections(sections: Mapping[str, type[Section]]) -> type[Settings]:
+    """`Settings` with more tables, such as the channels'. The functions below take the result as `schema`."""
     added: dict[str, Any] = {name: (section, section()) for name, section in sections.items()}
     return create_model("Settings", __base__=Settings, **added)
 
 
-def fields(section: type[BaseModel] | None = None) -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting, with its dotted name."""
-    for name, field in (section or schema()).model_fields.items():
+def fields(schema: type[BaseModel]) -> dict[str, FieldInfo]:
+    """Every setting, by its dotted name."""
+    found: dict[str, FieldInfo] = {}
+    for name, field in schema.model_fields.items():
         if isinstance(field.default, Section):
-            yield from ((f"{name}.{key}", inner) for key, inner in fields(type(field.default)))
+            found |= {f"{name}.{key}": inner for key, inner in fields(type(field.default)).items()}
         else:
-            yield name, field
+            found[name] = field
+    return found
 
 
-def keys() -> list[str]:
-    return [key for key, _ in fields()]
-
-
-def secret_keys(section: type[BaseModel] | None = None) -> list[str]:
-    return [key for key, field in fields(section) if field.json_schema_extra == SECRET]
+def secret_keys(schema: type[Settings]) -> list[str]:
+    return [key for key, field in fields(schema).items() if field.json_schema_extra == SECRET]
 
 
 def is_for_chat(field: FieldInfo) -> bool:
@@ -294,23 +286,23 @@ def variable(key: str) -> str:
     return "AGENTD_" + key.replace(".", "__").upper()
 
 
-def file(home: Home) -> LastGood[Settings]:
+def file(home: Home, schema: type[Settings]) -> LastGood[Settings]:
     # The defaults are never a fallback: they may allow more than the owner has just written.
-    return LastGood(home, home.config, lambda text: _validate(home, text), keep_empty=False)
+    return LastGood(home, home.config, lambda text: _validate(home, schema, text), keep_empty=False)
 
 
-def load(home: Home) -> Settings:
-    _refuse_slips()
-    return file(home).load()
+def load(home: Home, schema: type[Settings]) -> Settings:
+    _refuse_slips(schema)
+    return file(home, schema).load()
 
 
-def save(home: Home, changes: Mapping[str, Any]) -> None:
+def save(home: Home, schema: type[Settings], changes: Mapping[str, Any]) -> None:
     """Set dotted keys and keep the owner's comments. None removes a key. A wrong value changes nothing."""
     import tomlkit
     from filelock import FileLock
 
     with FileLock(f"{home.config}.lock"):
-        _parse(home, text := file(home).text())
+        _parse(home, text := file(home, schema).text())
         document = tomlkit.parse(text)
         for key, value in changes.items():
             *sections, name = key.split(".")
@@ -321,15 +313,15 @@ def save(home: Home, changes: Mapping[str, Any]) -> None:
                 table.pop(name, None)
             else:
                 table[name] = value
-        file(home).save(tomlkit.dumps(document))
+        file(home, schema).save(tomlkit.dumps(document))
 
 
-def _refuse_slips() -> None:
+def _refuse_slips(schema: type[Settings]) -> None:
     """A variable that is nearly a setting's would be ignored. One that is like none may be another program's."""
-    names = {key.replace(".", "__"): key for key in keys()}
+    names = {key.replace(".", "__"): key for key in fields(schema)}
     for given in os.environ:
         prefix, _, name = given.lower().partition("_")
-        if prefix != "agentd" or name in (*names, *schema().model_fields, "home", "local_dir") or not os.environ[given]:
+        if prefix != "agentd" or name in (*names, *schema.model_fields, "home", "local_dir") or not os.environ[given]:
             continue
         if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.8):
             raise UserError(f"Unknown environment variable {given}. Did you mean {variable(names[similar[0]])}?")
@@ -346,9 +338,9 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key.lower(): _lowered(value) if isinstance(value, dict) else value for key, value in table.items()}
 
 
-def _validate(home: Home, text: str) -> Settings:
+def _validate(home: Home, schema: type[Settings], text: str) -> Settings:
     try:
-        return schema()(**_lowered(_parse(home, text)))
+        return schema(**_lowered(_parse(home, text)))
     except SettingsError as fault:
         raise UserError(f"Wrong setting in the environment: {fault}. Name one key, as in AGENTD_HTTP__PORT.") from None
     except ValidationError as errors:
@@ -357,6 +349,6 @@ def _validate(home: Home, text: str) -> Settings:
     where = f"the environment variable {variable(key)}" if os.environ.get(variable(key)) else str(home.config)
     if error["type"] != "extra_forbidden":
         raise UserError(f"Wrong setting `{key}` in {where}: {error['msg'].removeprefix('Value error, ')}.")
-    similar = difflib.get_close_matches(key, keys(), n=1)
+    similar = difflib.get_close_matches(key, fields(schema), n=1)
     fix = f"Did you mean `{similar[0]}`?" if similar else "Remove it."
     raise UserError(f"Unknown setting `{key}` in {where}. {fix}")

@@ -22,7 +22,7 @@ def update(core: Core, context: CommandContext) -> str:
     core.chats.require_private(context.conversation)
     if context.argument:
         raise UserError("Send /update alone. It fetches from where agentd was installed.")
-    service.start(core.home, is_running=True, conversation=context.conversation, route=context.route)
+    service.start(core.home, core.settings, is_running=True, conversation=context.conversation, route=context.route)
     return "Looking for a newer version. If there is one, I back up and restart. I will say here how it went."
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from agentd.errors import UserError
-from agentd.storage import config, extras
+from agentd.storage import extras
+from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import PACKAGE, Home
 from agentd.updates import other_homes
@@ -23,11 +24,18 @@ from agentd.updates.plan import Plan, run, try_lock
 MAIN = "import sys\n\nfrom agentd.updates.updater import main\n\nsys.exit(main(*sys.argv[1:]))\n"
 
 
-def start(home: Home, is_running: bool, source: Path | None = None, conversation: str = "", route: str = "") -> None:
+def start(
+    home: Home,
+    settings: Settings,
+    is_running: bool,
+    source: Path | None = None,
+    conversation: str = "",
+    route: str = "",
+) -> None:
     from uv import find_uv_bin
 
     pid = read_text(home.pid).strip() if is_running else ""
-    _check_possible(home, pid)
+    _check_possible(home, settings, pid)
     (folder := home.update).mkdir(mode=0o700, exist_ok=True)
     if not (lock := try_lock(folder)):
         raise UserError("An update is already under way.")
@@ -65,12 +73,12 @@ def start(home: Home, is_running: bool, source: Path | None = None, conversation
             raise UserError(f"The updater did not start. See {log.name}.")
 
 
-def _check_possible(home: Home, pid: str) -> None:
+def _check_possible(home: Home, settings: Settings, pid: str) -> None:
     if not home.exists():
         raise UserError(f"There is no agentd in {home.root} yet. Run `agentd setup` first, or check AGENTD_HOME.")
     if pid == "1" or sys.prefix == sys.base_prefix or not os.access(sysconfig.get_path("purelib"), os.W_OK):
         raise UserError(f"agentd cannot replace itself in {sys.prefix}. Upgrade it the way it was installed.")
-    if config.load(home).redis_url:
+    if settings.redis_url:
         raise UserError("Other machines may share this Redis. Stop agentd on each, and upgrade them by hand.")
     if others := other_homes.running(home):
         stops = " and ".join(f"`AGENTD_HOME={shlex.quote(str(root))} agentd stop`" for root in others)

@@ -22,7 +22,6 @@ from agentd.cli.wizard import channels as wizard
 from agentd.durable.presence import Presence
 from agentd.errors import UserError
 from agentd.service import build
-from agentd.storage import config
 from agentd.storage.home import PACKAGE, Home
 from tests.support.harness import until
 from tests.support.scripted.slack import ScriptedSlack
@@ -37,7 +36,7 @@ def gateways(redis, tmp_path, monkeypatch):
     (home := Home(tmp_path)).create()
     redis.flushall()
     url = f"unix://{redis.connection_pool.connection_kwargs['path']}"
-    return lambda **options: build.build(home, config.schema()(redis_url=url, **options))
+    return lambda **options: build.build(home, build.SETTINGS(redis_url=url, **options))
 
 
 @pytest.fixture
@@ -197,7 +196,7 @@ from tests.support.harness import until
 from tests.support.rig import Rig
 
 home = Home.find()
-app = build.build(home, config.load(home))
+app = build.build(home, build.load_settings(home))
 assert app.secrets.redact("It is sesame-42.") == "It is [secret AGENTD_FOLDER__PHRASE]."
 assert "sesame" not in scrubbing.settings(home.config.read_text(), False, [])
 assert "AGENTD_FOLDER__ENABLED" in reference.settings_page()
@@ -212,7 +211,7 @@ async def converse():
 asyncio.run(converse())
 os.environ["AGENTD_FOLDER__ENABLE"] = "1"
 try:
-    config.load(home)
+    build.load_settings(home)
 except UserError as error:
     print(error)
 """
@@ -228,8 +227,12 @@ def test_the_channel_in_the_docs_takes_its_folder_and_one_line(gateways, tmp_pat
     (folder / "__init__.py").write_text(
         declaration.replace("    enabled:", '    phrase: str | None = secret("x")\n    enabled:')
     )
-    wiring = package / "channels/specs.py"
-    wiring.write_text(wiring.read_text().replace("= load_specs(", '= load_specs("agentd.channels.folder", '))
+    wiring = package / "service/build.py"
+    wiring.write_text(
+        wiring.read_text()
+        .replace("import discord,", "import folder, discord,")
+        .replace("(telegram.SPEC,", "(folder.SPEC, telegram.SPEC,")
+    )
     (tmp_path / "config.toml").write_text(f'{settings}phrase = "sesame-42"\n')
     (tmp_path / "1.in").write_text("/model")
     environment = {"AGENTD_HOME": str(tmp_path), "AGENTD_REDIS_URL": gateways().settings.redis_url}
@@ -251,7 +254,7 @@ from agentd.storage.home import Home
 def loaded():
     print([name for name in ("telegram", "telegramify_markdown", "slack_sdk", "websockets") if name in sys.modules])
 
-app = build.build(Home.find(), config.schema()(slack={"bot_token": "xoxb-unused"}))
+app = build.build(Home.find(), build.SETTINGS(slack={"bot_token": "xoxb-unused"}))
 loaded()
 for daemon in app.features.daemons:
     if getattr(daemon.run, "__qualname__", "") == "Listener.serve":
@@ -266,13 +269,13 @@ loaded()
 def test_setup_checks_each_token_and_prints_the_manifest(tmp_path, bot_api, web_api, monkeypatch, capfd):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     (home := Home(tmp_path)).create()
-    config.save(home, {"telegram.api_url": bot_api.url, "slack.api_url": f"{web_api.url}/api/"})
+    build.save_settings(home, {"telegram.api_url": bot_api.url, "slack.api_url": f"{web_api.url}/api/"})
     typed = ["Telegram", "1:wrong", "two words", f' "{bot_api.token}" ']
     typed += ["slack", web_api.app_token, web_api.bot_token, web_api.bot_token, "xapp-wrong"]
     typed += [web_api.bot_token, web_api.app_token, ""]
     monkeypatch.setattr(wizard.typer, "prompt", lambda *_, **__: typed.pop(0))
     wizard.run(home, interactive=True)
-    said, saved = capfd.readouterr().err, config.load(home)
+    said, saved = capfd.readouterr().err, build.load_settings(home)
     for part in ("Telegram refuses", "t.me/agent_bot", "socket_mode_enabled", "starts with xoxb-", "invalid_auth"):
         assert part in said
     assert bot_api.token not in said

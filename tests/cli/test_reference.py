@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from agentd.service import build
 from agentd.storage import config
 from tests.support.reference import DOCS, PAGES, VARIABLES
 
@@ -13,7 +14,7 @@ def test_the_reference_says_what_the_code_does(name):
 
 def test_the_docs_name_only_commands_and_variables_that_exist():
     commands = set(re.findall(r"`agentd (\w+)", PAGES["commands.md"]()))
-    variables = {*map(config.variable, config.keys()), *re.findall(r"AGENTD_\w+", str(VARIABLES))}
+    variables = {*map(config.variable, config.fields(build.SETTINGS)), *re.findall(r"AGENTD_\w+", str(VARIABLES))}
     variables.add("AGENTD_FOLDER__ENABLED")  # of the example channel in channels.md
     for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
         assert set(re.findall(r"`agentd ([a-z]+)", page.read_text())) <= commands, page

@@ -8,6 +8,7 @@ import pytest
 from agentd.loop import intake
 from agentd.loop.intake import Incoming, receive
 from agentd.loop.scope import Scope
+from agentd.service import build
 from agentd.skills import manual
 from agentd.storage import config
 from tests.support.harness import unique, until
@@ -97,12 +98,12 @@ def test_set_checks_applies_at_once_and_keeps_the_owners_comments(world):
 
 def test_only_listed_settings_change_from_a_chat(world, monkeypatch):
     w = world()
-    allowed = {key for key, field in config.fields() if config.is_for_chat(field)}
+    allowed = {key for key, field in config.fields(build.SETTINGS).items() if config.is_for_chat(field)}
     assert {key.partition(".")[0] for key in allowed} == {
         *("model", "fallback_models", "small_model", "effort", "context_window", "max_steps", "timezone"),
         *("budget", "heartbeat", "memory"),
     }
-    for key in set(config.keys()) - allowed:
+    for key in set(config.fields(build.SETTINGS)) - allowed:
         assert "in a terminal" in w.send(f"/set {key} off")
     assert "in a terminal" in use(w, call("set", key="sandbox", value="off"))
     w.send("/set telegram.token 123:pasted-token")

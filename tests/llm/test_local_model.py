@@ -12,7 +12,7 @@ from agentd.errors import UserError
 from agentd.llm import local, ollama
 from agentd.llm.base import Blocked, Overflow
 from agentd.llm.entries import Request, UserEntry
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import KEY_NAMES
@@ -58,7 +58,7 @@ def test_setup_proposes_the_provider_whose_key_it_finds_or_else_ollama(server, t
     monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{server.server_port}")
     monkeypatch.setattr(provider.typer, "prompt", lambda _, default, **__: default)
     provider.run(Home(tmp_path), interactive=True)
-    settings = config.load(Home(tmp_path))
+    settings = build.load_settings(Home(tmp_path))
     assert settings.model.startswith(model)
     assert settings.ollama_url == (None if key else server.url)
 

@@ -63,7 +63,7 @@ from agentd.storage.home import Home
 from agentd.loop.scope import Scope
 from agentd.service import build, supervisor
 home = Home.find()
-app = build.build(home, config.load(home))
+app = build.build(home, build.load_settings(home))
 for text in ("", '{"mcpServers": {"one": {"command": "true"}}}'):
     (home.root / "mcp.json").write_text(text)
     print(len([spec for spec in app.features.tools.specs(Scope(chat="c", conversation="c")) if "mcp" in spec.name]))

@@ -25,7 +25,6 @@ from agentd.service.backup import store
 from agentd.service.backup.restoring import restore
 from agentd.service.backup.saving import save
 from agentd.service.models import PROBE
-from agentd.storage import config
 from agentd.storage.files import write_atomically
 from agentd.storage.home import Home
 from tests.support.functions import Bench
@@ -47,7 +46,7 @@ def home(tmp_path):
 
 @contextmanager
 def opened(home):
-    with offline.redis_running(home, config.load(home)):
+    with offline.redis_running(home, build.load_settings(home)):
         yield build.connect(home)
 
 
@@ -169,7 +168,7 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     assert {f"home/{name}" for name in others} < set(contents(plain))
     assert not [name for name, content in contents(plain).items() if b"SECRET" in content]
     restore(new := Home(tmp_path / "new"), plain, force=False)
-    assert (config.load(new).max_steps, config.load(new).telegram.owners) == (7, ["1"])
+    assert (build.load_settings(new).max_steps, build.load_settings(new).telegram.owners) == (7, ["1"])
     servers = json.loads((new.root / "mcp.json").read_text())["mcpServers"]
     assert list(servers["b"]["env"].values()) == ["${MCP_B_ENV_ANY}", "${NAME}", "1", "${MCP_B_ENV_PASSWORD}"]
     assert (servers["e"], servers["c"]["headers"]["Y"]) == (SERVERS["e"], "Bearer ${NAME}")
@@ -183,7 +182,7 @@ def test_secrets_go_in_only_on_request_and_a_forced_restore_loses_nothing(home, 
     assert (replaced / "workspace/newer.txt").read_text() == "newer"
     assert not (new.workspace / "newer.txt").exists()
     restore(new, plain, force=True)
-    assert (new.token.read_text(), config.load(new).telegram.token) == ("SECRET-4", "SECRET-1")
+    assert (new.token.read_text(), build.load_settings(new).telegram.token) == ("SECRET-4", "SECRET-1")
     assert "SECRET-9" in (new.root / "sign-ins.json").read_text()
 
 

@@ -11,9 +11,8 @@ import pytest
 import pyzstd
 
 from agentd.errors import UserError
-from agentd.service import importing
+from agentd.service import build, importing
 from agentd.service.importing import applying, reading, undoing
-from agentd.storage import config
 from tests.reminders.test_reach import run_now
 from tests.support.harness import AGENTD, Daemon
 from tests.support.scripted.model import call, in_turn
@@ -134,7 +133,7 @@ def test_openclaw_arrives_and_what_does_not_is_named(world, openclaw):
     assert f"{jobs['Do six'].local(jobs['Do six'].due):%H:%M:%S %Z}" == "08:30:15 JST"
     assert (jobs["Do interval"].timetable.every, jobs["Do interval"].paused) == (5400, True)
     assert all(job.due > time.time() and not job.exposed and job.route == "telegram:42" for job in jobs.values())
-    settings = config.load(world.home)
+    settings = build.load_settings(world.home)
     assert (settings.model, settings.timezone) == ("openrouter:a/b", "Europe/Oslo")
     assert (settings.telegram.token, settings.telegram.owners) == (TOKEN, ["42"])
     servers = world.app.mcp.servers
@@ -170,16 +169,16 @@ def test_a_second_import_adds_only_what_is_new(world, openclaw):
 
 def test_a_used_home_keeps_its_own_through_import_and_undo(world, openclaw):
     world.file("SOUL.md", "Be kind.\n")
-    config.save(world.home, {"timezone": "Asia/Seoul"})
+    build.save_settings(world.home, {"timezone": "Asia/Seoul"})
     before = contents(world.home.workspace)
     assert "timezone" in move_in(world, openclaw)[1]
-    config.save(world.home, {"model": "openai:later"})
+    build.save_settings(world.home, {"model": "openai:later"})
     soul = world.home.workspace / "SOUL.md"
     soul.write_text(soul.read_text() + "Be brief.\n")
     assert trust_of(world, "zebra")
     undoing.undo(world.app)
     assert contents(world.home.workspace) == before | {soul: b"Be kind.\nBe brief.\n"}
-    settings = config.load(world.home)
+    settings = build.load_settings(world.home)
     assert (settings.timezone, settings.model, settings.telegram.token) == ("Asia/Seoul", "openai:later", None)
     assert not (jobs_of(world) or world.app.secrets.stored() or world.app.mcp.servers.active())
     assert not trust_of(world, "zebra")
@@ -222,7 +221,7 @@ def test_hermes_is_read_while_it_writes(world, tmp_path):
     running.close()
     assert trust_of(world, "zebra") == {"zebra dm": True, "zebra group": False}
     assert world.app.memory.logs.read("USER.md") == "- Name: Ada\n- Likes tea\n"
-    timetable, settings = jobs_of(world)["Water"].timetable, config.load(world.home)
+    timetable, settings = jobs_of(world)["Water"].timetable, build.load_settings(world.home)
     assert (timetable.cron, timetable.zone) == ("15 30 8 * * *", "Asia/Tokyo")
     assert (settings.model, settings.openai_url) == ("openai-chat:m", "http://llm.test/v1")
     assert (settings.slack.app_token, settings.slack.owners) == ("xapp-1", ["U1"])
@@ -246,7 +245,7 @@ def test_nanobot_with_an_empty_checklist_schedules_nothing(world, tmp_path):
     agents, providers = {"defaults": {"model": "anthropic/claude-x"}}, {"openrouter": {"apiKey": KEY}}
     move_in(world, nanobot(tmp_path, "- [x] Done\n- [ ]", agents=agents, providers=providers))
     assert not jobs_of(world)
-    assert config.load(world.home).model == "openrouter:anthropic/claude-x"
+    assert build.load_settings(world.home).model == "openrouter:anthropic/claude-x"
     assert trust_of(world, "zebra") == {"zebra summary": False}
 
 
@@ -280,13 +279,13 @@ def test_a_key_never_goes_to_a_server_that_it_was_not_for(world, tmp_path):
     world.app.secrets.set("OPENAI_API_KEY", "the-owners-own")
     providers = {name: {"apiKey": KEY + name, "apiBase": "https://llm.test/v1"} for name in ("custom", "anthropic")}
     move_in(world, nanobot(tmp_path, agents={"defaults": {"model": "m", "provider": "custom"}}, providers=providers))
-    assert config.load(world.home).openai_url is None
+    assert build.load_settings(world.home).openai_url is None
     assert world.app.secrets.stored() == {"OPENAI_API_KEY": "the-owners-own"}
 
 
 @pytest.mark.parametrize("model", [None, "openai:mine"])
 def test_openais_key_and_another_servers_are_never_swapped(world, tmp_path, model):
-    config.save(world.home, {"model": model})
+    build.save_settings(world.home, {"model": model})
     providers = {"custom": {"apiBase": "https://llm.test/v1", "apiKey": model and "other"}, "openai": {"apiKey": KEY}}
     move_in(world, nanobot(tmp_path, agents={"defaults": {"model": "m", "provider": "custom"}}, providers=providers))
     assert not world.app.secrets.stored()

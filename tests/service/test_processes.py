@@ -15,8 +15,7 @@ from agentd.durable.presence import Presence
 from agentd.errors import UserError
 from agentd.loop.feature import PeriodicTask
 from agentd.safety.sandbox import orphans
-from agentd.service import periodic, supervisor
-from agentd.storage import config
+from agentd.service import build, periodic, supervisor
 from agentd.storage.home import Home
 from tests.support.functions import Bench
 from tests.support.harness import Daemon, is_gone, until
@@ -148,7 +147,7 @@ def test_an_unreachable_redis_is_named_without_its_password(fresh):
 def test_a_wrong_setting_names_its_key_and_file(tmp_path, text, parts):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(UserError) as problem:
-        config.load(Home(tmp_path))
+        build.load_settings(Home(tmp_path))
     assert all(part in str(problem.value) for part in parts)
 
 
@@ -157,12 +156,12 @@ def test_settings_as_people_save_them_and_variables_win(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENTD_HTTP__PORT", "2")
     monkeypatch.setenv("AGENTD_TELEGRAM__OWNERS", "7, 8")
     monkeypatch.setenv("AGENTD_SLACK__OWNERS", '["U1"]')
-    settings = config.load(Home(tmp_path))
+    settings = build.load_settings(Home(tmp_path))
     assert (settings.sandbox, settings.http.host, settings.http.port) == ("off", "::1", 2)
     assert (settings.telegram.owners, settings.slack.owners) == (["7", "8"], ["U1"])
     monkeypatch.setenv("AGENTD_HTTP__PROT", "2")
     with pytest.raises(UserError, match="AGENTD_HTTP__PROT"):
-        config.load(Home(tmp_path))
+        build.load_settings(Home(tmp_path))
 
 
 def test_a_home_of_a_newer_format_is_refused(tmp_path):

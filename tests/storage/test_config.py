@@ -2,13 +2,13 @@ import pytest
 
 from agentd.durable.schedules import Timetable
 from agentd.errors import UserError
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.home import Home
 
 
 def load(folder, text):
     Home(folder).config.write_bytes(text.encode())
-    return config.load(Home(folder))
+    return build.load_settings(Home(folder))
 
 
 def test_a_file_works_as_people_save_and_type_it(tmp_path):

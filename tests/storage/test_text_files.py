@@ -11,7 +11,6 @@ from agentd.errors import UserError
 from agentd.mcp.store import Servers
 from agentd.safety.secrets import Secrets
 from agentd.service import build, doctor, owner_files
-from agentd.storage import config
 from agentd.storage.home import Home
 from agentd.storage.text import decode
 from tests.support.scripted.model import call
@@ -63,7 +62,7 @@ def test_memory_skills_and_settings_are_read_and_appended_to_in_their_encoding(w
     world.ask("hello")
     assert all(word in world.last.system for word in ("the café", "Met Zoë", "Menü"))
     assert world.app.skills.catalog().find("order").description == "Order a crêpe"
-    assert config.load(home).default_chat == "café"
+    assert build.load_settings(home).default_chat == "café"
     assert ("read as windows-1252" in problems(world.app)) == (encoding == "cp1252")
     logs.append(log, ["- 00:01 Señor"])
     assert (home.workspace / log).read_bytes() == "- 00:00 Met Zoë\r\n- 00:01 Señor\r\n".encode(encoding)
@@ -127,7 +126,7 @@ def test_wrong_secrets_stop_no_message_and_are_named_everywhere_and_once_in_chat
 
 
 def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong_file(home):
-    config.save(home, {"budget.daily_dollars": 3})
+    build.save_settings(home, {"budget.daily_dollars": 3})
     secrets = Secrets(home)
     secrets.set("KEY", "hunter2-value")
     secrets.grant("KEY", "mcp:a")
@@ -140,11 +139,11 @@ def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong
     before = [file.read_bytes() for file in files]
     secrets = Secrets(home)
     servers = Servers(home, secrets)
-    assert config.load(home).budget.daily_dollars == 3
+    assert build.load_settings(home).budget.daily_dollars == 3
     assert (secrets.granted("mcp:a"), secrets.granted("mcp:b")) == ({"KEY": "hunter2-value"}, {})
     assert list(servers.active()) == ["a"]
     for save in (
-        lambda: config.save(home, {"max_steps": 9}),
+        lambda: build.save_settings(home, {"max_steps": 9}),
         lambda: secrets.set("OTHER", "value"),
         lambda: secrets.grant("KEY", "mcp:c"),
         lambda: servers.add("b", {"command": "true"}),
@@ -158,14 +157,14 @@ def test_the_last_good_versions_outlast_a_restart_and_no_save_overwrites_a_wrong
 def test_wrong_secrets_with_no_good_version_stop_the_start(home):
     home.secrets.write_text('{"KEY": "hunter2-value",}')
     with pytest.raises(UserError, match=r"secrets\.json is not a valid"):
-        build.build(home, config.load(home))
+        build.build(home, build.load_settings(home))
 
 
 def test_a_wrong_config_never_falls_back_to_the_defaults_nor_secrets_to_deleted_ones(home):
-    config.load(home)
+    build.load_settings(home)
     home.config.write_text("[budget]\ndaily_dollars = 1,")
     with pytest.raises(UserError, match="not valid TOML"):
-        config.load(home)
+        build.load_settings(home)
     home.secrets.write_text(json.dumps({"KEY": "hunter2-value"}))
     assert Secrets(home).get("KEY")
     home.secrets.unlink()

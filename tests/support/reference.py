@@ -46,7 +46,9 @@ def settings_page():
         default = "" if field.default_factory or field.default in (None, []) else f"`{json.dumps(field.default)}`"
         return f"`{key}`", f"`{config.variable(key)}`", default, field.description
 
-    settings = table(["Setting", "Variable", "Default", "Meaning"], [row(*each) for each in config.fields()])
+    settings = table(
+        ["Setting", "Variable", "Default", "Meaning"], [row(*each) for each in config.fields(build.SETTINGS).items()]
+    )
     return page("Settings", SETTINGS, settings, "## Only as variables", table(["Variable", "Meaning"], VARIABLES))
 
 
@@ -68,7 +70,7 @@ def commands_page():
                 yield f"`{' '.join([*path, name, *arguments])}`", " ".join(options), inner.help.partition("\n\n")[0]
 
     with mock.patch.dict(os.environ, clear=True):  # some chat commands exist only while a channel is on
-        app = build.build(Home(Path("/nonexistent")), config.schema()(timezone="UTC", telegram={"token": "1:x"}))
+        app = build.build(Home(Path("/nonexistent")), build.SETTINGS(timezone="UTC", telegram={"token": "1:x"}))
     terminal = table(["Command", "Options", "Does"], rows(get_command(_build("")), ["agentd"]))
     chat = table(
         ["Command", "Does"], [(f"`/{name}`", command.help) for name, command in sorted(app.features.commands.items())]

@@ -10,7 +10,6 @@ from agentd.loop import epochs
 from agentd.loop.intake import Incoming, receive
 from agentd.service import build
 from agentd.service.private_redis import program
-from agentd.storage import config
 from agentd.storage.home import Home
 from tests.support.harness import unique, until
 from tests.support.rig import Rig
@@ -42,7 +41,7 @@ class World:
         self.home = Home(folder / unique("home"))
         self.home.create()
         url = f"unix://{redis.connection_pool.connection_kwargs['path']}"
-        self.app = build.build(self.home, config.schema()(redis_url=url, timezone="UTC", **options))
+        self.app = build.build(self.home, build.SETTINGS(redis_url=url, timezone="UTC", **options))
         self.rig = Rig(redis, self.app)
         model.when(is_summary, say("The story so far."))
 

@@ -14,6 +14,7 @@ import tomlkit
 from uv import find_uv_bin
 
 from agentd.errors import UserError
+from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.updates import other_homes, service
 from tests.support import harness
@@ -150,7 +151,7 @@ def test_the_next_start_takes_back_an_update_whose_processes_were_all_killed(ins
 def test_an_update_waits_until_other_homes_of_the_installation_are_stopped(daemon, tmp_path):
     (home := Home(tmp_path / "second")).create()
     with pytest.raises(UserError, match=f"AGENTD_HOME={daemon.home.root} agentd stop"):
-        service.start(home, is_running=False, source=tmp_path / "missing")
+        service.start(home, Settings(), is_running=False, source=tmp_path / "missing")
     assert daemon.home.root not in other_homes.running(daemon.home)
 
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentd.durable.signals import Interrupted
+from agentd.service import build
 from agentd.sidecar.journal import Journal
-from agentd.storage import config
 from agentd.storage.home import Home
 from tests.support.harness import until
 from tests.support.rig import Rig
@@ -55,7 +55,7 @@ def test_settings_saved_by_several_processes_all_land(tmp_path):
 
     def save(key):
         together.wait()
-        config.save(home, {key: changes[key]})
+        build.save_settings(home, {key: changes[key]})
 
     processes = [forking.Process(target=save, args=[key]) for key in changes]
     for process in processes:

@@ -62,9 +62,8 @@ def _chosen(engine: "Engine", ids: list[str] | None, every: bool) -> list["Run"]
 def _engine() -> Iterator["Engine"]:
     """Also before the daemon's first start."""
     from agentd.service import build, offline
-    from agentd.storage import config
 
     if not (home := Home.find()).exists():
         raise UserError(f"{home.root} is not set up. Run `agentd setup`, or check AGENTD_HOME.")
-    with offline.redis_running(home, config.load(home)):
+    with offline.redis_running(home, build.load_settings(home)):
         yield build.connect(home).engine

@@ -139,8 +139,8 @@ def _pairs(given: Sequence[str] | None, separator: str) -> dict[str, str]:
 def configured_servers() -> "Servers":
     from agentd.mcp.store import Servers
     from agentd.safety.secrets import Secrets
-    from agentd.storage import config
+    from agentd.service import build
 
     home = Home.find()
     home.create()
-    return Servers(home, Secrets(home), config.load(home).allow_private)
+    return Servers(home, Secrets(home), build.load_settings(home).allow_private)

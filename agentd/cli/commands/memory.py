@@ -113,12 +113,12 @@ def forget(text: Words, yes: Annotated[bool, typer.Option("--yes", "-y", help="D
 def _erase(text: str) -> str:
     from agentd.durable.presence import Presence
     from agentd.loop import erasing
+    from agentd.service import build
     from agentd.service.build import connect
     from agentd.service.offline import redis_running
-    from agentd.storage import config
 
     home = Home.find()
-    with redis_running(home, config.load(home)) as is_offline:
+    with redis_running(home, build.load_settings(home)) as is_offline:
         app = connect(home)
         with app.engine.batch() as tx:
             id = erasing.erase(app, tx, text)
@@ -146,12 +146,12 @@ def _print_notes(notes: "list[Note]", query: str | None) -> None:
 def _memory() -> "MemoryStore":
     """It works without a daemon. If one is running, its newest messages are included."""
     from agentd.memory.store import MemoryStore
-    from agentd.storage import config
+    from agentd.service import build
 
     home = Home.find()
     if not home.exists():
         raise UserError(f"There is no agentd home at {home.root}. Run `agentd setup` first.")
-    settings = config.load(home)
+    settings = build.load_settings(home)
 
     def archive() -> None:
         from agentd.service.build import connect

@@ -31,13 +31,13 @@ def register(cli: typer.Typer) -> None:
 def install(show: Annotated[bool, typer.Option("--print", help="Only print the unit.")] = False) -> None:
     """Write a user unit, start it, and have it survive logout."""
     from agentd.cli.daemon import stop_daemon
-    from agentd.storage import config
+    from agentd.service import build
 
     home = Home.find()
     if show:
         say(_unit(home))
         return
-    config.load(home)
+    build.load_settings(home)
     if failure := _failure("systemctl", "--user", "show-environment"):
         raise UserError(f"systemd has no session for this user ({failure}). Log in directly, or use a system unit.")
     home.create()

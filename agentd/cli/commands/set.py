@@ -17,10 +17,10 @@ def set_setting(
 ) -> None:
     """List the settings, show one, or change one. A running daemon applies the change by itself."""
     from agentd.control.settings import SettingsService
-    from agentd.storage import config
+    from agentd.service import build
 
     home = Home.find()
-    settings = SettingsService(home, config.load(home))
+    settings = SettingsService(home, build.load_settings(home))
     if key is None:
         table(settings.rows(), as_json)
     elif value is not None:

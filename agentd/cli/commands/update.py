@@ -20,11 +20,12 @@ def update(
     ] = None,
 ) -> None:
     """Install the newer version, after a backup. If it is not healthy, the old one comes back."""
+    from agentd.service.build import load_settings
     from agentd.updates import service
     from agentd.updates.plan import Plan, try_lock
 
     home, shown = Home.find(), "done"
-    service.start(home, is_running(home), source)
+    service.start(home, load_settings(home), is_running(home), source)
     while not (lock := try_lock(home.update)):
         if (phase := Plan.load(home.update).phase) not in (shown, "done"):
             note(f"{(shown := phase).capitalize()}...")

@@ -6,18 +6,18 @@ from typing import Any
 import typer
 
 from agentd.channels.spec import ChannelSettings, ChannelSpec, Setup
-from agentd.channels.specs import CHANNELS
 from agentd.cli.daemon import is_running
 from agentd.cli.output import note
 from agentd.errors import UserError
+from agentd.service import build
 from agentd.storage import config
 from agentd.storage.home import Home
 
 
 def run(home: Home, interactive: bool) -> None:
-    steps = {spec.name: (spec, spec.setup) for spec in CHANNELS if spec.setup}
+    steps = {spec.name: (spec, spec.setup) for spec in build.CHANNELS if spec.setup}
     for spec, setup in steps.values():
-        settings = spec.settings_in(config.load(home))
+        settings = spec.settings_in(build.load_settings(home))
         if settings.is_on():
             _check(setup, settings)
     question = f"Connect a chat app? Type {' or '.join(steps)} (Enter skips this)"
@@ -38,10 +38,10 @@ def _connect(home: Home, spec: ChannelSpec[Any], setup: Setup[Any]) -> None:
             tokens[name] = _ask(f"{question} (hidden; Enter skips this)", hidden=True)
             if not tokens[name]:
                 return
-        if _check(setup, spec.settings_in(config.load(home)).model_copy(update=tokens)):
+        if _check(setup, spec.settings_in(build.load_settings(home)).model_copy(update=tokens)):
             break
     changes = {f"{spec.name}.{name}": token for name, token in tokens.items()}
-    config.save(home, changes)
+    build.save_settings(home, changes)
     for variable in filter(os.environ.get, map(config.variable, changes)):
         note(f"{variable} is set, and wins over what was saved.")
     restart = "Restart agentd: `agentd stop`, then `agentd`. " if is_running(home) else ""

@@ -10,13 +10,13 @@ from agentd.errors import UserError
 from agentd.llm.clients import key_for
 from agentd.safety.oauth.service import SignIns
 from agentd.safety.secrets import Secrets
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.home import Home
 from agentd.storage.providers import provider_of
 
 
 def run(home: Home, interactive: bool) -> None:
-    settings = config.load(home)
+    settings = build.load_settings(home)
     provider, secrets = provider_of(settings.model), Secrets(home)
     if provider.sign_in and interactive and not SignIns(home).since(provider.sign_in):
         try:

@@ -6,12 +6,12 @@ import subprocess
 from agentd.cli.output import note
 from agentd.errors import UserError
 from agentd.llm import local
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.home import Home
 
 
 def run(home: Home, interactive: bool) -> None:
-    settings = config.load(home)
+    settings = build.load_settings(home)
     if model := local.wanted(settings):
         if not local.server(home, settings):
             _install_server(home)

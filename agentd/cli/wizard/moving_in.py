@@ -12,7 +12,6 @@ from agentd.service import build, importing, offline
 from agentd.service.app import App
 from agentd.service.importing import applying, record
 from agentd.service.importing.plan import Plan
-from agentd.storage import config
 from agentd.storage.home import Home
 
 
@@ -59,5 +58,5 @@ def counted(things: Counter[str]) -> str:
 
 @contextmanager
 def opened(home: Home) -> Iterator[App]:
-    with offline.redis_running(home, config.load(home)):
+    with offline.redis_running(home, build.load_settings(home)):
         yield build.connect(home)

@@ -10,7 +10,7 @@ from agentd.llm import local, ollama
 from agentd.llm.base import Unavailable
 from agentd.llm.clients import base_url, custom_url, key_for
 from agentd.safety.secrets import Secrets
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import PROVIDERS
@@ -21,7 +21,7 @@ OLLAMA_PORT = 11434
 def run(home: Home, interactive: bool) -> None:
     if os.environ.get("AGENTD_MODEL"):  # it would win over any answer
         return
-    settings, secrets = config.load(home), Secrets(home)
+    settings, secrets = build.load_settings(home), Secrets(home)
     found = {name: key for name, info in PROVIDERS.items() for key in info.key_names if secrets.get(key)}
     is_usable = bool(key_for(settings.model, settings, secrets.get))
     if not interactive:
@@ -48,7 +48,7 @@ def run(home: Home, interactive: bool) -> None:
     if (variables := PROVIDERS[provider].variables) and not any(map(os.environ.get, variables)):
         note(f"{PROVIDERS[provider].title} also reads these variables: {', '.join(variables)}.")
     if changes:
-        config.save(home, changes)
+        build.save_settings(home, changes)
 
 
 def _ask_provider(hints: dict[str, str], default: str) -> str:

@@ -9,7 +9,7 @@ import typer
 from agentd.cli.output import note
 from agentd.cli.packages import as_root
 from agentd.safety.sandbox import fault
-from agentd.storage import config
+from agentd.service import build
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
@@ -26,7 +26,7 @@ profile agentd-bwrap "{program}" flags=(unconfined) {{
 
 
 def run(home: Home, interactive: bool) -> None:
-    if config.load(home).sandbox == "off":
+    if build.load_settings(home).sandbox == "off":
         note("The sandbox is off: commands run with all of your rights.")
         return
     reason = fault()

@@ -35,7 +35,7 @@ from agentd.service.backup import (
     store,
 )
 from agentd.service.backup.store import Record
-from agentd.storage import config, last_good
+from agentd.storage import last_good
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import REPLACED, Home, check_format
 
@@ -46,7 +46,7 @@ MAX_MANIFEST_BYTES = 100_000
 
 def restore(home: Home, source: Path, force: bool) -> tuple[Manifest, list[Run], Path | None]:
     """Returns the runs that are held, and the folder with what was replaced."""
-    settings = config.load(home)
+    settings = build.load_settings(home)
     with ExitStack() as stack:
         file = stack.enter_context(gzip.open(source))
         if not force and (present := sorted(_data_in(home) - {"config.toml"})):
@@ -160,7 +160,7 @@ def _move_in(home: Home, files: Path, replaced: Path, keep: bool) -> None:
     kept = present & {*SECRET_FILES, *SETTINGS_FILES} if keep else set()
     for key, url in tomllib.loads(read_text(home.config) + "\n").items():
         if key.lower() == "redis_url":
-            config.save(Home(files), {"redis_url": url})
+            build.save_settings(Home(files), {"redis_url": url})
     for name in present - kept:
         last_good.forget(home, name)
         replaced.mkdir(0o700, exist_ok=True)

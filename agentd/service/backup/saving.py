@@ -21,9 +21,8 @@ from typing import IO
 
 from agentd.errors import UserError
 from agentd.loop.store.feed import position
-from agentd.service import connection, offline
+from agentd.service import build, connection, offline
 from agentd.service.backup import FILES, MANIFEST, RECORDS, SETTINGS_FILES, Manifest, is_data, scrubbing, store
-from agentd.storage import config
 from agentd.storage.files import read_text
 from agentd.storage.home import FORMAT, Home
 
@@ -45,7 +44,7 @@ def save(home: Home, target: Path, secrets: bool) -> list[str]:
     if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise UserError(f"Cannot write {target}. Name a file in a folder that exists, such as agentd.tar.gz.")
     home.create()
-    settings = config.load(home)
+    settings = build.load_settings(home)
     with offline.redis_running(home, settings):
         connection.check_redis(home, settings)
         with connection.reach(home, settings, timeout=None) as redis:

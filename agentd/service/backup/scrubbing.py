@@ -10,6 +10,7 @@ import tomlkit
 
 from agentd.errors import UserError
 from agentd.mcp.file import parse
+from agentd.service import build
 from agentd.storage import config
 
 SECRETIVE = r"(key|token|secret|pass(word|wd)?|auth\w*|bearer|credentials?)"
@@ -43,7 +44,7 @@ def settings(text: str, secrets: bool, removed: list[str]) -> str:
 
 
 def _is_secret(key: str) -> bool:
-    return key.lower() in config.secret_keys() or bool(re.search(f"(?i)({SECRETIVE}|redis_url)$", key))
+    return key.lower() in config.secret_keys(build.SETTINGS) or bool(re.search(f"(?i)({SECRETIVE}|redis_url)$", key))
 
 
 def _holds_secret(key: str, value: Any) -> bool:

@@ -17,6 +17,7 @@ from agentd.memory.logs import MEMORY
 from agentd.memory.notes import appended, digest, parse
 from agentd.reminders.models import Reminder, ScheduleRequest
 from agentd.reminders.service import content_of
+from agentd.service import build
 from agentd.service.app import App
 from agentd.service.importing import record
 from agentd.service.importing.connections import REFERENCE
@@ -49,7 +50,7 @@ def summary(done: Record) -> Counter[str]:
 
 def save_settings(home: Home, changes: dict[str, Any]) -> None:
     if changes:
-        config.save(home, changes)
+        build.save_settings(home, changes)
         write_atomically(home.settings_changed, os.urandom(8).hex())  # a running daemon takes them over
 
 
@@ -87,7 +88,7 @@ class Importer:
 
     def _keep_openai_apart(self, keys: dict[str, str], settings: dict[str, Any]) -> None:
         """All servers that speak OpenAI's protocol share one setting and one key, so those change only together."""
-        current, url = config.load(self.app.home), settings.get("openai_url")
+        current, url = build.load_settings(self.app.home), settings.get("openai_url")
         has_other_key = self.app.secrets.get("OPENAI_API_KEY") not in (None, self.plan.keys.get("OPENAI_API_KEY"))
         is_in_use = current.openai_url or (url and (has_other_key or "model" in current.model_fields_set))
         if is_in_use and url != current.openai_url:
@@ -97,7 +98,7 @@ class Importer:
                 self.plan.leave(f"The model {settings.pop('model')}", "agentd already has a model or an OpenAI key.")
 
     def _add_settings(self, wanted: dict[str, Any]) -> None:
-        current, get = config.load(self.app.home), self.app.secrets.get
+        current, get = build.load_settings(self.app.home), self.app.secrets.get
         if (model := wanted.get("model")) and key_for(current.model, current, get) and not key_for(model, current, get):
             self.plan.leave(f"The model {wanted.pop('model')}", f"It has no key here, so {current.model} stays.")
             wanted.pop("openai_url", None)
@@ -177,7 +178,7 @@ class Importer:
                     self.done.seen.add(mark)
 
     def add_jobs(self) -> None:
-        settings = config.load(self.app.home)
+        settings = build.load_settings(self.app.home)
         for job in self.plan.jobs:
             mark = self._mark("job", job.id)
             if mark in self.seen or self.app.reminders.get(mark[:8]):

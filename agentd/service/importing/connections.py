@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from agentd.errors import UserError
 from agentd.mcp.models import Server
+from agentd.service import build
 from agentd.service.importing.plan import Plan
 from agentd.service.importing.reading import dig
 from agentd.storage import config
@@ -106,7 +107,7 @@ def add_zone(plan: Plan, zone: str | None) -> None:
 
 def add_channel(plan: Plan, channel: str, tokens: Mapping[str, Any], allowed: Iterable[Any]) -> None:
     """`tokens` are by the names of agentd's settings."""
-    if channel not in USER_IDS or f"{channel}.owners" not in config.keys():  # noqa: SIM118
+    if channel not in USER_IDS or channel not in build.SETTINGS.model_fields:
         plan.leave(f"The channel {channel}", "agentd does not have it.")
         return
     for name, value in tokens.items():

@@ -8,11 +8,11 @@ from operator import attrgetter
 
 from agentd.errors import UserError
 from agentd.memory.notes import digest
+from agentd.service import build
 from agentd.service.app import App
 from agentd.service.importing import record
 from agentd.service.importing.applying import save_settings, summary
 from agentd.service.importing.record import Record
-from agentd.storage import config
 from agentd.storage.files import read_text, write_atomically
 
 
@@ -33,7 +33,7 @@ def undo(app: App) -> Counter[str]:
         for name, value in done.keys.items():
             if digest(app.secrets.stored().get(name, "")) == value:
                 app.secrets.remove(name)
-        settings = config.load(app.home)
+        settings = build.load_settings(app.home)
         unchanged = [key for key, value in done.settings.items() if digest(str(attrgetter(key)(settings))) == value]
         save_settings(app.home, dict.fromkeys(unchanged))
         _remove_lines(app, done)
