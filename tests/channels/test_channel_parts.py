@@ -252,7 +252,8 @@ from agentd.storage import config
 from agentd.storage.home import Home
 
 def loaded():
-    print([name for name in ("telegram", "telegramify_markdown", "slack_sdk", "websockets") if name in sys.modules])
+    libraries = "telegram", "telegramify_markdown", "slack_sdk", "discord", "websockets"
+    print([name for name in libraries if name in sys.modules])
 
 app = build.build(Home.find(), build.SETTINGS(slack={"bot_token": "xoxb-unused"}))
 loaded()
