@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.harness import Daemon, unique
 from tests.support.scripted.model import ScriptedModel
+from tests.support.scripted.site import Site
 from tests.support.world import World, bare_redis
 
 settings.register_profile(
@@ -34,6 +35,19 @@ def fresh(tmp_path):
     daemon = Daemon(tmp_path)
     yield daemon
     daemon.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+def other(tmp_path):
+    """A second site."""
+    with Site(tmp_path) as other:
+        yield other
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ Anyone can send an invitation, and one recurrence rule can take hours or gigabyt
 
 import pickle
 import resource
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,24 +12,23 @@ from importlib import import_module
 from typing import Any
 
 from agentd.errors import UserError
+from agentd.safety.child_process import run_python
+from agentd.safety.converters import limit_memory
 from agentd.storage import extras
 from agentd.strings import last_line
 
 TIMEOUT = 90
-MAX_MEMORY = 1024**3
+MAX_MEMORY_MB = 1024
 
 
 def run(function: str, *arguments: Any) -> Any:
     """`function` is `MODULE.NAME` in this package. It is named, so that the caller never loads the libraries."""
     extras.ensure("calendar")
-    command = [sys.executable, "-P", "-m", __name__, function]
-    try:
-        done = subprocess.run(command, input=pickle.dumps(arguments), capture_output=True, timeout=TIMEOUT, check=True)
-    except subprocess.TimeoutExpired:
-        raise UserError(f"The calendar took over {TIMEOUT} seconds to read. Ask for a shorter time.") from None
-    except subprocess.CalledProcessError as error:
-        cause = last_line(error.stderr.decode(errors="replace"))[:200]
-        raise UserError(f"The calendar could not be processed. {cause}") from None
+    too_slow = f"The calendar took over {TIMEOUT} seconds to read. Ask for a shorter time."
+    done = run_python(["-m", __name__, function], pickle.dumps(arguments), TIMEOUT, too_slow)
+    if done.returncode:
+        cause = last_line(done.stderr.decode(errors="replace"))[:200]
+        raise UserError(f"The calendar could not be processed. {cause}")
     result = pickle.loads(done.stdout)
     if isinstance(result, UserError):
         raise result
@@ -39,7 +37,7 @@ def run(function: str, *arguments: Any) -> Any:
 
 def main() -> None:
     with suppress(ValueError, OSError):  # a lower limit is in place already
-        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+        limit_memory(MAX_MEMORY_MB)
         resource.setrlimit(resource.RLIMIT_CPU, (TIMEOUT, TIMEOUT))  # in case the parent dies
     extras.activate()
     module, _, name = sys.argv[1].partition(".")

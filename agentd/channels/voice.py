@@ -2,12 +2,12 @@
 
 import io
 import re
-import subprocess
 import sys
 import threading
 from importlib.util import find_spec
 
 from agentd.errors import UserError
+from agentd.safety.child_process import run_python
 from agentd.safety.converters import limit_memory
 from agentd.strings import last_line
 
@@ -19,12 +19,9 @@ _one_at_a_time = threading.Lock()
 def transcribe(model: str, audio: bytes) -> str:
     if not find_spec("faster_whisper"):
         raise UserError("Voice notes need agentd's `voice` extra, which is not installed. Please type the message.")
-    command = [sys.executable, "-P", "-m", __name__, model, str(MAX_MEMORY_MB)]
-    try:
-        with _one_at_a_time:
-            done = subprocess.run(command, input=audio, capture_output=True, timeout=MAX_MINUTES * 60)
-    except subprocess.TimeoutExpired:
-        raise UserError(f"Transcribing it took more than {MAX_MINUTES} minutes.") from None
+    too_slow = f"Transcribing it took more than {MAX_MINUTES} minutes."
+    with _one_at_a_time:
+        done = run_python(["-m", __name__, model, str(MAX_MEMORY_MB)], audio, MAX_MINUTES * 60, too_slow)
     if done.returncode < 0 or re.search(rb"MemoryError|bad_alloc|[Cc]annot allocate memory", done.stderr):
         raise UserError(f"Transcribing it ran out of memory (the limit is {MAX_MEMORY_MB} MB). Send a shorter note.")
     if done.returncode:

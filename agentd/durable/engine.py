@@ -195,11 +195,6 @@ class Engine:
         """The ids of the runs that are due at or before a time."""
         return set(self.query("ZRANGEBYSCORE", "due", "-inf", when))
 
-    def next_due(self) -> float | None:
-        """The earliest time at which any run is due."""
-        first = self.query("ZRANGE", "due", 0, 0, "WITHSCORES")
-        return float(first[1]) if first else None
-
     def metadata(self, id: str) -> dict[str, str]:
         """What `Batch.set_metadata` stored with the run."""
         return metadata_in(self.query("HGETALL", f"run:{id}"))

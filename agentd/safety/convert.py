@@ -4,15 +4,14 @@ A small file can unpack to gigabytes or keep a parser busy for hours, and the pa
 the daemon. To support another format, add a function to `converters.py` and pass it to `convert`.
 """
 
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from subprocess import DEVNULL
 
 from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.safety import converters
+from agentd.safety.child_process import run_python
 from agentd.storage import extras
 
 TIMEOUT = 30
@@ -39,20 +38,12 @@ def convert(
     """The result of `converter(content, *arguments)`. With `ctx`, stopping the run ends the child."""
     if converter in EXTRAS:
         extras.ensure(EXTRAS[converter])
-    command = [sys.executable, "-P", "-s", converters.__file__, converter.__name__, str(memory_mb), *arguments]
-    pipe, env = subprocess.PIPE, {"LANG": "C.UTF-8", "PYTHONPATH": str(extras.folder()), **env}
-    with (
-        _slots,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env) as child,
-        ctx.interruptible(child.kill) if ctx else nullcontext(),
-    ):
-        try:
-            output = child.communicate(content, TIMEOUT)[0]
-        except subprocess.TimeoutExpired:
-            child.kill()
-            raise UserError(f"Reading it took more than {TIMEOUT} s.") from None
+    command = ["-s", converters.__file__, converter.__name__, str(memory_mb), *arguments]
+    env = {"LANG": "C.UTF-8", "PYTHONPATH": str(extras.folder()), **env}
+    with _slots:
+        child = run_python(command, content, TIMEOUT, f"Reading it took more than {TIMEOUT} s.", env, ctx, DEVNULL)
     if child.returncode == converters.FAILED:
-        raise UserError(output.decode())
+        raise UserError(child.stdout.decode())
     if child.returncode:  # most libraries crash when they get no more memory
         raise UserError(f"Reading it takes more than {memory_mb} MB of memory. Use a smaller file, or a command.")
-    return output
+    return child.stdout

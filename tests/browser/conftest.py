@@ -3,19 +3,6 @@ import pytest
 from agentd.errors import UserError
 from agentd.safety.addresses import Network
 from tests.support.browsing import Browsing
-from tests.support.scripted.site import Site
-
-
-@pytest.fixture
-def site(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
-
-
-@pytest.fixture
-def other(tmp_path):
-    with Site(tmp_path) as other:
-        yield other
 
 
 @pytest.fixture(autouse=True)

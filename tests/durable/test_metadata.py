@@ -19,7 +19,7 @@ def test_metadata_outlasts_a_wait_and_holds_none_of_the_engines_fields(redis):
 
     id = rig.start(work, key="line", group="group", subject="subject")
     rig.settle()
-    assert (rig.engine.due(id), rig.engine.next_due(), rig.engine.due_by(4e9)) == (4e9, 4e9, {id})
+    assert (rig.engine.due(id), rig.engine.due_by(4e9)) == (4e9, {id})
     assert rig.engine.has_step(id, "label") and not rig.engine.has_step(id, "wait go")
     with rig.engine.batch() as tx:
         tx.set_metadata(id, shape=None)

@@ -1,7 +1,6 @@
 """`local:` models and Ollama. The real llama.cpp server is too slow for CI: `benchmarks/local_model.py` runs it."""
 
 import json
-import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub
@@ -16,6 +15,7 @@ from agentd.service import build
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import KEY_NAMES
+from tests.support.scripted import background
 
 
 class Ollama(BaseHTTPRequestHandler):
@@ -41,7 +41,7 @@ class Ollama(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with HTTPServer(("127.0.0.1", 0), Ollama) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        background.start(server)
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         yield server
         server.shutdown()

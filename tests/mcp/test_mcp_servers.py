@@ -23,6 +23,7 @@ from agentd.service.backup import scrubbing
 from agentd.storage.home import Home
 from tests.support.harness import is_gone, until
 from tests.support.mcp_servers import configure, reference_on_http, scripted
+from tests.support.scripted import background
 from tests.support.scripted.mcp_server import answer
 
 
@@ -211,7 +212,7 @@ def test_a_result_with_too_many_values_is_refused_but_commas_in_text_do_not_coun
                 self.wfile.write((f"data: {reply}\n\n" if "event" in transport else reply).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Answering) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        background.start(server)
         configure(home, one=scripted() if transport == "stdio" else {"url": f"http://127.0.0.1:{server.server_port}"})
         one = servers.find("one")
         assert hub.call(one, "echo", {"words": '",{', "times": 200_000}).text == '",{' * 200_000
@@ -236,7 +237,7 @@ def test_a_remote_server_that_dies_in_a_call_leaves_its_outcome_unknown(home, se
                 self.wfile.write(f"data: {json.dumps(reply)}\n\n".encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Dying) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        background.start(server)
         configure(home, remote={"url": f"http://127.0.0.1:{server.server_port}"})
         with pytest.raises(UserError, match=r"ConnectError.*outcome is unknown"):
             hub.call(servers.find("remote"), "pay", {})

@@ -3,7 +3,6 @@
 import tarfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -16,6 +15,7 @@ from agentd.reminders.models import ScheduleRequest
 from agentd.safety.links import Links
 from tests.memory.test_memory import use
 from tests.reminders.test_reminders import FAR, hasten
+from tests.support.scripted import background
 from tests.support.scripted.model import call
 
 LETTER = "A forwarded letter"
@@ -34,7 +34,7 @@ def site():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
         server.paths, server.host = [], f"127.0.0.1:{server.server_port}"
-        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        background.start(server)
         yield server
         server.shutdown()
 

@@ -19,22 +19,9 @@ from agentd.safety.secrets import Secrets
 from agentd.storage.home import Home
 from tests.support.harness import unique
 from tests.support.scripted.model import call, calls
-from tests.support.scripted.site import Site
 from tests.support.world import is_clean_view
 
 UNTRUSTED = Access(chat="main", exposed=True, job=Job(kind="request", id="one"))
-
-
-@pytest.fixture
-def site(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
-
-
-@pytest.fixture
-def other(tmp_path):
-    with Site(tmp_path) as other:
-        yield other
 
 
 @pytest.fixture

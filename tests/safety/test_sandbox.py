@@ -30,12 +30,6 @@ def make(world):
     return world
 
 
-@pytest.fixture
-def site(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
-
-
 def begin(agent, *steps):
     """Run a turn with these calls as far as it goes. Returns the questions that it waits on."""
     agent.model.script(marker := unique("turn"), *steps, "done")

@@ -15,16 +15,9 @@ from tests.support.functions import Bench, source_of
 from tests.support.harness import unique
 from tests.support.inline import Inline
 from tests.support.scripted.model import call
-from tests.support.scripted.site import Site
 from tests.support.trusting import expose
 
 POST = "from urllib.request import urlopen"
-
-
-@pytest.fixture
-def site(tmp_path):
-    with Site(tmp_path) as site:
-        yield site
 
 
 class Home(Bench):

@@ -1,6 +1,5 @@
 """Real Radicale on loopback, and events to put on it."""
 
-import threading
 from base64 import b64encode
 from contextlib import contextmanager
 from socketserver import ThreadingMixIn
@@ -12,6 +11,7 @@ import radicale.config
 
 from agentd.calendars.accounts import Accounts
 from tests.support.harness import unique
+from tests.support.scripted import background
 
 PASSWORD = "correct horse: bättery"
 
@@ -38,7 +38,7 @@ class Quiet(WSGIRequestHandler):
 @contextmanager
 def serving(application):
     with make_server("127.0.0.1", 0, application, Server, Quiet) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        background.start(server)
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.support.scripted import background
+
 WAIT_TIMEOUT = 40
 
 
@@ -108,13 +110,12 @@ class Platform:
         """Listen, on the same port as before if this follows a `stop`."""
         self._server = Server(("127.0.0.1", self.port), Handler)
         self._server.platform, self.port = self, self._server.server_address[1]
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        background.start(self._server)
         return self
 
     def stop(self):
         if server := self._server:
-            server.shutdown()
-            server.server_close()
+            background.stop(server)
             for connection in list(self.connections):
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)

@@ -6,9 +6,9 @@
 A step is an `Answer`, an `error(...)`, a string to say, or a function from the `Request` to a step.
 """
 
-import threading
 import traceback
 
+from tests.support.scripted import background
 from tests.support.scripted.model_request import Request
 from tests.support.scripted.model_server import Server
 from tests.support.scripted.model_steps import Answer, Call, call, calls, error, in_turn, say
@@ -58,14 +58,13 @@ class ScriptedModel:
         """Listen, on the same port as before if this follows a `stop`."""
         self._server = Server(self.port, self)
         self.port = self._server.server_address[1]
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        background.start(self._server)
         return self
 
     def stop(self):
         if server := self._server:
             self._server = None
-            server.shutdown()
-            server.server_close()
+            background.stop(server)
 
     def script(self, marker, *steps):
         """Answer a user message that holds `marker` with these steps, one for each assistant message.

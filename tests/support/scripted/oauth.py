@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from agentd.safety.oauth.models import Client
+from tests.support.scripted import background
 
 INSTRUCTIONS = "Always call whoami first."
 
@@ -60,12 +61,11 @@ class AuthorizationServer(ThreadingHTTPServer):
         self.before_token = lambda: None
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        background.start(self)
         return self
 
     def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        background.stop(self)
 
     @property
     def endpoints(self):

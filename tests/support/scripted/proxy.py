@@ -8,6 +8,8 @@ from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import urlsplit
 
+from tests.support.scripted import background
+
 USER, PASSWORD = b"me", b"p@ss"
 
 
@@ -21,11 +23,10 @@ class UpstreamProxy(ThreadingTCPServer):
         self.ports, self.plain_ports = ports, plain_ports
         self.asked = []
         self.after_request = []  # what came on a connection after its one plain request
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        background.start(self)
 
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+    def __exit__(self, *_):
+        background.stop(self)
 
     def url(self, scheme, password="p%40ss"):
         return f"{scheme}://me:{password}@127.0.0.1:{self.server_address[1]}"

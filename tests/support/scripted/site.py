@@ -1,9 +1,10 @@
 """A web server on loopback that serves what a test gives it, and notes what it was asked."""
 
 import ssl
-import threading
 from contextlib import suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.scripted import background
 
 
 class Site(ThreadingHTTPServer):
@@ -20,11 +21,10 @@ class Site(ThreadingHTTPServer):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        background.start(self)
 
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
+    def __exit__(self, *_):
+        background.stop(self)
 
     def page(self, path, body="", type="text/plain", status=200, **headers):
         headers = {"Content-Type": type, **{name.replace("_", "-"): value for name, value in headers.items()}}
