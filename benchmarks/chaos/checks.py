@@ -142,7 +142,7 @@ class Checks:
     def floods(self):
         for number, told in self._told("flood").items():
             self.counts["Runaway writers that were stopped in time"] += "was stopped" in told
-            if not re.search("disk|No space|is unknown|137", told):
+            if not re.search("disk|No space|is unknown|Exit code (-9|137)", told):  # the last two by other faults
                 yield f"The model was not told why command {number} ended: {told}"
 
     def damages(self):

@@ -9,8 +9,6 @@ from pathlib import Path
 from agentd.service.private_redis import program
 from benchmarks import syncs
 
-LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)  # for benchmarks.peers.day
-
 
 class Clock:
     def __init__(self, folder, env):

@@ -1,6 +1,7 @@
 """The mail servers, with their faults. They get a process outside the user namespace, in which Dovecot cannot run."""
 
 import ctypes
+import logging
 import threading
 import time
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ class Mail:
     def __init__(self):
         # So that the processes of a killed Dovecot do not pass for the daemon's orphans.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+        logging.getLogger("mail.log").disabled = True  # it logs a traceback for each client that is killed
         self.servers = MailServers().__enter__()
         self.servers.after_data = self._confirm
         self.sending, self.imap = threading.Event(), threading.Lock()
