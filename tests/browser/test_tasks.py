@@ -1,6 +1,9 @@
 """Real Chromium, in the sandbox, through ordinary sites."""
 
 import json
+import re
+import subprocess
+import sys
 from urllib.parse import parse_qs
 
 from tests.support.browsing import browser, ref
@@ -71,6 +74,31 @@ def test_a_shop_takes_one_question_and_its_sign_in_lasts_until_the_owner_signs_o
 
     agent.run(f"Look at {site.url}", again)
     assert agent.asked[1:] == [[("site", site.host)]]
+
+
+def test_the_owner_is_shown_the_page_for_a_code_and_its_sign_in_is_kept(agent, site):
+    url = site.page("/", "<label>Code <input autocomplete=one-time-code></label>", HTML, Set_Cookie="id=ann")
+
+    def ask():
+        yield browser("open", url=url)
+        path = re.search(r"Saved as (\S+)", (yield browser("screenshot")))[1]
+        assert agent.world.last.results[-1].images
+        yield call("send_file", path=path, caption="Which code did you get?")
+
+    def enter():
+        yield browser("type", ref=ref((yield browser("look")), "Code"), text="481516")
+
+    agent.run(f"Sign in at {url}", ask)
+    [sent] = [message for message in agent.app.feed.messages("main") if message.get("files")]
+    assert sent["text"] == "Which code did you get?" and not agent.service.profiles.all()
+    agent.run("It is 481516", enter)
+    assert agent.service.profiles.load(site.host)["cookies"][0]["value"] == "ann"
+
+
+def test_nothing_of_the_browser_is_loaded_until_it_is_used():
+    code = "import sys, agentd.service.build, agentd.browser.feature; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"playwright", "agentd.browser.process"} & set(modules)
 
 
 APP = """<title>Tasks</title><input placeholder=Search id=q><ul id=list></ul><x-card></x-card>

@@ -87,6 +87,20 @@ def test_a_schedules_timer_is_not_listed_and_takes_no_action(page, daemon, chat)
     assert daemon.app.engine.get(slot.id).status == "cancelled"
 
 
+def test_a_functions_timer_is_neither_cancelled_nor_retried(page, daemon):
+    bench = Bench(daemon)
+    name = bench.define("return 1", 'cron="0 0 29 2 *"')
+    slot = until(lambda: next((run for run in daemon.app.engine.runs(kind="slot") if name in str(run.input)), None))
+    for change in (bench.functions.resume, bench.functions.pause):
+        change(name)
+        visit(page, f"/run?id={slot.id}")
+        assert buttons(page) == []
+        for action in ("cancel", "retry"):
+            url, origin = f"{page.base}/run/{action}", {"Origin": daemon.url}
+            assert "error" in page.request.post(url, data={"id": slot.id}, headers=origin).json()
+    assert not bench.functions.runs(name)
+
+
 def test_a_sub_agent_is_cancelled_as_a_whole_and_its_second_answer_reaches_the_chat(page, daemon, chat):
     gate, task = threading.Event(), unique("task")
     daemon.model.script(task, in_turn(say("one two", deltas=2, gate=gate), "The second answer."))
