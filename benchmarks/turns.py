@@ -41,6 +41,8 @@ def main():
         report_ms("Tool step: write", tool_steps(daemon, writes), at_most=12)
         commands = [call("bash", command=f"echo {number}") for number in range(40)]
         report_ms("Tool step: a sandboxed command", tool_steps(daemon, commands), at_most=12)
+        firsts = [tool_steps(daemon, [call("bash", command="echo")])[0] for _ in range(20)]
+        report_ms("Tool step: a turn's first command, with no spare sandbox", firsts)
         report_ms("agentd status", timed(lambda: daemon.cli("status"), 10), at_most=300)
         for victim in ("worker", "tree"):
             report_ms(f"SIGKILL of the {victim} to the resumed turn's reply", resumption(daemon, victim), at_most=5000)
