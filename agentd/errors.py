@@ -8,7 +8,9 @@ class UserError(Exception):
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return str(error).startswith("MISCONF") and "No space left" in str(error)  # from Redis
 
 
 def explain(error: BaseException) -> str:

@@ -46,7 +46,7 @@ class Runner:
         try:
             self._advance(ctx, int(events), has_checkpoints=bool(steps))
         except RedisError as error:
-            log.warning("Redis failed, so the run resumes when its lease ends: %s", error)
+            log.warning("Redis failed, so the run resumes when its lease ends: %s", explain(error))
         finally:
             del self.active[fence]
             current_run.reset(logged_as)
@@ -62,7 +62,7 @@ class Runner:
         except Retry as retry:
             self._retry(ctx, retry, events)
         except RedisError as error:
-            self._retry(ctx, Retry(f"Redis failed: {error}"), events)
+            self._retry(ctx, Retry(f"Redis failed: {explain(error)}"), events)
         except Exception as error:
             if is_disk_full(error):
                 return self._retry(ctx, Retry(explain(error)), events)

@@ -38,6 +38,7 @@ def test_a_full_disk_is_named_loses_nothing_and_passes_by_itself(tmp_path):
         gate.set()
         status, answer = daemon.http("POST", "/api/conversations/refused/messages", {"text": "x" * 10_000})
         assert (status, answer["error"][:16]) == (503, "The disk is full")
+        until(lambda: "The disk is full" in "".join(logged))
 
         (inside / "filler").unlink()
         daemon.heard("accepted", "a long answer")
@@ -46,5 +47,4 @@ def test_a_full_disk_is_named_loses_nothing_and_passes_by_itself(tmp_path):
         until(daemon.healthy)
         supervisor.terminate()
         reader.join()
-    assert "The disk is full" in "".join(logged)
     assert "Traceback" not in "".join(logged)
