@@ -35,6 +35,10 @@ SCROLL = """(element, direction) => {
     const far = { top: -1e9, bottom: 1e9, up: -element.clientHeight };
     element.scrollBy({ top: far[direction] ?? element.clientHeight, behavior: "instant" });
 }"""
+FREE_CENTER = """element => {
+    const box = element.getBoundingClientRect(), center = [box.x + box.width / 2, box.y + box.height / 2];
+    return window === top && element.contains(element.getRootNode().elementFromPoint(...center)) && center;
+}"""
 IS_CHECKED = "element => (element.control ?? element).checked ?? element.ariaChecked === 'true'"
 DIRECTIONS = ("down", "up", "top", "bottom")
 PICKERS = ("date", "time", "datetime-local", "month", "week", "color", "range")
@@ -65,6 +69,14 @@ async def select(element: ElementHandle, text: str) -> None:
         raise Refusal(f"There is no such option. Choose from: {'|'.join(label for label, _ in options)[:4000]}")
     if not await element.evaluate(CHOOSE, chosen):
         raise Refusal("That list or option is disabled.")
+
+
+async def hover(page: Page, element: ElementHandle) -> None:
+    """Playwright's own way takes several frames, so it is kept for what is out of view, covered or in a frame."""
+    if center := await element.evaluate(FREE_CENTER):
+        await page.mouse.move(*center)
+    else:
+        await element.hover()
 
 
 async def scroll(element: JSHandle, direction: str) -> None:

@@ -168,7 +168,7 @@ class Driver:
             await element.click(trial=True)  # fails soon if it is covered; the click then waits for a slow server
             await (await tab.find(targets[0]["ref"], targets[0]["url"])).click(timeout=LOAD_TIMEOUT * 1000)
         elif action == "hover":
-            await element.hover()
+            await actions.hover(tab.page, element)
         elif action == "press":
             await element.press(text, timeout=LOAD_TIMEOUT * 1000)
         elif action == "scroll":
