@@ -13,7 +13,7 @@ from redis import AuthenticationError, BusyLoadingError, Redis, RedisError, Resp
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
-from agentd.durable.log import Log
+from agentd.durable.log import FOLDER, Log
 from agentd.errors import UserError
 from agentd.service import migrations
 from agentd.storage import disk
@@ -86,10 +86,23 @@ def check_redis(home: Home, settings: Settings, strictly: bool = False) -> None:
     with reach(home, settings) as redis:
         if strictly:
             check_durability(redis)
+        if not settings.redis_url:
+            _check_log_is_read(home, redis)
         is_current = migrations.is_current(home, redis)
     if not is_current:
         with reach(home, settings, timeout=None) as redis, _syncing_each_write(redis, settings):
             migrations.update(home, redis)
+
+
+def _check_log_is_read(home: Home, redis: Redis) -> None:
+    """Redis 6 overlooks the log of a later version, and begins an empty one beside it."""
+    if (home.local / "appendonly.aof").exists() and (home.local / FOLDER).exists():
+        info: Any = redis.info("server")
+        if str(info["redis_version"]).startswith("6."):
+            raise UserError(
+                f"This home was used with Redis 7 or later, whose log Redis {info['redis_version']} cannot read. "
+                "Upgrade Redis, or restore a backup into a new home."
+            )
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from agentd.durable import Handler, Kind
 from agentd.durable.runner import Runner
 from agentd.durable.schedules import Schedules
+from agentd.errors import UserError
 from agentd.service import build, connection, offline, private_redis
 from agentd.service.repair import aof, checksums, losses
 from agentd.storage.config import Settings
@@ -238,6 +239,16 @@ def test_a_private_server_that_is_too_old_is_refused(fresh):
         [sys.executable, "-c", oldest, "run"], env=fresh.env, capture_output=True, text=True, timeout=40
     )
     assert ended.returncode and "is too old" in ended.stderr
+
+
+def test_redis_6_does_not_take_the_log_of_a_later_version_for_an_empty_store(tmp_path, monkeypatch):
+    (home := Home(tmp_path)).create()
+    with offline.redis_running(home, SETTINGS):
+        (home.local / "appendonlydir").mkdir(exist_ok=True)
+        (home.local / "appendonly.aof").touch()
+        monkeypatch.setattr(connection.Redis, "info", lambda *_: {"redis_version": "6.0.16"})
+        with pytest.raises(UserError, match="Upgrade Redis"):
+            connection.check_redis(home, SETTINGS)
 
 
 def test_no_command_is_newer_than_the_oldest_redis():

@@ -1,5 +1,6 @@
 """Every version must open the homes in tests/support. Never make them anew: add one for each format."""
 
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from agentd.durable.schedules import Schedules
 from agentd.safety.history import History
+from agentd.service import private_redis
 from agentd.service.backup.restoring import restore
 from agentd.storage.home import FORMAT
 from tests.support.functions import Bench
@@ -49,6 +51,8 @@ def test_a_home_of_format_1_opens_and_all_that_slept_in_it_wakes(fresh):
 @pytest.mark.parametrize("source", ["home", "backup"])
 def test_all_that_was_under_way_when_format_1_crashed_goes_on(fresh, source):
     """The archive holds a home as SIGKILL left it, and a backup taken a moment before."""
+    if source == "home" and b"v=6." in subprocess.check_output([private_redis.program(), "--version"]):
+        pytest.skip("Its log is from Redis 7")
     folder, held = fresh.home.root.parent, []
     with tarfile.open(Path(__file__).parents[1] / "support/format-1-crashed.tar.gz") as archive:
         archive.extractall(folder, [member for member in archive if member.name.startswith(source)], filter="tar")
