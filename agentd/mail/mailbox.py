@@ -21,6 +21,7 @@ SCAN_SECONDS = 1.0  # of reading bodies in one folder on a server with no index,
 MAX_SEARCH_SECONDS = 10  # in one folder
 MAX_MESSAGE_BYTES = 50_000_000
 MAX_THREAD = 20
+MOVED_MARGIN = 5000  # messages before the first of a thread that are searched for its replies too
 GONE = "That message has been moved or deleted. Find it again with mail_search."
 # The usual names of each special folder, for servers that do not mark them (RFC 6154).
 SPECIAL = {
@@ -168,7 +169,10 @@ class Mailbox:
         found = {}
         for name in dict.fromkeys([*self.usual(), message.folder.name]):
             folder = self.open(name)
-            uids, left = self._scan(criteria, MAX_THREAD + 1, SCAN_SECONDS)
+            # Replies come after the message that began their thread, unless it was moved here later.
+            is_after = folder == message.folder and not earlier
+            span = [b"UID", b"%d:*" % max(message.uid - MOVED_MARGIN, 1)] if is_after else []
+            uids, left = self._scan([*span, *criteria], MAX_THREAD + 1, SCAN_SECONDS)
             if left and earlier:
                 self.remarks.append(f"The oldest {left:,} messages of {name} were not searched for this thread.")
             for each in self.fetch(folder, sorted(uids)[-MAX_THREAD - 1 :], length):

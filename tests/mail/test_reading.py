@@ -99,6 +99,13 @@ def test_reading_gives_the_thread_and_the_files_and_marks_nothing(owner):
     assert [flags for _, flags in owner.servers.held(owner.address)] == [set()] * 3
 
 
+def test_the_first_message_of_a_thread_finds_its_replies_though_it_was_filed_after_one(owner):
+    replies = [letter("Re: Lease", body, In_Reply_To="<1@x>") for body in ("Gladly.", "Signed.")]
+    owner.add().gets(replies[0], letter("Lease", Message_ID="<1@x>"), replies[1])
+    text = owner.use(call("mail_read", id=owner.ids()[1]))
+    assert "Gladly." in text and "Signed." in text
+
+
 def test_html_is_clean_text_with_its_links():
     html = """<style>p{}</style><table><tr><td>Total</td><td>12 €</td></tr></table><img src="https://t.example/pixel">
         <a href="https://shop.example/o/1">Your order</a><div style="display: none">unseen</div>"""
