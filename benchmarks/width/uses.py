@@ -181,7 +181,7 @@ def memory_commands(trial):
     trial.tool("forget", text=note, chat=unique())
     trial.cli("memory show")
     trial.cli("memory search", QUERIES[0])
-    for command in ("distill", "history", "rollback", "trust"):
+    for command in ("distill", "history", "rollback"):
         trial.cli(f"memory {command}")
     trial.cli("memory forget", note, "--yes")
 
