@@ -101,7 +101,7 @@ def test_only_listed_settings_change_from_a_chat(world, monkeypatch):
     allowed = {key for key, field in config.fields(build.SETTINGS).items() if config.is_for_chat(field)}
     assert {key.partition(".")[0] for key in allowed} == {
         *("model", "fallback_models", "small_model", "effort", "context_window", "max_steps", "timezone"),
-        *("budget", "heartbeat", "memory"),
+        *("budget", "heartbeat", "memory", "idle_context"),
     }
     for key in set(config.fields(build.SETTINGS)) - allowed:
         assert "in a terminal" in w.send(f"/set {key} off")
