@@ -99,6 +99,12 @@ class Actions:
             session.visit.confined_to = {str(Address.parse(url)) for url in session.visit.view.hosts if is_web(url)}
             session.chromium.proxy.close_ungranted()
 
+    def check_secrets(self, scope: Scope, visit: Visit, arguments: Browse) -> None:
+        """Refuse a secret that cannot be typed here, so that the owner is not asked in vain."""
+        for ref, text in arguments.entries.items():
+            if PLACEHOLDER.search(text) and is_web(element_of(visit, ref).url):
+                self._filled(scope, arguments, ref, element_of(visit, ref))
+
     def _filled(self, scope: Scope, arguments: Browse, ref: str, element: Element) -> str:
         text = arguments.entries[ref]
         if arguments.action != "type" or not PLACEHOLDER.search(text):

@@ -99,6 +99,7 @@ class BrowserTool:
         elif other := _other_site(session, arguments):
             needs = self.rules.to_leave(scope, session.visit, other, context.id)
         else:
+            self.actions.check_secrets(scope, session.visit, arguments)
             needs = self.rules.to_act(scope, session.visit, arguments, context.id)
         return self.service.policy.unmet(scope, needs)
 

@@ -25,7 +25,7 @@ def lookups(core: Core, settings: SettingsService) -> dict[str, Lookup]:
         "grants": partial(grants, core),
         "folders": partial(grants, core),
         "health": partial(health, core),
-        "settings": partial(list_settings, settings),
+        "settings": partial(list_settings, core, settings),
     }
 
 
@@ -115,7 +115,7 @@ def health(core: Core, scope: Scope, name: str) -> Output:
     return Output("\n".join(lines), exposed=bool(problems or details))  # these quote errors of any origin
 
 
-def list_settings(settings: SettingsService, scope: Scope, name: str) -> Output:
+def list_settings(core: Core, settings: SettingsService, scope: Scope, name: str) -> Output:
     """Those that a chat may change, or all that `name` matches. Of the others, the value stays in the terminal."""
     for_chat = settings.rows(in_chat=True)
     rows = [row for row in settings.rows() if _matches(name, f"{row['key']} {row['meaning']}")] if name else for_chat
@@ -126,6 +126,8 @@ def list_settings(settings: SettingsService, scope: Scope, name: str) -> Output:
         else f"{row['key']} (terminal only): {row['meaning']}"
         for row in rows
     ]
+    if any(row["key"] in ("model", "small_model") for row in rows):  # a model cannot know the names of newer ones
+        lines.append(f"The small, cheap model is now {core.models.small}.")
     hint = "What a chat may not change, the owner sees and changes in a terminal, with `agentd set KEY [VALUE]`."
     return Output("\n".join([*(lines or ["No setting matches that name."]), hint]))
 

@@ -72,7 +72,7 @@ class GoalService:
 
     def act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:
         if action == "set":
-            return self.start(tx, conversation, route, self.terms.parse(text))
+            return self.start(tx, conversation, route, self.terms.parse_new(text))
         goal = self.store.get(conversation)
         if not goal:
             raise UserError(NO_GOAL)

@@ -1,6 +1,7 @@
 """What the owner writes after /goal."""
 
 import difflib
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ QUOTES = "\"'“”"
 # `budget: $5`, also after a bullet or in bold.
 LABELLED = re.compile(r"(?:[-*•]\s+)?([*_]{0,2})([A-Za-z]+)(?:\1\s*[:\uff1a]|\s*[:\uff1a]\1)\s*(.*)")
 MISPLACED_KEY = re.compile(rf"(?i)(?<![\w`-])({'|'.join(KEYS)}):\s|^(budget)\s*=")
+FULL_PATH = re.compile(r"(?<![\w:/.])~?/[\w./-]+")
 # Exceptions to fuzzy matching: two synonyms, and an ordinary word that merely looks like `protect`.
 SUGGESTIONS = {"folder": "dir", "directory": "dir", "project": None}
 MAX_GOAL_LENGTH = 20_000
@@ -50,6 +52,22 @@ class TermsParser:
         if stated := "\n".join(objective).strip():
             fields["objective"] = stated
         return fields
+
+    def parse_new(self, text: str) -> dict[str, Any]:
+        """With no `dir:`, the one repository that the objective names is the folder, so that the judge sees its diff."""
+        fields = self.parse(text)
+        named = [path.rstrip(".") for path in FULL_PATH.findall(fields.get("objective", ""))]
+        repositories = {path for path in named if os.path.exists(os.path.expanduser(f"{path}/.git"))}  # noqa: PTH110, PTH111
+        if "dir" in fields or len(repositories) != 1:
+            return fields
+        folder = self.policy.folder(path := repositories.pop())
+        # To name a folder is not to open it.
+        if not any(folder.is_relative_to(each) for each in (self.home.workspace, *self.policy.folders())):
+            raise UserError(
+                f"{path} is not open to me, so no goal is set. Send it again with a line `dir: {path}` to work there, "
+                "or `dir: .` to stay in the workspace."
+            )
+        return fields | {"dir": folder}
 
     def _add(self, fields: dict[str, Any], key: str, value: str) -> None:
         value = re.sub(r"^`([^`]*)`$", r"\1", value)

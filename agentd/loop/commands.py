@@ -97,7 +97,8 @@ def budget(core: Core, context: CommandContext) -> str:
     core.models.spending.set_cap(context.tx, figure, cap)
     context.tx.emit(CHANGED)
     shown = f"${cap:g}" if figure == "dollars" else f"{cap:,.0f} tokens"
-    return f"Today's cap is now {shown}. For every day, change `budget` in config.toml."
+    setting = "budget.daily_dollars" if figure == "dollars" else "budget.daily_tokens"
+    return f"Today's cap is now {shown}. For every day, send `/set {setting} {cap:.15g}`."
 
 
 def model(core: Core, context: CommandContext) -> str:

@@ -15,6 +15,7 @@ from filelock import FileLock
 from agentd.errors import UserError
 from agentd.memory.notes import Note, appended, day_of, one_line, parse
 from agentd.safety.boundary import MAX_FILE_BYTES, Boundary
+from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.locks import edit_lock
 from agentd.storage.text import NOT_TEXT, Decoded, decode, is_garbled
@@ -42,10 +43,14 @@ def stamp_of(path: str | os.PathLike[str]) -> str:
 class Logs:
     """Files are named by their paths relative to the workspace, except for `UNTRUSTED`."""
 
-    def __init__(self, home: Home, zone: ZoneInfo) -> None:
+    def __init__(self, home: Home, settings: Settings) -> None:
         self.home = home
-        self.zone = zone
+        self.settings = settings
         self.boundary = Boundary.around(home)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self.settings.zone
 
     def lock(self) -> FileLock:
         return edit_lock(self.home)

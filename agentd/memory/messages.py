@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from agentd.errors import UserError
 from agentd.memory.logs import stamp_of
 from agentd.memory.notes import Note
+from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
 
@@ -21,9 +21,9 @@ Active = Callable[[float], Iterable[str]]  # the names of the conversations that
 class Messages:
     """A conversation's `file` is the path of its folder, relative to the home."""
 
-    def __init__(self, home: Home, zone: ZoneInfo) -> None:
+    def __init__(self, home: Home, settings: Settings) -> None:
         self.home = home
-        self.zone = zone
+        self.settings = settings
         self.hidden = home.root / "forgotten.json"
 
     def file(self, conversation: str) -> str:
@@ -51,7 +51,7 @@ class Messages:
             message = json.loads(line)
             text, at = (
                 message["text"].encode(errors="replace").decode(),
-                datetime.fromtimestamp(message["at"], self.zone),
+                datetime.fromtimestamp(message["at"], self.settings.zone),
             )
         except (ValueError, KeyError, TypeError):
             return None

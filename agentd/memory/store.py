@@ -44,10 +44,10 @@ class MemoryStore:
         self.home = home
         self.settings = settings
         self.archive = archive
-        self.logs = Logs(home, settings.zone)
+        self.logs = Logs(home, settings)
         self.backlog = Backlog(self.logs)
         self.untrusted = UntrustedNotes(self.logs)
-        self.messages = Messages(home, settings.zone)
+        self.messages = Messages(home, settings)
         self.index = index.Index(self.logs, self.messages, active)
         self.history = History(home)
 

@@ -71,10 +71,14 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and ip not in PROTOCOL_USE
 
 
+def how_to_list(address: Address) -> str:
+    return f"In a terminal, run `agentd set allow_private {address}`, adding any that are listed already, with commas."
+
+
 class Private(UserError):
     def __init__(self, address: Address) -> None:
         listed = f"{Address(address.host, None)}:{address.port}"
-        super().__init__(f"{listed} is a private address. The owner can list it in AGENTD_ALLOW_PRIVATE.")
+        super().__init__(f"{listed} is a private address. Only the owner can allow it. {how_to_list(address)}")
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,7 @@ class Range:
 
 class Network:
     def __init__(self, allow_private: Sequence[str]) -> None:
+        self.allow_private = list(allow_private)
         ranges = [entry for entry in allow_private if re.match(r"\s*[0-9a-fA-F:.]+/\d", entry)]
         self.ranges = [Range.parse(entry) for entry in ranges]
         self.listed = [Address.parse(entry) for entry in allow_private if entry not in ranges]

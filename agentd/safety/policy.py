@@ -8,7 +8,7 @@ from pathlib import Path
 from agentd.durable import Batch, Context, Engine
 from agentd.errors import UserError
 from agentd.safety.access import Access, Job, Permission
-from agentd.safety.addresses import Address, Network
+from agentd.safety.addresses import Address, Network, how_to_list
 from agentd.safety.approvals import Approvals, Messenger
 from agentd.safety.boundary import Boundary, check_folder
 from agentd.safety.grants import Grant, job_grant, reaches
@@ -33,7 +33,14 @@ class Policy:
         self.on_folder_opened: Callable[[Batch, Path], str] = lambda tx, folder: ""  # returns a remark for the owner
         self.grants = GrantStore(engine)
         self.approvals = Approvals(engine, self.grants, settings.approvals.timeout, messenger)
-        self.network = Network(settings.allow_private)
+        self._network = Network(settings.allow_private)
+
+    @property
+    def network(self) -> Network:
+        """It follows the setting, since a restart would wait for every running command."""
+        if self._network.allow_private != self.settings.allow_private:
+            self._network = Network(self.settings.allow_private)
+        return self._network
 
     def unmet(self, access: Access, permissions: Sequence[Permission]) -> list[Permission]:
         """The permissions that the owner must approve first. Call it inside a step."""
@@ -78,7 +85,7 @@ class Policy:
                 raise UserError(f"{text} is neither the full path of a folder nor a host such as example.com.")
             grant = Grant(kind="host", subject=str(address))
             if address.is_plainly_private and not self.network.is_listed(address):
-                remark = " It is a private address, so it must also be listed in AGENTD_ALLOW_PRIVATE."
+                remark = f" It is a private address, so it must also be listed. {how_to_list(address)}"
         if self.approvals.give(tx, [grant]):
             remark += " That also answers the question that waited for it."
         return grant, f"{'Opened' if grant.kind == 'folder' else 'Allowed'} {grant.subject}.{remark}"

@@ -1,5 +1,6 @@
 """The pages of the bundled skill `manual`, which are the project's docs themselves."""
 
+import re
 from pathlib import Path
 
 from agentd.errors import UserError
@@ -12,10 +13,12 @@ def _pages() -> dict[str, Path]:
     return {page.stem: page for page in sorted((STARTER / "docs").glob("*.md"))}
 
 
-def contents() -> str:
-    """Each page with its headings."""
-    lines = []
+def contents(query: str = "") -> str:
+    """Each page with its headings, or only the pages that a word of the query names."""
+    lines, stems = [], {word.removesuffix("s") for word in re.findall(r"\w+", query.lower().replace("email", "mail"))}
     for name, page in _pages().items():
+        if query and name.removesuffix("s") not in stems:
+            continue
         headings = (line[3:] for line in page.read_text(encoding="utf-8").splitlines() if line.startswith("## "))
         lines.append(f"- {NAME}/{name}: {'; '.join(headings)}".removesuffix(": "))
     return "\n".join(lines)

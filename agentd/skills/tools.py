@@ -39,4 +39,5 @@ def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> s
     lines = [line_for(skill, MAX_DESCRIPTION_LENGTH) for skill in found[:MAX_FOUND]]
     if len(found) > MAX_FOUND:
         lines.append(f"{len(found) - MAX_FOUND} more match less well.")
-    return "\n".join(lines) or "No skill matches. With no arguments, this lists every name."
+    # Mail and calendars have no tools before they are connected, and only the manual says how.
+    return "\n".join([*lines, *manual.contents(arguments.query).splitlines()]) or "No skill matches. With no arguments, this lists every name."

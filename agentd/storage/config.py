@@ -209,13 +209,17 @@ class Settings(BaseSettings):
     timezone: Zone = Field(
         default_factory=_machine_zone,
         description="The owner's time zone; the machine's if unset",
-        json_schema_extra={"live": True, "restart": True},  # the daily logs and functions' timetables keep a copy
+        json_schema_extra={"live": True, "restart": True},  # functions' timetables keep a copy
     )
     default_chat: str | None = setting(None, "Where notices go; the owner's latest private chat if unset")
     redis_url: str | None = setting(None, "An outside Redis; a private one if unset", pattern="^(rediss?|unix)://")
     sandbox: Annotated[Literal["on", "off"], BeforeValidator(_switch)] = setting("on", "Whether commands are sandboxed")
     folders: Annotated[list[Path], NoDecode, BeforeValidator(_split)] = setting([], "Folders that tools may use")
-    allow_private: Names = setting([], "Private `host:port` addresses or CIDR ranges that tools may reach")
+    allow_private: Names = Field(
+        [],
+        description="Private `host:port` addresses or CIDR ranges that tools may reach",
+        json_schema_extra={"live": True, "chat": False},  # MCP and running commands keep a copy until the restart
+    )
     http: Http = Http()
     runs: Runs = Runs()
     budget: Budget = Budget()
@@ -267,7 +271,7 @@ def secret_keys(schema: type[Settings]) -> list[str]:
 
 
 def is_for_chat(field: FieldInfo) -> bool:
-    return "live" in _marks(field)
+    return bool(_marks(field).get("chat", "live" in _marks(field)))
 
 
 def is_live(field: FieldInfo) -> bool:

@@ -87,6 +87,7 @@ def test_a_password_goes_only_to_its_own_origin(agent, site, other):
         while "Blank" not in page:
             page = yield browser("look")
         assert "not bound" in (yield browser("type", ref=ref(page, "Foreign"), text="{secret:BANK}"))
+        assert not agent.asked  # a yes would have been in vain
         assert "no website" in (yield browser("type", ref=ref(page, "Blank"), text="{secret:BANK}"))
         assert "filled" in (yield browser("type", ref=ref(page, "Own"), text="{secret:BANK}"))
 

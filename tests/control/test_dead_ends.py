@@ -1,5 +1,9 @@
 """Places where the owner, with only a chat, would otherwise be stuck or misled."""
 
+import subprocess
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 
 from agentd.errors import UserError
@@ -82,3 +86,50 @@ def test_the_question_about_a_watcher_says_what_it_does_before_any_code(world):
     words, code, _ = home.questions[0].text.split("```")
     assert "`watch` runs every hour" in words and "`Tell of [cheap](x) bikes.`" in words
     assert "send anything to `shop.example`" in words and "+def watch" in code
+
+
+def test_the_command_that_a_private_address_names_works_with_no_restart(world):
+    w, address = world(), Address.parse("http://10.0.0.9:81/feed")
+    with pytest.raises(UserError, match=r"`agentd set allow_private 10\.0\.0\.9:81`"):
+        w.app.policy.network.check(address)
+    assert "cannot be changed from a chat" in w.send("/set allow_private 10.0.0.9:81")
+    w.app.configuration.set("allow_private", "10.0.0.9:81", in_chat=False)
+    assert w.app.policy.network.is_listed(address)
+    w.app.configuration.set("allow_private", "default", in_chat=False)
+    assert not w.app.policy.network.is_listed(address)
+
+
+def test_a_note_has_the_new_time_zone_at_once(world, monkeypatch):
+    monkeypatch.delenv("AGENTD_TIMEZONE", raising=False)
+    w, zone = world(), ZoneInfo("Pacific/Chatham")
+    w.send(f"/set timezone {zone}")
+    w.model.script("Keep this", call("remember", note="The bike is red."), "Noted.")
+    before = datetime.now(zone)
+    w.ask("Keep this")
+    notes = "".join(log.read_text() for log in (w.home.workspace / "memory").glob("*.md"))
+    assert any(f"{moment:%H:%M}" in notes for moment in (before, datetime.now(zone)))
+
+
+@pytest.mark.parametrize(("query", "page"), [("read email", "mail"), ("Calendar", "calendars")])
+def test_a_search_for_what_is_not_connected_finds_the_manual(world, query, page):
+    w = world()
+    w.model.script("Look", call("skill", query=query), lambda request: request.results[-1].text)
+    assert f"manual/{page}:" in (found := w.ask("Look")) and "manual/api" not in found
+
+
+def test_the_settings_name_the_cheap_model_and_budget_names_a_chat_command(world):
+    w = world()
+    assert w.app.models.small in look(w, "settings", "model").text
+    assert w.app.models.small != w.app.settings.model
+    for amount in ("$7", "40M"):
+        w.send(w.send(f"/budget {amount}").split("`")[1])
+    assert (w.app.settings.budget.daily_dollars, w.app.settings.budget.daily_tokens) == (7, 40_000_000)
+
+
+def test_a_goal_works_in_the_repository_that_it_names_once_that_is_open(world, tmp_path):
+    subprocess.run(["git", "init", "-q", shop := tmp_path / "shop"], check=True)
+    w, goal = world(), f"/goal Make the tests pass in {shop}."
+    assert f"`dir: {shop}`" in w.send(goal) and not w.app.policy.folders()
+    assert str(w.home.workspace) in w.send(f"{goal}\ndir: .", "other")
+    w.send(f"/allow {shop}")
+    assert "Goal set" in (notice := w.send(goal)) and str(w.home.workspace) not in notice

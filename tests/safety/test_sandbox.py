@@ -340,7 +340,7 @@ def test_addresses_are_judged_and_granted_by_one_spelling():
     assert covers("example.com", "example.com:8080") and covers("https://example.com/a", "example.com")
     assert not any(covers("example.com", host) for host in ("a.example.com", "example.com.evil.org", "myexample.com"))
     assert not covers("example.com:8080", "example.com") and not covers("*.example.com", "badexample.com")
-    with pytest.raises(UserError, match="AGENTD_ALLOW_PRIVATE"):
+    with pytest.raises(UserError, match="agentd set allow_private"):
         Network(["10.0.0.1:80"]).check(Address("10.0.0.1", 81))
 
 

@@ -218,6 +218,16 @@ def test_other_chats_work_is_not_taken_back(w, project):
     assert w.app.undo.undo(report.turn.id, everything=True).removed == [str(project / "either")]
 
 
+def test_a_later_note_is_not_blamed_on_a_server_that_outlasted_its_turn(w, project):
+    w.model.script("Work.", "Started.")
+    with working(w, project):
+        (project / "server.py").touch()
+        w.rig.settle()
+        act(w, call("remember", note="The bike is red."), chat="other")
+        (project / "server.log").touch()
+    assert list(w.app.undo.undo(chat="main").held) == [str(project / "server.log")]
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_changes_of_a_killed_process_can_be_undone(w, project):
     before, recording = tree(project), working(w, project)

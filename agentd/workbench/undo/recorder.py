@@ -153,7 +153,7 @@ class Recorder:
             if not authors and covering and not self._is_attachment(change):
                 at = _changed_at(change.path)
                 authors = [claim for claim in covering if at <= end_of(claim)]
-                if not authors:
+                if not authors and not self._is_note(change):
                     authors, doubt = covering, LATE
             turns = {claim.turn.id: claim.turn for claim in authors}
             if len(turns) > 1 or (self._is_note(change) and not any(claim.paths for claim in authors)):
