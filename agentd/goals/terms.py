@@ -54,7 +54,7 @@ class TermsParser:
         return fields
 
     def parse_new(self, text: str) -> dict[str, Any]:
-        """With no `dir:`, the one repository that the objective names is the folder, so that the judge sees its diff."""
+        """With no `dir:`, the one repository that the objective names is the folder: the judge needs its diff."""
         fields = self.parse(text)
         named = [path.rstrip(".") for path in FULL_PATH.findall(fields.get("objective", ""))]
         repositories = {path for path in named if os.path.exists(os.path.expanduser(f"{path}/.git"))}  # noqa: PTH110, PTH111

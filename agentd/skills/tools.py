@@ -40,4 +40,5 @@ def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> s
     if len(found) > MAX_FOUND:
         lines.append(f"{len(found) - MAX_FOUND} more match less well.")
     # Mail and calendars have no tools before they are connected, and only the manual says how.
-    return "\n".join([*lines, *manual.contents(arguments.query).splitlines()]) or "No skill matches. With no arguments, this lists every name."
+    lines += manual.contents(arguments.query).splitlines()
+    return "\n".join(lines) or "No skill matches. With no arguments, this lists every name."

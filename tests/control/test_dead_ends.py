@@ -133,3 +133,14 @@ def test_a_goal_works_in_the_repository_that_it_names_once_that_is_open(world, t
     assert str(w.home.workspace) in w.send(f"{goal}\ndir: .", "other")
     w.send(f"/allow {shop}")
     assert "Goal set" in (notice := w.send(goal)) and str(w.home.workspace) not in notice
+
+
+def test_undo_says_that_a_server_is_still_running(world):
+    w = world()
+    w.model.script("Write", call("write", path="a", content="a"), "Written.")
+    w.ask("Write")
+    assert "/stop" not in w.send("/undo")
+    start = [call("write", path="b", content="b"), call("bash", command="true", background=True)]
+    w.model.script("Serve", *start, lambda request: w.send("/undo"))  # the job has not had its turn yet
+    w.ask("Serve")
+    assert any("still running. /stop ends it" in text for text in w.said())

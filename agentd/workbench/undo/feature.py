@@ -93,4 +93,6 @@ def undo_command(undo: UndoService, command: CommandContext) -> str:
     if ids and visible and ids[0] not in (turn.id for turn in undo.turns(visible, 100, 0)):
         raise UserError("This chat has no such turn. `/undo list` shows the ids.")
     key = _key(command) if command.id else None
-    return wording.for_owner(undo.undo(ids[0] if ids else None, chat=chat, everything="all" in words, key=key))
+    report = undo.undo(ids[0] if ids else None, chat=chat, everything="all" in words, key=key)
+    remark = "\nBackground work of this chat is still running. /stop ends it." if undo.core.chats.jobs(chat) else ""
+    return wording.for_owner(report) + remark
