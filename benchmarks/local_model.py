@@ -2,7 +2,8 @@
 
 A fresh clone goes from `scripts/start` to an answer that used a tool, and the chat survives a photo. With `--overflow`
 first, the same server is then reached as `anthropic:`, and its own overflow error has to lead to a compaction.
-A very small model may never stop writing, so give it the arguments `-n 48`.
+A very small model may never stop writing, so give it the arguments `-n 48`. If its chat template has no tools, as
+SmolLM2's has none, add `--temp 0 --chat-template-file $PWD/benchmarks/small_model.jinja`.
 """
 
 import json

@@ -28,7 +28,7 @@ from agentd.durable.presence import ROLES, Presence, process_name
 from agentd.errors import UserError, explain
 from agentd.llm import local
 from agentd.safety.sandbox import orphans
-from agentd.service import build, connection, logs, private_redis, roles, systemd
+from agentd.service import build, connection, heap, logs, private_redis, roles, systemd
 from agentd.service.app import App
 from agentd.service.listener import listen
 from agentd.service.repair import checksums, recovery
@@ -45,7 +45,6 @@ PR_SET_PDEATHSIG, PR_SET_NAME = 1, 15
 STEADY_AFTER = 10  # seconds of life that reset the backoff
 # Several roles load these. Loaded before the fork, they are in memory once.
 SHARED_MODULES = ("agentd.storage.watch", "anyio", "celery.app.amqp", "httpcore2", "kombu.transport.redis")
-M_ARENA_MAX = -8
 log = logging.getLogger(__name__)
 
 
@@ -132,9 +131,7 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
 def _save_memory() -> None:
     for name in SHARED_MODULES:
         import_module(name)
-    # glibc gives threads heaps of their own, each of which keeps what was freed. Python's lock leaves them no use.
-    with suppress(AttributeError):
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+    heap.share_one_heap()
 
 
 def _reload(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> App:
