@@ -1,6 +1,5 @@
 """What happens when a reminder or a scheduled task is due."""
 
-import re
 import time
 from datetime import datetime
 
@@ -19,9 +18,6 @@ from agentd.strings import shorten
 
 LATE_AFTER_SECONDS = 30
 MAX_REPORT_LENGTH = 8000
-# Checklists and skills that were written for other assistants ask for these words where we have `end_silently`.
-ALL_CLEAR = re.compile(r"\A\W*(HEARTBEAT_OK|NO_REPLY|\[SILENT\])|(HEARTBEAT_OK|NO_REPLY|\[SILENT\])\W*\Z")
-MAX_ALL_CLEAR_LENGTH = 300  # a longer reply has more to say than that
 
 
 class ReminderRuns:
@@ -46,8 +42,6 @@ class ReminderRuns:
             last = Report.model_validate(ctx.step("last report", self.reminders.reports.get, reminder.id))
             task = f"<notes>Scheduled task {reminder.id}, due {due}.{_recap(reminder, last)}</notes>\n{text}"
             outcome = subagents.supervise(ctx, scope, task, subagents.BACKGROUND_SECONDS, work_of(reminder.chat))
-            if not outcome.halted and len(outcome.text) <= MAX_ALL_CLEAR_LENGTH and ALL_CLEAR.search(outcome.text):
-                outcome = outcome.model_copy(update={"final": "silent"})
             if ctx.step("end grants", self._end_grants, ctx, reminder):
                 buttons = [
                     Button(label="Run it again", command=f"/schedules resume {reminder.id}"),

@@ -249,14 +249,14 @@ def test_nanobot_with_an_empty_checklist_schedules_nothing(world, tmp_path):
     assert trust_of(world, "zebra") == {"zebra summary": False}
 
 
-def test_a_checklist_is_silent_until_something_needs_attention(world, tmp_path):
-    move_in(world, nanobot(tmp_path, "- Check the backup. If it ran, reply HEARTBEAT_OK"))
-    quiet = [call("end_silently"), "HEARTBEAT_OK", "It ran. **HEARTBEAT_OK**", "[SILENT]", "NO_REPLY\n"]
-    news = ["It failed, so no HEARTBEAT_OK today.", f"HEARTBEAT_OK, but: {'the disk is filling. ' * 20}".strip()]
-    world.model.when(lambda request: "Check the backup" in request.text, in_turn(*quiet, *news))
-    for _ in quiet + news:
+@pytest.mark.parametrize("word", ["HEARTBEAT_OK", "`NO_REPLY`", '"[SILENT]"'])
+def test_a_checklist_is_told_our_way_to_keep_silent_until_something_needs_attention(world, tmp_path, word):
+    move_in(world, nanobot(tmp_path, f"- Check the backup. If it ran, reply {word}."))
+    world.model.when(lambda request: "Check the backup" in request.text, in_turn(call("end_silently"), "It failed."))
+    for _ in range(2):
         run_now(world)
-    assert world.said() == news
+    assert "If it ran, reply nothing (call `end_silently`)." in world.last.text
+    assert world.said() == ["It failed."]
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,8 @@ TEMPLATES = {
     "4a69b5be617a",  # nanobot 0.5: USER.md
     "d22710640c22",  # nanobot 0.5: memory/MEMORY.md
 }
+# The other assistants keep silent on these replies. Here they would be sent to the owner.
+SILENT_REPLY = re.compile(r"""[`"'*]*(?:\bHEARTBEAT_OK\b|\bNO_REPLY\b|\[SILENT\])[`"'*]*""")
 QUIET = "\n\nTell the owner only if this fails."
 # The other assistants put quotes, forwarded text and attachments into the owner's message, in brackets or tags.
 INSERTED = re.compile(r"^\s*[\[<>]|untrusted", re.MULTILINE)
@@ -167,7 +169,7 @@ def add_job(plan: Plan, job: Job) -> None:
         raise UserError("It has no instructions.")
     if job.at is not None and job.at <= time.time():
         raise UserError("Its time has passed.")
-    plan.jobs.append(job)
+    plan.jobs.append(replace(job, text=SILENT_REPLY.sub("nothing (call `end_silently`)", job.text)))
 
 
 def add_checklist(plan: Plan, heartbeat: Job, hours: str = "") -> None:
@@ -176,7 +178,8 @@ def add_checklist(plan: Plan, heartbeat: Job, hours: str = "") -> None:
     tasks = [line for line in text.split("\n") if not re.fullmatch(r"\s*(#.*|```\w*|[-*+] \[[xX]\].*|\W*)", line)]
     if tasks:
         ask = f"Go through this checklist{hours}. Tell the owner only what needs their attention and is new."
-        add_job(plan, replace(heartbeat, text=f"{ask} Otherwise end silently.\n\n{text}"))
+        ask += " Otherwise call `end_silently`, even if your other instructions name a word to reply with."
+        add_job(plan, replace(heartbeat, text=f"{ask}\n\n{text}"))
     else:
         plan.leave("The heartbeat", "Its checklist is empty, so there is nothing to run.")
 
