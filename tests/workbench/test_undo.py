@@ -3,7 +3,9 @@ import random
 import shutil
 import stat
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -13,7 +15,8 @@ from agentd.loop.feature import Undoable
 from agentd.loop.intake import Incoming, receive
 from agentd.safety.boundary import Boundary
 from agentd.storage.erasure import Erasure
-from agentd.workbench.undo import recorder
+from agentd.storage.locks import edit_lock
+from agentd.workbench.undo import recorder, service
 from agentd.workbench.undo.models import Turn
 from tests.support.functions import source_of
 from tests.support.inline import Inline
@@ -290,6 +293,17 @@ def test_the_questions_end_as_soon_as_the_large_file_is_gone(world, project):
     (project / "film").unlink()
     area = recorder.area_of(Boundary.around(w.home, [project]))
     assert not w.app.undo.refusals(area)
+
+
+def test_an_undo_that_waits_for_an_edit_does_not_block_it(w, project, monkeypatch):
+    act(w, call("write", path=str(project / "b.txt"), content="changed"))
+    is_waiting, area = threading.Event(), recorder.area_of(Boundary.around(w.home, [project]))
+    monkeypatch.setattr(service, "edit_lock", lambda home: is_waiting.set() or edit_lock(home))
+    with ThreadPoolExecutor() as pool, edit_lock(w.home):
+        undoing = pool.submit(w.app.undo.undo)
+        assert is_waiting.wait(10)
+        pool.submit(w.app.undo.refusals, area).result(10)  # which an edit asks for while it holds its lock
+    assert undoing.result().restored == [str(project / "b.txt")]
 
 
 def test_the_store_drops_the_oldest_turns_to_stay_within_its_size(world, project):

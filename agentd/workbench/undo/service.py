@@ -62,7 +62,8 @@ class UndoService:
         `everything` includes what is otherwise held back. A repeated `key` gives the first report again.
         """
         core, own_id = self.core, key or new_id()
-        with self.store.locked():
+        # In this order, since an edit asks the store while it holds the other lock.
+        with edit_lock(core.home), self.store.locked():
             if earlier := self.store.report(own_id):
                 return Report(**json.loads(earlier))
             self.recorder.catch_up()
@@ -106,13 +107,12 @@ class UndoService:
         restorer = Restorer(
             store, scanner, core.sandbox.guard, boundary, core.secrets.redact, report, is_sandboxed, everything
         )
-        with edit_lock(core.home):
-            planned = restorer.plan()
-            store.db.commit()  # what is about to be replaced is on disk first
-            restorer.apply(planned)
-            recording = Scanner(store, lambda change: store.add_change(own.id, change), unchecked=scanner.unchecked)
-            for change in planned:
-                recording.look(change.path)
+        planned = restorer.plan()
+        store.db.commit()  # what is about to be replaced is on disk first
+        restorer.apply(planned)
+        recording = Scanner(store, lambda change: store.add_change(own.id, change), unchecked=scanner.unchecked)
+        for change in planned:
+            recording.look(change.path)
 
     def _reverse_actions(self, own: Turn, report: Report) -> None:
         for id, action in reversed(self.store.actions(report.turn.id).items()):
