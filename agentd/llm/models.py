@@ -1,6 +1,7 @@
 """Chooses the model for each call, falls back when it fails, and meters what it costs."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from agentd.llm.entries import Reply, Request
 from agentd.llm.refusals import UNEXPLAINED, RequestRefused, Send, explain_refusal
 from agentd.llm.spending import Capped, Payer, Spending
 from agentd.llm.store import ModelOutage, OutageStore
-from agentd.storage import extras
+from agentd.storage import extras, network
 from agentd.storage.config import Settings
 from agentd.storage.home import Home
 from agentd.storage.providers import provider_of
@@ -230,6 +231,7 @@ class Models:
 
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
+    threading.Thread(target=network.tls_context).start()  # OpenSSL reads the certificates on another core
     lazy.defer("anthropic")
     if not (extra := provider_of(settings.model).extra):
         import_module("agentd.llm.anthropic")

@@ -88,7 +88,6 @@ def run(
     When a setting needs a restart, `restart` asks the supervisor for it. With none, the role stops and calls `then`.
     The gateway calls `start_sidecar` when the first function is due.
     """
-    gc.set_threshold(700)  # back to Python's default, which the command line raised
     stopping, terminated = threading.Event(), threading.Event()
 
     def terminate(*_: object) -> None:
@@ -116,6 +115,8 @@ def run(
         preload(settings)
     if role == "gateway":  # Telegram's library then uses the HTTP client that is loaded anyway, and not a second one
         httpx2.alias_httpx()
+    gc.freeze()  # what is loaded by now stays, so no collection need look at it
+    gc.set_threshold(700)  # back to Python's default, which the command line raised for the imports
 
     celery = broker.celery_for(connection.redis_url(home, settings))
     threads = {"worker": settings.runs.threads, "sidecar": settings.functions.threads}.get(role, GATEWAY_THREADS)

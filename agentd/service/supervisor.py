@@ -96,7 +96,6 @@ class Child:
 def run(home: Home, serve_http: roles.HttpServer) -> None:
     manager = systemd.Manager()
     app = roles.prepare(home, manager)
-    _save_memory()
     try:
         lock = FileLock(home.lock).acquire(timeout=1)
     except Timeout:
@@ -112,6 +111,9 @@ def run(home: Home, serve_http: roles.HttpServer) -> None:
         children: list[Child] = []
         try:
             _start_redis(home, app.settings, children)
+            _save_memory()  # while Redis loads its data
+            if not app.settings.redis_url:
+                _await_redis(home, app.settings, children[0])
             _start(app, listener, serve_http, children)
             while _watch(home, children, partial(_notify_systemd, home, app.settings, children, manager)):
                 if app.configuration.has_changed():  # each role asks, and the first has been answered
@@ -158,7 +160,6 @@ def _start_redis(home: Home, settings: Settings, children: list[Child]) -> None:
         private_redis.program()
         children.append(redis := Child("redis", serve_redis))
         redis.start()
-        _await_redis(home, settings, redis)
 
 
 def _start(app: App, listener: socket.socket, serve_http: roles.HttpServer, children: list[Child]) -> None:
