@@ -1,4 +1,4 @@
-"""/set, /secret and /cancel."""
+"""/set, /secret, /bind and /cancel."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ from agentd.loop.feature import Command, CommandContext
 from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
 from agentd.safety.quoting import span
-from agentd.safety.secrets import MIN_HIDDEN_LENGTH, holder_named
+from agentd.safety.secrets import FROM_ENVIRONMENT, MIN_HIDDEN_LENGTH, holder_named
 
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # These name agentd's own tokens, which are settings.
 RESERVED = "AGENTD_"
+# Whoever got into a chat must not be able to send the passwords of accounts to another host.
+ACCOUNT_PREFIXES = (RESERVED, "MAIL_", "CALENDAR_")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class ControlCommands:
         return [
             Command("set", "List the settings, or change one: /set KEY VALUE", self.set, self._conceal_setting),
             Command("secret", "Store a secret that no model sees: /secret NAME", self.secret, _conceal_secret),
+            Command("bind", "Let a stored secret go to a host: /bind NAME HOST", self.bind),
             Command("cancel", "Stop waiting for a secret", lambda context: "I am not waiting for a secret now."),
         ]
 
@@ -67,8 +70,12 @@ class ControlCommands:
         holder = holder_named(f"host:{host}") if host else None
         if not value:
             context.reply.hide_next = f"/secret {subject}"
+            asked = f"Send the value of {span(name)} as your next message. No model will see it."
+            if holder and self._can_bind(name):
+                context.reply.buttons.append(Button(label="Use the stored value", command=f"/bind {name} {host}"))
+                asked += f" To use the value that is stored, send {span(f'/bind {name} {host}')} instead."
             context.reply.buttons.append(Button(label="Cancel", command="/cancel"))
-            return f"Send the value of {span(name)} as your next message. No model will see it."
+            return asked
         core.secrets.set(name, value)
         if holder:
             core.secrets.grant(name, holder)
@@ -78,6 +85,26 @@ class ControlCommands:
         if len(value) < MIN_HIDDEN_LENGTH:
             return f"{stored} It is too short to be told from other text, so copies of it are not hidden."
         return f"{stored} Earlier copies in my chats and notes are being erased."
+
+    def bind(self, context: CommandContext) -> str:
+        core = self.core
+        core.chats.require_private(context.conversation)
+        if len(parts := context.argument.replace("@", " ").split()) != 2:
+            raise UserError("Send /bind NAME HOST, such as `/bind SHOP_PASSWORD shop.example`.")
+        name, holder = parts[0], holder_named(f"host:{parts[1]}")
+        if not core.secrets.get(name):
+            raise UserError("No secret of that name is stored. /secret lists them.")
+        if not self._can_bind(name):
+            command = span(f"agentd secrets grant {name} {holder}")
+            raise UserError(f"{span(name)} is a key of agentd's or of an account, so run {command} in a terminal.")
+        core.secrets.grant(name, holder)
+        core.chats.mention(context.tx, context.conversation, f"The owner bound the secret {name} to {holder}.")
+        return f"{span(name)} may now go to {', '.join(map(span, core.secrets.hosts(name)))}."
+
+    def _can_bind(self, name: str) -> bool:
+        secrets = self.core.secrets
+        is_own = name in FROM_ENVIRONMENT or name.startswith(ACCOUNT_PREFIXES) or secrets.is_fixed(name)
+        return name in secrets.stored() and not is_own
 
 
 def _split(argument: str) -> tuple[str, str]:

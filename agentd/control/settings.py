@@ -93,7 +93,10 @@ class SettingsService:
         if key == "timezone":
             return f"{done} Schedules that exist keep their own zone."
         if config.needs_restart(self.fields[key]):
-            return f"{done} agentd restarts to apply it, as soon as no work is running."
+            return (
+                f"{done} agentd restarts to apply it, as soon as no work is running. "
+                "It waits ten minutes at most, and then ends any command or background server."
+            )
         return done
 
     def has_changed(self) -> bool:

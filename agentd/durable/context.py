@@ -59,7 +59,7 @@ class Context:
         if name in self._records:
             stored = Step.parse(name, self._records[name])
             if not stored.done:
-                raise OutcomeUnknown(name)
+                raise OutcomeUnknown(name, stored.stopped)
             return stored.value
         self.check()
         started, stopwatch = time.time() + self._skew, time.monotonic()

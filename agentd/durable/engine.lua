@@ -351,7 +351,7 @@ end
 function api.intend(id, fence, step, record)
   if not holds(id, fence) then return 0 end
   call('HSET', 'steps:' .. id, step, record)
-  set(id, 'acting', 1)
+  set(id, 'acting', step)
   return 1
 end
 
@@ -417,9 +417,21 @@ function api.finish(id, fence, status, value)
   return 1
 end
 
+-- So that the effect in flight is not reported as cut off by a crash.
+local function mark_stopped(id)
+  local step = call('HGET', 'run:' .. id, 'acting')
+  local intent = step and call('HGET', 'steps:' .. id, step)
+  if intent then call('HSET', 'steps:' .. id, step, intent:sub(1, -2) .. ',"stopped":true}') end
+end
+
 function api.release(owner, crashed)
   for _, id in ipairs(call('SMEMBERS', 'owned:' .. owner)) do
-    if crashed == '1' then recover(id) else enqueue(id) end
+    if crashed == '1' then
+      recover(id)
+    else
+      mark_stopped(id)
+      enqueue(id)
+    end
   end
   return 1
 end

@@ -116,6 +116,7 @@ class Step:
     seconds: float = 0
     value: Any = None
     done: bool = False  # an effect that is not done has only its intent on record
+    stopped: bool = False  # it is not done because its process was stopped, and did not crash
 
     @classmethod
     def parse(cls, name: str, record: str) -> "Step":

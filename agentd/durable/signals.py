@@ -37,4 +37,10 @@ class Retry(Exception):
 
 
 class OutcomeUnknown(Exception):
-    """An effect began and a crash cut it off. It is not run again."""
+    """An effect began, and a crash or a clean stop cut it off. It is not run again."""
+
+    CAUSES = CRASH, STOP = "A crash", "A stop or restart of agentd"
+
+    def __init__(self, step: str, stopped: bool = False) -> None:
+        super().__init__(step)
+        self.cause = self.STOP if stopped else self.CRASH

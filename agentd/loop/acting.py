@@ -24,12 +24,13 @@ from agentd.loop.store.chats import Chats
 from agentd.loop.store.transcripts import Transcript, Transcripts
 from agentd.loop.tools import Output, Tool, ToolContext
 from agentd.safety.policy import Policy
+from agentd.safety.quoting import span
 from agentd.strings import short_line
 
 MAX_RESULT_LENGTH = 30_000
 MAX_PARALLEL_CALLS = 8
 BLOCKING_TIMEOUT = 300  # seconds that a waiting job may block its conversation
-OUTCOME_UNKNOWN = "A crash interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
+OUTCOME_UNKNOWN = "interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +112,8 @@ class Actor:
             record = ctx.step(
                 _step_name(call), self._begin, ctx, attempt, effect=mode == "effect", sync=mode == "keyed"
             )
-        except OutcomeUnknown:
-            unknown = Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
+        except OutcomeUnknown as cut:
+            unknown = Result(call=call.id, text=f"{cut.cause} {OUTCOME_UNKNOWN}", error=True)
             record = ctx.step(f"result {call.id}", self._record, ctx, scope, call, unknown)
         return ToolCallRecord.model_validate(record)
 
@@ -123,7 +124,9 @@ class Actor:
         if not attempt.second and self._wants_clean_view(scope, call):
             return ToolCallRecord(call=describe(call), deferred=True)
         if scope.role == "main":
-            line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": summary(call)}
+            known = self.features.tools.find(scope, call.name)
+            shown = "" if known and known.hides_arguments else summary(call)
+            line = {"run": ctx.run.id, "route": scope.route, "name": call.name, "summary": shown}
             self.chats.feed.add(ctx.tx, scope.chat, "tool", call=call.id, **line)
         id = job_id(ctx.run.id, call)
         before = len(ctx.tx.arguments)
@@ -265,7 +268,16 @@ class Actor:
             "media": result.media,
             "goal": input.goal,
         }
-        ctx.step("wake", lambda: self.chats.wake(ctx.tx, ctx.run.conversation, result.text, input.route, **fields))
+
+        def wake() -> None:
+            chat = str(ctx.run.conversation)
+            cause, found, rest = result.text.partition(f" {OUTCOME_UNKNOWN}")
+            if found and not rest and cause in OutcomeUnknown.CAUSES:  # the model may restart it without a word
+                text = f"{cause} ended the background job {span(summary(call))}."
+                self.chats.say(ctx.tx, chat, text, input.route, outside=result.exposed)
+            self.chats.wake(ctx.tx, chat, result.text, input.route, **fields)
+
+        ctx.step("wake", wake)
 
     def settle(self, tx: Batch, transcript: Transcript) -> list[Result]:
         """Results for the calls that an interrupted turn left open."""
@@ -282,7 +294,8 @@ class Actor:
             started_in = JOB.input_of(job).scope
             return Result(call=call.id, text=self._leave_running(tx, started_in, call, job.id))
         began = not engine.get(run) or engine.has_step(run, _step_name(call))
-        return Result(call=call.id, text=OUTCOME_UNKNOWN if began else "Not run: the turn was interrupted.", error=True)
+        text = f"The end of the turn {OUTCOME_UNKNOWN}" if began else "Not run: the turn was interrupted."
+        return Result(call=call.id, text=text, error=True)
 
 
 def _catch_errors(
@@ -293,8 +306,8 @@ def _catch_errors(
         return attempt()
     except (Retry, RedisError):
         raise
-    except OutcomeUnknown:
-        return Output(OUTCOME_UNKNOWN, error=True)
+    except OutcomeUnknown as cut:
+        return Output(f"{cut.cause} {OUTCOME_UNKNOWN}", error=True)
     except Exception as error:
         if not isinstance(error, UserError | OSError):
             log.exception("A tool raised an error")
@@ -304,7 +317,7 @@ def _catch_errors(
 
 def _result_of(call: Call, job: Run | None) -> Result:
     if not job:
-        return Result(call=call.id, text=OUTCOME_UNKNOWN, error=True)
+        return Result(call=call.id, text="This call is no longer on record, so its outcome is unknown.", error=True)
     if job.status == "completed":
         result = JOB.result_of(job)
     else:

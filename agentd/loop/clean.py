@@ -16,6 +16,7 @@ from agentd.errors import UserError
 from agentd.llm.entries import Call, Entry, Request, UserEntry, is_owners, owner_messages
 from agentd.llm.models import Models
 from agentd.loop import caching
+from agentd.loop.continuing import continued_request
 from agentd.loop.epochs import describe_changes, time_note
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.store.transcripts import Transcript, Transcripts
@@ -25,6 +26,7 @@ from agentd.prompts import prompt
 CAUSE = "clean view"  # what its cost is listed under
 MAX_RECALLED = 40
 HIDDEN = "<notes>Replies, results, attachments and quotes are hidden here. The owner's newest message follows.</notes>"
+CONTINUED = "The newest message says to go on with this unfinished request of the owner's, so it asks for its calls:"
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +59,11 @@ class CleanView:
         changes = describe_changes(epoch.sections, transcript.current_sections())
         recalled = [line for entry in (*earlier, *newest) if isinstance(entry, UserEntry) for line in entry.recalled]
         saved = [f"Saved note: {line}" for line in recalled[-MAX_RECALLED:]]
-        notes = "\n".join(filter(None, [sent, *changes, *saved, guide, prompt("clean")]))
-        texts = [*owner_messages(earlier), HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
+        before = owner_messages(earlier)
+        request = continued_request(" ".join(entry.text for entry in newest), before)
+        continued = request and f"{CONTINUED} {request}"
+        notes = "\n".join(filter(None, [sent, *changes, *saved, guide, prompt("clean"), continued]))
+        texts = [*before, HIDDEN, *(entry.text for entry in newest), f"<notes>{notes}</notes>"]
         # The system prompt and the tools are the turn's own, so they come from the provider's cache.
         entries = [UserEntry(text=text) for text in texts]
         return Request(epoch.system, entries, epoch.tools, cache=caching.lifetime(transcript.entries))

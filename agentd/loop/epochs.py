@@ -129,8 +129,8 @@ class Epochs:
         jobs = "".join(
             f" Job {run.id} ({run.subject}) is running as this is written." for run in work if run.kind == JOB.name
         )
-        path = self.outputs.save(summaries.render(leaving), exposed)
-        notes = f"<notes>{SUMMARY_INTRO} Its words are in {path}.{jobs}</notes>"
+        path = self.outputs.save(summaries.render(leaving, whole=True), exposed)
+        notes = f"<notes>{SUMMARY_INTRO} Its tool results and words are in {path}.{jobs}</notes>"
         return UserEntry(kind="summary", text=text, notes=notes, exposed=exposed, earlier=tuple(owner_messages(gone)))
 
     def reflect_later(self, tx: Batch, scope: Scope, entries: Sequence[Entry]) -> None:

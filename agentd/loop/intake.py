@@ -128,6 +128,9 @@ def admit(core: Core, tx: Batch, message: Incoming) -> str | None:
     core.chats.show(tx, name, shown)
     if message.route:
         core.chats.update(tx, name, route=message.route)
+    if message.private is False and core.chats.is_private(name):
+        with core.engine.batch() as now:  # ahead of `tx`, or a group's first command would run as in a private chat
+            core.chats.update(now, name, private=0)
     if message.private is not None:
         core.chats.update(tx, name, private=int(message.private))
     if awaited:

@@ -21,16 +21,21 @@ class LengthReached(Exception):
     """Stops the stream of a summary that is already long enough."""
 
 
-def render(entries: Sequence[Entry]) -> str:
+def render(entries: Sequence[Entry], whole: bool = False) -> str:
+    """Calls, results and notes are shortened, unless `whole`."""
+
+    def cut(text: str, length: int) -> str:
+        return text if whole else clip(text, length)
+
     lines = []
     for entry in entries:
         if isinstance(entry, Reply):
-            calls = "".join(f"\n(calls {clip(f'{call.name} {call.arguments}', 600)})" for call in entry.calls)
+            calls = "".join(f"\n(calls {cut(f'{call.name} {call.arguments}', 600)})" for call in entry.calls)
             lines.append(f"Assistant: {entry.text}{calls}")
         elif isinstance(entry, Result):
-            lines.append(f"Result: {clip(entry.shown, 1500)}")
+            lines.append(f"Result: {cut(entry.shown, 1500)}")
         else:
-            lines.append(f"{entry.sender.title()}: {clip(entry.notes, 600)}{entry.shown}")
+            lines.append(f"{entry.sender.title()}: {cut(entry.notes, 600)}{entry.shown}")
     return "\n\n".join(lines)
 
 

@@ -79,6 +79,7 @@ class Tool(Generic[A]):
     wants_trust: Callable[[Scope, A], bool] = lambda scope, arguments: False  # even if it needs no permission
     guide: Callable[[A], str] = lambda arguments: ""  # fixed text that the clean view needs to write such a call
     speaks: bool = False  # it sends a message to the chat, so the turn may end with no words
+    hides_arguments: bool = False  # from the line that shows a chat what is running
     max_result_length: int | None = None  # for a result that is useless with its middle cut out
 
     @cached_property

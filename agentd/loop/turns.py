@@ -3,7 +3,9 @@
 from functools import partial
 
 from agentd.durable import Batch, Context, Run
+from agentd.llm.entries import owner_messages
 from agentd.loop.agent import Agent
+from agentd.loop.continuing import continued_request, only_continues
 from agentd.loop.epochs import Epochs
 from agentd.loop.feature import Features
 from agentd.loop.models import TURN, Button, TurnInput, work_of
@@ -42,6 +44,8 @@ class Turns:
         senders = {entry.sender for entry in entries if entry.wakes}
         sender = next((sender for sender in ("owner", "guest") if sender in senders), "system")
         words = " ".join(entry.text for entry in entries if entry.sender == "owner")
+        if only_continues(words):
+            words = continued_request(words, owner_messages(self.transcripts.load(scope.conversation).entries)) or words
         job = Job(kind="request", id=ctx.run.id, title=words[:MAX_TITLE_LENGTH])
         opening = Opening(scope.but(sender=sender, job=job), entries, input.tag)
         for hooks in self.features.hooks:

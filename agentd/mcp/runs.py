@@ -37,5 +37,5 @@ def call_for_function(mcp: McpService, ctx: Context, input: McpCall) -> dict[str
 
     try:
         return dict(ctx.step("call", call, effect=not server.reads_only(tool)))
-    except OutcomeUnknown:
-        raise UserError(f"A crash interrupted the call of {name}/{tool}, so its outcome is unknown.") from None
+    except OutcomeUnknown as cut:
+        raise UserError(f"{cut.cause} interrupted the call of {name}/{tool}, so its outcome is unknown.") from None

@@ -1,5 +1,6 @@
 """/forget and the `forget` tool. Both show what was found, and only the owner's tap erases it."""
 
+import re
 from typing import Any
 
 from agentd.durable import Batch, new_id
@@ -16,6 +17,10 @@ from agentd.storage.erasure import Erasure
 
 MAX_SHOWN = 10
 EXCERPT_LENGTH = 160
+MAX_HINT_LENGTH = 20
+MASK = "[hidden]"
+# With the rest of its word, since the owner may have given only a part of a key.
+MASKED_WORD = re.compile(rf"[\w+/=-]{{0,500}}{re.escape(MASK)}[\w+/=-]*", re.ASCII)
 CONFIRM, CANCEL = "--confirm", "--cancel"
 
 
@@ -42,6 +47,7 @@ class Forgetting:
             offered=lambda scope: scope.private and in_chat(scope),
             trusted=True,
             speaks=True,
+            hides_arguments=True,
         )
 
     def _command(self, context: CommandContext) -> str:
@@ -69,8 +75,12 @@ class Forgetting:
         found = [note for note in self.memory.containing(text) if not note.text.startswith("/forget ")]
         self.erasures.save(id := new_id(), Erasure(text))
         messages = sum(bool(note.role) for note in found)
-        lines = [f"I found “{text}” in {_count(len(found) - messages, 'note')} and {_count(messages, 'message')}."]
-        lines += [f"- {note.source}: {words.excerpt(note.text, text, EXCERPT_LENGTH)}" for note in found[:MAX_SHOWN]]
+        # A chat platform keeps what it is sent, so the text itself is not repeated.
+        hint, mask = text[: min(len(text) // 3, MAX_HINT_LENGTH)], Erasure(text, MASK)
+        lines = [f"I found “{hint}…” in {_count(len(found) - messages, 'note')} and {_count(messages, 'message')}."]
+        for note in found[:MAX_SHOWN]:
+            masked = MASKED_WORD.sub(MASK, mask.text(note.text))
+            lines.append(f"- {note.source}: {words.excerpt(masked, MASK, EXCERPT_LENGTH)}")
         if len(found) > MAX_SHOWN:
             lines.append(f"…and {len(found) - MAX_SHOWN:,} more.")
         lines.append(

@@ -18,6 +18,7 @@ MAX_QUERIES = 6
 EXCERPT_LENGTH = 600
 MAX_SOURCE_LENGTH = 12_000  # of the one note that `source` names
 INDEX_TIMEOUT = 3  # seconds that a turn waits for the index
+NO_MATCH = "Nothing matches. Try other words. Tool results are not searched: `grep` the file that a summary names."
 
 
 class Remember(Arguments):
@@ -74,7 +75,7 @@ def recall(memory: MemoryService, feed: Feed, context: ToolContext, arguments: R
         notes = [note for note in found.notes if not (note.file == here and note.text in asked)][:MAX_RESULTS]
     else:
         raise UserError("Give a `query` or a `source`.")
-    lines = [_line(note, arguments) for note in notes] or ["Nothing matches. Try other words."]
+    lines = [_line(note, arguments) for note in notes] or [NO_MATCH]
     if not found.complete:
         lines.append("The history is still being indexed, so more may be found in a minute.")
     return Output("\n".join(lines), outside=any(note.outside for note in notes))

@@ -148,7 +148,7 @@ def _not_bound(name: str, hosts: list[str], address: Address) -> str:
     if any(Address.parse(host).host == address.host for host in hosts):
         text += " The port differs, and someone else may listen on this one."
     grant = f"agentd secrets grant {name} host:{address}"
-    return f"{text} If this address is right, the owner can send `/secret {name}@{address}`, or run `{grant}`."
+    return f"{text} If this address is right, the owner can send `/bind {name} {address}`, or run `{grant}`."
 
 
 def _parse_object(path: Path, text: str) -> dict[str, Any]:

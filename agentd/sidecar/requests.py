@@ -66,8 +66,8 @@ class Requests:
             self.name = key if attempt == 1 else f"{key} (try {attempt})"
             try:
                 outcome = self._attempt(request, is_effect=request.op == "step" and retries <= 0)
-            except OutcomeUnknown:
-                cut_off = f"A crash cut off `{key}`, so it may or may not have had its effect. It is not run again."
+            except OutcomeUnknown as cut:
+                cut_off = f"{cut.cause} cut off `{key}`, so it may or may not have had its effect. It is not run again."
                 return {"error": Error(module="agentd", type="OutcomeUnknown", message=cut_off, blame="other")}
             if "error" in outcome and attempt <= retries:
                 self.ctx.suspend_until(outcome["at"] + backoff(attempt))

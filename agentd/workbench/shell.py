@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError
+from agentd.loop.feature import Undoable
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
@@ -28,6 +29,7 @@ REFUSED_HINT = (
     "[The connection to {hosts} was refused: a command reaches only the hosts that the owner asked for or allowed. "
     "The owner can allow one for good with /allow HOST. Do not look for another way there.]"
 )
+INSTALLED = Undoable("packages", "installed packages", None)
 RUNS_AGAIN = "# It has run once, and was refused the connection. Approving runs it again in full."
 
 
@@ -124,9 +126,13 @@ class ShellTools:
                 writable = [place for place in places if not self._holds_untrusted_code(place)]
             log = self.policy.home.outputs / f"{context.id}.txt"
             shell = self._shell(scope, arguments)
+            may_install = "install" in command or (installs.names_installer(command) and not arguments.background)
+            packages = self.sandbox.homes.packages() if may_install else set()
             result = self.runner.run(
                 context.ctx, access, command, seconds, arguments.network, log, True, holder, writable, shell, approved
             )
+            if may_install and self.sandbox.homes.packages() - packages:  # so that /undo says that they stay
+                self.runner.features.record_undoable(context.ctx, scope, INSTALLED)
             status = f"[Stopped after {seconds:g} s]" if result.code is None else f"[Exit code {result.code}]"
             notes = [] if result.code == 0 else [status, *hints.for_failure(result.output, arguments.network)]
             notes += self._instructions(scope, command)

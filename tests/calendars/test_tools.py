@@ -225,3 +225,19 @@ def test_the_skills_recipe_tells_of_a_meeting_once_with_no_model_and_no_question
     assert "cannot read calendars" in owner.use(call("run_function", name="before_meetings"), "group").text
     owner.app.engine.query("HSET", "function:before_meetings", "chat", "group")
     assert "cannot read calendars" in str(bench.run("before_meetings").error)
+
+
+def test_go_on_continues_the_request_in_the_clean_view_and_in_a_question(owner, server, chat):
+    server.put("a", DENTIST)
+    request, move = "Move the dentist to Wednesday at three", call("calendar_change", **MOVE)
+    # As the clean view is told, it makes no call for an earlier message.
+    owner.model.when(is_clean_view, lambda seen: move if f"its calls: {request}" in seen.last else "hidden")
+    owner.model.script(
+        "done, go on", LIST, move, call("calendar_change", action="cancel", title="dentist", on="2027-01-06")
+    )
+    for text in (request, "continue", "done, go on"):
+        owner.command(chat, text)
+        owner.settle()
+    assert listed(owner) == ["06 15:00 to 15:30: Dentist"]
+    shown = owner.replies(chat)[-1]
+    assert 'Cancel "Dentist"' in shown and request in shown and "go on" not in shown

@@ -74,9 +74,9 @@ def test_look_up_narrows_settings_and_grants_by_name(world):
 def test_a_password_on_another_port_names_the_cause_and_a_fix_that_works_in_a_chat(world):
     w, address = world(), Address.parse("https://shop.example:8443/login")
     w.send("/secret SHOP@shop.example tea-for-two")
-    with pytest.raises(UserError, match=r"only to shop.example. The port differs.*`/secret SHOP@shop.example:8443`"):
+    with pytest.raises(UserError, match=r"only to shop.example. The port differs.*`/bind SHOP shop.example:8443`"):
         w.app.secrets.fill("{secret:SHOP}", address)
-    w.send("/secret SHOP@shop.example:8443 tea-for-two")
+    w.send("/bind SHOP shop.example:8443")
     assert w.app.secrets.fill("{secret:SHOP}", address) == "tea-for-two"
 
 

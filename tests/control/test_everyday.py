@@ -15,7 +15,7 @@ from tests.support.world import is_clean_view
     ("step", "last"),
     [
         (call("ask", question="Tea?", choices=["Yes"]), "Tea?"),
-        (call("forget", text="blue bike"), "I found “blue bike” in 0 notes and 0 messages."),
+        (call("forget", text="blue bike"), "I found “blu…” in 0 notes and 0 messages."),
         (call("ask", question="Tea?", choices=["/stop"]), "without a word"),
     ],
     ids=["ask", "forget", "refused"],

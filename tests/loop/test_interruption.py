@@ -115,7 +115,7 @@ def test_a_job_lost_in_a_crash_wakes_the_conversation(daemon, chat):
     daemon.use(call("bash", command=held(chat), background=True), chat)
     await_begun(daemon, chat)
     daemon.kill("worker")
-    daemon.heard(chat, "outcome is unknown")
+    daemon.heard(chat, "A crash interrupted this call, so its outcome is unknown")
 
 
 def test_new_forgets_the_context_and_commands_need_no_model(daemon, chat):
@@ -136,3 +136,15 @@ def test_new_forgets_the_context_and_commands_need_no_model(daemon, chat):
     daemon.ask(chat, f"after {chat}")
     assert len(daemon.model.seen(f"after {chat}")[0].body["messages"]) == 1
     assert len(daemon.app.engine.runs(kind="turn", conversation=chat)) == 2
+
+
+def test_a_clean_stop_that_ends_a_background_job_is_not_called_a_crash(daemon, chat):
+    daemon.model.when(
+        lambda request: chat in request.last and "has ended" in request.last, lambda request: request.last
+    )
+    daemon.use(call("bash", command=held(chat), background=True), chat)
+    await_begun(daemon, chat)
+    daemon.child("worker").terminate()
+    daemon.heard(chat, "A stop or restart of agentd interrupted this call")
+    daemon.heard(chat, "A stop or restart of agentd ended the background job")
+    assert not any("A crash" in reply for reply in daemon.replies(chat))

@@ -81,7 +81,7 @@ def used(world):
 
 def test_nothing_goes_before_the_tap_and_no_byte_is_left_after_it(used):
     used.send("/forget zebraquux")
-    assert "I found “zebraquux” in 4 notes and 6 messages." in offer(used)["text"] and "backups" in offer(used)["text"]
+    assert "I found “zeb…” in 4 notes and 6 messages." in offer(used)["text"] and "backups" in offer(used)["text"]
     before = " ".join(copies(used.app))
     places = "context.jsonl epoch- messages.jsonl outputs/ recall- git untrusted-notes steps: feed: transcript: event:"
     assert [place for place in places.split() if place not in before] == []

@@ -14,6 +14,8 @@ from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
 
 HOME = "/run/home"  # inside the sandbox, where no opened folder can be
+# Where pip, npm, uv, pipx, cargo and go put what they install.
+PACKAGE_PATTERNS = (".local/lib/*/site-packages/*.dist-info", ".local/lib/node_modules/*", ".*/bin/*", "go/bin/*")
 
 
 def variables(path: str) -> dict[str, str]:
@@ -41,6 +43,10 @@ class Homes:
         folder = self.folder / (hashlib.sha256(group.encode()).hexdigest()[:16] if group else "owner")
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def packages(self) -> set[Path]:
+        """What is installed, in all homes."""
+        return {path for pattern in PACKAGE_PATTERNS for path in self.folder.glob(f"*/{pattern}")}
 
     def size(self, timeout: float | None = None) -> int:
         """In bytes. If measuring takes too long, the last figure."""

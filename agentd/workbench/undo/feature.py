@@ -13,6 +13,7 @@ from agentd.loop.feature import Command, CommandContext, Daemon, Feature, Period
 from agentd.loop.models import TURN
 from agentd.safety.access import Access, Permission
 from agentd.safety.quoting import span
+from agentd.workbench.shell import INSTALLED
 from agentd.workbench.undo import wording
 from agentd.workbench.undo.models import Turn
 from agentd.workbench.undo.service import FIRST_COPY, UndoService
@@ -32,9 +33,14 @@ def feature(undo: UndoService) -> Feature:
         hooks=UndoHooks(undo),
         daemons=[Daemon("worker", undo.prepare)],
         periodic_tasks=[PeriodicTask(3600, undo.prune)],
+        undoers={INSTALLED.kind: _leave_packages},
         erase=undo.erase,
         details=undo.details,
     )
+
+
+def _leave_packages(action: Undoable) -> None:
+    raise UserError("undo does not uninstall; `/packages clear` removes all that commands installed")
 
 
 class UndoHooks(TurnHooks):
