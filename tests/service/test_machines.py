@@ -108,6 +108,7 @@ def test_two_workers_and_two_gateways_lose_and_repeat_nothing(outside, tmp_path,
             engine.query("ZADD", "due", engine.now() + 0.5, slot.id)
             until(lambda: len(model.seen(name)) > asked, what="the other worker")
             gate.set()
+            until(lambda: engine.get(turn.id).finished)  # its preview has the same words
             telegram.heard(OWNER, f"{name} is done")
             telegram.heard(OWNER, f"{name} reminder")
             model.script(later := unique(), f"heard after {name}")

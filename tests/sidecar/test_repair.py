@@ -3,7 +3,7 @@
 import pytest
 
 from tests.control.test_control import look
-from tests.sidecar.test_reach import Home, site, watcher  # noqa: F401
+from tests.sidecar.test_reach import Home, watcher
 from tests.support.functions import Bench, source_of
 from tests.support.inline import Inline
 from tests.support.scripted.model import call
@@ -13,7 +13,7 @@ def edit(name, old, new):
     return call("edit", path=f"functions/{name}.py", old=old, new=new)
 
 
-def test_a_changed_feed_is_repaired_from_its_copy(world, site):  # noqa: F811
+def test_a_changed_feed_is_repaired_from_its_copy(world, site):
     url = site.page("/feed", "price=7")
     home = Home(world(allow_private=[url.split("/")[2]]))
     home.write(watcher(url, f"return int(ctx.fetch({url!r}).text)"), words=url)
@@ -38,7 +38,7 @@ def test_a_changed_feed_is_repaired_from_its_copy(world, site):  # noqa: F811
         ('ctx.fetch("SITE/new")', "only its next run"),
     ],
 )
-def test_a_trial_has_no_effects_and_decides_what_is_said(world, site, fix, told):  # noqa: F811
+def test_a_trial_has_no_effects_and_decides_what_is_said(world, site, fix, told):
     bench = Bench(inline := Inline(world(allow_private=[site.url.split("/")[2]])))
     name = bench.define("int('x')", above="from urllib.request import urlopen")
     inline.model.script("Repair the", edit(name, "int('x')", fix.replace("SITE", site.url)), "All is well.")
