@@ -25,6 +25,8 @@ class GoalStore:
         self.spending = spending
 
     def get(self, conversation: str) -> Goal | None:
+        if not self.engine.query("HEXISTS", "goals", conversation):  # every turn asks, and most chats have none
+            return None
         stored, changes = self.load(conversation)
         return reduce(apply, changes, stored)
 

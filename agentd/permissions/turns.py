@@ -61,12 +61,14 @@ class PermissionTurns(TurnHooks):
     def on_close(self, ctx: Context, ending: Ending) -> None:
         offer_folder(self.core, ending)
         chat = ending.scope.chat
-        going_on = (JOB.input_of(run).scope.job for run in self.chats.jobs(chat))
-        self._end_requests(ctx.tx, chat, but={job.holder for job in going_on if job})
+        if requests := self._requests_with_grants(chat):
+            going_on = (JOB.input_of(run).scope.job for run in self.chats.jobs(chat))
+            for holder in requests - {job.holder for job in going_on if job}:
+                self.approvals.grants.end(ctx.tx, holder)
 
     def on_stop(self, conversation: str, tx: Batch) -> None:
-        self.approvals.grants.end(tx, f"chat:{conversation}")
-        self._end_requests(tx, conversation, but=set())
+        for holder in (f"chat:{conversation}", *self._requests_with_grants(conversation)):
+            self.approvals.grants.end(tx, holder)
         stopped = {run.id for run in self.chats.runs(conversation)}
         for request in self.approvals.pending(conversation):
             if self._descends_from(request.run, stopped):
@@ -78,8 +80,6 @@ class PermissionTurns(TurnHooks):
             id = run.parent if run else None
         return bool(id)
 
-    def _end_requests(self, tx: Batch, chat: str, but: set[str]) -> None:
-        grants = self.approvals.grants
-        for holder in {grant.holder for grant in grants.all() if grant.chat == chat} - but:
-            if holder.startswith("request:"):
-                grants.end(tx, holder)
+    def _requests_with_grants(self, chat: str) -> set[str]:
+        holders = {grant.holder for grant in self.approvals.grants.all() if grant.chat == chat}
+        return {holder for holder in holders if holder.startswith("request:")}

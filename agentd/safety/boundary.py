@@ -93,8 +93,9 @@ class Boundary:
 
 
 def is_protected(workspace: Path, real: Path) -> bool:
-    places = (workspace / name for name in PROTECTED_PATHS)
-    return any(real.is_relative_to(place.resolve() if place.is_symlink() else place) for place in places)
+    places = (f"{workspace}/{name}" for name in PROTECTED_PATHS)  # as text, since every write asks several times
+    resolved = (os.path.realpath(place) if os.path.islink(place) else place for place in places)  # noqa: PTH114
+    return any(f"{real}/".startswith(f"{place.rstrip('/')}/") for place in resolved)
 
 
 def check_folder(real: Path) -> Path:

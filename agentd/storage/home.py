@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -48,16 +49,16 @@ class Home:
         """The HTTP token, unless the settings give one."""
         return self.root / "token"
 
-    @property
+    @cached_property
     def workspace(self) -> Path:
         return self.root / "workspace"
 
-    @property
+    @cached_property
     def outputs(self) -> Path:
         """The full text of long tool results. Tools can read it but not change it."""
         return self.root / "outputs"
 
-    @property
+    @cached_property
     def outside(self) -> Path:
         """The part of `outputs` that holds outside text."""
         return self.outputs / "outside"
@@ -67,7 +68,7 @@ class Home:
         """Where files that people send arrive."""
         return self.workspace / "inbox"
 
-    @property
+    @cached_property
     def local(self) -> Path:
         """What belongs to this machine alone, even when the rest of the home is shared."""
         return self.local_elsewhere or self.root / "local"

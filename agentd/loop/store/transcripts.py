@@ -100,9 +100,11 @@ class Transcripts:
 
     def _remember(self, transcript: Transcript) -> Transcript:
         with self._lock:
+            known = self._cache.get(transcript.conversation)
+            has_grown = not known or len(transcript.entries) > len(known.entries)
             self._cache[transcript.conversation] = transcript
             self._cache.move_to_end(transcript.conversation)
-            while len(self._cache) > MIN_CACHED and self._is_cache_full():
+            while has_grown and len(self._cache) > MIN_CACHED and self._is_cache_full():
                 self._cache.popitem(last=False)
         return transcript
 
