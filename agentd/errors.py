@@ -7,7 +7,13 @@ class UserError(Exception):
     """Something the reader can fix. Its text is one line that names the cause and the fix."""
 
 
+class DiskFull(UserError):
+    """Another program failed for lack of room."""
+
+
 def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, DiskFull):
+        return True
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     return str(error).startswith("MISCONF") and "No space left" in str(error)  # from Redis

@@ -43,6 +43,7 @@ class Kind(Generic[Input, Result]):
     version: int = 1  # raise it when the steps change: a run with older checkpoints then fails, and is not misread
     upgrade: Callable[[Any], Any] = lambda stored: stored  # from the JSON of any earlier input to that of today's
     attempts: int = 10  # failures in a row that may pass, before the run fails
+    persistent: bool = False  # giving up would do harm, so neither crashes nor failures that may pass end it
     quiet: bool = False  # internal work: no `run.completed` event
     deepens: bool = False  # counts towards the depth of a chain of runs
     is_date: bool = False  # its `at` is a date and not a delay, so a correction of the clock leaves it

@@ -18,6 +18,7 @@ from agentd.durable.signals import Interrupted, Retry, Suspended, backoff
 from agentd.errors import UserError, explain, is_disk_full
 
 MAX_CRASHES = 5
+CRASH_DELAY = 30  # seconds before a persistent run goes on, in case it is the cause of the crashes
 
 log = logging.getLogger(__name__)
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
@@ -79,7 +80,13 @@ class Runner:
         if not handler or handler.kind.version != ctx.run.version:
             raise UserError(f"This agentd cannot resume a {ctx.run.kind} run of version {ctx.run.version}.")
         if ctx.crashes > MAX_CRASHES:
-            raise UserError(f"Its process died {ctx.crashes} times at the same step. See `agentd logs`.")
+            reason = f"Its process died {ctx.crashes} times at the same step. See `agentd logs`."
+            if not handler.kind.persistent:
+                raise UserError(reason)
+            batch = Batch(self.engine.encode)
+            batch.redis("HDEL", f"run:{ctx.run.id}", "crashes")
+            ctx.store(batch)
+            raise Retry(reason, after=CRASH_DELAY)
         return handler
 
     def _stamp(self, ctx: Context, version: int) -> None:
@@ -91,7 +98,7 @@ class Runner:
 
     def _retry(self, ctx: Context, retry: Retry, events: int) -> None:
         kind = self.handlers[ctx.run.kind].kind
-        if not retry.patient and ctx.failures + 1 >= kind.attempts:
+        if not (retry.patient or kind.persistent) and ctx.failures + 1 >= kind.attempts:
             self._fail(ctx, f"{retry} (tried {kind.attempts} times)")
             return
         delay = backoff(ctx.failures + 1) if retry.after is None else retry.after

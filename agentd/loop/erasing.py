@@ -1,5 +1,6 @@
 """Erases a text wherever agentd keeps it. A feature that has files of its own takes part through `Feature.erase`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel
 
-from agentd.durable import Batch, Context, Handler, Kind, Run, new_id
+from agentd.durable import Batch, Context, Handler, Kind, Retry, Run, new_id
 from agentd.durable import erasing as redis
 from agentd.errors import UserError
 from agentd.llm.entries import Reply
@@ -28,6 +29,7 @@ from agentd.storage.files import write_atomically
 from agentd.storage.locks import edit_lock
 
 MAX_ROUNDS = 5  # a turn that was running may have written the text again
+KEY_PATTERNS = ("*[0-3]", "*[4-7]", "*[89ab]", "*[c-f]", "*[^0-9a-f]")  # all keys, in parts: most end in an id
 OFFER_TTL = 86400
 EXCEPTIONS = (
     "It stays in your own backups, in the workspace's other files, and with any chat app or model provider that it"
@@ -41,8 +43,8 @@ class ErasureInput(BaseModel, frozen=True):
     route: str | None = None
 
 
-ERASURE = Kind("erasure", ErasureInput, str)  # its id is that of its text in `Erasures`
-CONTEXT_ERASURE: Kind[str, None] = Kind("context-erasure", str, None, quiet=True)
+ERASURE = Kind("erasure", ErasureInput, str, persistent=True)  # its id is that of its text in `Erasures`
+CONTEXT_ERASURE: Kind[str, None] = Kind("context-erasure", str, None, quiet=True, persistent=True)
 
 
 def erase(core: Core, tx: Batch, text: str, replacement: str = FORGOTTEN) -> str:
@@ -68,7 +70,7 @@ def feature(core: Core) -> Feature:
 
 
 class Eraser:
-    """Every part can be done twice, so after a crash the run just goes on."""
+    """Every part is a step that can be done twice, so after a crash the run goes on at that part."""
 
     def __init__(self, core: Core) -> None:
         self.core = core
@@ -76,8 +78,12 @@ class Eraser:
 
     def run(self, ctx: Context, input: ErasureInput) -> str:
         for _ in range(MAX_ROUNDS):
-            if not (children := ctx.step("erase", self._round, ctx)):
-                return str(ctx.step("finish", lambda: self._finish(ctx.tx, ctx.run.id, input)))
+            children = ctx.step("erase", self._spawn_for_contexts, ctx)
+            if erasure := self.erasures.get(ctx.run.id):
+                for name, erase_part in self._parts().items():
+                    ctx.step(name, erase_part, erasure)
+            if not children:
+                return str(ctx.step("finish", self._finish_or_retry, ctx, input))
             for child in children:
                 ctx.join(child, here=True)
         raise UserError("A conversation keeps repeating the text. Send /stop there, and try again.")
@@ -88,7 +94,8 @@ class Eraser:
             for conversation in self._contexts(erasure):
                 with self.core.engine.batch() as tx:
                     self._renew(tx, conversation, erasure)
-            self._sweep(erasure)
+            for erase_part in self._parts().values():
+                erase_part(erasure)
         with self.core.engine.batch() as tx:
             tx.cancel(id)
             return self._finish(tx, id, ErasureInput())
@@ -107,14 +114,18 @@ class Eraser:
             if not self.core.engine.get(id):
                 self.erasures.delete(id)
 
-    def _round(self, ctx: Context) -> list[str]:
-        """Erase all but the live contexts, and spawn a run for each, since it may change only between turns."""
+    def _spawn_for_contexts(self, ctx: Context) -> list[str]:
+        """A run for each live context that holds the text, since a context may change only between turns."""
         if not (erasure := self.erasures.get(ctx.run.id)):
             return []
-        conversations = self._contexts(erasure)
-        self._sweep(erasure)
         spawn = partial(ctx.tx.spawn, CONTEXT_ERASURE, ctx.run.id, child=True)
-        return [spawn(key=work_of(name), conversation=name) for name in conversations]
+        return [spawn(key=work_of(name), conversation=name) for name in self._contexts(erasure)]
+
+    def _finish_or_retry(self, ctx: Context, input: ErasureInput) -> str:
+        try:
+            return self._finish(ctx.tx, ctx.run.id, input)
+        except UserError as error:  # the rewrite of Redis's log was killed, or had no room
+            raise Retry(str(error)) from error
 
     def _finish(self, tx: Batch, id: str, input: ErasureInput) -> str:
         if erasure := self.erasures.get(id):
@@ -148,26 +159,43 @@ class Eraser:
             kept = [pruning.carried(entry.but(state=()) if isinstance(entry, Reply) else entry) for entry in entries]
             self.core.transcripts.begin(tx, old, epoch, kept)
 
-    def _sweep(self, erasure: Erasure) -> None:
-        """Sources come before what is made from them: Redis, then the files, then the index and the history."""
-        engine, home = self.core.engine, self.core.home
-        for job in engine.runs(limit=1000, kind=JOB.name, status="waiting"):
+    def _parts(self) -> dict[str, Callable[[Erasure], None]]:
+        """All but the live contexts. Sources come first: Redis, then the files, then the index and the history."""
+        return {
+            "jobs": self._cancel_jobs,
+            **{f"keys {pattern}": partial(self._erase_keys, pattern) for pattern in KEY_PATTERNS},
+            "transcripts": self._erase_transcripts,
+            "outputs": self._erase_outputs,
+            "features": self.core.features.erase,
+            "identity": self._erase_identity,
+            "history": ErasableHistory(self.core.home).erase,
+            "offers": self._delete_offers,
+        }
+
+    def _cancel_jobs(self, erasure: Erasure) -> None:
+        for job in self.core.engine.runs(limit=1000, kind=JOB.name, status="waiting"):
             if redis.erased(erasure, job.input["call"]) != job.input["call"]:  # it must not run with other arguments
                 with suppress(UserError):
-                    engine.cancel(job.id)
-        for key, changes in redis.holders(engine, erasure):
+                    self.core.engine.cancel(job.id)
+
+    def _erase_keys(self, pattern: str, erasure: Erasure) -> None:
+        for key, changes in redis.holders(self.core.engine, erasure, pattern):
             if not self._is_live(key):
-                redis.replace(engine, key, changes)
-        for file in home.root.glob("conversations/*/*.jsonl"):
+                redis.replace(self.core.engine, key, changes)
+
+    def _erase_transcripts(self, erasure: Erasure) -> None:
+        for file in self.core.home.root.glob("conversations/*/*.jsonl"):
             with FileLock(file.parent.parent / ".lock"), suppress(FileNotFoundError):
                 _erase_lines(erasure, file)
+
+    def _erase_outputs(self, erasure: Erasure) -> None:
+        home = self.core.home
         for file in filter(Path.is_file, home.outputs.rglob("*")):
             erasure.file(file)
         for file in (*home.local.glob("agentd.log*"), home.local / "chat.history"):
             erasure.log(file)
-        self.core.features.erase(erasure)
-        self._erase_identity(erasure)
-        ErasableHistory(home).erase(erasure)
+
+    def _delete_offers(self, erasure: Erasure) -> None:
         for id in self.erasures.ids():
             if (offered := self.erasures.get(id)) and erasure.found_in(offered.wanted) and not self._is_running(id):
                 self.erasures.delete(id)

@@ -18,8 +18,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentd.errors import UserError, explain
+from agentd.errors import DiskFull, UserError, explain
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
+from agentd.storage import disk
 from agentd.storage.files import is_placeholder, sync_path, write_atomically
 from agentd.storage.home import FORMAT, Home
 from agentd.storage.text import decode
@@ -37,6 +38,7 @@ GIT_LOCKS = (
     "gc.pid.lock",
     "objects/info/commit-graph.lock",
 )
+NO_ROOM = re.compile(rb"No space left|Out of diskspace|Disk quota exceeded")
 CLOCK_TICK = 0.01  # how far a file's time may lag behind the clock
 
 Version = tuple[str, str]  # a file's mode and the id of its content, as git writes them
@@ -288,6 +290,8 @@ class History:
             check=False,
         )
         if done.returncode:
+            if NO_ROOM.search(done.stderr) or (lock is not None and disk.fault(self.home)):  # git does not always say
+                raise DiskFull(disk.FULL)
             reason = done.stderr.decode(errors="replace").strip().partition("\n")[0]
             raise UserError(f"git cannot use the history in {self.folder}: {reason}")
         if lock is not None:

@@ -1,6 +1,7 @@
 """/forget, checked by searching every byte of the home and of Redis."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.durable import erasing as redis_erasing
+from agentd.durable import runner
 from agentd.loop import erasing
 from agentd.loop.maintenance import Maintenance
 from agentd.loop.store.erasures import Erasures
@@ -121,6 +123,39 @@ def test_a_crash_on_the_way_leaves_nothing_behind(used, monkeypatch, owner, name
     monkeypatch.setattr(owner, name, crash_once)
     tap(used, "Forget")
     assert crashes and used.said()[-1].startswith("Forgotten.") and copies(used.app) == []
+
+
+@pytest.mark.parametrize(("owner", "name"), [(ErasableHistory, "erase"), (Transcripts, "begin")])
+def test_an_erasure_outlasts_any_number_of_crashes_and_keeps_its_progress(used, monkeypatch, owner, name):
+    real, scrub, scrubs, scrubs_at_crash = getattr(owner, name), Index.scrub, [], []
+
+    def crash_often(*arguments, **options):
+        if len(scrubs_at_crash) < 3 * runner.MAX_CRASHES:
+            scrubs_at_crash.append(len(scrubs))
+            raise Crash
+        return real(*arguments, **options)
+
+    used.send("/forget zebraquux")
+    monkeypatch.setattr(runner, "CRASH_DELAY", 0)
+    monkeypatch.setattr(Index, "scrub", lambda *arguments: scrubs.append(1) or scrub(*arguments))
+    monkeypatch.setattr(owner, name, crash_often)
+    tap(used, "Forget")
+    assert used.said()[-1].startswith("Forgotten.") and copies(used.app) == []
+    assert not used.app.engine.runs(status="failed")
+    assert len(scrubs_at_crash) == 3 * runner.MAX_CRASHES and len(set(scrubs_at_crash)) == 1
+
+
+def test_a_run_waits_when_git_finds_the_disk_full(world, monkeypatch, tmp_path):
+    world = world()
+    (world.home.workspace / "MEMORY.md").write_text("- A fact\n")
+    (git := tmp_path / "git").write_text(f"#!/bin/sh\nexec {shutil.which('git')} --version > /dev/full\n")
+    git.chmod(0o755)
+    with monkeypatch.context() as full:
+        full.setenv("PATH", str(tmp_path))
+        id = world.rig.start(lambda ctx: ErasableHistory(world.home).commit("Save"))
+        world.rig.settle()
+    assert not world.app.engine.get(id).finished
+    assert world.rig.ended(id).status == "completed"
 
 
 def test_the_agent_can_only_offer_it_and_a_group_cannot_ask(world):
