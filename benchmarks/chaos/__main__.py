@@ -19,6 +19,7 @@ import psutil
 from benchmarks import syncs
 from benchmarks.chaos.checks import Checks, Owed
 from benchmarks.chaos.faults import BROWSER_FAULTS, DISK_FAULTS, Faults
+from benchmarks.chaos.incidents import VANISH
 from benchmarks.chaos.mail import outside_mail
 from benchmarks.chaos.work import Work
 from benchmarks.chaos.world import World, eventually
@@ -83,12 +84,6 @@ def warm_up(world, work, with_browser):
     world.disk.settle()
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
-
-    def has_erased_secrets():
-        runs = world.runs("queued", "running", "waiting", "completed")
-        return {run.status for run in runs if run.kind == "erasure"} == {"completed"}
-
-    assert eventually(has_erased_secrets, 60), "The copies of the new secrets were not erased."
     work.start(with_browser)
 
     def is_warm():
@@ -159,6 +154,7 @@ def judge(world, work, faults, patience):
     found += [each for each in checks.violations() if not isinstance(each, Owed)]
     work.abandoned.set()
     world.tidy()
+    found += [f"An erasure failed: {run.error}" for run in world.failed_runs.values() if "erasure" in run.kind]
     world.daemon.stop()
     return [*found, *orphans(world)], checks.counts
 
@@ -168,12 +164,15 @@ def run(world, options, small_disk):
     work = Work(world, options.seed)
     faults, seconds, counts = Faults(world, work, options.seed), Counter(), Counter()
     names = [name for name in options.only or faults.kinds if small_disk or name not in DISK_FAULTS]
-    plan = faults.plan(options.faults, names)
+    plan = faults.plan(options.faults, [name for name in names if name != VANISH])
     warm_up(world, work, with_browser=any(name in BROWSER_FAULTS for name in plan))
     try:
         seconds = strike(faults, plan, work, options.patience)
         with time_limit(work, options.patience * 5 + 60, "after the faults"):
             violations, counts = judge(world, work, faults, options.patience)
+        if not violations and VANISH in (options.only or [VANISH]):
+            violations = list(faults.incidents.vanish_store())
+            counts["Vanished stores"] = 1
     except (AssertionError, TimeoutError) as error:
         violations = [f"The daemon did not survive: {error}"]
         world.tidy()

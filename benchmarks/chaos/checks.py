@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
 
@@ -30,8 +31,10 @@ class Checks:
         self.counts.clear()
         checks = self.messages, self.repeats, self.commands, self.functions, self.slots, self.goals, self.notes
         checks += self.edits, self.damages, self.orders, self.sends, self.events, self.undos, self.floods
+        checks += self.eaters, self.pictures, self.notices, self.leftovers
+        self.counts.update(self.faults.incidents.counts)
         refused = [f"The model refused a conversation: {reason}" for _, reason in self.world.model.refused]
-        refused += self.harmless_faults()
+        refused += [*self.harmless_faults(), *self.faults.incidents.violations]
         return refused + [violation for check in checks for violation in check()]
 
     def harmless_faults(self):
@@ -57,6 +60,7 @@ class Checks:
 
     def messages(self):
         chats = *self.work.chats, *self.work.writers, *self.work.errands.values(), self.work.long_chat
+        chats += (self.work.quiet_chat,)
         seen = {chat.name: chat.seen() for chat in chats}
         answered = {name: set(numbers("answered", text)) for name, text in seen.items()}
         self.counts["Messages"] = len(self.work.asks)
@@ -144,6 +148,31 @@ class Checks:
             self.counts["Runaway writers that were stopped in time"] += "was stopped" in told
             if not re.search("disk|No space|is unknown|Exit code (-9|137)", told):  # the last two by other faults
                 yield f"The model was not told why command {number} ended: {told}"
+
+    def eaters(self):
+        for number, told in (self._told("memory") | self._told("processes")).items():
+            self.counts["Commands stopped at a limit of memory or processes"] += "`limits." in told
+            if "unchecked" in told and "Resource temporarily unavailable" not in told:
+                yield f"Command {number} passed its limit, and ran to its end: {told}"
+
+    def pictures(self):
+        for number, told in self._told("picture").items():
+            self.counts["Huge pictures refused"] += "MB of memory" in told
+            if not self.world.mind.results[number].is_error:
+                yield f"Picture {number} was unpacked: {told}"
+
+    def notices(self):
+        chat = self.work.quiet_chat
+        self.counts["Notices after a command over HTTP"] = len(sent := set(numbers("notice", chat.record())))
+        for number in sent - set(numbers("notice", chat.seen())):
+            yield Owed(f"Notice {number} never reached Telegram")
+
+    def leftovers(self):
+        home = self.world.daemon.home
+        for file in (*home.root.glob("conversations/*/*"), *home.local.glob("recall-*")):
+            with suppress(OSError):
+                if b"userless" in file.read_bytes():
+                    yield f"A request without a user is kept in {file.relative_to(home.root)}"
 
     def damages(self):
         self.counts["Damaged logs"] = self.faults.damages

@@ -14,6 +14,7 @@ import psutil
 from agentd.errors import UserError
 from agentd.storage import disk
 from benchmarks.chaos import damage
+from benchmarks.chaos.incidents import EMPTY_TOKEN, OVERFILL, Incidents
 from benchmarks.chaos.remotes import MODEL_FAULTS, STALL_SECONDS
 from benchmarks.chaos.shop import chromiums
 from benchmarks.chaos.world import LEASE, eventually
@@ -31,7 +32,7 @@ SPOIL = "spoil secrets"
 # These can come between a platform's taking a message and the record of its confirmation.
 CUT_SENDS = {"kill gateway", "pause gateway", "kill redis", "pause redis", "kill supervisor", "kill tree", FILL}
 CUT_SENDS |= {"disconnect telegram", "disconnect slack", "disconnect discord", SUSPEND, DAMAGE, POWER_CUT}
-CUT_SENDS |= {KILL_IN_REWRITE, FLOOD}
+CUT_SENDS |= {KILL_IN_REWRITE, FLOOD, EMPTY_TOKEN}
 
 
 class Faults:
@@ -43,8 +44,9 @@ class Faults:
         self.chromiums, self.survivors = 0, []
         self._aimed = []  # the faults that wait for a submit or a send, each with its test for that
         self._lasting = {}
+        self.incidents = Incidents(self)
         self.kinds = {  # each with its weight
-            **{f"kill {name}": (8, partial(self._kill, name)) for name in PROCESSES},
+            **{f"kill {name}": (8, partial(self.kill, name)) for name in PROCESSES},
             **{f"pause {name}": (3, partial(self._pause, name)) for name in PROCESSES},
             "kill sandbox": (2, self._kill_sandbox),
             KILL_CHROMIUM: (2, partial(self._aim, world.shop.paying.is_set, self._kill_chromium)),
@@ -65,6 +67,7 @@ class Faults:
             "concurrent writers": (3, work.edit_together),
             SUSPEND: (2, self._suspend),
             CLOCK_JUMP: (2, self._jump),
+            **self.incidents.kinds,
             **{name: (5, partial(world.model.armed.append, name)) for name in MODEL_FAULTS},
         }
         for name, platform in world.platforms.items():
@@ -74,6 +77,8 @@ class Faults:
 
     def plan(self, count, names):
         """Each kind once, then by weight."""
+        if not names:
+            return []
         first = self.chance.sample(names, len(names))
         return (first + self.chance.choices(names, [self.kinds[name][0] for name in names], k=count))[:count]
 
@@ -103,6 +108,10 @@ class Faults:
             if name in names or not names:
                 timer.join()
 
+    def wait_for_files(self):
+        """Until no fault changes the home's files."""
+        self.wait(FILL, FLOOD, SPOIL, OVERFILL)
+
     def armed(self):
         """How many faults still wait for a call, a submit or a send."""
         remotes = self.world.model, *self.world.platforms.values()
@@ -122,8 +131,8 @@ class Faults:
     def _aim(self, is_due, strike):
         self._aimed.append((is_due, strike))
 
-    def _kill(self, name):
-        self._when_there(partial(self._kill_now, name))
+    def kill(self, name):
+        self.when_there(partial(self._kill_now, name))
         self._let_work_resume()
 
     def _kill_now(self, name):
@@ -139,13 +148,13 @@ class Faults:
         self.survivors += [process for process in running if not is_gone(process)]
 
     def _kill_worker(self):
-        self._when_there(partial(self._kill_now, "worker"))
+        self.when_there(partial(self._kill_now, "worker"))
 
     def _kill_in_rewrite(self):
         with suppress(UserError), self.world.redis() as redis:
             redis.bgrewriteaof()
         time.sleep(self.chance.random() * 0.2)
-        self._kill("redis")
+        self.kill("redis")
 
     def _kill_chromium(self):
         """Any one of its processes."""
@@ -159,7 +168,7 @@ class Faults:
             process.suspend()
             return process
 
-        return LEASE + 0.5, self._when_there(suspend).resume
+        return LEASE + 0.5, self.when_there(suspend).resume
 
     def _suspend(self):
         """As when a laptop's lid is closed: everything stops for longer than a lease, and wakes in any order."""
@@ -191,9 +200,9 @@ class Faults:
                     return process.kill()
             raise psutil.NoSuchProcess(0)
 
-        self._when_there(kill)
+        self.when_there(kill)
 
-    def _when_there(self, action):
+    def when_there(self, action):
         """A process can die of another fault just as its turn comes."""
         for _ in range(1200):
             with suppress(psutil.NoSuchProcess):
@@ -217,7 +226,7 @@ class Faults:
 
     def _cut_power(self):
         """What it takes was never synced, so it must not be reported as damage either."""
-        self.wait(FILL, FLOOD, SPOIL)
+        self.wait_for_files()
         self._let_work_resume(5)
         self.daemon.kill("tree")
         eventually(lambda: not self.world.orphans(), 5)
@@ -229,7 +238,7 @@ class Faults:
 
     def _damage(self):
         """The owner reads `status`, and releases what was held."""
-        self.wait(FILL, FLOOD, SPOIL)
+        self.wait_for_files()
         self.daemon.kill("tree")
         eventually(lambda: not self.world.orphans(), 5)
         copies = set(self.daemon.home.local.glob("damaged-*"))

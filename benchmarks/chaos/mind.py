@@ -12,6 +12,11 @@ from tests.support.scripted.model import call, calls, say
 from tests.support.world import is_clean_view
 
 UNTIL_CALM = "until [ -e calm ]; do sleep 0.5; done"
+# Each takes only a little more than its limit, so that the machine is safe even if nothing stops it.
+EATERS = {
+    "memory": "{ head -c 600M /dev/zero; sleep 20; } | tail -c 600M > /dev/null",
+    "processes": "for _ in $(seq 350); do sleep 20 & done; wait",
+}
 
 
 def numbers(word, text):
@@ -86,6 +91,12 @@ class Mind:
             return call("calendar_change", action="create", title=f"began-{number}", start=f"{start:%FT%H:%M}")
         if kind == "edit":
             return call("edit", path="shared.txt", old="END", new=f"began-{number}\nEND")
+        if kind == "upload":
+            return call("send_file", path=f"{self.evidence}/began-{number}.txt")
+        if kind == "picture":
+            return call("read", path=f"{self.evidence}/began-{number}.png")
+        if kind in EATERS:
+            return call("bash", command=f": began-{number}; {EATERS[kind]}; echo unchecked")
         if kind == "flood":
             # At most 100 MB a second, since the small disk has a twentieth of the usual reserve.
             writing = f"while yes began-{number} | head -c 4M; do sleep 0.04; done > flood.log"

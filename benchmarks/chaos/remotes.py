@@ -1,6 +1,7 @@
 """The scripted model and chat platforms, with faults that strike a coming call."""
 
 import random
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -80,7 +81,17 @@ class Faulty:
 
 
 class Telegram(Faulty, ScriptedTelegram):
-    pass
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.uploading, self.takes_uploads = threading.Event(), threading.Event()
+        self.takes_uploads.set()
+
+    def dispatch(self, method, fields):
+        if method == "sendDocument":
+            self.uploading.set()
+            self.takes_uploads.wait()
+            self.uploading.clear()
+        return super().dispatch(method, fields)
 
 
 class Slack(Faulty, ScriptedSlack):

@@ -11,9 +11,10 @@ from http.client import HTTPException
 
 from agentd.storage.files import read_text
 from benchmarks.chaos.mind import numbers
-from benchmarks.chaos.world import DISCORD_CHATS, SLACK_CHATS, TELEGRAM_CHATS
+from benchmarks.chaos.world import DISCORD_CHATS, QUIET_CHAT, SLACK_CHATS, TELEGRAM_CHATS
 
 KINDS = ("plain", "plain", "command", "command", "note", "reminder", "file")
+ERRANDS = ("order", "send", "event", "draft", "flood", "note", "memory", "processes", "picture")
 FAILURE = "I could not finish"
 FUNCTIONS = """
 import os, time
@@ -48,6 +49,10 @@ def ship(ctx):
 def inbox(ctx):
     unsafe(ctx, f"read-{ctx.input['subject']}")
     end(ctx, f"read-{ctx.input['subject']}")
+
+@function(webhook=True)
+def notice(ctx):
+    ctx.notify(f"notice-{ctx.input}")
 
 def wait_for_calm(name):
     append("effects", name)
@@ -122,7 +127,8 @@ class Work:
         for name, addresses in (("telegram", TELEGRAM_CHATS), ("slack", SLACK_CHATS), ("discord", DISCORD_CHATS)):
             self.chats += [Chat(self, f"{name}:{address}", world.platforms[name], address) for address in addresses]
         self.long_chat = Chat(self, "long")
-        self.errands = {kind: Chat(self, f"{kind}s") for kind in ("order", "send", "event", "draft", "flood")}
+        self.errands = {kind: Chat(self, f"{kind}s") for kind in ERRANDS}
+        self.quiet_chat = Chat(self, f"telegram:{QUIET_CHAT}", world.platforms["telegram"], QUIET_CHAT)
         self.writers = [Chat(self, f"writer{number}") for number in range(8)]
         self.threads = []
 
@@ -142,10 +148,11 @@ class Work:
 
     def start(self, with_browser):
         lanes = {chat.name: (self._chat, chat) for chat in self.chats}
-        lanes |= {"long": (self._long_command,), "linger": (self._hook, "linger", "linger")}
-        lanes |= {"hooks": (self._hook, "order", "ship"), "inbox": (self._mail,), "goals": (self._goal,)}
+        lanes |= {"long": (self._long_command,), "linger": (self.hook, "linger", "linger")}
+        lanes |= {"hooks": (self.hook, "order", "ship"), "inbox": (self._mail,), "goals": (self._goal,)}
         lanes |= {"sends": (self._errand, "send"), "events": (self._errand, "event"), "drafts": (self._undo,)}
         lanes |= {"orders": (self._errand, "order")} if with_browser else {}
+        self.ask(self.quiet_chat, "plain")
         threading.Thread(target=self._answer_questions, daemon=True).start()
         for name, lane in lanes.items():
             self.threads.append(threading.Thread(target=self._repeat, args=[name, *lane], daemon=True))
@@ -162,8 +169,11 @@ class Work:
             time.sleep(0.1)
         raise SystemExit
 
-    def ask(self, chat, kind):
-        ask = Ask(str(next(self._numbers)), kind, chat, chat.seen().count(FAILURE) if chat.platform else None)
+    def number(self):
+        return str(next(self._numbers))
+
+    def ask(self, chat, kind, number=None):
+        ask = Ask(number or self.number(), kind, chat, chat.seen().count(FAILURE) if chat.platform else None)
         link = f"{self.world.shop.offer(ask.number)} " if kind == "order" else ""
         chat.write(f"{link}ask-{kind}-{ask.number}", ask.number)
         self.asks.append(ask)
@@ -222,13 +232,13 @@ class Work:
                 self.approved.update(mails if yes in commands else ())
                 self.answers += 1
                 with ThreadPoolExecutor() as pool:
-                    list(pool.map(lambda command: chat.write(command, str(next(self._numbers))), commands))
+                    list(pool.map(lambda command: chat.write(command, self.number()), commands))
 
     def _undo(self, chance):
         """A turn makes a file, and the owner takes that back."""
         ask = self.ask(chat := self.errands["draft"], "draft")
         self._await(lambda: self.outcome(ask, limit=6))
-        chat.write("/undo", str(next(self._numbers)))
+        chat.write("/undo", self.number())
         self.undone.update(numbers("Removed: .*draft", chat.record(limit=3)))
         return lambda: True
 
@@ -240,14 +250,14 @@ class Work:
     def _has_ended(self, step):
         return f"{step} \n" in read_text(self.world.evidence / "ended")
 
-    def _hook(self, chance, function, last):
+    def hook(self, chance, function, last):
         number = next(self._numbers)
         self.http("POST", f"/hooks/{function}", number, **{"Idempotency-Key": str(number)})
         self.hooks.append((function, number))
         return lambda: self._has_ended(f"{last}-{number}")
 
     def _goal(self, chance):
-        number = str(next(self._numbers))
+        number = self.number()
         chat, check = Chat(self, f"aim{number}"), f"[ $(grep -c '^{number} ' {self.world.evidence}/goals) -ge 2 ]"
         chat.write(f"/goal Reach goal-{number}\ncheck: {check}", number)
         self.goals.append(chat)

@@ -27,6 +27,7 @@ from tests.support.harness import AGENTD, Daemon, is_gone
 
 LEASE = 2  # seconds, so that a pause can outlast it
 TELEGRAM_CHATS, SLACK_CHATS = (41, 42), ("D1", "D2")
+QUIET_CHAT = 43  # on Telegram. It gets the notices, and the owner seldom writes there
 DISCORD_CHATS = ("51", "52")  # each has the id of its owner
 
 
@@ -59,7 +60,10 @@ class World:
             self.platforms["discord"].direct(chat, id=chat)
         self.daemon.env |= {
             "AGENTD_DISCORD__OWNERS": ",".join(DISCORD_CHATS),
-            "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, TELEGRAM_CHATS)),
+            "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, (*TELEGRAM_CHATS, QUIET_CHAT))),
+            "AGENTD_DEFAULT_CHAT": f"telegram:{QUIET_CHAT}",
+            "AGENTD_LIMITS__MEMORY_MB": "500",
+            "AGENTD_LIMITS__PROCESSES": "300",
             "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
             "AGENTD_ALLOW_PRIVATE": self.shop.host,
             "AGENTD_FOLDERS": str(self.evidence),
