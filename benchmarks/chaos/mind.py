@@ -14,7 +14,7 @@ from tests.support.world import is_clean_view
 UNTIL_CALM = "until [ -e calm ]; do sleep 0.5; done"
 # Each takes only a little more than its limit, so that the machine is safe even if nothing stops it.
 EATERS = {
-    "memory": "{ head -c 600M /dev/zero; sleep 20; } | tail -c 600M > /dev/null",
+    "memory": "{ head -c 1100M /dev/zero; sleep 20; } | tail -c 1100M > /dev/null",
     "processes": "for _ in $(seq 350); do sleep 20 & done; wait",
 }
 

@@ -62,7 +62,7 @@ class World:
             "AGENTD_DISCORD__OWNERS": ",".join(DISCORD_CHATS),
             "AGENTD_TELEGRAM__OWNERS": ",".join(map(str, (*TELEGRAM_CHATS, QUIET_CHAT))),
             "AGENTD_DEFAULT_CHAT": f"telegram:{QUIET_CHAT}",
-            "AGENTD_LIMITS__MEMORY_MB": "500",
+            "AGENTD_LIMITS__MEMORY_MB": "1000",  # the browser needs more than half of it
             "AGENTD_LIMITS__PROCESSES": "300",
             "AGENTD_SLACK__OWNERS": ",".join(chat.replace("D", "U") for chat in SLACK_CHATS),
             "AGENTD_ALLOW_PRIVATE": self.shop.host,
