@@ -213,7 +213,7 @@ def free_time(occurrences: Sequence[Occurrence], start: datetime, end: datetime,
 
 
 def skips_nights(start: datetime, end: datetime, minutes: int) -> bool:
-    """A short window was chosen by the hour, and a gap longer than a daytime has to include a night."""
+    """Not for a short window, whose hours the owner chose, nor for a gap that is too long to fit in one daytime."""
     return end - start > DAYTIME >= timedelta(minutes=minutes)
 
 

@@ -61,7 +61,7 @@ class TermsParser:
         if "dir" in fields or len(repositories) != 1:
             return fields
         folder = self.policy.folder(path := repositories.pop())
-        # To name a folder is not to open it.
+        # Only a `dir:` line opens a folder, so one that is merely mentioned must be open already.
         if not any(folder.is_relative_to(each) for each in (self.home.workspace, *self.policy.folders())):
             raise UserError(
                 f"{path} is not open to me, so no goal is set. Send it again with a line `dir: {path}` to work there, "

@@ -34,7 +34,7 @@ class Habit:
         return (self.was_untagged or is_likely) and CLOSE not in text
 
     def note(self, text: str, effort: str | None, is_answer: bool) -> None:
-        """Only a whole answer counts as plain: around a tool call, a server may drop the tag or all the text."""
+        """Learn from a reply. Around a tool call a server may drop the tag, so only an answer counts as plain."""
         if unopened_length(text):
             self.was_untagged = True
         elif is_answer:

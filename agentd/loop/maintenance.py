@@ -97,7 +97,7 @@ class Maintenance:
         ctx.step("compact", self._compact_if_long, ctx, self.turns.scope_of(ctx.run, None).but(sender="system"))
 
     def _compact_if_long(self, ctx: Context, scope: Scope) -> None:
-        """It only saves money, so it is not tried again, and work that is unfinished keeps its detail."""
+        """This only saves money, so a failure is not retried, and a goal or an unfinished turn is left whole."""
         scope, old = self._as_a_turn(ctx, scope), self.transcripts.load(scope.conversation)
         is_answered = old.last_reply and not old.last_reply.calls and old.seen == len(old.entries)
         if scope.goal or old.parked or not is_answered or prices.is_free(self.models.of(scope.chat)):

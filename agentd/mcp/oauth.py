@@ -123,9 +123,9 @@ class Authorization:
 
 class Steps(OAuthSteps):
     async def discover(self, ctx: StepContext, /) -> Discovery:
-        """Servers of the March 2025 protocol publish the metadata themselves, whichever issuer it is of.
+        """Accept a server of the March 2025 protocol, which publishes the metadata itself but may name another issuer.
 
-        The SDK still keeps their tokens and clients under their own address, so they get none of that issuer's.
+        The SDK stores its tokens and client under the server's own address, so it never gets that issuer's.
         """
         try:
             return await super().discover(ctx)

@@ -41,7 +41,7 @@ class Effort:
     ranked: int
     counted: int
     combined: int  # how many words are searched for together
-    ranks_common: bool  # or else takes the newest matches, since a rank reads every row that has one of the words
+    ranks_common: bool  # ranking a very common word reads all its rows, so False takes its newest matches instead
 
 
 THOROUGH = Effort(40, 4000, 10_000, combined=6, ranks_common=True)

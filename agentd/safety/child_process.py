@@ -18,7 +18,7 @@ def run_python(
     ctx: Context | None = None,
     stderr: int = subprocess.PIPE,
 ) -> subprocess.CompletedProcess[bytes]:
-    """Raises `too_slow` after the timeout. With `ctx`, stopping the run ends the child. It limits its own memory."""
+    """Raises `too_slow` after the timeout. With `ctx`, stopping the run ends the child. Sets no memory limit."""
     command, pipe = [sys.executable, "-P", *arguments], subprocess.PIPE
     with (
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=stderr, env=env) as child,

@@ -299,7 +299,7 @@ class History:
         return done.stdout
 
     def _sync_folders(self, started: float) -> None:
-        """Git syncs its files but not their names. The mark's time also covers a writer that was killed before this."""
+        """Git syncs its files but not their folders. Sync those that changed since the last time that this finished."""
         mark, objects = self.folder / "synced", self.folder / "objects"
         since = min(mark.stat().st_mtime if mark.exists() else 0, started) - CLOCK_TICK
         for folder in (*objects.iterdir(), objects, self.folder, self.folder / "refs/heads"):

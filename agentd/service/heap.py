@@ -7,7 +7,7 @@ M_ARENA_MAX = -8
 
 
 def share_one_heap() -> None:
-    """glibc gives threads heaps of their own, each of which keeps what was freed. Python's lock leaves them no use."""
+    """glibc gives threads heaps of their own, each of which keeps what was freed. Under the GIL, one is as fast."""
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 

@@ -153,7 +153,7 @@ def run(
 
 
 def _start_sidecar_on_need(app: App, start_sidecar: Callable[[], object]) -> None:
-    """One that is on record may have died with the whole daemon, and its successor hands back its runs."""
+    """Wait for the first function. But if a sidecar died without leaving, start one now, to hand back its runs."""
     if not Presence(app.engine).has_joined("sidecar"):
         await_queued(app.engine, "sidecar")
     start_sidecar()

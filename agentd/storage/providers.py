@@ -148,7 +148,7 @@ PROVIDERS = {
     "xai": ProviderInfo("xAI", "XAI_API_KEY", "https://api.x.ai/v1", sdk="compatible"),
     "zai": ProviderInfo("Z.AI", "ZAI_API_KEY"),
 }
-# pydantic-ai's other names for these.
+# Other names that pydantic-ai has for the providers above.
 ALIASES = {
     "gateway/chat": "gateway/openai-chat",
     "gateway/converse": "gateway/bedrock",
@@ -157,7 +157,7 @@ ALIASES = {
     "gateway/responses": "gateway/openai",
     "openai-codex": "openai-chatgpt",  # the same subscription. Renewing the Codex CLI's tokens would sign it out.
 }
-# Its chat providers that cannot be used, and why.
+# pydantic-ai's chat providers that agentd cannot use, and why.
 REFUSED = {
     "claude-agent": "it hands the turn to Claude Code, outside agentd's sandbox and checkpoints. Use anthropic:NAME",
     "github": "GitHub Models has been shut down. GitHub Copilot is github-copilot:NAME",

@@ -37,7 +37,7 @@ MISSING_INTENT = (
 
 discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False  # they concern calls, not voice notes
 logging.getLogger("discord").setLevel(logging.WARNING)  # at the debug level it logs whole messages, secrets included
-# It times the answer to our own heartbeats from the last of its own, and so warns of every quiet connection.
+# We send extra heartbeats on a quiet connection. discord.py times their answers from its own last one, and warns.
 logging.getLogger("discord.gateway").addFilter(lambda record: "Can't keep up" not in str(record.msg))
 
 

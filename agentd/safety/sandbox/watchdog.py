@@ -90,7 +90,7 @@ class Watchdog:
                 self._watches.discard(watch)
 
     def max_file_size(self, folders: Iterable[Path]) -> int:
-        """A limit for the kernel to enforce, because `fallocate` without a sandbox is too quick for the thread.
+        """A limit for the kernel to enforce: outside the sandbox, `fallocate` fills a disk before the thread can look.
 
         It reaches halfway into the reserve, so that an ordinary writer is stopped by the thread, with an explanation.
         One limit covers all disks, so the one with the most room sets it.
