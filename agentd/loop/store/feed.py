@@ -71,7 +71,7 @@ class Feed:
         events = self.after(conversation, "0-0")
         archived = list(islice(_backwards(self.file(conversation)), limit))[::-1]
         last = position(archived[-1]["cursor"]) if archived else (0, 0)
-        recent = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
+        recent = _unarchived(events, self.file(conversation), last)
         messages = (archived + recent)[-limit:]
         if questions := [message for message in messages if question_of(message)]:
             outcomes = self.engine.query("MGET", *(f"outcome:{question_of(message)}" for message in questions))
@@ -104,7 +104,7 @@ class Feed:
     def _archive(self, conversation: str, file: Path) -> None:
         events = self.after(conversation, "0-0")
         last = position(next(_backwards(file), {"cursor": "0-0"})["cursor"])
-        new = [event for event in events if event["type"] == "message" and position(event["cursor"]) > last]
+        new = _unarchived(events, file, last)
         self.engine.sync()  # or the file could keep a message that a power cut takes from Redis
         with file.open("a+b") as out:
             if out.tell() and os.pread(out.fileno(), 1, out.tell() - 1) != b"\n":
@@ -128,6 +128,16 @@ def question_of(message: Event) -> str:
 def position(cursor: str) -> tuple[int, int]:
     milliseconds, _, sequence = cursor.partition("-")
     return int(milliseconds), int(sequence or 0)
+
+
+def _unarchived(events: list[Event], file: Path, last: tuple[int, int]) -> list[Event]:
+    """The messages that are not in the file, whose last position is given."""
+    messages = [event for event in events if event["type"] == "message"]
+    if messages and position(events[-1]["cursor"]) < last:
+        # The stream was lost and begun anew, and the file has positions from a clock that was ahead.
+        archived = {message.get("id") for message in _backwards(file)}
+        return [message for message in messages if message["id"] not in archived]
+    return [message for message in messages if position(message["cursor"]) > last]
 
 
 def _backwards(file: Path) -> Iterator[Event]:
