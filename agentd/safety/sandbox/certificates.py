@@ -1,7 +1,7 @@
 """A certificate authority that only sandboxes trust, so that the daemon can answer an installer as its index."""
 
-import os
 import ssl
+import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, lru_cache
@@ -39,7 +39,7 @@ def server_context(host: str) -> ssl.SSLContext:
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(KEY.public_key()), critical=False)
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:  # `ssl` reads keys only from files
+    with tempfile.TemporaryFile(buffering=0) as file:  # `ssl` reads keys only from files. This one has no name
         file.write(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         file.write(builder.sign(KEY, hashes.SHA256()).public_bytes(Encoding.PEM))
         context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

@@ -40,7 +40,8 @@ class Process(subprocess.Popen[bytes]):
 
     def wait_promptly(self, timeout: float) -> int:
         """`wait` sleeps between its looks when it has a timeout. Here the kernel reports a quick end at once."""
-        with suppress(OSError), os.fdopen(os.pidfd_open(self.pid), "rb", buffering=0) as handle:
+        # Many builds of Python, such as older ones from uv, have no `pidfd_open`.
+        with suppress(OSError, AttributeError), os.fdopen(os.pidfd_open(self.pid), "rb", buffering=0) as handle:
             watched = select.poll()
             watched.register(handle)
             watched.poll(min(timeout, 0.1) * 1000)
