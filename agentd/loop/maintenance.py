@@ -7,6 +7,7 @@ import time
 from agentd.durable import Batch, Context, Kind, Retry, Run
 from agentd.errors import UserError
 from agentd.llm import prices
+from agentd.llm.spending import Capped
 from agentd.loop import summaries, temporary
 from agentd.loop.core import Core
 from agentd.loop.epochs import CACHE_SECONDS
@@ -105,7 +106,7 @@ class Maintenance:
         try:
             self.models.spending.check(scope.payer, self.models.small)
             self.epochs.compact_above(ctx, scope, old, self.settings.idle_context)
-        except (Retry, UserError) as error:
+        except (Capped, Retry, UserError) as error:
             log.warning("An idle conversation was not compacted: %s", error)
 
     def park_idle(self, after: float = PARK_AFTER) -> None:
