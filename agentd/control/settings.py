@@ -127,9 +127,8 @@ def shown(settings: Settings, key: str) -> str:
         return "(hidden)"
     if isinstance(value, list):
         return ", ".join(map(str, value))
-    if any(
-        getattr(rule, "func", None) is config.parse_duration for rule in config.fields(type(settings))[key].metadata
-    ):
+    rules = config.fields(type(settings))[key].metadata
+    if any(getattr(rule, "func", None) is config.parse_duration for rule in rules):
         return config.format_duration(value)
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 

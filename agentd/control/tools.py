@@ -10,7 +10,6 @@ from agentd.loop.models import Button
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.quoting import span
-from agentd.storage import config
 
 MAX_LABEL_LENGTH = 75  # Slack's limit
 
@@ -63,7 +62,7 @@ class ControlTools:
 
     def _may_choose_zone(self, scope: Scope) -> bool:
         """The first zone needs no tap, when it can only have come from the owner's words."""
-        is_chosen = "timezone" in config.load(self.core.home, type(self.core.settings)).model_fields_set
+        is_chosen = "timezone" in self.settings.saved().model_fields_set
         return scope.sender == "owner" and not scope.exposed and not is_chosen
 
 

@@ -114,12 +114,11 @@ def _erase(text: str) -> str:
     from agentd.durable.presence import Presence
     from agentd.loop import erasing
     from agentd.service import build
-    from agentd.service.build import connect
     from agentd.service.offline import redis_running
 
     home = Home.find()
     with redis_running(home, build.load_settings(home)) as is_offline:
-        app = connect(home)
+        app = build.connect(home)
         with app.engine.batch() as tx:
             id = erasing.erase(app, tx, text)
         if is_offline or not Presence(app.engine).counts()["worker"]:
@@ -154,10 +153,9 @@ def _memory() -> "MemoryStore":
     settings = build.load_settings(home)
 
     def archive() -> None:
-        from agentd.service.build import connect
         from agentd.service.connection import NotRunning
 
         with suppress(NotRunning):
-            connect(home).feed.archive()
+            build.connect(home).feed.archive()
 
     return MemoryStore(home, settings, archive)
