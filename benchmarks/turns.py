@@ -2,6 +2,7 @@
 
 import argparse
 import threading
+import time
 from itertools import pairwise
 
 from benchmarks import syncs
@@ -32,6 +33,7 @@ def main():
     syncs.add_option(parser)
     with running_daemon(**syncs.environment(parser.parse_args().slow_syncs)) as daemon:
         daemon.ask("warm", "hello")
+        time.sleep(3)  # for the housekeeping that follows a start
         report_ms("Turn, HTTP in to reply out", timed(lambda: daemon.ask(unique(), "hello"), 100), at_most=30)
         for number in range(40):
             (daemon.workspace / f"{number}.txt").write_text(f"file {number}\n" * 100)
