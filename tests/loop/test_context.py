@@ -145,6 +145,15 @@ def test_an_idle_chat_keeps_its_history_and_its_peace_if_the_summary_fails(world
     assert w.said() == ["ok", "ok"] and not w.app.engine.runs(status="failed")
 
 
+def test_an_idle_chat_is_left_alone_at_the_spending_cap(world):
+    w = world(idle_context=1000, budget={"daily_dollars": 0.1})
+    w.model.default = say("costly", input_tokens=95_000)
+    w.ask("filler " * 600)
+    assert idle(w) == 0
+    assert w.app.engine.runs(kind="idle-compaction")[0].status == "completed"
+    assert w.said() == ["costly"]
+
+
 def test_a_message_does_not_wait_for_the_summary_of_an_idle_chat(world):
     w = world(idle_context=1000)
     w.ask("filler " * 600)

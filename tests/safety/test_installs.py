@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentd.safety.access import Access
-from agentd.safety.sandbox import PYTHON, fault, indexes
+from agentd.safety.sandbox import PYTHON, certificates, fault, indexes
 from agentd.safety.sandbox.installs import names_installer
 from agentd.sidecar import packages
 from agentd.storage import connections
@@ -236,6 +236,11 @@ def test_without_settings_the_installers_name_their_own_defaults(machine, monkey
     found = indexes.configured().indexes
     assert [index.kind for index in found].count("python") == 2
     assert all(index.url.startswith("https://") and machine.index.host not in index.url for index in found)
+
+
+def test_an_index_gets_a_certificate_on_a_python_without_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert certificates.server_context("new.example").protocol == ssl.PROTOCOL_TLS_SERVER
 
 
 def test_plain_commands_get_no_relay():

@@ -110,6 +110,11 @@ def test_a_spare_ends_by_itself_but_not_under_its_command(agent, monkeypatch):
     until(lambda: not waiting(agent) and not (agent.home.workspace / "USER.md").exists())
 
 
+def test_a_command_ends_well_on_a_python_without_pidfd_open(agent, monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    assert "42" in use(agent, bash("echo $((6 * 7))"))
+
+
 def test_a_turn_leaves_no_spare_and_no_trace_of_one(agent):
     (history := History(agent.home)).settle()
     seen = []
