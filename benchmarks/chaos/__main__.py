@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -84,6 +85,8 @@ def warm_up(world, work, with_browser):
     world.disk.settle()
     world.launch()
     assert eventually(world.daemon.healthy, 60), "The daemon did not start."
+    is_deployed = partial(world.daemon.app.engine.query, "EXISTS", "subscribers:mail.received")
+    assert eventually(is_deployed, 60), "The functions were not deployed."  # earlier mail would start nothing
     work.start(with_browser)
 
     def is_warm():
