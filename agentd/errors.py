@@ -8,7 +8,7 @@ class UserError(Exception):
 
 
 class DiskFull(UserError):
-    """Another program failed for lack of room."""
+    """Something failed for lack of room, so its run waits and tries again."""
 
 
 def is_disk_full(error: BaseException) -> bool:

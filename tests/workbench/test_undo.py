@@ -380,3 +380,11 @@ def test_a_full_store_is_reported_as_a_full_disk(w):
     store = w.app.undo.store
     with pytest.raises(OSError, match="No space left"), store.locked():
         store.db.executescript("PRAGMA max_page_count = 1; INSERT INTO chunks VALUES ('a', zeroblob(1000000))")
+
+
+def test_a_function_waits_when_undo_finds_no_room(w, project, monkeypatch):
+    act(w, call("write", path="functions/tidy.py", content=source_of("tidy", "return 'all tidy'")))
+    catch_up, full = w.app.undo.recorder.catch_up, [[str(project)]]
+    monkeypatch.setattr(w.app.undo.recorder, "catch_up", lambda *a, **k: full.pop() if full else catch_up(*a, **k))
+    act(w, call("run_function", name="tidy"))
+    assert not full and "all tidy" in w.last.text

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from agentd.errors import UserError, explain
+from agentd.errors import DiskFull, UserError, explain
 from agentd.safety.boundary import PROTECTED_PATHS, Boundary
 from agentd.safety.policy import Policy
 from agentd.workbench.undo.models import Area, Change, Turn, is_within
@@ -73,7 +73,7 @@ class Recorder:
         with self.store.locked():
             if full := self.catch_up(area, paths):
                 self.store.db.commit()
-                raise UserError(f"Not done, since undo cannot cover {full[0]}: {NO_ROOM}. Try again to ask the owner.")
+                raise DiskFull(f"Not done, since undo cannot cover {full[0]}: {NO_ROOM}. Try again to ask the owner.")
             self.store.db.commit()
             claim.file.write_text(json.dumps([turn.model_dump(), area.roots, list(area.closed), paths]))
             file = claim.file.open()
