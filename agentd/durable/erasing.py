@@ -14,6 +14,7 @@ from agentd.errors import UserError
 from agentd.storage.erasure import Erasure
 
 POLL_INTERVAL = 0.05
+KEYS_AT_ONCE = 50
 KEPT_FIELDS = IDENTIFIER_FIELDS | {"call", "cursor", "mode", "stop"}
 FREE_FORM_FIELDS = DATA_FIELDS - {"value"}  # a step's value is one of the daemon's own records
 QUEUES = re.compile(r"worker$|sidecar$|_kombu\.|line:|unacked")
@@ -89,14 +90,20 @@ def erased_json(erasure: Erasure, text: str) -> str:
 
 def holders(engine: Engine, erasure: Erasure, pattern: str = "*") -> Iterator[tuple[str, dict[str, str]]]:
     """Each key that holds the text, with the new value for each old one."""
-    for key in set(engine.redis.scan_iter(pattern, count=1000)):
-        if QUEUES.match(key):
-            continue
-        values = engine.query("EVAL", READ, 1, key)
+    keys = [key for key in set(engine.redis.scan_iter(pattern, count=1000)) if not QUEUES.match(key)]
+    for key, values in _read(engine, keys):
         # A bare word or number is a status, a time or an id.
         content = (value for value in values if LABELS.match(key) or " " in value or '"' in value)
         if changes := {old: new for old in content if (new := erased_json(erasure, old)) != old}:
             yield key, changes
+
+
+def _read(engine: Engine, keys: list[str]) -> Iterator[tuple[str, list[str]]]:
+    for first in range(0, len(keys), KEYS_AT_ONCE):
+        pipeline, page = engine.redis.pipeline(transaction=False), keys[first : first + KEYS_AT_ONCE]
+        for key in page:
+            pipeline.eval(READ, 1, key)
+        yield from zip(page, pipeline.execute(), strict=True)
 
 
 def replace(engine: Engine, key: str, changes: dict[str, str]) -> None:
