@@ -127,7 +127,8 @@ class Child:
         except subprocess.TimeoutExpired:
             return Fault(self._overtime)
         if self.process.stop_reason:
-            return Fault(f"It was stopped because {self.process.stop_reason}")
+            kind = Killed if self.process.watch.may_resume else Fault
+            return kind(f"It was stopped because {self.process.stop_reason}")
         number = -code if code < 0 else code - 128  # bubblewrap reports a signal as a shell does
         if number in (signal.SIGKILL, signal.SIGTERM):
             return Killed("Its process was killed, perhaps for lack of memory.")

@@ -1,5 +1,6 @@
 """Faults that come as an input or as the owner's own act, each with its check."""
 
+import os
 import shutil
 import threading
 from collections import Counter
@@ -11,8 +12,10 @@ from pathlib import Path
 from redis import RedisError
 
 from agentd.errors import UserError
+from agentd.safety.set_aside import SetAside
 from agentd.storage.files import read_text
 from agentd.storage.locks import edit_lock
+from agentd.storage.text import decode
 from benchmarks.chaos.world import eventually
 from tests.safety.test_convert import blank_png
 
@@ -109,6 +112,10 @@ class Incidents:
             is_distilled = eventually(lambda: len(read_text(memory)) <= MEMORY_BUDGET, 30)
             self.counts["Distillations of an oversized MEMORY.md"] += is_distilled
             kept, archive = read_text(memory), read_text(self.daemon.workspace / "memory/archive.md")
+            # Two saves in a moment, beside a running command, leave the newer text for the owner to accept.
+            waiting = (change.version for change in SetAside(self.daemon.home).waiting() if change.version)
+            texts = (decode(os.fsencode(version.text)).text for version in waiting)
+            kept += "".join(text for text in texts if f"Shelf {number}." in text)
             if lost := [entry for entry in pasted if entry not in kept and entry not in archive]:
                 self.violations.append(f"An oversized MEMORY.md lost {len(lost)} entries")
             if NAME not in kept:

@@ -135,7 +135,8 @@ class World:
     def close(self):
         for child in set(psutil.Process().children()) - set(self._own_children):
             with suppress(psutil.NoSuchProcess):
-                for process in [child, *child.children(recursive=True)]:
+                is_dead = child.status() == psutil.STATUS_ZOMBIE  # there may be thousands, and a search is slow
+                for process in [] if is_dead else [child, *child.children(recursive=True)]:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
         self._stack.close()

@@ -114,7 +114,7 @@ class StandingGuard:
         self._count_saves()
         if guarded.saves.pop(path.name, 0) > 1 or not is_mounted:
             process.kill()
-            process.watch.is_reported = True
+            process.watch.is_reported = process.watch.may_resume = True
             process.watch.reason = f"{path.name} was replaced while it ran, and it may have written to the new one."
             if path.suffix and self._set_aside(path, guarded.mounted[path]):
                 process.watch.reason += " The earlier text is back. /accept shows the new text, and applies it."

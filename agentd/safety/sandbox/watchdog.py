@@ -37,6 +37,7 @@ class Watch:
     reserve_used: int = 0
     reason: str = ""
     is_reported: bool = False  # to the owner, and not only to the model
+    may_resume: bool = False  # the cause may lie outside it, so a function goes on as after a crash
 
 
 @dataclass
