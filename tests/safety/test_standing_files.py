@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 
 from agentd.safety.access import Access
 from agentd.safety.sandbox import fault
+from tests.support.functions import Bench
 from tests.support.harness import until
+from tests.support.inline import Inline
 
 pytestmark = pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
 SAVES = {
@@ -69,3 +72,19 @@ def test_what_a_command_writes_before_the_mount_is_back_is_set_aside(world, scri
     assert "+mine\n+planted" in listing
     agent.send(re.search(r"/accept \w+", listing)[0])
     assert file.read_text() == "mine\nplanted\n"
+
+
+def test_a_function_that_two_saves_stopped_goes_on(world):
+    agent = world()
+    bench, began = Bench(Inline(agent)), agent.home.workspace / "began"
+    body = "if not os.path.exists('began'):\n    open('began', 'w').close()\n    time.sleep(60)\nreturn 'resumed'"
+    name = bench.define(body, above="import os, time")
+
+    def save_twice():
+        until(began.exists)
+        with agent.app.sandbox.standing._lock:
+            for save in SAVES.values():
+                subprocess.run(save.format("mine"), shell=True, cwd=began.parent, check=True)
+
+    threading.Thread(target=save_twice).start()
+    assert bench.result(name) == "resumed"
