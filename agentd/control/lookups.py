@@ -57,9 +57,19 @@ def runs(core: Core, scope: Scope, name: str) -> Output:
 
 def _line(core: Core, run: Run, whole: bool = False) -> str:
     about = " ".join(filter(None, [run.kind, run.subject, run.conversation and f"in {run.conversation}"]))
-    text = str(run.error or run.result or "")
+    text = str(run.error or _result(run) or "")
     outcome = clip(" ".join((text if whole else text.partition("\nTraceback")[0]).split()), 2000 if whole else 200)
     return f"{run.id} {_time(core, run.created)} {about}, {run.status}: {outcome}".removesuffix(": ")
+
+
+def _result(run: Run) -> object:
+    """A sub-agent's answer without its bookkeeping, and what a reminder's bare "sent" was about."""
+    match run.kind, run.input, run.result:
+        case "subagent", _, {"text": text, "final": final}:
+            return text or final
+        case "reminder", {"input": {"text": text, "is_task": is_task}}, str():
+            return f"{run.result}, for the {'task' if is_task else 'reminder'}: {text}"
+    return run.result
 
 
 def _time(core: Core, moment: float) -> str:

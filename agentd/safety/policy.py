@@ -63,6 +63,14 @@ class Policy:
         """Tell the owner, once and with a button, what unattended work had to go without."""
         self.approvals.report(tx, access, permissions)
 
+    def withdraw_notices(self, access: Access) -> None:
+        """Close this job's notices of permissions that it no longer lacks."""
+        for request in self.approvals.pending():
+            if not request.run and request.job == access.job and not self.unmet(access, request.needs):
+                with self.approvals.engine.batch() as tx:
+                    self.approvals.withdraw(tx, request)
+                    self.approvals.store.unmark_reported(tx, request)
+
     def grant(self, tx: Batch, job: Job, permissions: Sequence[Permission]) -> None:
         """Give a job the reach that the owner or a trusted call spelled out for it."""
         for permission in permissions:

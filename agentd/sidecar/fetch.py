@@ -43,7 +43,7 @@ class Fetcher:
             self._check_secrets(headers)
             outcome = self._outcome(url, headers)
         else:
-            raise self._refusal(url)
+            raise self._refusal(url, headers)
         self.journal.mark_outside(outside=True)
         if "error" in outcome:
             raise Failed(Error(type="ConnectionError", message=outcome["error"], blame="network"))
@@ -79,9 +79,11 @@ class Fetcher:
         self.refused.append(str(address_of(url)))
         return False
 
-    def _refusal(self, url: str) -> Failed:
+    def _refusal(self, url: str, headers: Mapping[str, str]) -> Failed:
         self.refused.append(str(address_of(url)))
         message = f"{url} is not in this function's `reads`, nor its host in `hosts`."
+        if headers:
+            message = f"A request with headers needs `hosts=[{str(address_of(url))!r}]`: `reads` is not enough."
         return Failed(Error(type="PermissionError", message=message, blame="permission"))
 
     def _outcome(self, url: str, headers: Mapping[str, str] = {}) -> dict[str, Any]:

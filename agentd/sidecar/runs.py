@@ -155,6 +155,8 @@ class FunctionRunner:
             finally:
                 if refused := list(dict.fromkeys([*guest.process.refused, *fetcher.refused])):
                     self._report(journal, access, refused)
+                elif access.hosts:
+                    self.reach.policy.withdraw_notices(access)
                 journal.save()
         if remark := guest.process.snapshot.remark():
             journal.save(output=f"{journal.metadata.get('output', '')}\n{remark}".strip(), outside="1")

@@ -18,6 +18,8 @@ READ_ONLY = (
     "[Functions, skills, memory, and folders such as .vscode are read-only to this command. Use `write` or `edit`.]"
 )
 BUSY = "[A folder that holds .vscode or the like is moved or deleted by a plain `mv` or `rm`, while no other job runs.]"
+MISSING = "No such file or directory"
+CLOSED_FOLDER = "[{folder} is not open to you. If it is a folder of the owner's, ask them for `/allow {folder}`.]"
 OFFLINE = "[This command had no network. Run it with network=true.]"
 AROUND_PROXY = (
     "[The only way out is the HTTP proxy in $https_proxy, which this program did not use. For another protocol, the "

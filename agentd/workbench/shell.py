@@ -1,6 +1,7 @@
 """bash."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -95,6 +96,15 @@ class ShellTools:
         has_company = arguments.background or len(self.chats.jobs(scope.chat)) > 1
         return Shell(has_company, "least" if commands.moves_folders(arguments.command) else mounting, uses_spare=True)
 
+    def _closed_folders(self, scope: Scope, command: str, output: str) -> list[str]:
+        """To a command, a closed folder looks like a missing one. The note does not tell whether it exists."""
+        if self.sandbox.is_off or hints.MISSING not in output:
+            return []
+        boundary = self.policy.boundary(scope)
+        named = dict.fromkeys(commands.folders(command, boundary.cwd))
+        missing = (each for each in named if re.search(f"{re.escape(str(each))}/?'?: {hints.MISSING}", output))
+        return [hints.CLOSED_FOLDER.format(folder=each) for each in missing if boundary.right(each) == "none"]
+
     def _instructions(self, scope: Scope, command: str) -> list[str]:
         """Notes on the instruction files of the folders that the command names, each once in a conversation."""
         if not (named := commands.folders(command, scope.folder or self.policy.home.workspace)):
@@ -135,6 +145,7 @@ class ShellTools:
                 self.runner.features.record_undoable(context.ctx, scope, INSTALLED)
             status = f"[Stopped after {seconds:g} s]" if result.code is None else f"[Exit code {result.code}]"
             notes = [] if result.code == 0 else [status, *hints.for_failure(result.output, arguments.network)]
+            notes += self._closed_folders(scope, command, result.output)
             notes += self._instructions(scope, command)
             text = "\n".join(filter(None, [result.output, *notes]))
             return Output(text, result.code != 0, path=result.path), result.refused

@@ -8,8 +8,11 @@ import pytest
 
 from agentd.errors import UserError
 from agentd.loop.intake import Incoming, receive
+from agentd.loop.scope import Scope
+from agentd.permissions.prompts import secrets_section
 from agentd.safety.addresses import Address
 from tests.control.test_control import buttons, look
+from tests.reminders.test_tasks import run_now, saved
 from tests.sidecar.test_reach import Home
 from tests.support.functions import source_of
 from tests.support.scripted.model import call
@@ -144,3 +147,52 @@ def test_undo_says_that_a_server_is_still_running(world):
     w.model.script("Serve", *start, lambda request: w.send("/undo"))  # the job has not had its turn yet
     w.ask("Serve")
     assert any("still running. /stop ends it" in text for text in w.said())
+
+
+def test_the_model_is_told_how_to_use_each_kind_of_secret_and_of_no_other(world):
+    w, scope = world(), Scope(chat="main", conversation="main")
+    w.send("/secret KEY@api.example open-sesame")
+    assert "{secret:NAME}" in (text := secrets_section(w.app.secrets, scope)) and "as variables" not in text
+    w.app.secrets.grant("KEY", "command:gh")
+    assert "as variables" in secrets_section(w.app.secrets, scope)
+
+
+def test_headers_that_lack_their_host_say_so_and_the_notice_closes_once_it_is_listed(world, site):
+    home, url = Home(world(allow_private=[site.host])), site.page("/plants", "dry")
+    body, address = "return ctx.fetch(URL, headers={'X-Key': 'k'}).text", f"URL = 'http:' + {url[5:]!r}"
+    for _ in range(2):  # and it is sent again if the host is lost again
+        home.define(body, "reads=[URL]", address, name="plants")
+        assert f"needs `hosts=['{site.host}']`" in home.run("plants").error and len(home.questions) == 1
+        home.define("pass", "hosts=['other.example']", name="plants")
+        assert home.run("plants").status == "completed" and len(home.questions) == 1
+        home.define(body, f"hosts=[{site.host!r}]", address, name="plants")
+        assert home.result("plants") == "dry" and not home.questions
+
+
+def test_the_model_hears_of_undo_when_the_owner_asks_in_a_longer_sentence(world):
+    w = world()
+    w.model.script("Write", call("write", path="a", content="a"), "Written.")
+    for text, is_told in [("Can I undo a tattoo?", False), ("Write", False), ("Hm, undo that, I will do it", True)]:
+        if text != "Write":
+            w.model.script(text, "Well.")
+        w.ask(text)
+        assert any("/undo list" in entry.text for entry in w.app.transcripts.load("main").entries) == is_told
+
+
+def test_a_command_in_a_closed_folder_is_told_that_it_is_closed(world, taxes):
+    w = world()
+    for name, folder, is_closed in [("first", taxes, True), ("second", w.home.workspace / "missing", False)]:
+        w.model.script(name, call("bash", command=f"cd '{folder}' && ls"), lambda request: request.results[-1].text)
+        w.ask(name, name)
+        assert ("is not open to you" in w.said(name)[0]) == is_closed
+
+
+def test_the_runs_tell_a_reminder_from_a_task_and_show_what_each_said(world):
+    w = world()
+    w.model.script("Read the news", "A flea market.")
+    for what in ({"say": "Bread!"}, {"task": "Read the news"}):
+        saved(w, every="1h", **what)
+        run_now(w)
+    found = look(w, "runs").text
+    assert "sent, for the reminder: Bread!" in found and "sent, for the task: Read the news" in found
+    assert "completed: A flea market." in found and "halted" not in found

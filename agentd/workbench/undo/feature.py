@@ -9,8 +9,10 @@ from pathlib import Path
 
 from agentd.durable import Context, Handler
 from agentd.errors import UserError
+from agentd.llm.entries import UserEntry
 from agentd.loop.feature import Command, CommandContext, Daemon, Feature, PeriodicTask, TurnHooks, Undoable
 from agentd.loop.models import TURN
+from agentd.loop.scope import Opening
 from agentd.safety.access import Access, Permission
 from agentd.safety.quoting import span
 from agentd.workbench.shell import INSTALLED
@@ -22,6 +24,11 @@ USAGE = "/undo [list | ID] [all]"
 IN_WORDS = re.compile(
     r"((no|oops|sorry|actually|please|(can|could) you)\W+)*"
     r"(undo|(undo|revert) (that|this|it|(that|the last) change)|take that back)(\W+please)?\W*"
+)
+MENTION = re.compile(r"\b(undo|revert|roll back)\b", re.IGNORECASE)
+NOTE = (
+    "<notes>You cannot undo. To take back a turn's changes to files exactly, the owner sends /undo, "
+    "or /undo list to choose the turn.</notes>"
 )
 
 
@@ -59,6 +66,12 @@ class UndoHooks(TurnHooks):
         if not turns or turns[0].undone_by or any(run.kind == TURN.name for run in core.chats.runs(chat)):
             return None
         return undo_command(self.undo, replace(message, argument=turns[0].id))
+
+    def on_open(self, ctx: Context, opening: Opening) -> None:
+        """Other wordings reach the model, whose prompt has no room for /undo."""
+        is_mentioned = any(entry.sender == "owner" and MENTION.search(entry.text) for entry in opening.entries)
+        if is_mentioned and self.undo.turns(opening.scope.chat, 1, 0):
+            opening.entries.insert(0, UserEntry(text=NOTE))
 
     def around_change(self, ctx: Context, access: Access, path: Path | None) -> AbstractContextManager[None]:
         return self.undo.recorder.recording(_turn(ctx, access), self.undo.area(access.folder), path)
