@@ -383,8 +383,12 @@ def test_a_full_store_is_reported_as_a_full_disk(w):
 
 
 def test_a_function_waits_when_undo_finds_no_room(w, project, monkeypatch):
-    act(w, call("write", path="functions/tidy.py", content=source_of("tidy", "return 'all tidy'")))
+    act(w, call("write", path="functions/tidy.py", content=source_of("tidy", "return 'all ' + 'tidy'")))
     catch_up, full = w.app.undo.recorder.catch_up, [[str(project)]]
-    monkeypatch.setattr(w.app.undo.recorder, "catch_up", lambda *a, **k: full.pop() if full else catch_up(*a, **k))
+
+    def full_once(area=None, paths=None, **options):
+        return full.pop() if full and paths == [] else catch_up(area, paths or (), **options)
+
+    monkeypatch.setattr(w.app.undo.recorder, "catch_up", full_once)
     act(w, call("run_function", name="tidy"))
     assert not full and "all tidy" in w.last.text
