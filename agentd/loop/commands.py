@@ -30,9 +30,11 @@ def commands(core: Core) -> list[Command]:
 
 
 def new(core: Core, context: CommandContext) -> str:
+    had_jobs = core.chats.jobs(context.conversation)
+    ended = " That also ended what was running in the background, such as a server." if had_jobs else ""
     core.turns.stop(context.tx, context.conversation, mention=False)
     spawn_between_turns(context.tx, RENEWAL, context.conversation, context.route)
-    return "Started afresh. What was said before can still be recalled."
+    return f"Started afresh. What was said before can still be recalled.{ended}"
 
 
 def stop(core: Core, context: CommandContext) -> str:

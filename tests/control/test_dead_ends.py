@@ -196,3 +196,13 @@ def test_the_runs_tell_a_reminder_from_a_task_and_show_what_each_said(world):
     found = look(w, "runs").text
     assert "sent, for the reminder: Bread!" in found and "sent, for the task: Read the news" in found
     assert "completed: A flea market." in found and "halted" not in found
+
+
+def test_new_says_that_it_ends_a_server(world):
+    w, replies = world(), []
+    assert "background" not in w.send("/new")
+    start = call("bash", command="true", background=True)
+    w.model.script("Serve", start, lambda request: replies.append(w.send("/new")) or "Serving.")
+    w.send("Serve")
+    w.rig.settle()
+    assert "also ended what was running in the background" in replies[0]
