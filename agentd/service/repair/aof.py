@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 BLOCK = 4096  # bytes that share a checksum
+SECTOR = 512
 HEADER = re.compile(rb"\*([1-9]\d{0,6})\r\n")
 LENGTH = re.compile(rb"\$(\d{1,10})\r\n")
 UNFINISHED_HEADER = re.compile(rb"(\*\d*\r?)?")
@@ -28,6 +29,7 @@ COMMANDS = re.compile(
 class Salvage:
     kept: bytearray = field(default_factory=bytearray)
     lost: int = 0  # bytes of damage, without a torn tail
+    has_gaps: bool = False  # of zeros, which took the place of nothing
     torn_at: int | None = None  # where a write begins that never finished, and so was never confirmed
     next_run: float | None = None  # when the first run after the last damage was created
 
@@ -58,7 +60,10 @@ def salvage(log: bytes, bad_snapshot: bool = False, bad_blocks: Set[int] = froze
             resume = next((start for start in starts if good_command_at(start)), len(log))
             if resume == len(log) and is_sound(at, resume) and _is_torn(log[at:]):
                 break
-            found.lost, found.next_run = found.lost + resume - at, None
+            if not in_transaction and is_sound(at, resume) and _is_gap(log, at, resume):
+                found.has_gaps = True
+            else:
+                found.lost, found.next_run = found.lost + resume - at, None
             at, in_transaction = resume, False
         else:
             words, end = command
@@ -109,6 +114,14 @@ def _command_at(log: bytes, at: int) -> tuple[list[bytes], int] | None:
         return None
     has_more_words = log.startswith(b"$", at)
     return (words, at) if COMMANDS.fullmatch(words[0]) and not has_more_words else None
+
+
+def _is_gap(log: bytes, start: int, end: int) -> bool:
+    """Redis 7 takes back a write that a full disk cut short, but in a new file it then writes on from where that ended.
+
+    That leaves zeros between two whole commands, up to the end of a sector. A failing disk loses whole sectors.
+    """
+    return start % SECTOR != 0 and end % SECTOR == 0 and end < len(log) and log.count(0, start, end) == end - start
 
 
 def _is_torn(tail: bytes) -> bool:

@@ -27,7 +27,6 @@ from agentd.storage.home import Home
 
 BAD_SNAPSHOT = re.compile("Wrong RDB checksum|Internal error in RDB|Error reading the RDB")
 BAD_LOG = re.compile(f"reading the append only file|BUG REPORT|{BAD_SNAPSHOT.pattern}")
-SECTOR = 512
 MAX_REPAIRS = 3  # a snapshot without its checksum, then no snapshot, and one to spare
 MAX_WRITES = 10**9  # more than a missing file can have held
 SOCKET = "recovery.sock"
@@ -79,7 +78,7 @@ def _cut_at_hole(home: Home) -> None:
             tail = opened.read()
         for zeros in re.finditer(rb"\0+", tail):
             follows_write = zeros.start() == 0 or tail.endswith(b"\r\n", 0, zeros.start())
-            if (synced + zeros.end()) % SECTOR == 0 and (follows_write or len(zeros[0]) >= SECTOR):
+            if (synced + zeros.end()) % aof.SECTOR == 0 and (follows_write or len(zeros[0]) >= aof.SECTOR):
                 for later in files[number:]:
                     os.truncate(later, 0)
                 os.truncate(file, synced + zeros.start())
@@ -110,12 +109,12 @@ def _repair_log(home: Home, pending: Path) -> None:
         if lost:
             damage.lost, damage.until = damage.lost + lost, max(damage.until, until or time.time())
         write_atomically(pending, damage.model_dump_json())
-    for file, part in parts.items():
-        if part.lost or checks[file].corrected:
-            write_atomically(file, bytes(part.kept))
+    changed = [file for file, part in parts.items() if part.lost or part.has_gaps or checks[file].corrected]
+    for file in changed:
+        write_atomically(file, bytes(parts[file].kept))
     checksums.forget(home)
     for file, part in parts.items():
-        if part.torn_at is not None and not (part.lost or checks[file].corrected):
+        if part.torn_at is not None and file not in changed:
             os.truncate(file, part.torn_at)  # which needs no room on the disk
 
 
