@@ -144,6 +144,21 @@ def test_a_torn_tail_is_cut_off_in_silence(home, tail):
         assert not losses.problems(app)
 
 
+def test_the_zeros_that_a_full_disk_leaves_between_two_writes_are_no_damage(home):
+    with opened(home) as app:
+        queued = app.engine.spawn(WORK, None)
+
+    def with_gap(log):
+        log += b"" if len(log) % 512 else WRITES[0]
+        return log + bytes(-len(log) % 4096) + command(b"SET", b"later", b"1")
+
+    damage(home, with_gap)
+    checksums.update(home)
+    with opened(home) as app:
+        assert app.engine.query("GET", "later") and app.engine.get(queued).status == "queued"
+        assert not losses.problems(app)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "left"), [(b"value", b"velue", "velue"), (b"\x00\x05early", b"\x63\x05early", None)]
 )
