@@ -1,10 +1,15 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API, over plain HTTP.
 
+The SDK takes two seconds and 90 MB to load, and converts the whole history on every call. Its retries would hold a
+thread, and the engine's do not.
+"""
+
+import json
 import re
 from collections.abc import Callable
 from typing import Any
 
-from anthropic import APIConnectionError, APIStatusError, AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
+import httpx2
 
 from agentd.llm.base import Overflow, Unavailable, Usage, encode_body, parse_arguments
 from agentd.llm.entries import CHARACTERS_PER_TOKEN, Call, Media, Reply, Request, UserEntry, WireMessage
@@ -12,6 +17,10 @@ from agentd.llm.refusals import classify
 from agentd.storage import network
 
 Block = dict[str, Any]
+HEADERS = {"anthropic-version": "2026-10-21", "accept": "application/json", "content-type": "application/json"}
+TIMEOUT = httpx2.Timeout(300, connect=5)  # of silence: the server pings while the model thinks
+CONNECTIONS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+MAX_ERROR_LENGTH = 500
 STOP_REASONS = {"pause_turn": "pause", "max_tokens": "length", "refusal": "refusal"}
 DELTA_FIELDS = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta": "signature"}
 WITHOUT_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-[0-5]|opus-4-[0-2])")
@@ -19,40 +28,47 @@ WITHOUT_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-[0-5]|opus-4-[0-2])")
 
 class Anthropic:
     def __init__(self, key: str, url: str, workspace: str | None) -> None:
-        self.client = AsyncAnthropic(
-            api_key=key,
+        headers = HEADERS | {"authorization": f"Bearer {key}"}
+        self.client = httpx2.AsyncClient(
             base_url=url,
-            default_headers={"anthropic-workspace-id": workspace} if workspace else None,
-            http_client=DefaultAsyncHttpxClient(**network.client_options(url)),
-            max_retries=0,  # the engine retries, without holding a thread
+            headers=headers | ({"anthropic-workspace-id": workspace} if workspace else {}),
+            timeout=TIMEOUT,
+            limits=CONNECTIONS,
+            follow_redirects=True,
+            **network.client_options(url),
         )
 
     async def stream(self, model: str, request: Request, on_text: Callable[[str], object], usage: Usage) -> Reply:
         try:
-            # Encoded bytes in and plain dicts out: the typed methods would convert the whole history on every call.
-            events = await self.client.post(
-                "/v1/messages",
-                cast_to=object,
-                content=_body(model, request),
-                stream=True,
-                stream_cls=AsyncStream[Any],
-            )
-            async with events:
-                return await _read(model, events, on_text, usage)
-        except APIStatusError as error:
-            message, wait = error.api_message or error.message, error.response.headers.get("retry-after")
-            raise classify(model, "ANTHROPIC_API_KEY", error.status_code, message, error.body, wait) from None
-        except APIConnectionError as error:
-            raise Unavailable(f"Cannot reach {self.client.base_url}: {error.message}") from None
+            async with self.client.stream("POST", "/v1/messages", content=_body(model, request)) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise _refusal(model, response, response.text)
+                return await _read(model, response, on_text, usage)
+        except httpx2.RequestError as error:
+            raise Unavailable(f"Cannot reach {self.client.base_url}: {str(error) or type(error).__name__}") from None
 
 
-async def _read(model: str, events: AsyncStream[Any], on_text: Callable[[str], object], usage: Usage) -> Reply:
+def _refusal(model: str, response: httpx2.Response, body: str) -> Exception:
+    try:
+        message = str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):  # such as a proxy's page
+        message = body.strip()[:MAX_ERROR_LENGTH] or f"status {response.status_code}"
+    wait = response.headers.get("retry-after")
+    return classify(model, "ANTHROPIC_API_KEY", response.status_code, message, body, wait)
+
+
+async def _read(model: str, response: httpx2.Response, on_text: Callable[[str], object], usage: Usage) -> Reply:
     blocks: dict[int, Block] = {}
     inputs: dict[int, str] = {}
     ending: Block = {}
     length = 0
-    async for event in events:
-        match event["type"]:
+    async for sent in httpx2.EventSource(response, max_event_size=None):
+        if sent.event == "error":
+            raise _refusal(model, response, sent.data)
+        if not sent.event.startswith(("message_", "content_block_")):  # such as a ping, or a gateway's `[DONE]`
+            continue
+        match (event := json.loads(sent.data))["type"]:
             case "message_start":
                 _count(usage, event["message"]["usage"])
             case "content_block_start":

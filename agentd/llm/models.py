@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from agentd.durable import Context, Engine, Retry
-from agentd.llm import clients, lazy, local, ollama, prices, streaming, subscriptions
+from agentd.llm import clients, local, ollama, prices, streaming, subscriptions
 from agentd.llm.base import Blocked, Provider, Rejected, Unavailable, Usage
 from agentd.llm.clients import key_for
 from agentd.llm.entries import Reply, Request
@@ -232,7 +232,6 @@ class Models:
 def preload(settings: Settings) -> None:
     """Do now the slow imports that the first call would wait for."""
     threading.Thread(target=network.tls_context).start()  # OpenSSL reads the certificates on another core
-    lazy.defer("anthropic")
     if not (extra := provider_of(settings.model).extra):
         import_module("agentd.llm.anthropic")
     elif extras.is_installed(extra):  # or else the first call installs it, and tells the owner

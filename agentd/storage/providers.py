@@ -96,7 +96,7 @@ PROVIDERS = {
     "cohere": ProviderInfo("Cohere", "CO_API_KEY", "https://api.cohere.ai/compatibility/v1", sdk="compatible"),
     "crusoe": ProviderInfo("Crusoe", "CRUSOE_API_KEY"),
     "fireworks": ProviderInfo("Fireworks", "FIREWORKS_API_KEY"),
-    "gateway/anthropic": GATEWAY,
+    "gateway/anthropic": replace(GATEWAY, extra="anthropic"),
     "gateway/bedrock": replace(GATEWAY, extra="bedrock"),
     "gateway/doubleword": GATEWAY,
     "gateway/google-cloud": replace(GATEWAY, extra="google"),
