@@ -115,12 +115,9 @@ class Chromium:
             raise UserError(f"The page hung, and the browser with it. {AFTER_FAILURE}") from None
         except (OSError, EOFError, ValueError, ValidationError):
             self.close()
-            cause = (
-                f"was stopped because {reason}"
-                if (reason := self.process.stop_reason)
-                else "crashed; `agentd logs` may say why"
-            )
-            raise UserError(f"The browser {cause}. {AFTER_FAILURE}") from None
+            reason = self.process.stop_reason  # which ends its sentence
+            cause = f"was stopped because {reason}" if reason else "crashed; `agentd logs` may say why."
+            raise UserError(f"The browser {cause} {AFTER_FAILURE}") from None
 
     def _exchange(self, line: bytes) -> bytearray:
         assert self.process.stdin and self.process.stdout

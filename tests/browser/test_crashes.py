@@ -44,7 +44,7 @@ def test_conversations_have_their_own_browsers_which_end_alone_on_a_hang_a_stop_
         assert "Fine" in (page := (yield browser("look")))
         with monkeypatch.context() as patch:
             patch.setattr(agent.app.sandbox.watchdog, "max_memory", 900 * 2**20)
-            assert "memory" in (yield browser("click", ref=ref(page, "Eat")))
+            assert "memory_mb`). It was closed" in (yield browser("click", ref=ref(page, "Eat")))
         assert ref((yield browser("open", url=url)), "Eat") != ref(page, "Eat"), "no reference is used twice"
 
     agent.run("Look", eat, chat="idle")
