@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from agentd.browser.models import Browse, Element, is_part_of, is_web, site_of
 from agentd.browser.service import BrowserService, Visit
 from agentd.errors import UserError
-from agentd.llm.entries import UserEntry
+from agentd.llm.entries import MAX_EARLIER_MESSAGE_LENGTH, UserEntry, owner_messages
+from agentd.loop.continuing import continued_request
 from agentd.loop.scope import Scope
 from agentd.loop.store.transcripts import Transcripts
 from agentd.safety.access import Permission
@@ -132,11 +133,16 @@ class Rules:
         return any(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", words) for words in (request, request.lower()))
 
     def _request(self, scope: Scope) -> str:
+        """The owner's newest message, or the one that it goes on with."""
         if not (scope.job and scope.job.kind == "request" and scope.job.title):
             return ""
-        entries = reversed(self.transcripts.load(scope.chat).entries)
-        last = next((entry for entry in entries if isinstance(entry, UserEntry) and entry.origin == "owner"), None)
-        return last.text if last and not last.exposes else ""
+        entries = self.transcripts.load(scope.chat).entries
+        sent = [entry for entry in entries if isinstance(entry, UserEntry) and entry.origin == "owner"]
+        if not sent or sent[-1].exposes:
+            return ""
+        earlier = continued_request(sent[-1].text, owner_messages(entries))
+        # A long message is kept cut off, and half of an address can name another site.
+        return earlier if 0 < len(earlier) < MAX_EARLIER_MESSAGE_LENGTH else sent[-1].text
 
 
 def element_of(visit: Visit, ref: str) -> Element:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentd.browser import program, rules
+from agentd.llm.entries import MAX_EARLIER_MESSAGE_LENGTH
 from agentd.storage import extras
 from tests.support.browsing import Browsing, browser, ref
 from tests.support.scripted.proxy import make_certificates
@@ -37,6 +38,30 @@ def test_typing_and_composed_addresses_ask_for_the_site_that_would_get_the_text(
     assert site.hits("got?teapots") and not site.hits("private") and not other.hits("got")
     agent.run(f"Look for teapots at {url}", attempts)
     assert site.hits("got?private1") and site.hits("private3") and other.hits("got?teapots")
+
+
+def test_go_on_stands_for_the_request_before_it_and_for_no_other(agent, site):
+    url = site.page("/", "<input aria-label=Find>", HTML)
+    pages = []
+
+    def open_it():
+        pages.append((yield browser("open", url=url)))
+
+    def asks(words, text):
+        def type_it():
+            yield browser("type", ref=ref(pages[-1], "Find"), text=text)
+
+        agent.asked.clear()
+        agent.run(words, type_it, answer="/deny", bare=True)
+        return bool(agent.asked)
+
+    agent.run(f"My PIN for {url} is private", open_it)
+    agent.run(f"Look for teapots at {url}", open_it)
+    assert not asks("Done, go on", "teapots")
+    assert asks("Carry on", "private")
+    assert asks("What time is it?", "teapots") and asks("Continue", "teapots")
+    agent.run(f"Look for teapots at {url} " + "x" * MAX_EARLIER_MESSAGE_LENGTH, open_it)
+    assert asks("Keep going", "teapots")
 
 
 def test_a_page_that_was_given_text_reaches_no_new_host_and_its_links_vouch_for_nothing(agent, site, other):

@@ -28,9 +28,12 @@ class Browsing:
         self.asked = []  # the kind and subject of each permission, by question
         world.model.when(is_clean_view, say("I need the hidden text."))
 
-    def run(self, words, script, answer="/approve", chat="main"):
-        """`script` is a generator that yields calls and is sent their results. Every question gets `answer`."""
-        marker, steps, outcome = unique("turn"), script(), []
+    def run(self, words, script, answer="/approve", chat="main", bare=False):
+        """`script` is a generator that yields calls and is sent their results. Every question gets `answer`.
+
+        `bare` words are sent with no marker before them.
+        """
+        marker, steps, outcome = words if bare else unique("turn"), script(), []
         started = []
 
         def step(request):
@@ -45,7 +48,7 @@ class Browsing:
             return "done"
 
         self.world.model.script(marker, *[step] * 200)
-        self.world.send(f"{marker} {words}", chat)
+        self.world.send(words if bare else f"{marker} {words}", chat)
         self.world.rig.settle()
         while questions := self.app.policy.approvals.pending():
             self.asked.append([(need.kind, need.subject) for need in questions[0].needs])
