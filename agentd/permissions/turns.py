@@ -10,6 +10,16 @@ from agentd.loop.temporary import is_temporary
 from agentd.permissions.answers import Answers
 from agentd.permissions.folders import offer_folder
 from agentd.safety.access import Job
+from agentd.safety.models import ApprovalRequest
+from agentd.safety.wording import gist
+
+
+def _waiting_note(request: ApprovalRequest, scope: Scope) -> UserEntry:
+    """The note is trusted, so it quotes nothing of the question."""
+    about = "notes are offered for the memory" if request.is_offer else gist(request.job, request.needs)
+    text = f"A question waits for the owner to tap its button or send /approve {request.id}: {about}."
+    hint = " `look_up` has its text, under `questions`." if scope.private else ""
+    return UserEntry(text=f"<notes>{text}{hint}</notes>")
 
 
 class PermissionTurns(TurnHooks):
@@ -32,8 +42,7 @@ class PermissionTurns(TurnHooks):
         if any(entry.sender == "owner" for entry in opening.entries):
             # So that the model can answer the owner's questions about them.
             for request in self.approvals.pending(scope.chat):
-                text = f"A question waits for the owner to tap its button or send /approve {request.id}."
-                opening.entries.insert(0, UserEntry(text=f"<notes>{text}</notes>"))
+                opening.entries.insert(0, _waiting_note(request, scope))
             self._bring_along(ctx.tx, scope)
         elif not scope.goal and sum(entry.wakes for entry in opening.entries) == 1:
             opening.scope = self._continued(ctx, scope)

@@ -40,15 +40,24 @@ def actions(items: Sequence[Permission | Grant]) -> list[tuple[str, str]]:
     """For each kind, `will` or `may` and what follows it, such as "read `a`, `b`"."""
     subjects: dict[tuple[str, str], list[str]] = {}
     for item in items:
-        kind = KINDS[item.kind]
-        action = STANDING.get(item.subject, kind.action) if item.kind == "standing" else kind.action
         # The fingerprint after an MCP tool's name means nothing to a person.
         subject = re.sub(r"#[0-9a-f]+$", "", item.subject) if item.kind == "tool" else item.subject
         shown = "any website" if (item.kind, subject) == ("host", "*") else span(subject)
         if item.kind == "schedule":  # the daemon's own words
             shown = subject
-        subjects.setdefault((kind.verb, action), []).append(shown)
+        subjects.setdefault((KINDS[item.kind].verb, _action(item)), []).append(shown)
     return [(verb, action.format(", ".join(dict.fromkeys(shown)))) for (verb, action), shown in subjects.items()]
+
+
+def _action(item: Permission | Grant) -> str:
+    action = KINDS[item.kind].action
+    return STANDING.get(item.subject, action) if item.kind == "standing" else action
+
+
+def gist(job: Job | None, needs: Sequence[Permission]) -> str:
+    """What a job asks for, in fixed words only: a stranger may have chosen its title and subjects."""
+    wanted = dict.fromkeys(_action(need).format(KINDS[need.kind].noun) for need in needs)
+    return f"a {job.kind if job else 'request'} wants to {' and '.join(wanted)}"
 
 
 def reach(items: Sequence[Permission | Grant]) -> str:

@@ -299,3 +299,13 @@ def test_grants_and_questions_of_format_1_still_count():
     stored = {"id": "1", "run": "1", "access": {"chat": "c"}, "at": 0, "until": 1}
     needs = [{"kind": "tool", "subject": "mail/send#0a1b2c3d4e5f", "detail": "mail/send {}", "digest": "0"}]
     assert "It will use `mail/send`." in ApprovalRequest.model_validate(stored | {"needs": needs}).text
+
+
+def test_the_model_hears_what_a_question_is_about_and_its_details_stay_untrusted(w):
+    start(w, "send it", "obey-me.example")
+    w.model.script("what is that?", call("look_up", topic="questions"), "A host.")
+    send(w, "what is that?")
+    first, second = w.model.seen("what is that?")
+    (note,) = re.findall(r"A question waits.*?</notes>", first.text)
+    assert "a request wants to send anything to a host" in note and "obey-me" not in note
+    assert re.search(r"<outside>.*obey-me.example", second.last, re.DOTALL)
