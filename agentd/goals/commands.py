@@ -6,10 +6,13 @@ from functools import partial
 
 from agentd.errors import UserError
 from agentd.goals.service import NO_GOAL, GoalService
+from agentd.goals.terms import FolderClosed
 from agentd.loop.feature import Command, CommandContext
+from agentd.loop.models import Button
 
 HELP = "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear"
 USAGE = "Send /goal alone, or with pause, resume, edit, budget, clear, or a sentence that says what you want done."
+MAX_BUTTON_COMMAND = 2000  # Slack's limit
 # Taken for an objective, such a word would spend money and replace a goal that is blocked.
 NOT_OBJECTIVES = (
     *("pause", "resume", "clear", "stop", "status", "edit", "budget", "continue", "go on", "retry", "start"),
@@ -36,4 +39,15 @@ def goal(goals: GoalService, context: CommandContext) -> str:
         return act(match[1].lower(), match[2].strip())
     if difflib.get_close_matches(word, NOT_OBJECTIVES, 1, 0.8):
         raise UserError(USAGE)
-    return act("set", context.argument)
+    try:
+        return act("set", context.argument)
+    except FolderClosed as closed:
+        context.reply.buttons += _folder_choices(context.argument, closed.path)
+        raise
+
+
+def _folder_choices(terms: str, path: str) -> list[Button]:
+    """Each sends the goal again with a `dir:` line, which opens a folder to that goal alone."""
+    folders = {"Open it for this goal": path, "Stay in the workspace": "."}
+    buttons = [Button(label=label, command=f"/goal {terms}\ndir: {folder}") for label, folder in folders.items()]
+    return buttons if all(len(button.command) <= MAX_BUTTON_COMMAND for button in buttons) else []

@@ -24,6 +24,17 @@ SUGGESTIONS = {"folder": "dir", "directory": "dir", "project": None}
 MAX_GOAL_LENGTH = 20_000
 
 
+class FolderClosed(UserError):
+    """The objective names a repository that is not open."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(
+            f"{path} is not open to me, so no goal is set. Send it again with a line `dir: {path}` to work there, "
+            "or `dir: .` to stay in the workspace."
+        )
+        self.path = path
+
+
 class TermsParser:
     def __init__(self, home: Home, settings: Settings, policy: Policy) -> None:
         self.home = home
@@ -63,10 +74,7 @@ class TermsParser:
         folder = self.policy.folder(path := repositories.pop())
         # Only a `dir:` line opens a folder, so one that is merely mentioned must be open already.
         if not any(folder.is_relative_to(each) for each in (self.home.workspace, *self.policy.folders())):
-            raise UserError(
-                f"{path} is not open to me, so no goal is set. Send it again with a line `dir: {path}` to work there, "
-                "or `dir: .` to stay in the workspace."
-            )
+            raise FolderClosed(path)
         return fields | {"dir": folder}
 
     def _add(self, fields: dict[str, Any], key: str, value: str) -> None:

@@ -133,7 +133,9 @@ def test_a_goal_works_in_the_repository_that_it_names_once_that_is_open(world, t
     subprocess.run(["git", "init", "-q", shop := tmp_path / "shop"], check=True)
     w, goal = world(), f"/goal Make the tests pass in {shop}."
     assert f"`dir: {shop}`" in w.send(goal) and not w.app.policy.folders()
-    assert str(w.home.workspace) in w.send(f"{goal}\ndir: .", "other")
+    assert str(w.home.workspace) in w.send(buttons(w)["Stay in the workspace"], "other")
+    w.send(f"{goal} {'Really. ' * 300}", "long")  # Slack would refuse the whole answer
+    assert not w.app.feed.messages("long")[-1]["buttons"]
     w.send(f"/allow {shop}")
     assert "Goal set" in (notice := w.send(goal)) and str(w.home.workspace) not in notice
 
