@@ -94,7 +94,7 @@ class Arrivals:
                 link, address = self.links.find(input.route)
                 link.run(ctx, lambda: link.channel.delete(address, input.id))
             except UserError:
-                text = "I may not delete your message here, and it holds a secret. Please delete it yourself."
+                text = "I may not delete your message here, and it may hold a secret. Please delete it yourself."
                 self.core.chats.say(ctx.tx, str(ctx.run.conversation), text, input.route)
 
         ctx.step("delete", delete)

@@ -40,7 +40,8 @@ class History(FileHistory):
     def append_string(self, string: str) -> None:
         from agentd.safety.oauth.service import answer_in  # slow to load, so not before the first prompt
 
-        if not (self.is_secret or answer_in(string) or string.lstrip().lower().startswith(("/secret ", "/login "))):
+        is_private = string.lstrip().lower().startswith(("/secret ", "/login ", "/forget "))
+        if not (self.is_secret or answer_in(string) or is_private):
             super().append_string(string)
 
 

@@ -7,6 +7,7 @@ from agentd.durable import Batch, new_id
 from agentd.errors import UserError
 from agentd.loop import erasing
 from agentd.loop.feature import Command, CommandContext
+from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
 from agentd.loop.scope import in_chat
 from agentd.loop.store.erasures import Erasures
@@ -36,7 +37,7 @@ class Forgetting:
         self.erasures = Erasures(memory.home)
 
     def command(self) -> Command:
-        return Command("forget", "Erase a text from the memory and all chats: /forget TEXT", self._command)
+        return Command("forget", "Erase a text from the memory and all chats: /forget TEXT", self._command, _conceal)
 
     def tool(self) -> Tool[Any]:
         return Tool(
@@ -93,6 +94,11 @@ class Forgetting:
             Button(label="Keep", command=f"/forget {CANCEL} {id}"),
         ]
         self.memory.chats.say(tx, chat, "\n".join(lines), route, outside=True, buttons=buttons)
+
+
+def _conceal(argument: str) -> str:
+    """The text may be a secret, so the owner's message is not kept, and is deleted where the platform allows."""
+    return argument if argument.partition(" ")[0] in (CONFIRM, CANCEL) else HIDDEN
 
 
 def _count(number: int, noun: str) -> str:

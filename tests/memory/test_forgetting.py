@@ -213,9 +213,10 @@ def test_over_telegram_http_and_the_command_line_with_redis_and_its_log(tmp_path
         side.say(side.script(call("remember", note=" ".join(words)), "Noted.") + " " + " ".join(words))
         side.heard("Noted.")
         assert any("appendonly" in place for place in copies(daemon.app))
-        side.say("/forget zebraquux")
+        sent = side.say("/forget zebraquux")
         side.server.tap(side.heard("I found “"), "Forget")
         side.heard("Forgotten.")
+        assert sent.deleted and not any("delete it yourself" in text for text in side.texts())
         until(lambda: not copies(daemon.app))  # Redis deletes its old log in the background
         side.round_trip()
         daemon.command("web", "/forget okapiquux")
