@@ -136,7 +136,7 @@ def build(home: Home, settings: Settings) -> App:
         periodic.feature(core, scheduler),
         clock_correction.feature(core, scheduler, channels),
         owner_files.feature(core, mcp.servers.file),
-        operating.feature(core),
+        operating.feature(core, channels),
         updates_feature(core),
     )
     return App(

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from agentd.channels.service import ChannelService
 from agentd.durable import Context, Handler
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
@@ -11,7 +12,7 @@ from agentd.service.repair import checksums, losses
 from agentd.storage import disk
 
 
-def feature(core: Core) -> Feature:
+def feature(core: Core, channels: ChannelService) -> Feature:
     def probe(ctx: Context, input: ProbeInput | None) -> list[Finding]:
         return list(check_environment(core, input.model)) if input else []
 
@@ -19,7 +20,7 @@ def feature(core: Core) -> Feature:
         held = core.engine.counts()["held"]
         return [f"Runs held for your decision: {held}. `agentd held` lists them, to release or drop."] if held else []
 
-    tasks = [PeriodicTask(30, partial(losses.announce, core))]
+    tasks = [PeriodicTask(30, partial(losses.announce, core, channels))]
     if not core.settings.redis_url:
         tasks.append(PeriodicTask(30, partial(checksums.update, core.home)))
     return Feature(

@@ -85,6 +85,7 @@ FILES = (
     Family("format", "storage", "The version of the stored format", ALWAYS),
     Family("config.toml token", "storage", "`Settings`, and the HTTP token", ALWAYS),
     Family("settings-changed", "control", "Tells running processes that a setting was set", ALWAYS),
+    Family("owner-chats", "service", "Your private chats on the channels, to tell if Redis vanishes", "While paired"),
     Family("replaced-*", "storage", "Copies of what a migration or a restore replaced", ALWAYS),
     Family("*.lock", "storage", "Locks", ALWAYS),
     Family("secrets.json secret-grants.json", "safety", "Secrets, and who may use them", ALWAYS),

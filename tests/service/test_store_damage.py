@@ -19,8 +19,10 @@ from agentd.service import build, connection, offline, private_redis
 from agentd.service.repair import aof, checksums, losses
 from agentd.storage.config import Settings
 from agentd.storage.home import PACKAGE, Home
+from tests.support.channeling import Pocket
 from tests.support.harness import until
 from tests.support.scripted.model import call
+from tests.support.scripted.telegram import ScriptedTelegram
 
 WORK, SETTINGS = Kind("work", object, object), Settings(timezone="UTC")
 
@@ -210,12 +212,21 @@ def test_a_log_that_redis_has_rewritten_is_not_taken_for_damaged(home):
         assert not losses.problems(app)
 
 
-def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fresh):
+@pytest.fixture
+def telegram(fresh):
+    with ScriptedTelegram() as server:
+        yield Pocket(fresh, {"telegram": server}).side("telegram")
+
+
+def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fresh, telegram):
     def problems():
         return str(fresh.http("GET", "/api/status")[1]["problems"])
 
     fresh.start()
     assert "Redis" not in problems()
+    (_, paired), (former, unpaired) = telegram.paired(), telegram.paired()
+    telegram.heard("Paired.", paired)
+    fresh.app.channels.remove(f"telegram:{former}")
     fresh.use(call("schedule", at="2099-01-01T09:00", say="Still here"), "main")
     fresh.stop()
     damage(fresh.home, lambda log: log.replace(b"Still here", b"Still hera", 1))
@@ -229,6 +240,8 @@ def test_the_owner_hears_of_damage_and_of_a_vanished_store_in_chat_and_status(fr
     fresh.start()
     fresh.heard("main", "Redis was empty")
     assert "Redis was empty" in problems()
+    telegram.heard("Redis was empty", paired)
+    assert "Redis" not in str(telegram.texts(unpaired) + fresh.replies(telegram.route(unpaired)))
 
 
 def test_a_server_that_is_still_loading_is_waited_for(home):
