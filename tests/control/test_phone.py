@@ -14,8 +14,10 @@ from tests.support.channeling import pocket_in, request_for
 from tests.support.functions import Bench
 from tests.support.harness import AGENTD, WAIT_TIMEOUT, Daemon, unique, until
 from tests.support.phones import HttpPhone, TelegramPhone
-from tests.support.scripted.model import call, in_turn, say
+from tests.support.scripted.goal import claiming, implement, shop, verdict
+from tests.support.scripted.model import call, calls, error, in_turn, say
 from tests.support.scripted.site import Site
+from tests.support.world import is_summary
 
 FUNCTION = 'from agentd import function\n\n@function(every="1h")\ndef tide(ctx):\n    return "high water"\n'
 
@@ -77,6 +79,30 @@ def test_the_agent_knows_its_manual_its_spending_and_its_owner(phone):
     assert f"2020-05-08 My {phone.name} dentist is Dr Okafor" in seen
 
 
+def test_the_agent_looks_up_its_runs_grants_goals_schedules_and_health(phone):
+    topics = {"runs": "completed: Before.", "grants": "workspace", "goals": "goal", "schedules": "", "health": "worker"}
+    phone.ask("Before.")
+    seen = phone.ask(calls(*(call("look_up", topic=topic) for topic in topics)), "Looked.")
+    for result, expected in zip(seen.results, topics.values(), strict=True):
+        assert expected in result.text and not result.is_error
+
+
+def test_recall_takes_several_phrasings_and_marks_a_neighbour(phone):
+    log = f"memory/2020-06-0{len(phone.name)}.md"
+    write_distilled(phone.daemon, log, f"The {phone.name}mobile is red", "Lunch was late")
+    found = phone.use(call("recall", query="automobile", also=[f"red {phone.name}mobile"]))
+    assert f"10:00] The {phone.name}mobile is red" in found and "context] Lunch was late" in found
+
+
+def test_the_agent_offers_to_forget_and_a_tap_erases(phone):
+    word = unique("gate")
+    phone.ask(call("forget", text=word), "Tap it.", words=word)
+    phone.tap("I found", "Forget")
+    phone.heard("Forgotten.")
+    request = phone.ask("Gone.")
+    assert "[forgotten]" in request.text and word.encode() not in request.raw
+
+
 def test_a_pasted_key_is_scrubbed_once_it_is_a_secret(phone):
     key, name = unique("pasted"), f"PASTED_{phone.name}"
     phone.ask("Noted.", words=key)
@@ -95,6 +121,7 @@ def test_a_folder_is_opened_with_a_tap_and_a_change_is_undone_in_words(phone, tm
     phone.tap("Open the folder", "Open it")
     phone.heard("Written.")
     assert (tmp_path / "a").exists()
+    assert str(tmp_path) in (request := phone.model.seen("Go on with the owner's request")[-1]).system + request.text
     phone.say("Undo that")
     phone.heard("Removed")
     assert not (tmp_path / "a").exists()
@@ -106,11 +133,11 @@ def test_a_watcher_costs_nothing_until_its_page_changes_and_is_repaired(phone, s
     (recipe,) = (code for code in examples(PACKAGE / "skills/bundled/functions/SKILL.md") if "watch_page" in code)
     source = recipe.replace("https://example.com/page", url).replace("watch_page", name)
     phone.ask(call("write", path=f"functions/{name}.py", content=source), "Watching.", words=url)
-    calls = len(phone.model.requests)
+    before = len(phone.model.requests)
     for number in range(2):
         site.page(f"/{name}", f"<script>{number}</script><p>All open</p>")
         assert bench.run(name, trigger="schedule").status == "completed"
-    assert len(phone.model.requests) == calls
+    assert len(phone.model.requests) == before
     phone.model.script("+Mill Lane is shut", "It is shut.")
     site.page(f"/{name}", "<p>Mill Lane is shut</p>")
     bench.run(name, trigger="schedule")
@@ -120,23 +147,37 @@ def test_a_watcher_costs_nothing_until_its_page_changes_and_is_repaired(phone, s
     fix = call("edit", path=f"functions/{name}.py", old=".json()", new=".text")
     phone.model.script(f"Repair the function {name}", fix, "The page is HTML.")
     bench.start(name, trigger="schedule")
-    broke, verdict, *_ = phone.heard("I repaired it").splitlines()
-    assert broke.endswith("not in the format that it expects.") and "trial run" in verdict
+    broke, outcome, *_ = phone.heard("I repaired it").splitlines()
+    assert broke.endswith("not in the format that it expects.") and "trial run" in outcome
     bench.save(f"{name}.py", "def (")
     phone.hasten("function-broken", name)
     assert "SyntaxError" in phone.heard("still runs")
 
 
-def test_a_task_repeats_at_an_interval_and_sees_its_last_report(phone):
+def test_a_task_repeats_at_an_interval_sees_its_last_report_and_fails_aloud_once(phone):
     task = unique("task")
-    reports = in_turn("Two apples", lambda request: f"Seen before: {'Two apples' in request.text}")
+    failure = error(400, message="broken")
+    reports = in_turn(
+        "Two apples", lambda request: f"Seen before: {'Two apples' in request.text}", failure, failure, "A pear"
+    )
     phone.model.when(lambda request: "Scheduled task" in request.text and task in request.text, reports)
     phone.use(call("schedule", every="90m", task=task))
-    for report in ("Two apples", "Seen before: True"):
-        phone.hasten("slot", phone.daemon.app.reminders.all()[0].id)
-        phone.heard(report)
+    (reminder,) = phone.daemon.app.reminders.all()
+
+    def ended():
+        return sum(task in str(run.input) for run in phone.daemon.app.engine.runs(kind="reminder") if run.finished)
+
+    for count in range(1, 6):
+        phone.hasten("slot", reminder.id)
+        until(lambda count=count: ended() == count)
+    phone.heard("A pear")
+    first, second, failed, _ = phone.texts()[-4:]
+    assert "Two apples" in first and "Seen before: True" in second and "gave no result" in failed
     phone.say("/schedules")
-    phone.tap("every 90 minutes", "Cancel 1")
+    phone.tap("every 90 minutes", "Pause 1")
+    phone.heard("Paused")
+    phone.say("/schedules")
+    phone.tap("(paused)", "Cancel 1")
     phone.heard("Cancelled")
     assert not phone.daemon.app.reminders.all()
 
@@ -154,6 +195,37 @@ def test_a_goal_keeps_its_time_limit_and_pauses_after_an_answer_that_does_not_ch
     phone.tap("paused after your message", "Resume")
     until(lambda: len(phone.model.seen(f"Go on with the goal: {objective}")) > 2)
     phone.say("/goal clear")
+
+
+def test_a_goal_opens_its_repository_with_a_tap_and_the_judge_and_the_summariser_see_its_work(phone, tmp_path):
+    repo, objective = shop(tmp_path / "shop"), unique("objective")
+
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@b.example", *arguments], cwd=repo, check=True)
+
+    def requests(matches):
+        return [request for request in phone.model.requests if objective in request.text and matches(request)]
+
+    (repo / "page.txt").write_text("The bridge is closed until May. " * 20)
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Before the goal"]):
+        git(*command)
+    find = calls(call("read", path="page.txt"), call("update_goal", status="waiting", reason="Which?"))
+    turns = in_turn(find, claiming(implement(2)))
+    phone.model.script(f"Go on with the goal: {objective}", turns, "")
+    phone.model.when(lambda request: objective in request.text and "verdict" in request.tools, verdict("met"))
+    phone.say(f"/goal {objective} in {repo}")
+    phone.tap("is not open to me", "Open it for this goal")
+    phone.heard("Which?")
+    assert repo not in phone.daemon.app.policy.folders()
+    git("commit", "--allow-empty", "-qm", "During the goal")
+    phone.say("/compact")
+    assert "The bridge is closed" in until(lambda: requests(is_summary))[0].text
+    phone.say("/goal resume")
+    phone.heard("Goal complete")
+    brief = requests(lambda request: "verdict" in request.tools)[0].text
+    assert "During the goal" in brief and "+times_1" in brief and "Before the goal" not in brief
+    worked = phone.model.seen(f"Go on with the goal: {objective}")
+    assert all(request.text.count("Keep the whole scope") == 1 and "Removed:" not in request.text for request in worked)
 
 
 @pytest.mark.parametrize(("name", "outcome"), [("telegram", "Stored"), ("slack", "delete it yourself")])
@@ -201,6 +273,8 @@ def test_the_terminal_neither_shows_nor_keeps_a_secret(pocket):
         chat.send("\r")
         chat.expect("Stored")
         assert "q7" not in shown + chat.before
+        chat.send("/forget q7z\r")
+        chat.expect("I found")
     assert daemon.app.secrets.get("TYPED") == "q7z"
     history = daemon.home.local / "chat.history"
     assert not history.exists() or "q7z" not in history.read_text()
