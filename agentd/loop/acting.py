@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import groupby
 from typing import Any
 
@@ -23,6 +24,7 @@ from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.transcripts import Transcript, Transcripts
 from agentd.loop.tools import Output, Tool, ToolContext
+from agentd.safety.access import Permission
 from agentd.safety.policy import Policy
 from agentd.safety.quoting import span
 from agentd.strings import short_line
@@ -31,6 +33,8 @@ MAX_RESULT_LENGTH = 30_000
 MAX_PARALLEL_CALLS = 8
 BLOCKING_TIMEOUT = 300  # seconds that a waiting job may block its conversation
 OUTCOME_UNKNOWN = "interrupted this call, so its outcome is unknown. Check what happened before you repeat it."
+
+Checked = tuple[Tool[Any], Any, list[Permission]]  # a call's tool, its arguments, and what the owner must approve
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +125,8 @@ class Actor:
         if attempt.replaces and attempt.fallback and not self._is_possible(attempt):
             attempt = attempt.fallback
         scope, call = attempt.scope, attempt.call
-        if not attempt.second and self._wants_clean_view(scope, call):
+        check = cache(partial(self._check, scope, call))
+        if not attempt.second and self._wants_clean_view(scope, call, check):
             return ToolCallRecord(call=describe(call), deferred=True)
         if scope.role == "main":
             known = self.features.tools.find(scope, call.name)
@@ -132,8 +137,7 @@ class Actor:
         before = len(ctx.tx.arguments)
 
         def run() -> str | Output | None:
-            tool, arguments = self._parse(scope, call)
-            needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
+            tool, arguments, needs = check()
             if tool.mode != "job" and not needs:
                 return tool.run(ToolContext(ctx, scope, id), arguments)
             job = JobInput(scope=scope, call=call, needs=tuple(needs), replaces=attempt.replaces)
@@ -155,22 +159,24 @@ class Actor:
     def _is_possible(self, attempt: Attempt) -> bool:
         """The clean view cannot look anything up, so its call may name something that does not exist."""
         try:
-            tool, arguments = self._parse(attempt.scope, attempt.call)
-            tool.permissions(attempt.scope, arguments)
+            self._check(attempt.scope, attempt.call)
         except (UserError, OSError, ValueError):
             return False
         return True
 
-    def _wants_clean_view(self, scope: Scope, call: Call) -> bool:
+    def _wants_clean_view(self, scope: Scope, call: Call, check: Callable[[], Checked]) -> bool:
         tool = self.features.tools.find(scope, call.name)
         if not (tool and tool.target and has_clean_view(scope)):
             return False
         try:
-            arguments = tool.parse(call)
-            needs = self.policy.unmet(scope, tool.permissions(scope, arguments))
+            _, arguments, needs = check()
             return tool.wants_trust(scope, arguments) or not all(need.even_trusted for need in needs)
         except (UserError, OSError, ValueError):
             return False  # the call reports it
+
+    def _check(self, scope: Scope, call: Call) -> Checked:
+        tool, arguments = self._parse(scope, call)
+        return tool, arguments, self.policy.unmet(scope, tool.permissions(scope, arguments))
 
     def _parse(self, scope: Scope, call: Call) -> tuple[Tool[Any], Any]:
         if not (tool := self.features.tools.find(scope, call.name)):
