@@ -263,6 +263,24 @@ def test_secrets_and_notes_come_back_only_when_asked_for_and_never_once_forgotte
     assert [path.read_text() for path in files] == [*list(files.values())[:2], ""]
 
 
+def test_a_search_for_a_forgotten_text_lets_other_work_in_and_misses_nothing(w, project):
+    for number in range(5):
+        (project / f"page{number}").write_text(f"Heliotrope {number}")
+    store, roots = w.app.undo.store, []
+
+    def meanwhile():
+        with store.locked():
+            roots.append(store.roots())
+
+    with working(w, project):
+        meanwhile()
+    store.slice_seconds, store.give_way = 0, meanwhile
+    w.app.features.erase(Erasure("found nowhere"))
+    assert len(roots) > 5 and roots[-1] == roots[0]  # so no folder is walked again
+    w.app.features.erase(Erasure("heliotrope"))
+    assert not any(b"Heliotrope" in file.read_bytes() for file in store.folder.iterdir())
+
+
 def test_an_autorun_file_comes_back_only_through_accept(w, project):
     (project / ".envrc").write_text("echo hello")
     with working(w, project):
@@ -356,7 +374,7 @@ def test_undo_restores_any_tree_exactly_and_so_does_its_undo(w, project, seed):
         assert tree(project) == after
 
 
-def test_a_first_copy_lets_other_work_in_and_misses_nothing_that_changed_meanwhile(w, project, monkeypatch):
+def test_a_first_copy_lets_other_work_in_and_misses_nothing_that_changed_meanwhile(w, project):
     store, copied = w.app.undo.store, []
 
     def meanwhile():
@@ -365,8 +383,7 @@ def test_a_first_copy_lets_other_work_in_and_misses_nothing_that_changed_meanwhi
         if copied[-1] == [True, False]:
             (project / "b.txt").write_text("the owner's")
 
-    monkeypatch.setattr(recorder, "SLICE_SECONDS", 0)
-    monkeypatch.setattr(recorder.os, "sched_yield", meanwhile)
+    w.app.undo.store.slice_seconds, w.app.undo.store.give_way = 0, meanwhile
     with working(w, project):
         assert [True, False] in copied
         before = tree(project)

@@ -26,7 +26,6 @@ from agentd.workbench.undo.watcher import Watcher, watcher_of
 MAX_FILES = 200_000  # in one opened folder
 REMEASURE_SECONDS = 600
 MAX_QUICK_FILES = 2000  # a smaller folder is measured again at each use
-SLICE_SECONDS = 0.1  # how long a first walk keeps the store from other work
 CRASH_SECONDS = 120  # how long a command whose end nobody saw is taken to have run
 NO_ROOM = "there is no room for a copy of it (`undo.max_mb`, or the disk)"
 CONCURRENT = "other work was running when it changed"
@@ -98,7 +97,7 @@ class Recorder:
         watcher = watcher_of(os.getpid(), self.store.folder)
         for root in area.roots:
             while not watcher.has_walked(root) and self._walk_slice(area, root, watcher):
-                os.sched_yield()  # a freed lock goes to whoever asks first
+                self.store.give_way()
 
     def _walk_slice(self, area: Area, root: str, watcher: Watcher) -> bool:
         """Returns whether there is more to do."""
@@ -106,7 +105,7 @@ class Recorder:
             self.catch_up()
             if root in self.refusals(area):
                 return False
-            scanner, deadline = self.scanner(self.claims()), time.monotonic() + SLICE_SECONDS
+            scanner, deadline = self.scanner(self.claims()), time.monotonic() + self.store.slice_seconds
             scanner.closed, scanner.watcher = area.closed, watcher
             waiting = watcher.first_walk(root, self._identity(root))
             while waiting:

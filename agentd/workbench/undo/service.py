@@ -181,9 +181,18 @@ class UndoService:
             self.store.prune()
 
     def erase(self, erasure: Erasure) -> None:
-        if self.store.path.exists():
+        """The search can take long, so it frees the store between slices."""
+        if not self.store.path.exists():
+            return
+        found: set[str] = set()
+        row: int | None = 0
+        while row is not None:
             with self.store.locked():
-                self.store.erase(erasure)
+                more, row = self.store.search(erasure, row)
+                found |= more
+                if row is None:
+                    self.store.erase(erasure, found)
+            self.store.give_way()
 
     def details(self) -> dict[str, str]:
         size = self.store.path.stat().st_size if self.store.path.exists() else 0

@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -48,6 +48,7 @@ class UndoStore:
     """Call everything inside `locked`. Paths are stored as bytes, since a file's name need not be text."""
 
     db: sqlite3.Connection
+    slice_seconds = 0.05  # how long a first walk or a search keeps the store from other work
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.folder = folder
@@ -76,6 +77,10 @@ class UndoStore:
                 if is_full or shutil.disk_usage(self.folder).free < MIN_FREE:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path)) from None
                 raise UserError(f"Undo cannot use its store: {error}. Free space, or delete {self.folder}.") from None
+
+    def give_way(self) -> None:
+        """Call it between two slices, since a freed lock goes to whoever asks first."""
+        time.sleep(0.002)
 
     def _connect(self) -> None:
         """Open the database, and open it anew after a fork or once the owner has deleted it."""
@@ -244,10 +249,20 @@ class UndoStore:
             kept = kept[: len(kept) * 2 // 3]
         self.db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def erase(self, erasure: Erasure) -> None:
-        """Drop every copy of a text file that holds the text. A file that still holds it is copied again later."""
-        texts = self.db.execute("SELECT digest, data FROM chunks WHERE NOT instr(substr(data, 1, 8000), x'000000')")
-        found = {digest for digest, data in texts if erasure.found_in(data)}
+    def search(self, erasure: Erasure, after: int) -> tuple[set[str], int | None]:
+        """The chunks of text files that hold the text, from a row on, and the row to go on from if time ran out."""
+        found, deadline = set(), time.monotonic() + self.slice_seconds
+        text = "iif(instr(substr(data, 1, 8000), x'000000'), x'', data)"
+        with closing(self.db.execute(f"SELECT rowid, digest, {text} FROM chunks WHERE rowid > ?", [after])) as rows:
+            for row, digest, data in rows:
+                if erasure.found_in(data):
+                    found.add(digest)
+                if time.monotonic() > deadline:
+                    return found, row
+        return found, None
+
+    def erase(self, erasure: Erasure, found: set[str]) -> None:
+        """Drop the chunks that were found. A file that still holds the text is copied again later."""
 
         def without_copy(text: str) -> str:
             version = (fields := json.loads(text)) and Version(*fields)
@@ -255,10 +270,11 @@ class UndoStore:
             return json.dumps(version._replace(content=NOT_KEPT, stamp="")) if is_found else text
 
         self.db.create_function("without_copy", 1, without_copy)
-        for table, column in (("files", "version"), ("changes", "before")) if found else ():
-            self.db.execute(f"UPDATE {table} SET {column} = without_copy({column})")
-        self.db.executemany("DELETE FROM chunks WHERE digest = ?", [[digest] for digest in found])
-        self.db.execute("UPDATE roots SET measured = ?", [time.time()])  # so that each is walked again
+        if found:
+            for table, column in (("files", "version"), ("changes", "before")):
+                self.db.execute(f"UPDATE {table} SET {column} = without_copy({column})")
+            self.db.executemany("DELETE FROM chunks WHERE digest = ?", [[digest] for digest in found])
+            self.db.execute("UPDATE roots SET measured = ?", [time.time()])  # so that each is walked again
         for (text,) in self.db.execute("SELECT turn FROM turns").fetchall():
             turn = Turn(**json.loads(text))
             self.save_turn(turn.model_copy(update={"title": erasure.text(turn.title)}))
