@@ -11,9 +11,11 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
-CONTENT_EVENTS = 0x2 | 0x4 | 0x8  # written, mode changed, closed after writing
-ENTRY_EVENTS = 0x40 | 0x80 | 0x100 | 0x200  # moved from, moved to, created, deleted
-SAVE_EVENTS = 0x8 | 0x80  # closed after writing, moved to
+CLOSED = 0x8  # after writing
+MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x40, 0x80, 0x100, 0x200
+CONTENT_EVENTS = 0x2 | 0x4 | CLOSED  # written, mode changed
+ENTRY_EVENTS = MOVED_FROM | MOVED_TO | CREATED | DELETED
+IS_FOLDER = 0x40000000
 OVERFLOW = 0x4000  # events were lost
 REMOVED = 0x8000  # no longer watched
 SELF_EVENTS = 0x400 | 0x800 | 0x2000 | REMOVED  # deleted, moved, unmounted
@@ -36,13 +38,17 @@ class Inotify:
 
     def events(self) -> Iterator[tuple[int, int, str]]:
         """The watch, the mask and the file name of each queued event. It never waits."""
+        return ((watch, mask, name) for watch, mask, _, name in self.events_with_cookies())
+
+    def events_with_cookies(self) -> Iterator[tuple[int, int, int, str]]:
+        """The third number is the same for both halves of a rename."""
         with suppress(OSError):  # no more events, or no inotify
             while data := os.read(self._descriptor, 2**16):
                 offset = 0
                 while offset < len(data):
-                    watch, mask, _, length = EVENT.unpack_from(data, offset)
+                    watch, mask, cookie, length = EVENT.unpack_from(data, offset)
                     offset += EVENT.size + length
-                    yield watch, mask, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
+                    yield watch, mask, cookie, os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
 
     def wait(self, timeout: float) -> None:
         """Until an event is queued. Where there is no inotify, the whole time."""
