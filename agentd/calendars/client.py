@@ -18,12 +18,16 @@ from agentd.storage.text import decode
 TIMEOUT = 30
 MAX_BYTES = 30_000_000
 MAX_REDIRECTS = 5
-NAMESPACES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav"}
+NAMESPACES = {"d": "DAV:", "c": "urn:ietf:params:xml:ns:caldav", "r": "http://radicale.org/ns/"}
 XMLNS = " ".join(f'xmlns:{prefix}="{name}"' for prefix, name in NAMESPACES.items())
 CHANGED = "The event was changed elsewhere in the meantime, so it was left alone."
 
 
 class Unauthorized(UserError):
+    pass
+
+
+class TooLarge(UserError):
     pass
 
 
@@ -84,7 +88,7 @@ class Client:
     def calendars(self) -> list[Calendar]:
         wanted = "<d:resourcetype/><d:displayname/><d:current-user-privilege-set/><c:supported-calendar-component-set/>"
         calendars = []
-        for found in self._find(self.account.url, wanted, depth=1):
+        for found in self._find(self.account.url, f"{wanted}<r:displayname/>", depth=1):
             kinds = [kind.get("name") for kind in found.all("c:supported-calendar-component-set/c:comp")]
             rights = {right.tag for right in found.all("d:current-user-privilege-set/d:privilege/*")}
             if found.all("d:resourcetype/c:calendar") and (not kinds or "VEVENT" in kinds):
@@ -92,13 +96,22 @@ class Client:
                 name = found.text("d:displayname")
                 name = path.rpartition("/")[2] if name in ("", path) else name
                 may_write = not rights or bool(rights & {"{DAV:}all", "{DAV:}write", "{DAV:}write-content"})
-                calendars.append(Calendar(self.account.name, name, found.url, may_write and not self.account.read_only))
+                writable, on_radicale = may_write and not self.account.read_only, bool(found.all("r:displayname"))
+                calendars.append(Calendar(self.account.name, name, found.url, writable, on_radicale))
         return sorted(calendars, key=lambda calendar: calendar.name.casefold())
 
     def documents(self, calendar: Calendar, start: datetime, end: datetime) -> list[Document]:
+        """Those that have an event in the span, and maybe others."""
+        # Radicale's own choice misses some series with exceptions. It reads every event for any query anyway.
+        if calendar.on_radicale:
+            with suppress(TooLarge):
+                return self._query(calendar, "")
         first, last = (f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}" for moment in (start, end))
+        return self._query(calendar, f'<c:time-range start="{first}" end="{last}"/>')
+
+    def _query(self, calendar: Calendar, condition: str) -> list[Document]:
         query = f"""<c:calendar-query {XMLNS}><d:prop><d:getetag/><c:calendar-data/></d:prop><c:filter>
-            <c:comp-filter name="VCALENDAR"><c:comp-filter name="VEVENT"><c:time-range start="{first}" end="{last}"/>
+            <c:comp-filter name="VCALENDAR"><c:comp-filter name="VEVENT">{condition}
             </c:comp-filter></c:comp-filter></c:filter></c:calendar-query>"""
         return [
             Document(calendar, found.text("c:calendar-data"), found.url, found.text("d:getetag"))
@@ -177,7 +190,7 @@ def _send(method: str, url: str, body: str, headers: dict[str, str]) -> Response
             for chunk in response.iter_bytes():
                 content += chunk
                 if len(content) > MAX_BYTES or monotonic() > deadline:
-                    raise UserError(f"The answer is over {MAX_BYTES // 10**6} MB, or took over {2 * TIMEOUT} seconds.")
+                    raise TooLarge(f"The answer is over {MAX_BYTES // 10**6} MB, or took over {2 * TIMEOUT} seconds.")
             return Response(url, response.status_code, response.headers, bytes(content))
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error).rstrip(".") if isinstance(error, httpx2.ConnectError) else type(error).__name__

@@ -8,7 +8,7 @@ import icalendar
 import recurring_ical_events
 from dateutil.rrule import rrulestr
 
-from agentd.calendars.models import DAY, Change, Occurrence, Span, local
+from agentd.calendars.models import DAY, REMOVE, Change, Occurrence, Span, local
 from agentd.calendars.reading import values
 from agentd.errors import UserError
 
@@ -67,6 +67,7 @@ def edit(text: str, occurrence: Occurrence, span: Span | None, change: Change, o
 def _set_details(event: Any, change: Change, organiser: str) -> None:
     texts = {"SUMMARY": change.rename, "LOCATION": change.location, "DESCRIPTION": change.notes}
     _replace(event, **{name: text for name, text in texts.items() if text})
+    _replace(event, **{name: None for name in ("LOCATION", "DESCRIPTION") if texts[name] == REMOVE})
     if not (change.invite or change.uninvite):
         return
     if "ORGANIZER" not in event:

@@ -7,6 +7,7 @@ from typing import Literal
 from agentd.errors import UserError
 
 DAY = timedelta(days=1)
+REMOVE = "-"  # as a place or notes. Not empty text, which some models give for every argument that they do not use
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Calendar:
     name: str
     url: str = ""
     writable: bool = False
+    on_radicale: bool = False
 
 
 @dataclass(frozen=True)

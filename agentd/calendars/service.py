@@ -13,6 +13,7 @@ from agentd.calendars import child
 from agentd.calendars.accounts import Accounts
 from agentd.calendars.models import (
     DAY,
+    REMOVE,
     Account,
     Calendar,
     Change,
@@ -95,7 +96,9 @@ class CalendarService:
             raise UserError("To change an event's details or people, use `edit`. `cancel` removes the event.")
         has_time = bool(change.start or change.end)
         if change.action == "edit" and not (change.has_details or has_time):
-            raise UserError("Give `rename`, `location`, `notes`, `invite` or `uninvite`.")
+            raise UserError(
+                f'Give `rename`, `location`, `notes`, `invite` or `uninvite`. "{REMOVE}" empties a place or notes.'
+            )
         occurrence, document = self._find(change, now)
         if change.invite or change.uninvite:
             self._check_invitations(document.calendar)

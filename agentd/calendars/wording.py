@@ -1,6 +1,6 @@
 """Events and changes in words."""
 
-from agentd.calendars.models import DAY, Occurrence, Span
+from agentd.calendars.models import DAY, REMOVE, Occurrence, Span
 from agentd.calendars.service import Plan
 
 MAX_SHOWN_NOTES = 200
@@ -44,6 +44,7 @@ def _edits(plan: Plan) -> list[str]:
     change = plan.change
     fields = {"new title": change.rename, "new place": change.location, "new notes": change.notes}
     fields |= {"invite": ", ".join(change.invite), "no longer invite": ", ".join(change.uninvite)}
+    fields |= {name: "none" for name in ("new place", "new notes") if fields[name] == REMOVE}
     return [f"{name}: {text}" for name, text in fields.items() if text and plan.occurrence]
 
 

@@ -189,6 +189,26 @@ def test_the_details_of_an_event_an_occurrence_or_a_series_are_edited(owner, ser
         "06 07:00 to 08:00: Jog | repeats",
         "07 07:00 to 08:00: Jog | at Park | repeats",
     ]
+    assert '"-" empties' in change(owner, action="edit", title="x-ray", on="2027-01-05", notes="").text
+    assert "new notes: none" in change(owner, action="edit", title="x-ray", on="2027-01-05", notes="-").text
+    change(owner, action="edit", title="jog", on="2027-01-07", location="-")
+    assert "DESCRIPTION" not in server.text and "LOCATION" not in server.text
+
+
+def test_series_that_radicale_does_not_find_in_a_span_are_listed(owner, server):
+    weekly, rule = ["DTSTART:20261219T100000Z", "DURATION:PT1H"], "RRULE:FREQ=WEEKLY"
+    later = ["RECURRENCE-ID;RANGE=THISANDFUTURE:20261226T100000Z", "DTSTART:20261230T100000Z", "DURATION:PT1H"]
+    server.put("a", event("Choir", *weekly, f"{rule};COUNT=3"), event("Choir", *later))
+    moved = ["RECURRENCE-ID:20270202T100000Z", "DTSTART:20270203T100000Z", rule]  # it should have no rule
+    server.put("b", event("Yoga", "DTSTART:20270105T100000Z", "DURATION:PT1H", rule), event("Yoga", *moved))
+    assert listed(owner) == ["05 10:00 to 11:00: Yoga | repeats", "06 10:00 to 11:00: Choir | repeats"]
+
+
+def test_a_calendar_that_is_too_large_to_fetch_whole_is_asked_for_the_span(owner, server, monkeypatch):
+    monkeypatch.setattr("agentd.calendars.client.MAX_BYTES", 10_000)
+    server.put("a", DENTIST)
+    server.put("b", event("Old", "DTSTART:20200105T100000Z", f"DESCRIPTION:{'x' * 10_000}"))
+    assert listed(owner) == ["05 10:00 to 10:30: Dentist"]
 
 
 def test_changing_who_is_invited_asks_and_is_the_organisers_right(owner, server, chat):
