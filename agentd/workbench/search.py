@@ -16,6 +16,7 @@ from typing import Any
 from pydantic import Field
 
 from agentd.errors import UserError, explain
+from agentd.loop.outputs import DOCUMENT_STARTS
 from agentd.loop.tools import Arguments, Tool, ToolContext
 from agentd.safety.boundary import Boundary
 from agentd.safety.policy import Policy
@@ -23,6 +24,7 @@ from agentd.safety.secrets import Secrets
 from agentd.storage.text import NOT_TEXT, decode
 
 MAX_MATCHES = 200
+MAX_NAMED = 20
 GREP_TIMEOUT = 30
 SKIPPED = (".git", "node_modules", "__pycache__", ".venv")
 
@@ -63,11 +65,14 @@ class SearchTools:
             not_utf8 = {path for path, _ in search.run(descriptor, [*options, "-vxc", "-m1", "-e", ".*"], skip=b"0")}
             with closing(search.run(descriptor, [*options, "-nIP", "-e", arguments.pattern])) as found:
                 matches = list(islice((match for match in found if match[0] not in not_utf8), MAX_MATCHES + 1))
-        notes = []
+        notes, documents = [], []
         for path in sorted(not_utf8):
             if len(matches) > MAX_MATCHES or search.timed_out:
                 break
             try:
+                if _is_document(boundary, path):
+                    documents.append(_shown(path, boundary))
+                    continue
                 lines_found, encoding = search.run_decoded(path, arguments.pattern)
             except (UserError, OSError) as error:
                 notes.append((path, f"was not searched. {explain(error)}"))
@@ -76,6 +81,10 @@ class SearchTools:
             notes += [(path, f"was read as {encoding}")] if lines_found else []
         lines = [f"{_shown(path, boundary)}:{self.secrets.redact(line)[:400]}" for path, line in matches]
         remarks = [f"[{_shown(path, boundary)} {note}]" for path, note in notes[:MAX_MATCHES]]
+        if documents:
+            more = f" and {len(documents) - MAX_NAMED} more" if documents[MAX_NAMED:] else ""
+            names = ", ".join(documents[:MAX_NAMED]) + more
+            remarks.append(f"[Documents and archives were not searched: {names}. `read` shows a document.]")
         remarks += [f"[Stopped after {GREP_TIMEOUT} s]"] if search.timed_out else []
         return "\n".join([_listing(lines), *remarks])
 
@@ -157,6 +166,11 @@ class _Search:
 
 def _is_binary(descriptor: int) -> bool:
     return decode(os.pread(descriptor, 8192, 0), whole=False).is_binary
+
+
+def _is_document(boundary: Boundary, path: Path) -> bool:
+    with boundary.open(path) as descriptor:
+        return os.pread(descriptor, 8, 0).startswith(DOCUMENT_STARTS)
 
 
 def _shown(path: Path, boundary: Boundary) -> str:

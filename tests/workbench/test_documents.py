@@ -130,6 +130,13 @@ def test_grep_says_so_if_it_cannot_search_the_file_that_it_was_given(daemon, cha
     assert "was not searched" in daemon.use(call("grep", pattern="Anna", path=chat)).text
 
 
+def test_grep_names_the_documents_of_a_folder_that_it_did_not_search(daemon, chat):
+    (folder := daemon.workspace / chat).mkdir()
+    for name, content in {"a.docx": docx("Anna"), "b.pdf": pdf(["Anna"]), "c.bin": b"\0\xff"}.items():
+        (folder / name).write_bytes(content)
+    assert f"not searched: {chat}/a.docx, {chat}/b.pdf. " in daemon.use(call("grep", pattern="Anna", path=chat)).text
+
+
 def test_a_phones_photo_is_a_picture(daemon, chat):
     red, green, _ = colour(read(daemon, f"{chat}.HEIC", (Path(__file__).parents[1] / "support/red.heic").read_bytes()))
     assert red > 200 > 50 > green
