@@ -96,6 +96,17 @@ def test_what_a_command_writes_before_the_mount_is_back_is_set_aside(world, scri
     assert file.read_text() == "mine\nplanted\n"
 
 
+def test_the_mount_comes_back_for_a_command_whose_processes_come_and_go(world):
+    agent = world()
+    file = agent.home.workspace / "SOUL.md"
+    with running(agent, "while :; do sleep 0.002; done") as process:
+        for text in ("first", "second", "third"):
+            subprocess.run(SAVES["sed"].format(text), shell=True, cwd=file.parent, check=True)
+            until(lambda: is_mounted(process, file))
+            with agent.app.sandbox.standing._lock:  # until the check has ended
+                assert not process.stop_reason
+
+
 def meddle(agent, before, script, after):
     """The command always wins the race."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": agent.home.workspace}

@@ -29,6 +29,7 @@ REMOUNT = [sys.executable, "-IS", str(Path(__file__).with_name("remount.py"))]
 CHECK_INTERVAL = 0.5
 SAVE_SECONDS = 0.05  # an editor may move the old file away before it writes the new one
 STOP_TIMEOUT = 5
+MAX_MOUNT_ROUNDS = 4
 log = logging.getLogger(__name__)
 
 
@@ -160,15 +161,27 @@ def _mount(guarded: Guarded, path: Path) -> bool:
         guarded.stack.enter_context(bwrap_args.protected_paths(guarded.boundary.workspace, guarded.writable))
     except UserError:
         return False
-    inside = {}  # a process for each mount namespace, since a command can make one of its own
-    for pid in ProcessTable.read().tree(guarded.process.pid)[1:]:
-        with suppress(OSError):
-            inside[Path(f"/proc/{pid}/ns/mnt").stat().st_ino] = pid
-    if inside and guarded.boundary.right(path) == "none":
-        return False
-    for pid in inside.values():
-        attempt = subprocess.run([*REMOUNT, str(pid), path], capture_output=True, text=True, check=False)
-        if attempt.returncode and os.access(f"/proc/{pid}/ns/mnt", os.F_OK):  # or else it has just ended
-            log.warning("Could not mount %s again: %s", path, attempt.stderr.strip())
+    done: set[int] = set()
+    for _ in range(MAX_MOUNT_ROUNDS):  # meanwhile a process can end, or make a namespace
+        inside = {namespace: pid for namespace, pid in _namespaces(guarded.process).items() if namespace not in done}
+        if not inside:
+            return True
+        if guarded.boundary.right(path) == "none":
             return False
-    return True
+        for namespace, pid in inside.items():
+            attempt = subprocess.run([*REMOUNT, str(pid), path], capture_output=True, text=True, check=False)
+            if not attempt.returncode:
+                done.add(namespace)
+            elif os.access(f"/proc/{pid}/ns/mnt", os.F_OK):  # or else it has just ended
+                log.warning("Could not mount %s again: %s", path, attempt.stderr.strip())
+                return False
+    return False
+
+
+def _namespaces(process: Process) -> dict[int, int]:
+    """The topmost process in each mount namespace of a sandbox. A command can make one of its own."""
+    found: dict[int, int] = {}
+    for pid in ProcessTable.read().tree(process.pid)[1:]:
+        with suppress(OSError):
+            found.setdefault(Path(f"/proc/{pid}/ns/mnt").stat().st_ino, pid)
+    return found
