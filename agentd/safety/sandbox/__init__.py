@@ -1,4 +1,4 @@
-"""The sandbox of commands and functions. `service` starts one, and uses the rest.
+"""The sandbox of commands and functions. `service` starts one from a `plan`, and uses the rest.
 
 Its files: `bwrap_args`, `etc`, `homes`, `standing`, `remount`. Its network: `proxy`, `localhost`, `launch`, `forward`.
 Package installs: `installs`, `indexes`, `relay`, `certificates`. Speed: `spare`.

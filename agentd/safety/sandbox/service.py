@@ -21,6 +21,7 @@ from agentd.safety.policy import Policy
 from agentd.safety.sandbox import bwrap_args, homes, launch, localhost, orphans, reaper, seccomp
 from agentd.safety.sandbox.etc import Etc
 from agentd.safety.sandbox.installs import prepare_installers
+from agentd.safety.sandbox.plan import Plan
 from agentd.safety.sandbox.process import Process
 from agentd.safety.sandbox.proxy import Proxy
 from agentd.safety.sandbox.spare import Setup, Spares
@@ -42,7 +43,6 @@ EXEC_AND_REPORT = (
     '{ "$@" 2>&3 3>&-; } 3>&2 2> /dev/null; code=$?; kill -0 -1 2> /dev/null && printf "\\n%s" "[A process that this '
     'command left running was ended. To keep one, run it with background=true and no &.]"; exit $code'
 )
-WITH_NAME = ["/bin/bash", "-c", 'exec -a "$0" "$@"']
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 JAVA_PROXY = (
     " -Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={0} -Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort={0}"
@@ -154,68 +154,45 @@ class Sandbox:
         bypasses_proxy = network and (not is_sandboxed or (self.is_direct(holder) and not bound))
         is_privileged = bool(secrets) or (network and self.is_direct(holder))
         installs = installs and is_sandboxed and not (bypasses_proxy or secrets)
-        is_ordinary = bool(shell) and is_sandboxed and not (is_privileged or writable)
-        environment, proxy = self._environment(boundary, is_privileged) | dict(secrets or {}), None
-        streams = {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams}
+        is_ordinary = is_sandboxed and not (is_privileged or writable)
         with ExitStack() as stack:
-            entering, port, extra = list[str](), launch.PORT, list[str]()
+            plan = Plan(
+                list(command),
+                self._environment(boundary, is_privileged) | dict(secrets or {}),
+                dict(mounts or {}),
+                {"stdin": subprocess.DEVNULL, "cwd": boundary.cwd, "start_new_session": True, **streams},
+                bypasses_proxy,
+            )
             if shell and is_ordinary:
-                entering, port = stack.enter_context(self.localhosts.join(access.chat, create=shell.has_company))
-                folder = self.homes.of(access.chat if self.is_group(access.chat) else None)
-                environment, extra = (
-                    environment | homes.variables(environment["PATH"]),
-                    ["--bind", str(folder), homes.HOME],
-                )
+                self._join_conversation(stack, plan, access.chat, shell.has_company)
             if is_privileged and not is_sandboxed:
-                environment["HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
+                plan.environment["HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
             if installs or (network and not bypasses_proxy):
-                proxy = stack.enter_context(self._proxy(access, bound or {}, is_shared=bool(entering)))
-                command = [*LAUNCH, str(proxy.sandbox_end.fileno()), str(port), *command]
-                streams["pass_fds"] = [*streams.get("pass_fds", ()), proxy.sandbox_end.fileno()]
-                environment |= self._proxy_variables(port)
-            if proxy and installs:
-                installers = stack.enter_context(prepare_installers(self.policy.network, self.policy.home.local))
-                proxy.relay, proxy.is_for_installs_only = installers.relay, not network
-                environment, mounts = installers.environment(environment), {**(mounts or {}), **installers.mounts}
-            elif network and (bundle := ca_bundle(self.policy.home.local)):
-                environment |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO", "PIP_CERT"), str(bundle))
-                mounts = {**(mounts or {}), bundle: False}
-            if bypasses_proxy:
-                environment |= proxy_variables()
-            java = f"-Duser.home={environment['HOME']}" + (JAVA_PROXY.format(port) if proxy else "")
-            environment |= dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), java)  # Java ignores HOME and https_proxy
+                self._add_proxy(stack, plan, access, bound or {})
+            self._configure_clients(stack, plan, network, installs)
+            plan.environment |= env or {}
             if is_sandboxed:
                 protected = stack.enter_context(bwrap_args.protected_paths(boundary.workspace, writable))
                 snapshot = stack.enter_context(self.guard.watch(boundary, shell.mounting if shell else "folders"))
-                boundary = self._narrowed(boundary, [*protected, *snapshot.mounted, *snapshot.pinned], mounts or {})
+                boundary = self._narrowed(boundary, [*protected, *snapshot.mounted, *snapshot.pinned], plan.mounts)
             else:
                 snapshot = stack.enter_context(self.guard.watch(boundary))
             folders = [self.policy.home.local, *(path for path, right in boundary.rights.items() if right == "write")]
             max_file_size = self.watchdog.max_file_size(folders)
-            environment |= env or {}
             setup, spare = None, None
             if is_sandboxed:
-                options = [*self.options(boundary), *extra, *(["--share-net"] if bypasses_proxy or entering else [])]
+                options = [*self.options(boundary), *plan.options]
                 script = SET_LIMITS + (EXEC_AND_REPORT if shell else EXEC)
-                if shell and shell.uses_spare and is_ordinary and not (entering or proxy):
-                    setup = Setup(options, environment, boundary.workspace)
-                    words = self._limited(command, max_file_size)
+                if shell and shell.uses_spare and is_ordinary and not (plan.entering or plan.proxy):
+                    setup = Setup(options, plan.environment, boundary.workspace)
+                    words = self._limited(plan.command, max_file_size)
                     spare = stack.enter_context(self.spares.take(access.chat, setup, script, words))
-                call_filter = stack.enter_context(seccomp.descriptor())
-                streams["pass_fds"] = [*streams.get("pass_fds", ()), call_filter]
-                name, *arguments = options
-                arguments += ["--seccomp", str(call_filter), *self.entry(command, max_file_size, script)]
-                if entering:
-                    command = [*entering, *WITH_NAME, name, str(bwrap_args.executable()), *arguments]
-                else:
-                    command, streams["executable"] = [name, *arguments], bwrap_args.executable()
+                entry = self.entry(plan.command, max_file_size, script)
+                plan.enclose(options, stack.enter_context(seccomp.descriptor()), entry)
             else:
-                command = [*REAPER, str(os.getpid()), str(max_file_size), *command]
-            process = (spare and spare.process) or Process(command, env=environment, **streams)
-            process.proxy, process.is_sandboxed, process.bypasses_proxy = proxy, is_sandboxed, bypasses_proxy
-            process.snapshot = snapshot
-            if isinstance(proxy, localhost.SharedProxy):
-                proxy.pid.set_result(process.pid)
+                plan.command = [*REAPER, str(os.getpid()), str(max_file_size), *plan.command]
+            process = (spare and spare.process) or plan.start()
+            process.is_sandboxed, process.snapshot = is_sandboxed, snapshot
             with self.watching(process, folders), ExitStack() as ending:
                 ending.callback(self._report, access, process.watch)
                 snapshot.on_set_aside = lambda: self._after_set_aside(process, not shell or shell.has_company)
@@ -227,6 +204,33 @@ class Sandbox:
                 if setup:
                     self.spares.add(access.chat, setup)
                 yield process
+
+    def _join_conversation(self, stack: ExitStack, plan: Plan, chat: str, has_company: bool) -> None:
+        """Give it the lasting home, and the localhost that the conversation's commands share."""
+        plan.entering, plan.port = stack.enter_context(self.localhosts.join(chat, create=has_company))
+        plan.environment |= homes.variables(plan.environment["PATH"])
+        plan.options += ["--bind", str(self.homes.of(chat if self.is_group(chat) else None)), homes.HOME]
+
+    def _add_proxy(self, stack: ExitStack, plan: Plan, access: Access, bound: Mapping[str, Sequence[str]]) -> None:
+        plan.proxy = stack.enter_context(self._proxy(access, bound, is_shared=bool(plan.entering)))
+        descriptor = plan.hand_down(plan.proxy.sandbox_end.fileno())
+        plan.command = [*LAUNCH, descriptor, str(plan.port), *plan.command]
+        plan.environment |= self._proxy_variables(plan.port)
+
+    def _configure_clients(self, stack: ExitStack, plan: Plan, network: bool, installs: bool) -> None:
+        """Tell the programs inside which certificates to trust, and where the indexes and the proxy are."""
+        if plan.proxy and installs:
+            installers = stack.enter_context(prepare_installers(self.policy.network, self.policy.home.local))
+            plan.proxy.relay, plan.proxy.is_for_installs_only = installers.relay, not network
+            plan.environment = installers.environment(plan.environment)
+            plan.mounts |= installers.mounts
+        elif network and (bundle := ca_bundle(self.policy.home.local)):
+            plan.environment |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO", "PIP_CERT"), str(bundle))
+            plan.mounts[bundle] = False
+        if plan.bypasses_proxy:
+            plan.environment |= proxy_variables()
+        java = f"-Duser.home={plan.environment['HOME']}" + (JAVA_PROXY.format(plan.port) if plan.proxy else "")
+        plan.environment |= dict.fromkeys(("MAVEN_OPTS", "GRADLE_OPTS"), java)  # Java ignores HOME and https_proxy
 
     def options(self, boundary: Boundary) -> list[str]:
         """bubblewrap's arguments, from its name on, for a sandbox with this boundary."""
