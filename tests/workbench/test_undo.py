@@ -263,6 +263,18 @@ def test_secrets_and_notes_come_back_only_when_asked_for_and_never_once_forgotte
     assert [path.read_text() for path in files] == [*list(files.values())[:2], ""]
 
 
+def test_an_edit_through_a_hard_link_from_outside_is_not_taken_back(w, project, tmp_path):
+    (outside := tmp_path / "linked.txt").hardlink_to(project / "b.txt")
+    for number in range(3):
+        with working(w, project):
+            pass
+        outside.write_text(f"the owner's {number}")
+    with working(w, project):
+        (project / "b.txt").write_text("the command's")
+    w.app.undo.undo()
+    assert (project / "b.txt").read_text() == "the owner's 2"
+
+
 def test_a_search_for_a_forgotten_text_lets_other_work_in_and_misses_nothing(w, project):
     for number in range(5):
         (project / f"page{number}").write_text(f"Heliotrope {number}")

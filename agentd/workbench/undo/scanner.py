@@ -32,7 +32,7 @@ class Scanner:
         old, (parent, name) = self.store.version(path), os.path.split(path)
         try:
             with open_folder(Path(parent)) as folder:
-                status = _status(folder, name)
+                status = self._status(folder, name, path)
                 new = status and self._read(folder, name, status, old)
         except PermissionError:
             return old
@@ -61,16 +61,26 @@ class Scanner:
                 self.watcher.add(path, handle)
             stamps = self.store.stamps(path)
             for name in {*os.listdir(f"/proc/self/fd/{handle}"), *stamps}:  # noqa: PTH208
-                status = _status(handle, name)
+                status = self._status(handle, name, child := f"{path}/{name}")
                 if status and stamps.get(name) == _stamp(status):
                     continue
-                if (child := f"{path}/{name}") not in self.closed:
+                if child not in self.closed:
                     old = self.store.version(child) if name in stamps else None
                     new = status and self._read(handle, name, status, old)
                     self._update(child, old, new)
                     if new and new.kind == "folder":
                         folders.append(child)
         return folders
+
+    def _status(self, folder: int, name: str, path: str) -> os.stat_result | None:
+        try:
+            status = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            return None
+        # A write through a hard link elsewhere sends no event. Git's many linked objects are read-only.
+        if self.watcher and status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IWUSR:
+            self.watcher.look_again(path)
+        return status
 
     def _update(self, path: str, old: Version | None, new: Version | None) -> None:
         if new is old or (same(old, new) and new and new.kind != "file"):
@@ -107,13 +117,6 @@ class Scanner:
         if content is None:
             return Version("file", mode, NOT_KEPT + stamp, status.st_size, status.st_mtime_ns)
         return Version("file", mode, content, status.st_size, status.st_mtime_ns, stamp if is_at_rest else "")
-
-
-def _status(folder: int, name: str) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return None
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -10,6 +10,7 @@ from agentd.safety.inotify import CONTENT_EVENTS, ENTRY_EVENTS, MAX_WATCHES, OVE
 from agentd.workbench.undo.models import is_within
 
 REMOTE = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "vboxsf")  # changes made elsewhere send no event
+MAX_REPEATED = 100  # an environment of packages can hold tens of thousands of hard links
 
 
 class Watcher:
@@ -43,6 +44,11 @@ class Watcher:
             self._roots[root] = None if _is_remote(root) else identity
             return [root]
         return sorted(path for path in changed if changed.isdisjoint(map(str, Path(path).parents)))
+
+    def look_again(self, path: str) -> None:
+        """Have the next `take` return it."""
+        if len(self._changed) < MAX_REPEATED:
+            self._changed.add(path)
 
     def add(self, folder: str, descriptor: int) -> None:
         """Call it before listing the folder. A root with a folder that cannot be watched is walked each time."""
