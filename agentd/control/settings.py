@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from agentd.errors import UserError
 from agentd.safety.quoting import span
-from agentd.storage import config
+from agentd.storage import config, config_file
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text, write_atomically
 from agentd.storage.home import Home
@@ -35,7 +35,7 @@ class SettingsService:
         self._lock = threading.Lock()
 
     def saved(self) -> Settings:
-        return config.load(self.home, self.schema)
+        return config_file.load(self.home, self.schema)
 
     def find(self, key: str) -> str:
         """The setting's own spelling. Its variable's name is accepted too."""
@@ -84,7 +84,7 @@ class SettingsService:
     def set(self, key: str, text: str, in_chat: bool) -> str:
         """Returns what to tell the owner."""
         key, value = self.check(key, text, in_chat)
-        config.save(self.home, self.schema, {key: value})
+        config_file.save(self.home, self.schema, {key: value})
         write_atomically(self.home.settings_changed, os.urandom(8).hex())
         self.refresh()
         done = f"{key} is now {span(self.value(key))}."

@@ -63,7 +63,7 @@ from agentd.sidecar.feature import feature as functions_feature
 from agentd.sidecar.service import FunctionService
 from agentd.skills.feature import feature as skills_feature
 from agentd.skills.service import SkillService
-from agentd.storage import config
+from agentd.storage import config, config_file
 from agentd.storage.config import Settings
 from agentd.storage.files import read_text
 from agentd.storage.home import Home
@@ -80,11 +80,11 @@ SETTINGS = config.with_sections({channel.name: channel.settings for channel in C
 
 
 def load_settings(home: Home) -> Settings:
-    return config.load(home, SETTINGS)
+    return config_file.load(home, SETTINGS)
 
 
 def save_settings(home: Home, changes: Mapping[str, Any]) -> None:
-    config.save(home, SETTINGS, changes)
+    config_file.save(home, SETTINGS, changes)
 
 
 def secrets_of(home: Home, settings: Settings) -> Secrets:

@@ -6,7 +6,7 @@ from typing import Any
 
 from agentd.loop.core import Core
 from agentd.loop.feature import Feature, PeriodicTask
-from agentd.storage import config
+from agentd.storage import config_file
 from agentd.storage.last_good import LastGood
 
 CHECK_INTERVAL = 5
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def files(core: Core, mcp_file: LastGood[Any]) -> list[LastGood[Any]]:
-    return [config.file(core.home, type(core.settings)), core.secrets.file, core.secrets.grants_file, mcp_file]
+    return [config_file.file(core.home, type(core.settings)), core.secrets.file, core.secrets.grants_file, mcp_file]
 
 
 def faults(watched: list[LastGood[Any]]) -> list[str]:
