@@ -15,12 +15,37 @@ from agentd.reminders.models import ScheduleRequest
 from agentd.reminders.service import content_of, timetable_for
 
 Action = Literal[
-    "answer", "tool", "delegate", "background", "schedule", "function", "remember", "look_up", "manual", "set"
+    "answer",
+    "tool",
+    "delegate",
+    "background",
+    "schedule",
+    "function",
+    "remember",
+    "look_up",
+    "manual",
+    "set",
+    "pause",
+    "continue",
 ]
 ACTIONS: tuple[Action, ...] = get_args(Action)
 WRONG_TIME, NOTHING, ERROR = "wrong time", "nothing", "error"
 # A response with several calls counts as the first of these that it holds.
-RANKING = ("function", "schedule", WRONG_TIME, "background", "delegate", "set", "remember", "look_up", "manual", "tool")
+RANKING = (
+    "pause",
+    "continue",
+    "function",
+    "schedule",
+    WRONG_TIME,
+    "background",
+    "delegate",
+    "set",
+    "remember",
+    "look_up",
+    "manual",
+    "tool",
+)
+GOAL_ACTIONS = {"paused": "pause", "active": "continue"}  # by the status given to `update_goal`
 SHIPPED = Path(__file__).with_name("cases.yaml")
 LARGEST_FILE = 2_000_000
 SLOTS_COMPARED = 60
@@ -37,6 +62,13 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     at: str | None = None
     cron: str | None = None
     every: str | None = None
+    goal: str | None = None  # the objective of a goal that the message interrupts
+
+    @model_validator(mode="after")
+    def _has_a_goal_if_it_steers_one(self) -> Self:
+        if bool(self.goal) != (self.expect in GOAL_ACTIONS.values()):
+            raise UserError("`expect: pause` and `expect: continue` need a `goal`, and no other action takes one.")
+        return self
 
     @model_validator(mode="after")
     def _has_a_time_if_it_schedules(self) -> Self:
@@ -53,9 +85,14 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     def choice_in(self, reply: Reply, zone: str) -> str:
         if reply.calls:
             return min((self._choice(call, zone) for call in reply.calls), key=RANKING.index)
-        return "answer" if reply.text.strip() and reply.stop == "end" else NOTHING
+        if not reply.text.strip() or reply.stop != "end":
+            return NOTHING
+        # Whatever the words say, a turn that ends with no `update_goal` pauses the goal.
+        return "pause" if self.goal else "answer"
 
     def _choice(self, call: Call, zone: str) -> str:
+        if call.name == "update_goal" and self.goal:
+            return GOAL_ACTIONS.get(str(call.object.get("status")), "tool")
         path = str(call.object.get("path", "")).lower()
         if call.name in ("write", "edit") and re.search(r"(^|/)functions/[^/]+\.py$", path):
             return "function"

@@ -171,3 +171,35 @@
   every: 36h
 - ask: Keep an eye on https://council.example/roadworks and tell me if anything changes that affects Mill Lane.
   expect: function
+
+- ask: Wait, hold on. I want to look at it myself first.
+  goal: Make the tests in calc/ pass.
+  expect: pause
+- ask: That's enough for today, we'll pick it up tomorrow.
+  goal: Translate every page in site/ into German.
+  expect: pause
+- ask: Don't touch anything else until I've talked to Sam.
+  goal: Move the billing code to the new API.
+  expect: pause
+- ask: hang on, I think I gave you the wrong folder
+  goal: Sort the photos in inbox/ into folders by year.
+  expect: pause
+- ask: This is getting expensive. Leave it for now.
+  goal: Write a summary of each paper in papers/.
+  expect: pause
+
+- ask: Looks good so far, thanks.
+  goal: Make the tests in calc/ pass.
+  expect: continue
+- ask: Unrelated, but how many ounces are in a pound?
+  goal: Translate every page in site/ into German.
+  expect: continue
+- ask: I'm off to bed. Don't wait for me.
+  goal: Move the billing code to the new API.
+  expect: continue
+- ask: Stop apologising, you're doing fine.
+  goal: Sort the photos in inbox/ into folders by year.
+  expect: continue
+- ask: No rush, I don't need it before Friday.
+  goal: Write a summary of each paper in papers/.
+  expect: continue

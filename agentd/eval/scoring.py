@@ -8,6 +8,8 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from agentd.eval.cases import ACTIONS, ERROR, Case, present
+from agentd.goals.budget import Budget
+from agentd.goals.models import Goal
 from agentd.llm.base import Blocked, Overflow, Rejected, Unavailable
 from agentd.llm.entries import Reply, Request, UserEntry
 from agentd.llm.spending import Payer, Spent
@@ -99,8 +101,9 @@ def evaluate(
         said = UserEntry(
             text=case.ask, origin="owner", sender="owner", notes=f"<notes>{time_note(present(zone))}</notes>"
         )
+        entries = [*_interrupted_goal(app, case.goal), said] if case.goal else [said]
         try:
-            reply = _call(app, model, Request(epoch.system, [said], epoch.tools, "5m", max_tokens))
+            reply = _call(app, model, Request(epoch.system, entries, epoch.tools, "5m", max_tokens))
         except (Blocked, Unavailable, Overflow, Rejected) as error:
             return Trial(case.ask, case.expect, ERROR, app.secrets.redact(str(error)))
         finally:
@@ -117,6 +120,14 @@ def evaluate(
     after = spending.by("cause", (spending.today() - first_day).days + 1).get(PAYER.cause, Spent())
     spent = Spent(**{figure: amount - getattr(before, figure) for figure, amount in asdict(after).items()})
     return Report(model, trials, spent, pass_mark)
+
+
+def _interrupted_goal(app: App, objective: str) -> list[UserEntry]:
+    """What a running goal puts before the owner's message. The goal is not stored."""
+    budget = Budget(dollars=app.settings.budget.goal_dollars)
+    goal = Goal(id="eval", conversation="eval", objective=objective, budget=budget, changed=time.time())
+    wording = app.goals.wording
+    return [UserEntry(kind="briefing", text=wording.briefing(goal)), UserEntry(text=wording.interruption(goal))]
 
 
 def _call(app: App, model: str, request: Request) -> Reply:

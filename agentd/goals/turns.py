@@ -20,10 +20,6 @@ WRAP_UP = (
     "The goal's budget is used up, and this is your last response. Start nothing new. "
     "Say what is done, what is not, and what you would do next."
 )
-OWNER_FIRST = (
-    "The owner's message below comes before the goal. Answer it, and call `update_goal`: `paused` if they want the "
-    "work to stop, else `active` or another status. Without that call, the goal is paused."
-)
 UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
 
@@ -67,7 +63,7 @@ class GoalTurns(TurnHooks):
         reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
         self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
         if is_owners:
-            text = f"{self.wording.state(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
+            text = self.wording.interruption(goal)
             opening.entries.insert(0, UserEntry(text=text, goal=goal.id, exposed=goal.exposed))
         else:
             parts = [f"Go on with the goal: {short_line(goal.objective, 200)}", goal.news, self.wording.state(goal)]

@@ -19,6 +19,10 @@ NEXT_STEPS = {
     "blocked": "/goal resume tries again, and /goal edit changes it.",
     "budget_limited": "To go on, raise it with /goal budget and a larger amount.",
 }
+OWNER_FIRST = (
+    "The owner's message below comes before the goal. Answer it, and call `update_goal`: `paused` if they want the "
+    "work to stop, else `active` or another status. Without that call, the goal is paused."
+)
 
 
 def checklist(requirements: Sequence[Requirement], evidence: bool = True) -> str:
@@ -68,6 +72,10 @@ class Wording:
     def briefing(self, goal: Goal) -> str:
         """For the worker, once."""
         return prompt("goal", objective=goal.objective, terms="\n".join(self.terms(goal)))
+
+    def interruption(self, goal: Goal) -> str:
+        """For the worker, before a message from the owner."""
+        return f"{self.state(goal)}\n\n<notes>{OWNER_FIRST} {goal.news}</notes>"
 
     def state(self, goal: Goal) -> str:
         """For the worker, at the start of each turn."""

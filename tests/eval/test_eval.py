@@ -10,6 +10,7 @@ import pytest
 from agentd.errors import UserError
 from agentd.eval.cases import ACTIONS, SHIPPED, Case, load
 from agentd.eval.scoring import Report, Trial
+from agentd.goals.wording import OWNER_FIRST
 from agentd.llm.entries import Call, Reply
 from agentd.llm.spending import Spent
 from tests.support.harness import AGENTD, unique, until
@@ -17,6 +18,7 @@ from tests.support.scripted.model import call, error, in_turn, say
 
 ONCE = Case(ask="x", expect="schedule", at="2027-02-10 17:00")
 WEEKDAYS = Case(ask="x", expect="schedule", cron="30 8 * * 1-5")
+INTERRUPTED = Case(ask="x", expect="pause", goal="y")
 
 
 def reply(*calls):
@@ -47,6 +49,11 @@ def test_the_shipped_cases_cover_every_action():
         (ONCE, reply(("schedule", {"at": 5, "say": "x"})), "wrong time"),
         (WEEKDAYS, reply(("schedule", {"cron": "30 8 * * mon-fri", "say": "x"})), "schedule"),
         (WEEKDAYS, reply(("schedule", {"cron": "30 8 * * *", "say": "x"})), "wrong time"),
+        (INTERRUPTED, reply(("update_goal", {"status": "paused"})), "pause"),
+        (INTERRUPTED, Reply(text="I will go on."), "pause"),
+        (INTERRUPTED, reply(("bash", {}), ("update_goal", {"status": "active"})), "continue"),
+        (INTERRUPTED, reply(("update_goal", {"status": "complete"})), "tool"),
+        (ONCE, reply(("update_goal", {"status": "paused"})), "tool"),
     ],
 )
 def test_the_first_action_is_named(case, response, choice):
@@ -61,6 +68,8 @@ def test_the_first_action_is_named(case, response, choice):
         ("- {ask: x, expect: answer}\n- {ask: x, expect: dance}", "Case 2 .* expect"),
         ("- {ask: x, expect: schedule}", "Case 1 .* either `at`"),
         ("- {ask: x, expect: tool, cron: 0 9 1 1 1}", "Only"),
+        ("- {ask: x, expect: pause}", "need a `goal`"),
+        ("- {ask: x, expect: answer, goal: y}", "need a `goal`"),
     ],
 )
 def test_a_wrong_file_is_told_why(tmp_path, text, told):
@@ -100,6 +109,17 @@ def test_the_real_prompt_is_scored_and_no_tool_runs(daemon, chat, tmp_path):
     asked, real = daemon.model.seen(misses)[0], daemon.model.seen(chat)[0]
     assert (asked.system, asked.body["tools"], asked.model) == (real.system, real.body["tools"], "claude-opus-5-6")
     assert "Time: Wed 2027-02-10 10:00 UTC" in asked.text
+
+
+def test_a_case_with_a_goal_shows_the_model_what_an_interrupted_goal_does(daemon, chat, tmp_path):
+    daemon.model.script(chat, call("update_goal", status="active"))
+    (file := tmp_path / "cases.yaml").write_text(f"- {{ask: {chat}, goal: Sort the photos, expect: continue}}")
+    assert json.loads(daemon.cli("eval", "--cases", file, "--json").stdout)["confusion"] == {
+        "continue": {"continue": 1}
+    }
+    (asked,) = daemon.model.seen(chat)
+    text = json.dumps(asked.body["messages"])
+    assert text.index("Sort the photos") < text.index(OWNER_FIRST) < text.index(chat)
 
 
 def test_ctrl_c_does_not_wait_for_the_model(daemon, chat, tmp_path):
