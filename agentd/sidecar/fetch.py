@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from agentd.durable import Engine
 from agentd.errors import UserError
 from agentd.safety.access import Permission
 from agentd.safety.fetching import Page, address_of, download, secrets_in
@@ -13,6 +14,14 @@ from agentd.sidecar.journal import Journal
 from agentd.sidecar.models import Error, Failed, Function, Trigger
 from agentd.sidecar.reach import Reach, spelled_secrets
 from agentd.sidecar.versions import Version
+
+READ_STEP = "read "  # before the address
+
+
+def copies_read(engine: Engine, run: str) -> list[str]:
+    """The addresses that the run did not fetch, because there was a recent copy."""
+    steps = (step for step in engine.steps(run) if step.done and step.name.startswith(READ_STEP))
+    return [step.name.removeprefix(READ_STEP) for step in steps if step.value.get("is_copy")]
 
 
 class Fetcher:
@@ -30,15 +39,15 @@ class Fetcher:
     def fetch_reads(self, trigger: Trigger) -> None:
         """Fetch all that a free function reads before its code starts, so that no request depends on the code."""
         for url in self.function.reads:
-            fetch = self._outcome if trigger in ("schedule", "owner") else self._copy
-            self.journal.step(f"read {url}", lambda: {"started": fetch(url)})  # noqa: B023
+            read = self._read_anew if trigger in ("schedule", "owner") else self._read_copy
+            self.journal.step(f"{READ_STEP}{url}", partial(read, url))
 
     def fetch(self, url: str, headers: Mapping[str, str]) -> dict[str, Any]:
         if self.is_free:
             if headers or url not in self.function.reads:
                 message = "This function can fetch only the addresses in its `reads`, exactly so and with no headers."
                 raise Failed(Error(type="PermissionError", message=message))
-            outcome = self.journal.done[self.journal.ctx.engine.redact(f"read {url}")]["started"]
+            outcome = self.journal.done[self.journal.ctx.engine.redact(f"{READ_STEP}{url}")]["started"]
         elif self._allows(url, headers):
             self._check_secrets(headers)
             outcome = self._outcome(url, headers)
@@ -49,12 +58,19 @@ class Fetcher:
             raise Failed(Error(type="ConnectionError", message=outcome["error"], blame="network"))
         return dict(outcome)
 
-    def _copy(self, url: str) -> dict[str, Any]:
+    def _read_anew(self, url: str) -> dict[str, Any]:
+        """A later test must not see an older page than this run, whose state and repair it builds on."""
+        outcome = self._outcome(url)
+        self.store.refresh_copy(url, outcome)
+        return {"started": outcome}
+
+    def _read_copy(self, url: str) -> dict[str, Any]:
         """A test reuses the copy of an earlier test, also of a failure, or the number of tests could spell data."""
-        if not (outcome := self.store.copy(url)):
-            outcome = self._outcome(url)
-            self.store.put_copy(url, outcome)
-        return outcome
+        if outcome := self.store.copy(url):
+            return {"started": outcome, "is_copy": True}
+        outcome = self._outcome(url)
+        self.store.put_copy(url, outcome)
+        return {"started": outcome}
 
     def _check_secrets(self, headers: Mapping[str, str]) -> None:
         """The function may send those that it was granted, and those that whoever saved or approved it saw."""

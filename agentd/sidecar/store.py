@@ -135,6 +135,10 @@ class FunctionStore:
     def put_copy(self, url: str, outcome: dict[str, Any]) -> None:
         self.engine.query("SET", f"function-copy:{_sha256(url)}", self.engine.encode_data(outcome), "EX", COPY_TTL)
 
+    def refresh_copy(self, url: str, outcome: dict[str, Any]) -> None:
+        """Only if there is one, and it expires no later for that."""
+        self.engine.query("SET", f"function-copy:{_sha256(url)}", self.engine.encode_data(outcome), "XX", "KEEPTTL")
+
     def zone(self) -> str | None:
         """The time zone in which the schedules were set."""
         zone: str | None = self.engine.query("GET", "functions-zone")

@@ -10,6 +10,7 @@ from agentd.errors import UserError
 from agentd.loop.scope import Scope
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.access import Permission
+from agentd.sidecar.fetch import copies_read
 from agentd.sidecar.service import FunctionService
 
 WAIT_TIMEOUT = 30  # seconds, for a run that has gone to sleep
@@ -80,6 +81,8 @@ def _report(functions: FunctionService, id: str) -> Output:
     if len(steps) > MAX_SHOWN:
         steps = [f"[{len(steps) - MAX_SHOWN} earlier steps]", *steps[-MAX_SHOWN:]]
     parts += [f"It was not allowed to connect to {', '.join(report.refused)}."] if report.refused else []
+    if copies := copies_read(functions.engine, id):
+        parts.append(f"It read a copy of {', '.join(copies)}, up to an hour old. `web_fetch` shows what is there now.")
     parts += ["Steps:", *(f"- {step}" for step in steps)] if steps else []
     parts += ["Output:", report.output] if report.output else []
     return Output("\n".join(parts), error=report.status in ("failed", "cancelled"), outside=report.outside)

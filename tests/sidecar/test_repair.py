@@ -28,6 +28,19 @@ def test_a_changed_feed_is_repaired_from_its_copy(world, site):
     assert "changed since) ValueError" in listed and "Traceback" not in listed + look(home.world, "runs").text
 
 
+def test_a_test_reads_the_page_that_the_last_real_run_read_and_says_that_it_is_a_copy(world, site):
+    url = site.page("/feed", "old format")
+    home = Home(world(allow_private=[site.host]))
+    home.write(watcher(url), words=url)
+    test = call("run_function", name="watch")
+    assert "a copy" not in home.use(test)
+    site.page("/feed", "new format")
+    home.run("watch", trigger="schedule")
+    result = home.use(test)
+    assert 'Result: "new format"' in result and f"a copy of {url}" in result and "`web_fetch`" in result
+    assert len(site.hits("/feed")) == 2
+
+
 @pytest.mark.parametrize(
     ("fix", "told"),
     [
