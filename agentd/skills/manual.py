@@ -14,14 +14,17 @@ def _pages() -> dict[str, Path]:
 
 
 def contents(query: str = "") -> str:
-    """Each page with its headings, or only the pages that a word of the query names."""
-    lines, stems = [], {word.removesuffix("s") for word in re.findall(r"\w+", query.lower().replace("email", "mail"))}
+    """Each page with its headings, or only those whose name or a one-word heading is a word of the query."""
+    lines, stems = [], set(map(_stem, re.findall(r"\w+", query.lower().replace("email", "mail"))))
     for name, page in _pages().items():
-        if query and name.removesuffix("s") not in stems:
-            continue
-        headings = (line[3:] for line in page.read_text(encoding="utf-8").splitlines() if line.startswith("## "))
-        lines.append(f"- {NAME}/{name}: {'; '.join(headings)}".removesuffix(": "))
+        headings = [line[3:] for line in page.read_text(encoding="utf-8").splitlines() if line.startswith("## ")]
+        if not query or stems.intersection(map(_stem, [name, *headings])):
+            lines.append(f"- {NAME}/{name}: {'; '.join(headings)}".removesuffix(": "))
     return "\n".join(lines)
+
+
+def _stem(word: str) -> str:
+    return word.lower().removesuffix("s")
 
 
 def page(name: str) -> str:
