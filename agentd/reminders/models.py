@@ -1,6 +1,7 @@
 """Reminders and scheduled tasks, as they are requested, stored and shown."""
 
 from datetime import datetime
+from itertools import accumulate
 from typing import Literal, Self, TypedDict
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from agentd.safety.links import read_permission, urls_in
 from agentd.safety.recipients import recipient_permission
 
 PREFIX = "reminder:"  # before its id, in the name of its schedule and of the group of its runs
+MAX_REPORT_LENGTH, MAX_REPORTS_LENGTH = 8000, 16_000  # of one report, and of all that a task keeps
 
 
 class ScheduleRequest(BaseModel, frozen=True):
@@ -79,11 +81,25 @@ class ReminderInput(BaseModel, frozen=True):
 
 
 class Report(BaseModel, frozen=True):
-    """What a task last told the owner."""
+    """What one run of a task told the owner."""
 
-    text: str = ""
-    outside: bool = False
-    failing: bool = False  # the runs since then gave no result, and the owner knows
+    text: str
+    due: str
+    outside: bool
+
+
+class Reports(BaseModel, frozen=True):
+    """What a task has told the owner. One that tells only what is new needs more than its last report."""
+
+    recent: tuple[Report, ...] = ()  # the newest first
+    is_cut: bool = False  # older ones were dropped
+    failing: bool = False  # the latest runs gave no result, and the owner knows
+
+    def adding(self, report: Report) -> "Reports":
+        recent = (report, *self.recent)
+        lengths = accumulate(len(each.due) + len(each.text) for each in recent)
+        kept = tuple(each for each, length in zip(recent, lengths, strict=True) if length <= MAX_REPORTS_LENGTH)
+        return Reports(recent=kept, is_cut=self.is_cut or len(kept) < len(recent))
 
 
 class Reminder(ReminderInput, frozen=True):

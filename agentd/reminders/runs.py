@@ -11,13 +11,11 @@ from agentd.loop.models import Button, work_of
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
 from agentd.loop.store.chats import Chats
-from agentd.reminders.models import PREFIX, Reminder, ReminderInput, Report, format_time
+from agentd.reminders.models import MAX_REPORT_LENGTH, PREFIX, Reminder, ReminderInput, Report, Reports, format_time
 from agentd.reminders.service import ReminderService
-from agentd.reminders.store import REPORT_STEP
 from agentd.strings import shorten
 
 LATE_AFTER_SECONDS = 30
-MAX_REPORT_LENGTH = 8000
 
 
 class ReminderRuns:
@@ -39,16 +37,16 @@ class ReminderRuns:
                 return "skipped, because the run before it has not ended"
             origin = reminder.model_dump(include={"chat", "route", "exposed"}) | {"job": reminder.job}
             scope = Scope(**origin, conversation=reminder.chat, role="scheduled", private=is_private, attended=False)
-            last = Report.model_validate(ctx.step("last report", self.reminders.reports.get, reminder.id))
-            task = f"<notes>Scheduled task {reminder.id}, due {due}.{_recap(reminder, last)}</notes>\n{text}"
+            recap = ctx.step("recap", lambda: _recap(reminder, self.reminders.reports.get(reminder.id)))
+            task = f"<notes>Scheduled task {reminder.id}, due {due}.{recap}</notes>\n{text}"
             outcome = subagents.supervise(ctx, scope, task, subagents.BACKGROUND_SECONDS, work_of(reminder.chat))
             if ctx.step("end grants", self._end_grants, ctx, reminder):
                 buttons = [
                     Button(label="Run it again", command=f"/schedules resume {reminder.id}"),
                     Button(label="Drop it", command=f"/schedules cancel {reminder.id}"),
                 ]
-            ctx.step(REPORT_STEP, self._report, ctx, reminder, outcome, last)
-            if (outcome.final or (last.failing and _has_failed(outcome))) and not buttons:
+            was_failing = ctx.step("record", self._record, ctx, reminder, outcome, due)
+            if (outcome.final or (was_failing and _has_failed(outcome))) and not buttons:
                 return "silent"
             text, outside = _result_text(reminder, outcome), outside or outcome.exposed
             if buttons:
@@ -75,12 +73,18 @@ class ReminderRuns:
         policy.grants.end(ctx.tx, reminder.job.holder)
         return False
 
-    def _report(self, ctx: Context, reminder: ReminderInput, outcome: Outcome, last: Report) -> Report:
-        """A run that says nothing new hands on the report before it."""
-        self.reminders.reports.point_to(ctx.tx, reminder.id, ctx.run.id)
-        if outcome.final or _has_failed(outcome):
-            return last.model_copy(update={"failing": _has_failed(outcome)})
-        return Report(text=clip(outcome.text.strip(), MAX_REPORT_LENGTH), outside=reminder.exposed or outcome.exposed)
+    def _record(self, ctx: Context, reminder: ReminderInput, outcome: Outcome, due: str) -> bool:
+        """Keep the outcome for later runs. Returns whether the run before this one failed."""
+        store = self.reminders.reports
+        old = store.get(reminder.id)
+        if not self.reminders.get(reminder.id):
+            store.remove(ctx.tx, reminder.id)
+        elif outcome.final or _has_failed(outcome):
+            store.put(ctx.tx, reminder.id, old.model_copy(update={"failing": _has_failed(outcome)}))
+        else:
+            text, outside = clip(outcome.text.strip(), MAX_REPORT_LENGTH), reminder.exposed or outcome.exposed
+            store.put(ctx.tx, reminder.id, old.adding(Report(text=text, due=due, outside=outside)))
+        return old.failing
 
     def _look(self, ctx: Context, reminder: ReminderInput, due: float) -> tuple[bool, bool, bool]:
         """Whether it is late, whether its previous run is still going, and whether its chat is still private."""
@@ -89,13 +93,16 @@ class ReminderRuns:
         return is_late, is_busy, reminder.private and self.chats.get(reminder.chat).private
 
 
-def _recap(reminder: ReminderInput, last: Report) -> str:
+def _recap(reminder: ReminderInput, reports: Reports) -> str:
     """A trusted task reads an untrusted report only if it needs to, since it has fewer rights from then on."""
-    if not last.text:
+    if not reports.recent:
         return ""
+    last, *earlier = reports.recent
+    hint = " To tell what is new, `last_report` gives your earlier reports."
     if last.outside and not reminder.exposed:
-        return " To tell what is new, `last_report` gives your previous report."
-    return f" Your previous report:\n{UserEntry(text=last.text, origin='outside' if last.outside else 'system').shown}"
+        return hint
+    shown = UserEntry(text=last.text, origin="outside" if last.outside else "system").shown
+    return f"{hint if earlier else ''} Your previous report:\n{shown}"
 
 
 def _has_failed(outcome: Outcome) -> bool:

@@ -1,28 +1,23 @@
-"""Paused reminders, and the last report of each task."""
+"""Paused reminders, and the reports of each task."""
 
 from agentd.durable import Batch, Engine
-from agentd.reminders.models import Reminder, Report
-
-REPORT_STEP = "report"
-REPORT_TTL = 90 * 86400
+from agentd.reminders.models import Reminder, Reports
 
 
 class ReportStore:
-    """A report is a step of the task's last run, so it is erased and expires with that run."""
+    """Apart from the task's runs, which may be off the record before the next one is due."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
 
-    def get(self, id: str) -> Report:
-        run = self.engine.query("GET", f"task-run:{id}")
-        steps = self.engine.steps(run) if run else []
-        return next((Report.model_validate(step.value) for step in steps if step.name == REPORT_STEP), Report())
+    def get(self, id: str) -> Reports:
+        return Reports.model_validate_json(self.engine.query("GET", f"task-reports:{id}") or "{}")
 
-    def point_to(self, tx: Batch, id: str, run: str) -> None:
-        tx.redis("SET", f"task-run:{id}", run, "EX", REPORT_TTL)
+    def put(self, tx: Batch, id: str, reports: Reports) -> None:
+        tx.redis("SET", f"task-reports:{id}", tx.encode(reports))
 
     def remove(self, tx: Batch, id: str) -> None:
-        tx.redis("DEL", f"task-run:{id}")
+        tx.redis("DEL", f"task-reports:{id}")
 
 
 class PausedStore:

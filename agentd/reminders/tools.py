@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
+from agentd.errors import UserError
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.timetables import in_words
@@ -16,6 +17,8 @@ from agentd.safety.access import Permission
 
 MAX_LISTED = 50
 MIN_UNASKED_INTERVAL = 3600  # between the slots of a plain reminder that an untrusted call sets
+HOW_TO_PAUSE = "To pause one or skip some times, the owner sends `/schedules pause WORDS`, and later taps Resume."
+NO_REPORT = "There is none. If the task is to tell what is new, report what is there now: later runs compare with that."
 
 
 class Schedule(Arguments):
@@ -45,7 +48,7 @@ class EndSilently(Arguments):
 
 
 class LastReport(Arguments):
-    """What this task last told the owner."""
+    """What this task has told the owner."""
 
 
 def tools(reminders: ReminderService) -> list[Tool[Any]]:
@@ -118,12 +121,17 @@ def listing(reminders: ReminderService, scope: Scope, containing: str) -> Output
     lines = list(map(_line, found[:MAX_LISTED]))
     if len(found) > MAX_LISTED:
         lines.append(f"And {len(found) - MAX_LISTED:,} later ones. Narrow the list with `containing`.")
+    if any(not each.paused for each in found):
+        lines.append(HOW_TO_PAUSE)
     return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MAX_LISTED]))
 
 
 def last_report(reminders: ReminderService, context: ToolContext, arguments: LastReport) -> Output:
-    report = reminders.reports.get(context.scope.job.id if context.scope.job else "")
-    return Output(report.text or "There is none.", outside=report.outside)
+    reports = reminders.reports.get(context.scope.job.id if context.scope.job else "")
+    parts = [f"Report of {report.due}:\n{report.text}" for report in reports.recent]
+    if reports.is_cut:
+        parts.append("Older reports are left out.")
+    return Output("\n\n".join(parts) or NO_REPORT, outside=any(report.outside for report in reports.recent))
 
 
 def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
@@ -146,6 +154,8 @@ def _planned(
     if not arguments.id:
         return None, reminders.draft(id, scope, request)
     old = reminders.named(arguments.id, scope)
+    if arguments.at and (arguments.cron or arguments.every):
+        raise UserError(f"Give `at` alone, or `cron` or `every`: a recurring one has no start date. {HOW_TO_PAUSE}")
     return old, reminders.revised(old, request, scope.exposed)
 
 

@@ -72,7 +72,7 @@ KEYS = (
     Family("browsers browser-ref:*", "browser", "Chats that may run one; the next reference", "Until /stop; 30 days"),
     Family("hide-next:*", "loop", "The command that waits for a hidden message", "Until the next message; 1 day"),
     Family("paused", "reminders", "Each paused `Reminder`", "Until it is resumed or cancelled"),
-    Family("task-run:*", "reminders", "The run that holds a scheduled task's last report", "90 days"),
+    Family("task-reports:*", "reminders", "A task's `Reports`", "Until it ends, is cancelled or gets a new text"),
     Family("welcomed scrubbed-secrets", "control", "That the welcome was given; keyed digests of secrets", ALWAYS),
     Family("mail:folders mail:cursors mail:errors mail:told", "mail", "Each `Folder`, `Cursor` and fault", ALWAYS),
     Family("mail:seen:* mail:sent", "mail", "Digests of messages that were announced or sent", "The newest 5,000"),

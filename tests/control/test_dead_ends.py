@@ -113,8 +113,10 @@ def test_a_note_has_the_new_time_zone_at_once(world, monkeypatch):
     assert any(f"{moment:%H:%M}" in notes for moment in (before, datetime.now(zone)))
 
 
-@pytest.mark.parametrize(("query", "page"), [("read email", "mail"), ("Calendar", "calendars")])
-def test_a_search_for_what_is_not_connected_finds_the_manual(world, query, page):
+@pytest.mark.parametrize(
+    ("query", "page"), [("read email", "mail"), ("Calendar", "calendars"), ("make backups", "operating")]
+)
+def test_a_search_of_the_skills_finds_a_page_of_the_manual(world, query, page):
     w = world()
     w.model.script("Look", call("skill", query=query), lambda request: request.results[-1].text)
     assert f"manual/{page}:" in (found := w.ask("Look")) and "manual/api" not in found
@@ -208,3 +210,15 @@ def test_new_says_that_it_ends_a_server(world):
     w.send("Serve")
     w.rig.settle()
     assert "also ended what was running in the background" in replies[0]
+
+
+@pytest.mark.parametrize(
+    "step", [call("schedules"), call("schedule", id="pills", cron="0 7 * * *", at="2099-01-01T07:00")]
+)
+def test_a_model_that_looks_for_a_way_to_pause_a_schedule_learns_the_command(world, step):
+    w = world()
+    w.model.script(
+        "Pause", call("schedule", cron="0 7 * * *", say="Take the pills"), step, lambda request: request.last
+    )
+    assert "/schedules pause WORDS" in w.ask("Pause")
+    assert "Paused" in w.send("/schedules pause pills")

@@ -124,7 +124,7 @@ def test_the_agent_lists_changes_and_cancels(daemon, chat):
     schedule(daemon, chat, id=id, say=f"new {chat}")
     schedule(daemon, chat, id=id, cron="0 10 1 1 *")
     listed = daemon.use(call("schedules", containing=chat)).text
-    assert re.fullmatch(rf"{id}: .* 10:00 JST .*say: new {chat}", listed)
+    assert re.fullmatch(rf"{id}: .* 10:00 JST .*say: new {chat}", listed.splitlines()[0])
     for times in (1, 2):
         hasten(daemon, id)
         ended(daemon, chat, times)

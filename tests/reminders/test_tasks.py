@@ -39,12 +39,35 @@ def test_a_task_sees_its_last_report_and_failures_are_told_once(world):
 
 def test_an_untrusted_report_is_read_on_demand(world, site):  # noqa: F811
     saved(world := world(allow_private=[site.host]), every="1h", task=f"Read http://{site.host}/x")
-    steps = in_turn(call("web_fetch", url=f"http://{site.host}/x"), "Two apples", call("last_report"), "Nothing new")
-    world.model.when(lambda request: "Scheduled task" in request.text, steps)
-    for _ in range(2):
+    steps = call("web_fetch", url=f"http://{site.host}/x"), "Two apples", "A pear", call("last_report"), "Nothing new"
+    world.model.when(lambda request: "Scheduled task" in request.text, in_turn(*steps))
+    for _ in range(3):
         run_now(world)
-    *_, opening, after = world.model.requests
-    assert "Two apples" not in opening.text and "Two apples" in after.last
+    *_, second, third, after = world.model.requests
+    assert "Two apples" not in second.text + third.text
+    assert "Two apples" in after.last and after.last.startswith("<outside")
+
+
+def reports_after(world, *reports):
+    """What `last_report` gives a task that has made these reports."""
+    saved(world, cron="@monthly", task="Only what is new")
+    world.model.when(lambda request: "Scheduled task" in request.text, in_turn(*reports, call("last_report"), "Done"))
+    for _ in range(len(reports) + 1):
+        world.app.engine.sweep(0, 0)  # a month is longer than runs stay on record
+        run_now(world)
+    return world.model.requests[-1].results[-1].text
+
+
+def test_a_task_knows_what_it_reported_before_its_last_report(world):
+    told = reports_after(world := world(), "Two apples", call("end_silently"), "A pear", "A plum")
+    assert told.index("A plum") < told.index("A pear") < told.index("Two apples") and "left out" not in told
+    world.send("/schedules cancel abc")
+    assert not world.app.engine.query("KEYS", "task-*")
+
+
+def test_the_oldest_reports_make_room_and_the_task_is_told_so(world):
+    told = reports_after(world(), "Apples " * 1000, "Pears " * 1000, "Plums " * 1000)
+    assert "Plums" in told and "Pears" in told and "Apples" not in told and "left out" in told
 
 
 def test_a_single_task_that_lacked_a_permission_runs_again_from_its_button(world, site):  # noqa: F811
