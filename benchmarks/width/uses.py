@@ -69,6 +69,7 @@ def chat_commands(trial):
     for command in ("/accept", "/cancel", "/functions", "/login", "/packages", "/schedules", "/set"):
         trial.say(command)
     trial.say("/secret", f"CHAT_KEY {unique()}", chat=unique(), expect="Stored")
+    trial.say("/bind", "CHAT_KEY example.com", chat=unique(), expect="may now go to")
     trial.say("/logout", "chatgpt", chat=unique(), expect="Signing out")
     trial.say("/new")
     trial.daemon.ask(LONG, text())
