@@ -69,9 +69,9 @@ def users_of(functions: FunctionService, helper: str) -> list[str]:
     return sorted({file for file, id in stored if helper in functions.versions.load(id).sources})
 
 
-def live_revision(functions: FunctionService, file: str, revisions: Sequence[Revision]) -> str:
-    """The newest revision of a file whose text is deployed, or an empty string."""
-    files = users_of(functions, file) if is_helper(file) else [file]
+def live_revision(functions: FunctionService, file: str, revisions: Sequence[Revision], users: Sequence[str]) -> str:
+    """The newest revision of a file whose text is deployed, or an empty string. `users` are those of a helper."""
+    files = users if is_helper(file) else [file]
     sources = [source for each in files if (source := functions.store.source(each))]
     if revisions and (sources or is_helper(file)) and not any(source.error for source in sources):
         return revisions[0].id

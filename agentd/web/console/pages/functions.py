@@ -34,12 +34,13 @@ def add(site: Site) -> None:
         helper = {"name": name, "file": path, "status": "helper", "error": None}
         shown = helper if is_helper(file) else functions.show(name)
         version = version or (versions[0].id if versions else "")
+        users = users_of(functions, file) if is_helper(file) else []
         return {
             "function": shown,
             "reports": functions.runs(name, RESULTS) if functions.get(name) else [],
             "helpers": helpers_of(functions, file),
-            "users": [_user(each) for each in users_of(functions, file)] if is_helper(file) else [],
-            "live": live_revision(functions, file, versions),
+            "users": [_user(each) for each in users],
+            "live": live_revision(functions, file, versions, users),
             "versions": versions,
             "version": version,
             "diff": version and functions.diff(name, version),
