@@ -1,6 +1,6 @@
 """Erases a text wherever agentd keeps it. A feature that has files of its own takes part through `Feature.erase`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -31,6 +31,7 @@ from agentd.storage.locks import edit_lock
 MAX_ROUNDS = 5  # a turn that was running may have written the text again
 KEY_PATTERNS = ("*[0-3]", "*[4-7]", "*[89ab]", "*[c-f]", "*[^0-9a-f]")  # all keys, in parts: most end in an id
 OFFER_TTL = 86400
+BLOCK_BYTES = 2**18  # of a conversation's file, that are searched at once
 EXCEPTIONS = (
     "It stays in your own backups, in the workspace's other files, and with any chat app or model provider that it"
     " reached."
@@ -184,9 +185,16 @@ class Eraser:
                 redis.replace(self.core.engine, key, changes)
 
     def _erase_transcripts(self, erasure: Erasure) -> None:
-        for file in self.core.home.root.glob("conversations/*/*.jsonl"):
-            with FileLock(file.parent.parent / ".lock"), suppress(FileNotFoundError):
-                _erase_lines(erasure, file)
+        """Only a rewrite holds the lock, since archiving waits for it, and every search waits for archiving."""
+        folder = self.core.home.root / "conversations"
+        lock = FileLock(folder / ".lock")
+        with lock:
+            pass  # wait for an archiving that may have read the text before it left Redis
+        for file in folder.glob("*/*.jsonl"):
+            with suppress(FileNotFoundError):
+                if any(_erased_lines(erasure, block) != block for block in _blocks(file)):
+                    with lock:
+                        write_atomically(file, "".join(_erased_lines(erasure, block) for block in _blocks(file)))
 
     def _erase_outputs(self, erasure: Erasure) -> None:
         home = self.core.home
@@ -212,7 +220,15 @@ class Eraser:
                     boundary.write(file, erasure.content(content))
 
 
-def _erase_lines(erasure: Erasure, file: Path) -> None:
-    old = file.read_bytes().decode(errors="replace").split("\n")
-    if (new := [redis.erased_json(erasure, line) for line in old]) != old:
-        write_atomically(file, "\n".join(new))
+def _blocks(file: Path) -> Iterator[str]:
+    """Of whole lines."""
+    with file.open("rb") as stream:
+        while block := stream.read(BLOCK_BYTES):
+            yield (block + stream.readline()).decode(errors="replace")
+
+
+def _erased_lines(erasure: Erasure, block: str) -> str:
+    if not erasure.may_be_in_json(block):
+        return block
+    lines = block.split("\n")
+    return "\n".join(redis.erased_json(erasure, line) if erasure.may_be_in_json(line) else line for line in lines)

@@ -3,9 +3,9 @@
 import json
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -26,6 +26,9 @@ FIRST_LOG = 2**24  # the memory files have ids from here on and conversations be
 NOTES_TIMEOUT = 0.5  # seconds that `read_notes` waits for an update
 LINES_PER_BATCH = 5000
 COMMIT_INTERVAL = 0.5
+PAGES_PER_MERGE = 200
+POLL_INTERVAL = 0.005  # for the lock
+MAX_PATTERN_LENGTH = 100
 FORGOTTEN = "forgotten"  # the row of `files` that tracks forgotten.json
 LAG_SECONDS = 600  # how long after a message its file may still change
 SCHEMA = f"""
@@ -44,13 +47,22 @@ ADD_FILE = """INSERT OR IGNORE INTO files (id, name)
     SELECT coalesce(max(id), ?2) + 1, ?1 FROM files WHERE id >= ?2 AND id < ?3"""
 STAMPS = "SELECT name, stamp FROM files"
 NO_CONVERSATION = f"name < '{FOLDER}/' OR name >= '{FOLDER}0'"  # as two ranges, which the index on names serves
+CONVERSATIONS = f"SELECT name FROM files WHERE name >= '{FOLDER}/' AND name < '{FOLDER}0'"
 LISTED = "name IN (SELECT value FROM json_each(?))"
-WORDS = "id, indexed(text), date_words(at) FROM notes WHERE id BETWEEN ? AND ?"
+AMONG = "id IN (SELECT value FROM json_each(?))"
+WORDS = f"id, indexed(text), date_words(at) FROM notes WHERE {AMONG} ORDER BY id"
 
 
 def load(db: sqlite3.Connection, where: str, *values: object) -> dict[int, Note]:
     rows = db.execute(f"{SELECT} WHERE {where} ORDER BY notes.id", values)
     return {id: Note(file, line, text, at, bool(outside), role) for id, file, line, text, at, outside, role in rows}
+
+
+def holding(db: sqlite3.Connection, erasure: Erasure) -> dict[int, Note]:
+    """SQLite rules out most rows much faster than Python can, but it ignores case only in ASCII."""
+    db.create_function("holds", 1, erasure.found_in)
+    pattern = f"%{erasure.fragment[:MAX_PATTERN_LENGTH].encode('ascii', 'replace').decode()}%"
+    return load(db, "(text LIKE ? OR length(text) != length(CAST(text AS BLOB))) AND holds(text)", pattern)
 
 
 def span(db: sqlite3.Connection, file: str) -> tuple[int, int]:
@@ -86,7 +98,7 @@ class Index:
 
     def _read(self, query: Callable[[sqlite3.Connection], T], timeout: float | None, thorough: bool) -> tuple[T, bool]:
         with self._connect() as db:
-            is_current = self._scanned(db) is not None and not self._changed(db, thorough)
+            is_current = self._scan(db)[1] == self._folder() and not self._changed(db, thorough)
             if not is_current:
                 update = self._writer.submit(self._update, thorough)
                 try:
@@ -126,21 +138,38 @@ class Index:
     def scrub(self, erasure: Erasure) -> None:
         """Leave no trace in the file of a text that is gone from the files that it indexes."""
         self.update()
-        with self._lock(), self._connect() as db:
+        with self._connect() as db:
             # A conversation is read on from where it was left, which misses a change that keeps its length.
-            db.create_function("holds", 1, erasure.found_in)
-            for (id,) in db.execute(f"SELECT DISTINCT id / {SPAN} FROM notes WHERE holds(text)").fetchall():
-                db.execute("DELETE FROM progress WHERE file = ?", [id])
-                db.execute("UPDATE files SET stamp = '' WHERE id = ?", [id])
-            db.commit()
+            stale = {id // SPAN for id in holding(db, erasure)}
+            with self._lock():
+                for id in stale:
+                    db.execute("DELETE FROM progress WHERE file = ?", [id])
+                    db.execute("UPDATE files SET stamp = '' WHERE id = ?", [id])
+                db.commit()
         self.update()
-        with self._lock(), self._connect() as db:
-            db.execute("INSERT INTO words (words) VALUES ('optimize')")
-            db.commit()
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self._connect() as db:
+            self._merge(db)
+            with self._lock():
+                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _lock(self) -> FileLock:
-        return FileLock(self.path.with_suffix(".lock"))
+    def _merge(self, db: sqlite3.Connection) -> None:
+        """FTS5 keeps the words of deleted rows until it merges them away. This is its `optimize` in short steps."""
+        pages = -PAGES_PER_MERGE  # a negative number starts a merge of everything, and a positive one continues it
+        while True:
+            with self._lock():
+                # With a higher minimum, a few newer segments would make FTS5 report that there is nothing to merge.
+                db.execute("INSERT INTO words (words, rank) VALUES ('usermerge', 2)")
+                before = db.total_changes
+                db.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", [pages])
+                is_done = db.total_changes - before < 2
+                db.commit()
+            if is_done:
+                return
+            pages = PAGES_PER_MERGE
+            time.sleep(2 * POLL_INTERVAL)  # so that a search that waits for an update gets the lock
+
+    def _lock(self) -> AbstractContextManager[object]:
+        return FileLock(self.path.with_suffix(".lock")).acquire(poll_interval=POLL_INTERVAL)
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -165,19 +194,22 @@ class Index:
     def _folder(self) -> str:
         return stamp_of(self.logs.home.root / FOLDER)
 
-    def _scanned(self, db: sqlite3.Connection) -> float | None:
-        """When the last complete update began, or None if a conversation has been added or deleted since."""
+    def _scan(self, db: sqlite3.Connection) -> tuple[float, str | None]:
+        """When the last complete update began, and the stamp that the conversations' folder had then."""
         at, folder = db.execute("SELECT at, folder FROM scan").fetchone()
-        return at if folder == self._folder() else None
+        return at, folder
 
     def _changed(self, db: sqlite3.Connection, thorough: bool) -> dict[str, str]:
         """The new stamp of each file that has changed, empty if it is gone. The memory files come first."""
-        if thorough or not self.active or (since := self._scanned(db)) is None:
-            known, recent = dict(db.execute(STAMPS)), None
+        since, folder = self._scan(db)
+        if thorough or not self.active or folder is None:
+            known, checked = dict(db.execute(STAMPS)), self.messages.files()
         else:
-            recent = [self.messages.file(name) for name in self.active(since - LAG_SECONDS)]
-            known = dict(db.execute(f"{STAMPS} WHERE {NO_CONVERSATION} OR {LISTED}", [json.dumps(recent)]))
-        present = self.logs.files() | self.messages.files(recent)
+            checked = {self.messages.file(name) for name in self.active(since - LAG_SECONDS)}
+            if folder != self._folder():  # conversations have been added or deleted
+                checked |= self.messages.files() ^ {file for (file,) in db.execute(CONVERSATIONS)}
+            known = dict(db.execute(f"{STAMPS} WHERE {NO_CONVERSATION} OR {LISTED}", [json.dumps(list(checked))]))
+        present = self.logs.files() | self.messages.stamps(checked)
         if stamp := stamp_of(self.messages.hidden):
             present[FORGOTTEN] = stamp
         changed = sorted((file for file, stamp in present.items() if known.get(file) != stamp), key=_order)
@@ -190,7 +222,7 @@ class Index:
                 db.execute(ADD_FILE, [file, *((0, FIRST_LOG) if _order(file)[0] else (FIRST_LOG, 2 * FIRST_LOG))])
                 first, last = span(db, file)
                 if not stamp:
-                    _delete(db, first, last)
+                    _replace(db, first, last, {})
                     db.execute("DELETE FROM progress WHERE file = ?", [first // SPAN])
                     db.execute("DELETE FROM files WHERE name = ?", [file])
                 elif file == FORGOTTEN:
@@ -207,14 +239,8 @@ class Index:
             db.commit()
 
     def _replace_notes(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:
-        """Only the rows from the first difference on are rewritten, so an appended note costs one row."""
         notes = [_dated(note) for note in self.logs.notes(file) if not (note.is_heading and file == MEMORY)]
-        old = db.execute("SELECT line, text, at FROM notes WHERE id BETWEEN ? AND ? ORDER BY id", [first, last])
-        pairs = zip(notes, old.fetchall(), strict=False)
-        same = [(note.line, note.text, note.at) == row for note, row in pairs]
-        kept = same.index(False) if False in same else len(same)
-        _delete(db, first + kept, last)
-        _insert(db, list(enumerate(notes, first))[kept:])
+        _replace(db, first, last, dict(enumerate(notes, first)))
 
     def _add_messages(self, db: sqlite3.Connection, file: str, first: int, last: int) -> None:
         """Go on after the last line that was indexed, or start again if it is no longer where it was."""
@@ -225,17 +251,18 @@ class Index:
         if found and _line_digest(found[0]) == last_line:
             offset += len(found[0])
         else:
-            _delete(db, first, last)
             db.execute("DELETE FROM progress WHERE file = ?", [id])
             count = offset = 0
         while lines := list(self.messages.read(file, offset, LINES_PER_BATCH)):
             notes = (self.messages.parse(file, number, line) for number, (_, line) in enumerate(lines, count + 1))
-            _insert(db, [(first + note.line, note) for note in notes if note and not _is_forgotten(forgotten, note)])
+            shown = {first + note.line: note for note in notes if note and not _is_forgotten(forgotten, note)}
+            _replace(db, first + count + 1, first + count + len(lines), shown)
             count, (start, line) = count + len(lines), lines[-1]
             db.execute("REPLACE INTO progress VALUES (?, ?, ?, ?)", [id, count, start, _line_digest(line)])
             offset = start + len(line)
             if len(lines) == LINES_PER_BATCH:
                 db.commit()
+        _replace(db, first + count + 1, last, {})
 
     def _hide(self, db: sqlite3.Connection) -> None:
         forgotten = self.messages.forgotten()
@@ -243,7 +270,7 @@ class Index:
             file, _, line = source.rpartition(":")
             for id, note in load(db, "notes.id = ?", span(db, file)[0] + int(line)).items():
                 if _is_forgotten(forgotten, note):
-                    _delete(db, id, id)
+                    _replace(db, id, id, {})
 
 
 def _has_schema(db: sqlite3.Connection) -> bool:
@@ -268,15 +295,15 @@ def _dated(note: Note) -> Note:
     return replace(note, at=day_of(found[1])) if found else note
 
 
-def _insert(db: sqlite3.Connection, notes: Sequence[tuple[int, Note]]) -> None:
-    if notes:
-        rows: Iterable[tuple[object, ...]] = ((id, n.line, n.text, n.at, n.outside, n.role) for id, n in notes)
-        db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?)", rows)
-        db.execute(f"INSERT INTO words (rowid, text, day) SELECT {WORDS}", [notes[0][0], notes[-1][0]])
-        db.execute("UPDATE files SET size = size + ? WHERE id = ?", [len(notes), notes[0][0] // SPAN])
-
-
-def _delete(db: sqlite3.Connection, first: int, last: int) -> None:
-    db.execute(f"INSERT INTO words (words, rowid, text, day) SELECT 'delete', {WORDS}", [first, last])
-    deleted = db.execute("DELETE FROM notes WHERE id BETWEEN ? AND ?", [first, last]).rowcount
-    db.execute("UPDATE files SET size = size - ? WHERE id = ?", [deleted, first // SPAN])
+def _replace(db: sqlite3.Connection, first: int, last: int, notes: Mapping[int, Note]) -> None:
+    """Make these the only notes in a range of one file's ids. Indexing is slow, so rows that are the same stay."""
+    old = set(db.execute("SELECT * FROM notes WHERE id BETWEEN ? AND ?", [first, last]))
+    new = {(id, note.line, note.text, note.at, note.outside, note.role) for id, note in notes.items()}
+    if gone := old - new:
+        ids = json.dumps([row[0] for row in gone])
+        db.execute(f"INSERT INTO words (words, rowid, text, day) SELECT 'delete', {WORDS}", [ids])
+        db.execute(f"DELETE FROM notes WHERE {AMONG}", [ids])
+    if added := sorted(new - old):
+        db.executemany("INSERT INTO notes VALUES (?, ?, ?, ?, ?, ?)", added)
+        db.execute(f"INSERT INTO words (rowid, text, day) SELECT {WORDS}", [json.dumps([row[0] for row in added])])
+    db.execute("UPDATE files SET size = size + ? WHERE id = ?", [len(new) - len(old), first // SPAN])

@@ -29,12 +29,15 @@ class Messages:
     def file(self, conversation: str) -> str:
         return f"{FOLDER}/{self.home.conversation(conversation).name}"
 
-    def files(self, among: Iterable[str] | None = None) -> dict[str, str]:
-        """The stamps of all conversations' files, or of those `among` these that exist."""
-        root, files = self.home.root, among or []
-        if among is None:
-            with suppress(FileNotFoundError):
-                files = [f"{FOLDER}/{name}" for name in os.listdir(root / FOLDER)]  # noqa: PTH208
+    def files(self) -> set[str]:
+        try:
+            return {f"{FOLDER}/{name}" for name in os.listdir(self.home.root / FOLDER)}  # noqa: PTH208
+        except FileNotFoundError:
+            return set()
+
+    def stamps(self, files: Iterable[str]) -> dict[str, str]:
+        """Of those that exist."""
+        root = self.home.root
         return {file: stamp for file in files if (stamp := stamp_of(f"{root}/{file}/messages.jsonl"))}
 
     def read(self, file: str, offset: int, count: int) -> Iterator[tuple[int, bytes]]:

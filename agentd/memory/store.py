@@ -108,11 +108,11 @@ class MemoryStore:
         erasure = Erasure(text)
 
         def read(db: sqlite3.Connection) -> list[Note]:
-            db.create_function("holds", 1, erasure.found_in)
-            return list(index.load(db, "role != '' AND holds(text)").values())
+            return [note for note in index.holding(db, erasure).values() if note.role]
 
         self.archive()
-        notes = [note for file in sorted(self.logs.files()) for note in self.logs.notes(file)]
+        files = (file for file in sorted(self.logs.files()) if erasure.may_be_in(self.logs.read(file)))
+        notes = (note for file in files for note in self.logs.notes(file))
         return [note for note in notes if erasure.found_in(note.text)] + self.index.read(read, thorough=True)[0]
 
     def erase(self, erasure: Erasure) -> None:

@@ -163,7 +163,10 @@ class History:
         """Compress the repository if enough has gathered, and let `log` skip the commits to other files."""
         with self._locked() as lock:
             self._git("-c", "gc.auto=500", "gc", "--auto", "--quiet", lock=lock)
-            self._git("commit-graph", "write", "--reachable", "--changed-paths", lock=lock)
+            self._write_graph(lock)
+
+    def _write_graph(self, lock: int) -> None:
+        self._git("commit-graph", "write", "--reachable", "--changed-paths", lock=lock)
 
     def _name(self, path: str | Path) -> str:
         name = os.path.relpath(self.home.workspace / path, self.home.workspace)

@@ -14,6 +14,7 @@ FORGOTTEN = "[forgotten]"
 MIN_LENGTH, MAX_LENGTH = 2, 20_000
 MIN_INSIDE_WORDS = 8  # a shorter text matches only whole words, so that "Ann" leaves "planning" alone
 ACCENT = re.compile("[\u0300-\u036f]")
+ESCAPED_IN_JSON = re.compile(r'["\\/\x00-\x1f]')
 LETTER = "[0-9a-z\u00df-\u052f]"  # of the alphabets that put nothing but spaces and punctuation around a word
 
 
@@ -23,7 +24,8 @@ class Erasure:
             raise UserError(f"Give the text to forget, in {MIN_LENGTH} to {MAX_LENGTH:,} characters.")
         self.wanted = wanted
         self.replacement = replacement
-        self._longest = max(words, key=len)
+        # Every match holds it once folded, and JSON writes it as it is or with \u.
+        self.fragment = max((part for word in words for part in ESCAPED_IN_JSON.split(word)), key=len)
         pattern = r"(?:\s|\\n)+".join(map(re.escape, words))
         if len(" ".join(words)) < MIN_INSIDE_WORDS:
             pattern = rf"(?:(?<!{LETTER})|(?<=\\n)){pattern}(?!{LETTER})"
@@ -34,9 +36,17 @@ class Erasure:
             return self.found_in(content.decode(errors="replace")) or self.content(content) != content
         return self.text(content) != content
 
+    def may_be_in(self, text: str) -> bool:
+        """A quick test. If it fails, no part of the text holds a match, even with other spacing."""
+        return self.fragment in _fold(text)
+
+    def may_be_in_json(self, text: str) -> bool:
+        """The same for the strings in JSON, without parsing it."""
+        return "\\u" in text or self.may_be_in(text)
+
     def text(self, text: str) -> str:
         """Erasing twice changes nothing more, even if the replacement holds the text."""
-        if self._longest not in _fold(text):
+        if not self.may_be_in(text):
             return text
         return self.replacement.join(map(self._replace, text.split(self.replacement)))
 

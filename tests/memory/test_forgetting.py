@@ -206,6 +206,31 @@ def test_erased_json_is_json_without_the_text(before, wanted, after):
     assert "[forgotten]" in text and not erasure.found_in(text)
 
 
+@given(st.text(st.sampled_from('aÉß"/\\\t\x01 '), min_size=2).filter(lambda text: len(text.strip()) > 1), st.booleans())
+def test_the_quick_test_misses_nothing_that_json_escapes(wanted, is_ascii):
+    line = json.dumps({"text": wanted.upper()}, ensure_ascii=is_ascii).replace("/", "\\/")
+    assert Erasure(wanted).may_be_in_json(line)
+
+
+def test_only_the_lines_that_may_hold_the_text_are_parsed(world, monkeypatch):
+    app, parsed, real = world().app, [], redis_erasing.erased_json
+    lines = [json.dumps({"text": text, "cursor": "1-0"}) + "\n" for text in ("one", "two", "a zebraquux", "four")]
+    (file := app.feed.file("old")).parent.mkdir(parents=True)
+    file.write_text("".join(lines))
+    monkeypatch.setattr(erasing, "BLOCK_BYTES", len(lines[0] + lines[1]) + len('{"text": "a zebra'))
+    monkeypatch.setattr(redis_erasing, "erased_json", lambda erasure, text: parsed.append(text) or real(erasure, text))
+    with app.engine.batch() as tx:
+        id = erasing.erase(app, tx, "zebraquux")
+    erasing.Eraser(app).run_offline(id)
+    assert [json.loads(line)["text"] for line in file.read_text().splitlines()] == [
+        "one",
+        "two",
+        "a [forgotten]",
+        "four",
+    ]
+    assert {line for line in lines if line.strip() in parsed} == {lines[2]}
+
+
 def test_over_telegram_http_and_the_command_line_with_redis_and_its_log(tmp_path):
     with pocket_in(tmp_path) as pocket:
         daemon, side = pocket.daemon.start(), pocket.side("telegram")

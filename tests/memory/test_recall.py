@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentd.errors import UserError
-from agentd.memory import words
+from agentd.memory import index, words
 from agentd.memory.notes import parse
 from agentd.memory.store import MemoryStore
 from agentd.storage.config import Settings
@@ -245,14 +246,29 @@ def test_only_what_is_new_is_indexed(library, monkeypatch):
     assert indexed == ["new note", "new message"]
 
 
-def test_a_search_looks_only_at_active_conversations_unless_one_has_come_or_gone(library):
+def test_only_the_changed_messages_of_a_rewritten_conversation_are_indexed_again(library, monkeypatch):
+    monkeypatch.setattr(index, "LINES_PER_BATCH", 2)
+    path = talk(library, "main", "one", "two", "walrus", "four", "heron")
+    library.index.update()
+    indexed = []
+    monkeypatch.setattr(words, "indexed", lambda text: indexed.append(text) or text)
+    path.unlink()
+    talk(library, "main", "one", "two", "otter", "four")
+    library.index.update()
+    assert sorted(indexed) == ["heron", "otter", "walrus"]
+    assert [found(library, word) for word in ("walrus", "heron", "otter")] == [[], [], ["otter"]]
+
+
+def test_a_search_looks_only_at_conversations_that_are_active_or_have_come_or_gone(library):
     library = MemoryStore(library.home, library.settings, active=lambda since: ["busy"])
     quiet = talk(library, "quiet", "old walrus")
     talk(library, "busy", "hello")
     assert found(library, "walrus") == ["old walrus"]
     talk(library, "busy", "busy otter")
     talk(library, "quiet", "quiet otter")
+    talk(library, "imported", "a heron")
     assert (found(library, "otter"), found(library, "walrus")) == (["busy otter"], ["old walrus"])
+    assert found(library, "heron") == ["a heron"]
     library.index.update()
     assert len(found(library, "otter")) == 2
     library.index.path.unlink()
@@ -307,6 +323,35 @@ def test_forgetting_leaves_no_trace_in_the_files_or_the_index_even_when_it_is_re
     assert not any(b"raquux" in file.read_bytes() for file in library.home.local.iterdir())
     library.index.path.unlink()
     assert (found(library, "zebraquux"), found(library, "hello")) == ([], ["hello"])
+
+
+def test_the_index_takes_new_messages_while_it_is_scrubbed_and_still_keeps_no_trace(library, monkeypatch):
+    path = talk(library, "main", *(f"word{number}" for number in range(5000)), "zebraquux")
+    library.index.update()
+    library.index.scrub(Erasure("nothing"))  # which leaves one segment, so that the next merge is of just two
+    path.write_text(path.read_text().replace("zebraquux", "[removed]"))
+    pauses = []
+
+    def search_meanwhile(seconds):
+        pauses.append(seconds)
+        talk(library, "other", f"heron{len(pauses)}")
+        assert library.search("heron", timeout=5).complete
+
+    monkeypatch.setattr(index, "PAGES_PER_MERGE", 1)
+    monkeypatch.setattr(index, "time", SimpleNamespace(**vars(time) | {"sleep": search_meanwhile}))
+    library.erase(Erasure("zebraquux"))
+    assert not any(b"raquux" in file.read_bytes() for file in library.home.local.iterdir())
+    assert len(pauses) > 3 and found(library, "word4999")[0] == "word4999"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "written"),
+    [("zebraquux", "ZÉBRAQUUX"), ("Straße 5", "STRASSE\n5"), ("100%_a\\b", "100%_A\\b"), ("서울", "서울에서")],
+)
+def test_what_would_be_erased_is_listed_however_it_is_written(library, wanted, written):
+    save(library, LOG, f"- at {written}\n- other\n")
+    talk(library, "main", f"at {written}", "othér")
+    assert [note.role for note in library.containing(wanted)] == ["", "user"]
 
 
 def test_a_short_note_comes_before_a_long_message_that_happens_to_hold_the_words(library):
