@@ -305,6 +305,12 @@ def test_the_feed_example_of_the_skill_works(inline, site):
         (site.folder / "feed.xml").write_text(f"<rss><channel>{items}</channel></rss>")
         assert bench.result("watch_feed") == news
     assert "1. Post 1 /1" in inline.replies("main")
+    entries = "".join(f'<entry><title>Post {n}</title><link href="/{n}"/></entry>' for n in range(3))
+    (site.folder / "feed.xml").write_text(f'<feed xmlns="http://www.w3.org/2005/Atom">{entries}</feed>')
+    assert bench.result("watch_feed") == 1
+    assert "1. Post 2 /2" in inline.replies("main")
+    (site.folder / "feed.xml").write_text("<html><body>We have moved.</body></html>")
+    assert bench.run("watch_feed").status == "failed"
 
 
 def test_the_alert_example_of_the_skill_works(bench, daemon):
