@@ -41,4 +41,4 @@ def skill(skills: SkillService, context: ToolContext, arguments: ReadSkill) -> s
         lines.append(f"{len(found) - MAX_FOUND} more match less well.")
     # Mail and calendars have no tools before they are connected, and only the manual says how.
     lines += manual.contents(arguments.query).splitlines()
-    return "\n".join(lines) or "No skill matches. With no arguments, this lists every name."
+    return "\n".join(lines) or "No skill matches. With no arguments, this lists every name. `manual` covers agentd."
