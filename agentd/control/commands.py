@@ -1,4 +1,4 @@
-"""/set, /secret, /bind and /cancel."""
+"""/set, /secret, /bind, /unbind and /cancel."""
 
 import re
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from agentd.loop.feature import Command, CommandContext
 from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
 from agentd.safety.quoting import span
-from agentd.safety.secrets import FROM_ENVIRONMENT, MIN_HIDDEN_LENGTH, holder_named
+from agentd.safety.secrets import FROM_ENVIRONMENT, MIN_HIDDEN_LENGTH, Secrets, holder_named
 
 SECRET_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # These name agentd's own tokens, which are settings.
 RESERVED = "AGENTD_"
 # Whoever got into a chat must not be able to send the passwords of accounts to another host.
 ACCOUNT_PREFIXES = (RESERVED, "MAIL_", "CALENDAR_")
+REMOVING = re.compile(r"(?i)(?:remove|delete|forget|rm)(?:\s+(?!=)(.+))?")
+HOW_TO_MANAGE = "/secret NAME stores one, /secret remove NAME deletes it, and /unbind NAME HOST keeps it from a host."
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,9 @@ class ControlCommands:
     def all(self) -> list[Command]:
         return [
             Command("set", "List the settings, or change one: /set KEY VALUE", self.set, self._conceal_setting),
-            Command("secret", "Store a secret that no model sees: /secret NAME", self.secret, _conceal_secret),
+            Command("secret", "Store a secret: /secret NAME, /secret remove NAME", self.secret, _conceal_secret),
             Command("bind", "Let a stored secret go to a host: /bind NAME HOST", self.bind),
+            Command("unbind", "Keep a secret from a host again: /unbind NAME HOST", self.unbind),
             Command("cancel", "Stop waiting for a secret", lambda context: "I am not waiting for a secret now."),
         ]
 
@@ -57,12 +60,16 @@ class ControlCommands:
     def secret(self, context: CommandContext) -> str:
         core = self.core
         core.chats.require_private(context.conversation)
+        if removal := REMOVING.fullmatch(context.argument.strip()):
+            return self._remove(context, removal[1] or "")
         subject, value = _split(context.argument)
         # A host has a dot. Otherwise this may be a password such as p@ssword, sent with no name.
         name, _, host = subject.partition("@") if re.search(r"@.+\.", subject) else (subject, "", "")
-        if not subject:
-            names = ", ".join(map(span, sorted(core.secrets.stored()))) or "none"
-            return f"Stored secrets: {names}. To store one, send /secret NAME."
+        if context.argument.strip().lower() in ("", "list"):
+            return f"Stored secrets: {secrets_in_words(core.secrets)}. {HOW_TO_MANAGE}"
+        if value in core.secrets.stored():
+            # A guess at a subcommand. Storing it would erase that secret's name from every chat and note.
+            raise UserError(f"That is the name of a secret, so I stored nothing. {HOW_TO_MANAGE}")
         if not SECRET_NAME.fullmatch(name) or name.upper().startswith(RESERVED):
             raise UserError(f"Send /secret NAME, with a name of letters, digits and _ that does not start {RESERVED}.")
         if core.secrets.is_fixed(name):
@@ -101,10 +108,37 @@ class ControlCommands:
         core.chats.mention(context.tx, context.conversation, f"The owner bound the secret {name} to {holder}.")
         return f"{span(name)} may now go to {', '.join(map(span, core.secrets.hosts(name)))}."
 
+    def unbind(self, context: CommandContext) -> str:
+        core = self.core
+        core.chats.require_private(context.conversation)
+        name, _, host = " ".join(context.argument.replace("@", " ").split()).partition(" ")
+        if not host or (holder := holder_named(f"host:{host}")) not in core.secrets.grants().get(name, ()):
+            raise UserError("Send /unbind NAME HOST, with a name and a host that /secret lists.")
+        core.secrets.revoke(name, holder)
+        core.chats.mention(context.tx, context.conversation, f"The owner took the secret {name} from {holder}.")
+        return f"{span(name)} no longer goes to {span(host)}."
+
+    def _remove(self, context: CommandContext, name: str) -> str:
+        core = self.core
+        if name not in core.secrets.stored():
+            raise UserError("Send /secret remove NAME, with a name that /secret lists.")
+        if not self._can_bind(name):  # without a provider's key, the chat could not go on
+            command = span(f"agentd secrets remove {name}")
+            raise UserError(f"{span(name)} is a key of agentd's or of an account, so run {command} in a terminal.")
+        core.secrets.remove(name)
+        core.chats.mention(context.tx, context.conversation, f"The owner removed the secret {name}.")
+        return f"Removed {span(name)} and its grants."
+
     def _can_bind(self, name: str) -> bool:
         secrets = self.core.secrets
         is_own = name in FROM_ENVIRONMENT or name.startswith(ACCOUNT_PREFIXES) or secrets.is_fixed(name)
         return name in secrets.stored() and not is_own
+
+
+def secrets_in_words(secrets: Secrets) -> str:
+    """The stored ones' names, each with the hosts that it is bound to."""
+    hosts = {name: ", ".join(map(span, secrets.hosts(name))) for name in sorted(secrets.stored())}
+    return ", ".join(f"{span(name)} (goes to {to})" if to else span(name) for name, to in hosts.items()) or "none"
 
 
 def _split(argument: str) -> tuple[str, str]:

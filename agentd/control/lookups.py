@@ -4,6 +4,7 @@ import re
 from datetime import datetime
 from functools import partial
 
+from agentd.control.commands import HOW_TO_MANAGE, secrets_in_words
 from agentd.control.settings import SettingsService
 from agentd.durable import Run
 from agentd.durable.presence import Presence
@@ -103,7 +104,7 @@ def grants(core: Core, scope: Scope, name: str) -> Output:
     waiting = policy.approvals.pending()
     lines = [
         f"Folders: {folders}. The owner opens another with /allow PATH.",
-        f"Secrets, by name: {', '.join(sorted(core.secrets.stored())) or 'none'}. /secret NAME adds one.",
+        f"Secrets, by name: {secrets_in_words(core.secrets)}. {HOW_TO_MANAGE}",
         *(f"- May {described(grant)} (/revoke {grant.id})" for grant in granted),
         *(f"- Waiting for an answer: {clip(request.text, 300)}" for request in waiting),
     ]

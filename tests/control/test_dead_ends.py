@@ -222,3 +222,18 @@ def test_a_model_that_looks_for_a_way_to_pause_a_schedule_learns_the_command(wor
     )
     assert "/schedules pause WORDS" in w.ask("Pause")
     assert "Paused" in w.send("/schedules pause pills")
+
+
+def test_a_secret_is_unbound_and_removed_from_a_chat(world):
+    w = world()
+    secrets = w.app.secrets
+    secrets.set("MAIL_HOME", "mail-password")
+    w.send("/secret PLANT@a.example plant-password")
+    w.send("/bind PLANT b.example")
+    assert "no longer goes" in w.send("/unbind PLANT a.example")
+    assert all("`PLANT` (goes to `b.example`)" in text for text in (w.send("/secret list"), look(w, "grants").text))
+    for guess in ("show PLANT", "remove", "remove PLNAT", "remove MAIL_HOME"):
+        w.send(f"/secret {guess}")
+        assert set(secrets.stored()) == {"MAIL_HOME", "PLANT"}
+    assert "Removed" in w.send("/secret delete PLANT")
+    assert set(secrets.stored()) == {"MAIL_HOME"} and not secrets.hosts("PLANT")
