@@ -20,7 +20,8 @@ def main():
     ):
 
         def run(*command, network):
-            with daemon.app.sandbox.start(command, Access(chat="main"), network=network) as process:
+            access = Access(chat="main", hosts=(site.host,))
+            with daemon.app.sandbox.start(command, access, network=network) as process:
                 assert process.wait() == 0
 
         def fetch(url):
