@@ -1,6 +1,5 @@
 """The one place where the bytes of a person's file become text. It is done as a web browser does it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import chardetng_py  # type: ignore[import-untyped]
@@ -9,8 +8,8 @@ import webencodings
 from agentd.errors import UserError
 
 HEAD_BYTES = 256_000  # enough to tell the encoding of a file that is not read whole
-# The detector's names that the decoder spells differently.
-LABELS = {"cp874": "windows-874"}
+# The detector's names that the decoder spells differently. ISO-2022-JP is also valid UTF-8, and is read as that.
+LABELS = {"cp874": "windows-874", "ISO-2022-JP": "utf-8"}
 NOT_TEXT = "It is binary, UTF-32, or UTF-16 without a byte order mark. Save it as UTF-8."
 
 
@@ -48,7 +47,10 @@ def decode(content: bytes, errors: str = "replace", whole: bool = True) -> Decod
 
     With `errors="surrogateescape"`, stray bytes survive `Decoded.encode`. Pass `whole=False` for the head of a file.
     """
-    guess = _guess(content, whole)
+    detector = chardetng_py.EncodingDetector()
+    detector.feed(content, last=whole)
+    # A western European domain makes Windows-1252 win where a text is too short to tell.
+    guess = detector.guess(tld=b"fr", allow_utf8=True)
     try:
         text, encoding = webencodings.decode(content, LABELS.get(guess, guess), errors)
     except UnicodeDecodeError as error:
@@ -57,13 +59,3 @@ def decode(content: bytes, errors: str = "replace", whole: bool = True) -> Decod
         ) from None
     bom = "\ufeff".encode(encoding.codec_info.name, "ignore")
     return Decoded(text, encoding.name, encoding.codec_info.name, bom if content.startswith(bom) else b"")
-
-
-def _guess(content: bytes, whole: bool) -> str:
-    with suppress(UnicodeDecodeError):  # the detector would say the same, far more slowly
-        content.decode()
-        return "utf-8"
-    detector = chardetng_py.EncodingDetector()
-    detector.feed(content, last=whole)
-    # A western European domain makes Windows-1252 win where a text is too short to tell.
-    return str(detector.guess(tld=b"fr", allow_utf8=True))
