@@ -27,6 +27,12 @@ SEARCH_FAILED = (
     " The owner can set BRAVE_API_KEY or `search.searxng_url`, or check the proxy."
 )
 NO_TEXT = "(No text: a scan, or blank. `read` shows it, given the file and this `page`.)"
+NO_RESULTS = (
+    "(Some formulas have no stored result, so their cells are blank here and in previews. A spreadsheet program"
+    " calculates them on opening.)"
+)
+# A cell of type "str" may well have empty text as its result.
+FORMULA_WITHOUT_RESULT = re.compile(rb'<c(?: (?![^<>]*t="str")[^<>]*)?><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 ENCRYPTED = "The document needs a password. Ask for a copy without one."
 FAILURES = {"picture": "The picture cannot be decoded", "search": "The search failed"}
 
@@ -97,7 +103,23 @@ def document(content: bytes) -> bytes:
         raise ConversionError(ENCRYPTED) from None
     except anydoc.ResourceLimitError:
         raise ConversionError("The document unpacks to more than can be read safely. Ask for a smaller one.") from None
+    if _lacks_results(content):
+        text += f"\n{NO_RESULTS}"
     return (text if text.strip() else "(The document has no text.)").encode(errors="replace")
+
+
+def _lacks_results(content: bytes) -> bool:
+    """Whether it is a workbook with a formula that nothing has calculated, as when a script wrote it."""
+    import zipfile
+
+    # Only a remark depends on this, so a document that was read must not fail here.
+    with suppress(Exception), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for name in archive.namelist():
+            if name.startswith("xl/") and name.endswith(".xml"):
+                with archive.open(name) as part:
+                    if FORMULA_WITHOUT_RESULT.search(part.read(MAX_RESULT_BYTES)):
+                        return True
+    return False
 
 
 def pdf(content: bytes) -> bytes:

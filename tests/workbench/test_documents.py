@@ -36,8 +36,9 @@ def docx(*paragraphs):
     return zipped({"_rels/.rels": relation("officeDocument", "word/document.xml"), "word/document.xml": document})
 
 
-def xlsx(*rows):
+def xlsx(*rows, last=""):
     cells = "".join(f'<row><c t="inlineStr"><is><t>{name}</t></is></c><c><v>{n}</v></c></row>' for name, n in rows)
+    cells += f"<row>{last}</row>"
     names = f'xmlns="{OFFICE}/spreadsheetml/2006/main" xmlns:r="{RELATION}"'
     sheets = '<sheets><sheet name="Sales" sheetId="1" r:id="r1"/></sheets>'
     return zipped(
@@ -122,6 +123,19 @@ def colour(result):
 )
 def test_a_document_is_read_as_text_whatever_its_name(daemon, chat, content):
     assert "Grüße" in read(daemon, chat, content).text
+
+
+@pytest.mark.parametrize(
+    ("cell", "remarked"),
+    [
+        ('<c r="B2"><f>B1*2</f><v /></c>', True),
+        ("<c><f>B1*2</f><v>2</v></c>", False),
+        ('<c t="str"><f>""</f><v></v></c>', False),
+    ],
+)
+def test_a_formula_with_no_result_does_not_pass_for_an_empty_cell(daemon, chat, cell, remarked):
+    text = read(daemon, chat, xlsx(("Rent", 1), last=cell)).text
+    assert "Rent" in text and ("no stored result" in text) == remarked
 
 
 @pytest.mark.parametrize("content", [docx("Anna"), "name\r\nAnna\r\n".encode("utf-16-le")], ids=["docx", "no mark"])
