@@ -26,6 +26,7 @@ class Timetable(BaseModel, frozen=True):
     cron: str | None = None
     every: float | None = None  # seconds
     at: float | None = None  # one slot only
+    start: float | None = None  # a recurring one has no slot before this, and an interval counts from it
     zone: str = "UTC"
 
     @model_validator(mode="after")
@@ -40,13 +41,16 @@ class Timetable(BaseModel, frozen=True):
         return self
 
     def upcoming(self, after: float, count: int, since: float | None = None) -> list[datetime]:
-        """The next slots, in the timetable's zone. Intervals count from the slot `since`, else from `after`."""
+        """The next slots, in the timetable's zone. Intervals count from `start`, the slot `since` or `after`."""
         zone = zone_named(self.zone)
         if self.at is not None:
             return [datetime.fromtimestamp(self.at, zone)] if self.at > after else []
         from agentd.durable import triggers
 
-        trigger = triggers.interval(self.every, since or after) if self.every else triggers.Cron(self.cron or "", zone)
+        origin = self.start or since or after
+        trigger = triggers.interval(self.every, origin) if self.every else triggers.Cron(self.cron or "", zone)
+        if self.start:
+            after = max(after, self.start - 1)  # the start itself may be a slot
         slots: list[datetime] = []
         while len(slots) < count:
             slot = trigger.get_next_fire_time(None, datetime.fromtimestamp(after + JUST_AFTER, UTC))

@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from agentd.errors import UserError
-from agentd.goals.service import NO_GOAL, GoalService
+from agentd.goals.service import NO_GOAL, RESUME, GoalService
 from agentd.goals.terms import FolderClosed
 from agentd.loop.feature import Command, CommandContext
 from agentd.loop.models import Button
@@ -31,8 +31,12 @@ def goal(goals: GoalService, context: CommandContext) -> str:
     if word in ("", "status", "show"):
         current = goals.store.get(context.conversation)
         return goals.wording.report(current) if current else NO_GOAL
-    if word in ("pause", "resume", "clear", "stop"):
-        return act("pause" if word == "stop" else word, "")
+    if word in ("pause", "stop"):
+        reply = act("pause", "")
+        context.reply.buttons.append(RESUME)
+        return reply
+    if word in ("resume", "clear"):
+        return act(word, "")
     if match := re.fullmatch(r"(edit|budget)(?:\s*:|\s|$)(.*)", context.argument, re.IGNORECASE | re.DOTALL):
         if not goals.store.get(context.conversation):
             raise UserError(f'This conversation has no goal. To set one, start with a word other than "{match[1]}".')

@@ -24,6 +24,7 @@ def _stay(*statuses: Status) -> dict[Status, Status]:
 
 
 # For each change, the status that it leads to from each status in which it applies.
+STOPPED: tuple[Status, ...] = ("paused", "blocked", "budget_limited")  # until the owner resumes it
 TRANSITIONS: dict[str, dict[Status, Status]] = {
     # The owner
     "pause": _to("paused", *RUNNING),

@@ -14,6 +14,7 @@ from agentd.goals.store import GoalStore
 from agentd.goals.terms import TermsParser
 from agentd.goals.wording import Wording
 from agentd.llm.spending import Spending
+from agentd.loop.models import Button
 from agentd.loop.store.chats import Chats
 from agentd.safety.policy import Policy
 from agentd.storage.config import Settings
@@ -21,6 +22,7 @@ from agentd.storage.home import Home
 
 RESET: dict[str, Any] = {"stalls": 0, "obstacles": 0, "misjudged": 0, "check_ins": 0, "wrap_up": None, "asked": ""}
 EDITED = "The owner has edited the goal. What follows overrides all earlier instructions about it."
+RESUME = Button(label="Resume", command="/goal resume")
 NO_GOAL = "This conversation has no goal. Set one with /goal and what you want done."
 
 
@@ -67,7 +69,7 @@ class GoalService:
         with self.store.engine.batch() as tx:
             route = self.chats.get(conversation).route
             reply = self.act(tx, conversation, route, action, text)
-            self.chats.say(tx, conversation, reply, route)
+            self.chats.say(tx, conversation, reply, route, buttons=[RESUME] if action == "pause" else [])
         return reply
 
     def act(self, tx: Batch, conversation: str, route: str, action: str, text: str) -> str:

@@ -18,8 +18,8 @@ from agentd.goals.models import (
     WaitInput,
     apply,
 )
-from agentd.goals.service import GoalService
-from agentd.loop.models import JOB, TURN, Button, report_id, work_of
+from agentd.goals.service import RESUME, GoalService
+from agentd.loop.models import JOB, TURN, report_id, work_of
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
 from agentd.loop.store.feed import Feed
@@ -92,7 +92,7 @@ class Steering:
             self.store.post(tx, goal, "note", reported=goal.seconds)
 
     def _report_end(self, tx: Batch, goal: Goal) -> None:
-        buttons = [Button(label="Resume", command="/goal resume")] if goal.status == "blocked" else []
+        buttons = [RESUME] if goal.status == "blocked" else []
         text = self.wording.report(goal)
         self.chats.say(tx, goal.conversation, text, goal.route, outside=goal.exposed, buttons=buttons)
         self.chats.mention(tx, goal.conversation, f"This report was sent to the owner:\n{text}", goal.exposed)

@@ -9,7 +9,7 @@ from pydantic import Field
 from agentd.durable.events import engine_name
 from agentd.errors import UserError
 from agentd.goals.decisions import MAX_OBSTACLES, WAIT_TIMEOUT
-from agentd.goals.models import LISTEN, WORKING, Claim, Goal, ListenInput
+from agentd.goals.models import LISTEN, STOPPED, WORKING, Claim, Goal, ListenInput
 from agentd.goals.service import GoalService
 from agentd.goals.steering import jobs_of, spawn_for
 from agentd.goals.terms import MAX_GOAL_LENGTH
@@ -71,6 +71,8 @@ class GoalTools:
                 raise UserError("Only the owner can pause a goal, and they did not start this turn. Go on with it.")
             self.store.post(tx, goal, "pause", by=context.ctx.run.id)
             return "The goal is not running now. Tell the owner that /goal resume goes on."
+        if goal and goal.status in STOPPED and arguments.status == "active" and by_owner:
+            return f"The goal is still {goal.status}: only the owner can resume it. Offer /goal resume."
         if not goal or goal.status not in WORKING or goal.turn != context.ctx.run.id:
             raise UserError("No goal is being worked on in this turn.")
         if arguments.status == "active":

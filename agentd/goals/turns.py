@@ -5,8 +5,8 @@ from typing import Any
 
 from agentd.durable import Batch, Context, Run
 from agentd.goals.decisions import WAIT_TIMEOUT
-from agentd.goals.models import RUNNING, WORKING, Claim, Goal
-from agentd.goals.service import RESET, GoalService
+from agentd.goals.models import RUNNING, STOPPED, WORKING, Claim, Goal
+from agentd.goals.service import RESET, RESUME, GoalService
 from agentd.goals.steering import Steering, scope_of
 from agentd.llm.entries import UserEntry, briefing_of
 from agentd.llm.spending import Payer
@@ -21,6 +21,7 @@ WRAP_UP = (
     "Say what is done, what is not, and what you would do next."
 )
 UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
+PAUSED = "The goal is paused. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
 
 
@@ -36,8 +37,8 @@ class GoalTurns(TurnHooks):
         goal = self.store.get(scope.chat) if scope.role == "main" else None
         if not goal:
             return ""
-        if goal.status in ("paused", "blocked", "budget_limited"):
-            return f"This conversation's goal is {goal.status}. Leave it: only the owner's /goal resume restarts it."
+        if goal.status in STOPPED:
+            return f"This conversation's goal is {goal.status}. Leave it. If asked to go on, offer /goal resume."
         return ""  # a running goal's instructions come with its first turn
 
     def on_open(self, ctx: Context, opening: Opening) -> None:
@@ -97,6 +98,7 @@ class GoalTurns(TurnHooks):
 
     def on_close(self, ctx: Context, ending: Ending) -> None:
         scope, outcome = ending.scope, ending.outcome
+        self._offer_resume(ending)
         if not scope.goal:
             return
         by_owner = scope.sender == "owner"
@@ -115,10 +117,18 @@ class GoalTurns(TurnHooks):
         elif by_owner and not {"update_goal", "ask"} & set(outcome.used):
             # The model may have agreed to stop in words alone.
             self.store.post(ctx.tx, goal, "pause", goal.move, by=ctx.run.id, **fields)
-            ending.follow_ups.append(FollowUp(UNDECIDED, "Resume", "/goal resume"))
+            ending.follow_ups.append(FollowUp(UNDECIDED, RESUME.label, RESUME.command))
         else:
             findings = {"acted": bool(set(outcome.used) - {"update_goal", "ask"}), "by_owner": by_owner}
             self.store.post(ctx.tx, goal, "end", goal.move, findings=findings, **fields)
+
+    def _offer_resume(self, ending: Ending) -> None:
+        """Resuming spends money and uses the goal's grants, so the model can only bring up the button."""
+        scope, outcome = ending.scope, ending.outcome
+        is_brought_up = "update_goal" in outcome.used or RESUME.command in outcome.text
+        goal = self.store.get(scope.chat) if is_brought_up and scope.sender == "owner" else None
+        if goal and goal.status in ("paused", "blocked"):
+            ending.follow_ups.append(FollowUp(f"The goal is {goal.status}.", RESUME.label, RESUME.command))
 
     def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
         goal = self._find(payer.conversation or "", payer.goal)
@@ -140,7 +150,7 @@ class GoalTurns(TurnHooks):
         goal = self.store.get(conversation)
         if goal and goal.status in RUNNING:
             self.store.post(tx, goal, "pause")
-            self.chats.say(tx, conversation, "The goal is paused. Send /goal resume to go on.")
+            self.chats.say(tx, conversation, PAUSED, buttons=[RESUME])
 
     def _find(self, conversation: str, id: str | None) -> Goal | None:
         goal = self.store.get(conversation) if id else None

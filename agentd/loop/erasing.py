@@ -36,12 +36,14 @@ EXCEPTIONS = (
     "It stays in your own backups, in the workspace's other files, and with any chat app or model provider that it"
     " reached."
 )
+SCRUBBED = "Any earlier copies of a new secret were masked. The secret is still stored, and nothing was forgotten."
 LOG_KEPT = "Your Redis server did not let me rewrite its log, so run BGREWRITEAOF there."
 
 
 class ErasureInput(BaseModel, frozen=True):
     chat: str | None = None  # that is told when it is done
     route: str | None = None
+    is_scrub: bool = False  # of the copies of a secret, which is not forgotten
 
 
 ERASURE = Kind("erasure", ErasureInput, str, persistent=True)  # its id is that of its text in `Erasures`
@@ -51,7 +53,7 @@ CONTEXT_ERASURE: Kind[str, None] = Kind("context-erasure", str, None, quiet=True
 def erase(core: Core, tx: Batch, text: str, replacement: str = FORGOTTEN) -> str:
     """Have the text erased once `tx` is stored. Returns the id of the run."""
     Erasures(core.home).save(id := new_id(), Erasure(text, replacement))
-    return start(tx, id, ErasureInput())
+    return start(tx, id, ErasureInput(is_scrub=replacement != FORGOTTEN))
 
 
 def start(tx: Batch, id: str, input: ErasureInput) -> str:
@@ -133,7 +135,7 @@ class Eraser:
             copies.erase(self.core.home, erasure)
         self.erasures.delete(id)
         is_rewritten = redis.rewrite_log(self.core.engine)
-        text = f"Forgotten. {EXCEPTIONS}" + ("" if is_rewritten else f" {LOG_KEPT}")
+        text = (SCRUBBED if input.is_scrub else f"Forgotten. {EXCEPTIONS}") + ("" if is_rewritten else f" {LOG_KEPT}")
         if input.chat:
             self.core.chats.notify(tx, input.chat, text, input.route)
         return text

@@ -1,6 +1,7 @@
 """A timetable as a person would say it."""
 
 import re
+import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -16,11 +17,21 @@ def interval(seconds: float) -> str:
 
 def in_words(timetable: Timetable, zone: ZoneInfo) -> str:
     """Such as `every day at 07:00`, for an owner who lives in `zone`."""
+    if timetable.start and timetable.start > time.time():
+        return f"{_times(timetable, zone)}, not before {date_in_words(timetable.start, zone)}"
+    return _times(timetable, zone)
+
+
+def date_in_words(at: float, zone: ZoneInfo) -> str:
+    moment = datetime.fromtimestamp(at, zone)
+    return f"{moment:%A} {moment.day} {moment:%B %Y at %H:%M}"
+
+
+def _times(timetable: Timetable, zone: ZoneInfo) -> str:
     if timetable.every:
         return f"every {interval(timetable.every)}"
     if not timetable.cron:
-        moment = datetime.fromtimestamp(timetable.at or 0, zone)
-        return f"on {moment:%A} {moment.day} {moment:%B %Y at %H:%M}"
+        return f"on {date_in_words(timetable.at or 0, zone)}"
     from cronsim import CronSim
 
     from agentd.durable.triggers import NICKNAMES

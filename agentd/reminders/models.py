@@ -122,11 +122,16 @@ class Reminder(ReminderInput, frozen=True):
     def local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, zone_named(self.timetable.zone))
 
+    def starts_after(self, now: float) -> float | None:
+        """Its start, if that is still to come."""
+        return start if (start := self.timetable.start) and start > now else None
+
     def when(self, now: float) -> str:
         """Such as `cron 30 8 * * *, zone Asia/Tokyo, next: …`."""
         cron, zone = self.timetable.cron, self.timetable.zone
         if self.every:
-            return f"every {self.every}"
+            start = self.starts_after(now)
+            return f"every {self.every}" + (f", first at {format_time(self.local(start))}" if start else "")
         if not cron:
             return f"once, at {format_time(self.local(self.timetable.at or 0))}, zone {zone}"
         return f"cron `{cron}`, zone {zone}, next: {'; '.join(map(format_time, self.timetable.upcoming(now, 3)))}"

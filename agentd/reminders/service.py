@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from agentd.durable import Batch, Engine
 from agentd.durable.schedules import Schedules, Timetable, zone_named
@@ -19,31 +20,43 @@ MAX_PENDING = 100_000
 MAX_TEXT_LENGTH = 20_000
 MIN_INTERVAL = 60
 MAX_REACH = 50  # addresses and hosts of one task
+HOW_TO_PAUSE = (
+    "To skip a recurring one until some time, change it with that time as `at` together with its `cron` or `every`."
+    " To pause it with no end, the owner sends `/schedules pause WORDS`, and later taps Resume."
+)
 
 
 def timetable_for(request: ScheduleRequest, zone: str, now: float) -> Timetable:
     """`zone` is used if the request names none."""
     local = zone_named(request.zone or zone)
-    if sum(map(bool, (request.at, request.cron, request.every))) != 1:
-        raise UserError("Give either `at`, for one time, or `cron` or `every`, for a recurring one.")
+    if (request.cron and request.every) or not (request.at or request.cron or request.every):
+        raise UserError(
+            "Give either `at`, for one time, or `cron` or `every`, for a recurring one, and add `at` to start it then."
+        )
+    # A cron expression has its own time of day, so a date will do for its start.
+    at = _moment(request.at, local, now, needs_time=not request.cron) if request.at else None
     if request.every:
-        return Timetable(every=_seconds(request.every), zone=local.key)
+        return Timetable(every=_seconds(request.every), start=at, zone=local.key)
     if request.cron:
         if len(request.cron.split()) > 5:
             raise UserError(f"{request.cron!r} has more than five fields. Give minute, hour, day, month and weekday.")
-        return Timetable(cron=" ".join(request.cron.split()), zone=local.key)
-    text = str(request.at).strip().upper()
+        return Timetable(cron=" ".join(request.cron.split()), start=at, zone=local.key)
+    return Timetable(at=at, zone=local.key)
+
+
+def _moment(at: str, local: ZoneInfo, now: float, needs_time: bool) -> float:
+    text = at.strip().upper()
     try:
         given = datetime.fromisoformat(text)
         moment = given.replace(tzinfo=given.tzinfo or local).astimezone(local)
     except (ValueError, OverflowError):
-        raise UserError(f"{request.at!r} is not an ISO 8601 date and time such as 2031-05-17T08:30.") from None
-    if "T" not in text and " " not in text:
-        raise UserError(f"{request.at!r} has no time of day. Add one, as in {given:%Y-%m-%d}T09:00.")
+        raise UserError(f"{at!r} is not an ISO 8601 date and time such as 2031-05-17T08:30.") from None
+    if needs_time and "T" not in text and " " not in text:
+        raise UserError(f"{at!r} has no time of day. Add one, as in {given:%Y-%m-%d}T09:00.")
     if moment.timestamp() <= now:
         present = format_time(datetime.fromtimestamp(int(now), local))
         raise UserError(f"{format_time(moment)} is in the past: it is now {present} in {local.key}. Give a later time.")
-    return Timetable(at=moment.timestamp(), zone=local.key)
+    return moment.timestamp()
 
 
 def _seconds(every: str) -> float:
@@ -106,7 +119,8 @@ class ReminderService:
             raise UserError("An interval is the same in every zone. Give `cron` for a time of day.")
         if request.zone and not is_retimed:
             # Only the zone changes, so keep the local time of day.
-            at = None if old.timetable.cron else f"{old.local(old.due):%Y-%m-%dT%H:%M:%S}"
+            moment = old.starts_after(self.engine.now()) if old.timetable.cron else old.due
+            at = f"{old.local(moment):%Y-%m-%dT%H:%M:%S}" if moment else None
             request = request.model_copy(update={"at": at, "cron": old.timetable.cron})
         if is_retimed or request.zone:
             changes["timetable"] = timetable_for(request, old.timetable.zone, self.engine.now())
@@ -114,7 +128,8 @@ class ReminderService:
             changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": (), "recipients": ()}
         changes |= reach_of(request)
         if not changes:
-            raise UserError("Give a change: `at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`.")
+            fields = "`at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`"
+            raise UserError(f"Give a change: {fields}. {HOW_TO_PAUSE}")
         return _checked(old.model_copy(update=changes))
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
@@ -136,6 +151,9 @@ class ReminderService:
 
     def resume(self, tx: Batch, reminder: Reminder) -> None:
         """A recurring one goes on from its next slot. A single one whose time has passed is due at once."""
+        if not reminder.paused and reminder.starts_after(self.engine.now()):  # only its start holds it back
+            timetable = reminder.timetable.model_copy(update={"start": None})
+            reminder = reminder.model_copy(update={"timetable": timetable})
         self.paused.remove(tx, reminder.id)
         self._schedule(tx, reminder)
 

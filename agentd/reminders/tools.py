@@ -6,34 +6,32 @@ from typing import Any
 
 from pydantic import Field
 
-from agentd.errors import UserError
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
 from agentd.loop.timetables import in_words
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.reminders.models import Reminder, ScheduleRequest, format_time
-from agentd.reminders.service import ReminderService
+from agentd.reminders.service import HOW_TO_PAUSE, ReminderService
 from agentd.safety.access import Permission
 
 MAX_LISTED = 50
 MIN_UNASKED_INTERVAL = 3600  # between the slots of a plain reminder that an untrusted call sets
-HOW_TO_PAUSE = "To pause one or skip some times, the owner sends `/schedules pause WORDS`, and later taps Resume."
 NO_REPORT = "There is none. If the task is to tell what is new, report what is there now: later runs compare with that."
 
 
 class Schedule(Arguments):
-    """Set a reminder or a task: `at`, `cron` or `every`, with `say` or `task`. Times are the owner's local ones."""
+    """Set a reminder or task: `at`, `cron` or `every`, with `say` or `task`. In the owner's time zone."""
 
-    at: str | None = Field(None, description="ISO 8601")
+    at: str | None = Field(None, description="ISO 8601. With cron: not before")
     cron: str | None = None
     every: str | None = Field(None, description="Such as 90m")
-    say: str | None = Field(None, description="Sent as it is")
-    task: str | None = Field(None, description="For a sub-agent, so it must stand alone")
+    say: str | None = Field(None, description="Sent as is")
+    task: str | None = Field(None, description="For a sub-agent; must stand alone")
     zone: str | None = None
     reads: list[str] | None = Field(None, description="URLs that the task reads, beside those in its text")
     hosts: list[str] | None = Field(None, description="Only if it must send to them")
     recipients: list[str] | None = Field(None, description="Whom it mails")
-    id: str | None = Field(None, description="To change one: its id, or words of its text")
+    id: str | None = Field(None, description="To change: its id, or words of its text")
 
 
 class Schedules(Arguments):
@@ -94,7 +92,7 @@ def tools(reminders: ReminderService) -> list[Tool[Any]]:
 
 
 def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedule) -> str:
-    _, new = _planned(reminders, context.scope, arguments, context.id)
+    old, new = _planned(reminders, context.scope, arguments, context.id)
     if context.scope.exposed:
         # Only what the question showed. A grant that the asker already had does not pass to the task.
         shown = {(permission.kind, permission.subject) for permission in context.approved}
@@ -105,7 +103,22 @@ def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedu
     approved = {permission.subject for permission in context.approved if permission.kind == "recipient"}
     new = new.model_copy(update={"recipients": tuple(each for each in new.recipients if each in approved)})
     reminders.save(context.ctx.tx, new)
-    return f"{'Changed' if arguments.id else 'Scheduled'} {new.id}: {new.when(context.ctx.clock())}."
+    now = context.ctx.clock()
+    if not old:
+        return f"Scheduled {new.id}: {new.when(now)}."
+    return f"Changed {new.id}: {new.when(now)}. {_side_effect(old, new)}".strip()
+
+
+def _side_effect(old: Reminder, new: Reminder) -> str:
+    """What the change does that the owner may not have meant."""
+    if new.paused:
+        return "It stays paused until the owner resumes it in /schedules."
+    if new.timetable.at and not old.timetable.at:
+        return "It no longer recurs. To only skip until then, give `at` together with `cron` or `every`."
+    if new.timetable != old.timetable and old.due < (new.timetable.start or 0):
+        first = format_time(old.local(old.due))
+        return f"Every time from {first} until the start is skipped. Set a single one for any that should stay."
+    return ""
 
 
 def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:
@@ -154,8 +167,6 @@ def _planned(
     if not arguments.id:
         return None, reminders.draft(id, scope, request)
     old = reminders.named(arguments.id, scope)
-    if arguments.at and (arguments.cron or arguments.every):
-        raise UserError(f"Give `at` alone, or `cron` or `every`: a recurring one has no start date. {HOW_TO_PAUSE}")
     return old, reminders.revised(old, request, scope.exposed)
 
 
@@ -183,7 +194,8 @@ def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> li
         dropping = f"drop the first text below (due {in_words(old.timetable, zone)})"
         shown = [_showing(old, dropping), _showing(new, f"and {verb} the second {when}")]
     # The grants are made when it is saved, since a new one has no id yet and a change ends the old ones.
-    job = new.job.model_copy(update={"id": ""})
+    # A plain reminder has no reach and is no job, so the question names the work that sets it.
+    job = new.job.model_copy(update={"id": ""}) if new.is_task else None
     return [permission.model_copy(update={"job": job, "once": True}) for permission in (*shown, *new.reach)]
 
 

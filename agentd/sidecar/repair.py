@@ -9,6 +9,7 @@ from agentd.loop.agent import Agent
 from agentd.loop.models import Button
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Outcome, Scope
+from agentd.loop.timetables import date_in_words
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.safety.quoting import code_block
 from agentd.sidecar import failures
@@ -60,7 +61,9 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
         store.update_status(ctx.tx, name, repairs=repairs)
         verdict, detail, buttons = "I changed nothing, so it may fail again.", clip(outcome.text, 1500), []
         if trial:
-            verdict = f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`"
+            verdict = (
+                f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`\n{_next_run(functions, name)}"
+            )
             buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
         if trial and trial.status != "passed":  # in place of the model's words, which may claim a success
             detail = code_block(clip(trial.text, 600))
@@ -75,6 +78,14 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
     trial = _trial(ctx, input) if ctx.step("changed", is_changed, outcome) else None
     ctx.step("tell", close, outcome, repairs, trial)
     return clip(outcome.text, 2000)
+
+
+def _next_run(functions: FunctionService, name: str) -> str:
+    """A trial sends nothing, so whatever the failed run missed is still waiting."""
+    catalog, function = functions.catalog, functions.get(name)
+    slots = catalog.upcoming(function, 1) if function else []
+    when = f" The next run is on {date_in_words(slots[0].timestamp(), catalog.settings.zone)}." if slots else ""
+    return f"The failed run is not repeated.{when}"
 
 
 class RunTrial(Arguments):

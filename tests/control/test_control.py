@@ -205,6 +205,7 @@ def test_a_key_that_was_pasted_earlier_is_scrubbed(world, by_chat):
         check()
     assert w.rig.ended(w.app.engine.runs(kind="erasure")[0].id).status == "completed"
     assert "hunter2hunter2" not in everything_stored(w)
+    assert "still stored" in (listed := look(w, "runs").text) and "Forgotten" not in listed
     w.send("/secret KEY hunter2hunter2")
     assert len(w.app.engine.runs(kind="erasure")) == 1
 

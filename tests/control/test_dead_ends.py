@@ -212,15 +212,14 @@ def test_new_says_that_it_ends_a_server(world):
     assert "also ended what was running in the background" in replies[0]
 
 
-@pytest.mark.parametrize(
-    "step", [call("schedules"), call("schedule", id="pills", cron="0 7 * * *", at="2099-01-01T07:00")]
-)
+@pytest.mark.parametrize("step", [call("schedules"), call("schedule", id="pills")])
 def test_a_model_that_looks_for_a_way_to_pause_a_schedule_learns_the_command(world, step):
     w = world()
     w.model.script(
         "Pause", call("schedule", cron="0 7 * * *", say="Take the pills"), step, lambda request: request.last
     )
-    assert "/schedules pause WORDS" in w.ask("Pause")
+    told = w.ask("Pause")
+    assert "`at` together with its `cron`" in told and "/schedules pause WORDS" in told
     assert "Paused" in w.send("/schedules pause pills")
 
 

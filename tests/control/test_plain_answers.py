@@ -57,6 +57,7 @@ def test_the_keys_of_providers_and_accounts_are_not_bound_from_a_chat(world, nam
 def test_only_words_that_ask_for_nothing_new_continue_a_request():
     assert all(map(only_continues, ["done, go on", "Continue!", "I\u2019ve signed in, try again", "ok go ahead"]))
     assert not any(map(only_continues, ["thanks", "don't go on", "delete it and continue", "not done", ""]))
+    assert not any(map(only_continues, ["you can go", "I can do it", "go to the shop"]))
 
 
 def test_undo_says_that_installed_packages_stay(world):

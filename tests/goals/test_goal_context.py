@@ -85,3 +85,37 @@ def test_the_summariser_sees_what_the_goal_found_even_after_a_pause(world):
         w.ask("Any news?", scene.name)
     w.ask("/compact", scene.name)
     assert "The bridge is closed" in next(filter(is_summary, w.model.requests)).text
+
+
+@pytest.mark.parametrize("how", ["/goal pause", "/stop", "console", "words"])
+def test_every_pause_comes_with_one_resume_button(world, how):
+    scene = Scene(inline := Inline(world()), in_turn(WAIT, call("update_goal", status="paused")))
+    scene.set("check: false")
+    scene.reaches("waiting")
+    if how == "console":
+        inline.app.goals.do(scene.name, "pause")
+    elif how == "words":
+        inline.ask(scene.name, "Please stop")
+    else:
+        scene.command(how)
+    scene.reaches("paused")
+    assert buttons(scene) == ["/goal resume"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "offers"), [(call("update_goal", status="active"), 1), ("Send /goal resume.", 1), ("It is noon.", 0)]
+)
+def test_asked_to_carry_on_the_agent_offers_the_button_and_resumes_nothing(world, answer, offers):
+    scene = Scene(inline := Inline(world()), in_turn(WAIT, answer))
+    scene.set("check: false")
+    scene.reaches("waiting")
+    scene.command("/goal pause")
+    before = buttons(scene)
+    inline.ask(scene.name, "OK, carry on")
+    scene.rests()
+    assert "offer /goal resume" in scene.worked[-1].system + scene.worked[-1].text
+    assert buttons(scene) == before + ["/goal resume"] * offers and scene.goal["status"] == "paused"
+
+
+def buttons(scene):
+    return [button["command"] for each in scene.daemon.app.feed.messages(scene.name) for button in each["buttons"]]

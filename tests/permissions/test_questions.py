@@ -65,6 +65,15 @@ def report(w, *permissions, access=UNATTENDED):
         w.app.policy.report(tx, access, permissions)
 
 
+@pytest.mark.parametrize("words", ["go", "OK, go!", "go on", "do it"])
+def test_after_a_bare_go_a_question_names_the_request_that_it_stands_for(w, words):
+    w.model.script("share my plan", "Shall I?", call("post", to="a.example"), "Done.")
+    send(w, "share my plan")
+    w.model.script(words, call("post", to="a.example"), "Done.")
+    send(w, words)
+    assert questions(w)[0]["text"].startswith("Your request `share my plan` needs your OK.")
+
+
 def test_a_question_names_the_job_and_its_reach_and_shows_its_answer(w):
     start(w, "share my plan", "a.example")
     (asked,) = questions(w)

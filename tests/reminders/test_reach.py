@@ -195,3 +195,15 @@ def test_a_task_of_format_1_may_read_the_address_in_its_text(fresh):
     assert not scope.attended
     assert not links.permissions(scope.but(chat="other"), url)  # in its own chat, the owner also typed it
     assert links.permissions(scope, f"{url}?more") and links.permissions(scope.but(job=None, chat="other"), url)
+
+
+def test_a_question_about_a_plain_reminder_names_the_request_and_shows_the_start(world):
+    w = world()
+    saved(w, cron="0 7 * * *", say="Take the pills")
+    after_a_letter(w, call("schedule", id="pills", cron="0 7 * * *", at=FAR))
+    (asked,) = questions(w)
+    assert asked["text"].startswith("Your request `") and "task" not in asked["text"]
+    assert "not before Wednesday 17 May 2090" in asked["text"] and not w.app.reminders.find("abc").timetable.start
+    w.send(asked["buttons"][0]["command"])
+    w.rig.settle()
+    assert w.app.reminders.find("abc").row()["next"].startswith("2090-05-18T07:00")

@@ -105,7 +105,7 @@ def test_a_single_time_around_a_clock_change(at, utc):
         ({"at": "2090-01-01", "say": "x"}, "no time of day"),
         ({"cron": "0 0 9 * * *", "say": "x"}, "five fields"),
         ({"cron": "0 25 * * *", "say": "x"}, "bad hour"),
-        ({"at": FAR, "cron": "@daily", "say": "x"}, "either `at`"),
+        ({"every": "1d", "cron": "@daily", "say": "x"}, "add `at` to start it then"),
         ({"at": FAR, "say": "x", "task": "y"}, "either `say`"),
         ({"at": FAR, "say": "x" * 20_001}, "20,000"),
         ({"at": FAR, "say": "x", "zone": "Nowhere"}, "time zone"),
@@ -117,6 +117,37 @@ def test_a_wrong_call_is_an_error_that_the_model_can_correct(daemon, arguments, 
     result = daemon.use(call("schedule", **arguments))
     assert result.is_error
     assert told in result.text
+
+
+@pytest.mark.parametrize(
+    ("timetable", "first", "second"),
+    [
+        ({"cron": "30 8 * * *", "at": FAR}, "05-17 08:30", "05-18 08:30"),
+        ({"cron": "0 8 * * *", "at": FAR}, "05-18 08:00", "05-19 08:00"),
+        ({"cron": "0 8 * * *", "at": "2090-05-17"}, "05-17 08:00", "05-18 08:00"),
+        ({"every": "90m", "at": FAR}, "05-17 08:30", "05-17 10:00"),
+    ],
+)
+def test_a_recurring_one_waits_for_its_start_and_then_goes_on(daemon, chat, timetable, first, second):
+    def due():
+        reminder = daemon.app.reminders.find(id)
+        return f"{reminder.local(reminder.due):%Y-%m-%d %H:%M}"
+
+    id = schedule(daemon, chat, cron="0 8 1 1 *", say=chat)
+    told = daemon.use(call("schedule", id=id, **timetable), chat).text
+    assert f"2090-{first}" in told and "is skipped" in told and due() == f"2090-{first}"
+    assert "not before Wednesday 17 May 2090" in daemon.command(chat, f"/schedules {chat}")
+    hasten(daemon, id)
+    assert due() == f"2090-{second}"
+    daemon.command(chat, f"/schedules resume {id}")
+    assert due() < "2090"
+
+
+def test_a_start_is_given_in_the_terminal_and_outlives_a_change_of_zone(daemon, chat):
+    daemon.cli("schedules", "add", "--cron", "0 9 * * *", "--at", FAR, "--say", chat)
+    (added,) = (each for each in daemon.app.reminders.all() if each.text == chat)
+    moved = daemon.app.reminders.revised(added, ScheduleRequest(zone="Europe/Oslo"))
+    assert added.row()["next"] == "2090-05-17T09:00:00+09:00" and "next: Wed 2090-05-17 09:00 CEST" in moved.when(0)
 
 
 def test_the_agent_lists_changes_and_cancels(daemon, chat):

@@ -20,8 +20,10 @@ def test_a_changed_feed_is_repaired_from_its_copy(world, site):
     trial = call("trial")
     home.world.model.script("Repair the function watch", trial, edit("watch", ".text", ".text[6:]"), trial, "Fixed.")
     home.run("watch", trigger="schedule")
-    broke, *_, exact = home.daemon.heard("main", "I repaired it")["text"].splitlines()
+    broke, *news, exact = home.daemon.heard("main", "I repaired it")["text"].splitlines()
     assert broke.endswith("not in the format that it expects.") and "Error" not in broke and "ValueError" in exact
+    (due,) = home.world.app.functions.catalog.upcoming(home.world.app.functions.get("watch"), 1)
+    assert any("The next run is on" in line and f"{due:%Y at %H:%M}" in line for line in news)
     first, failed, _, passed = home.world.model.seen("Repair the function watch")
     assert '"text": "price=7"' in first.text and "Trial: failed" in failed.last and "Result: 7" in passed.last
     listed = look(home.world, "functions", "watch").text

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from agentd.reminders.service import ReminderService
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As the list shows it.")]
-At = Annotated[str | None, typer.Option(help="One time, such as '2031-05-17 08:30'.")]
+At = Annotated[
+    str | None, typer.Option(help="One time, such as '2031-05-17 08:30', or the start of --cron or --every.")
+]
 Every = Annotated[str | None, typer.Option(help="An interval, such as 90m or 2d.")]
 Cron = Annotated[str | None, typer.Option(help="A recurring time, such as '30 8 * * 1-5'.")]
 Zone = Annotated[str | None, typer.Option(help="The time zone, such as Europe/Oslo.")]
