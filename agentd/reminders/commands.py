@@ -5,7 +5,6 @@ from agentd.loop.feature import CommandContext
 from agentd.loop.models import Button
 from agentd.loop.scope import Scope
 from agentd.loop.store.chats import Chats
-from agentd.loop.timetables import in_words
 from agentd.reminders.models import Reminder
 from agentd.reminders.service import ReminderService
 from agentd.safety.quoting import span
@@ -40,7 +39,7 @@ def schedules_command(reminders: ReminderService, chats: Chats, context: Command
 def _listing(reminders: ReminderService, context: CommandContext, found: list[Reminder]) -> str:
     lines = []
     for number, each in enumerate(found[:MAX_LISTED], 1):
-        when = in_words(each.timetable, reminders.settings.zone)
+        when = each.in_words(reminders.settings.zone)
         lines.append(f"{number}. {_gist(each)}, {when}{' (paused)' if each.paused else ''}")
         for action in ("resume" if each.paused else "pause", "cancel"):
             button = Button(label=f"{action.title()} {number}", command=f"/schedules {action} {each.id}")

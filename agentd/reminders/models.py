@@ -3,12 +3,13 @@
 from datetime import datetime
 from itertools import accumulate
 from typing import Literal, Self, TypedDict
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
 from agentd.durable import Kind
 from agentd.durable.schedules import Scheduled, Slot, Timetable, zone_named
-from agentd.loop.timetables import interval
+from agentd.loop.timetables import date_in_words, in_words, interval
 from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
 from agentd.safety.links import read_permission, urls_in
 from agentd.safety.recipients import recipient_permission
@@ -23,6 +24,7 @@ class ScheduleRequest(BaseModel, frozen=True):
     at: str | None = None
     cron: str | None = None
     every: str | None = None
+    until: str | None = None
     zone: str | None = None
     say: str | None = None
     task: str | None = None
@@ -38,6 +40,7 @@ class ReminderRow(TypedDict):
     next: str
     cron: str | None
     every: str | None
+    until: str | None
     zone: str
     kind: Literal["task", "say"]
     conversation: str
@@ -62,6 +65,10 @@ class ReminderInput(BaseModel, frozen=True):
     reads: tuple[str, ...] = ()  # addresses that a task may read, beside those in its text
     hosts: tuple[str, ...] = ()  # those that it may send anything to
     recipients: tuple[str, ...] = ()  # those that it may send mail to
+    until: float | None = None  # a recurring one has no slot after this
+
+    def is_over(self, moment: float) -> bool:
+        return self.until is not None and moment > self.until
 
     @property
     def job(self) -> Job:
@@ -126,15 +133,25 @@ class Reminder(ReminderInput, frozen=True):
         """Its start, if that is still to come."""
         return start if (start := self.timetable.start) and start > now else None
 
+    @property
+    def ending(self) -> str:
+        return f", until {format_time(self.local(self.until))}" if self.until else ""
+
+    def in_words(self, zone: ZoneInfo) -> str:
+        """Its times, for an owner who lives in `zone`."""
+        return in_words(self.timetable, zone) + (f", until {date_in_words(self.until, zone)}" if self.until else "")
+
     def when(self, now: float) -> str:
         """Such as `cron 30 8 * * *, zone Asia/Tokyo, next: …`."""
         cron, zone = self.timetable.cron, self.timetable.zone
         if self.every:
             start = self.starts_after(now)
-            return f"every {self.every}" + (f", first at {format_time(self.local(start))}" if start else "")
+            first = f", first at {format_time(self.local(start))}" if start else ""
+            return f"every {self.every}{first}{self.ending}"
         if not cron:
             return f"once, at {format_time(self.local(self.timetable.at or 0))}, zone {zone}"
-        return f"cron `{cron}`, zone {zone}, next: {'; '.join(map(format_time, self.timetable.upcoming(now, 3)))}"
+        slots = [slot for slot in self.timetable.upcoming(now, 3) if not self.is_over(slot.timestamp())]
+        return f"cron `{cron}`{self.ending}, zone {zone}, next: {'; '.join(map(format_time, slots))}"
 
     def row(self) -> ReminderRow:
         return {
@@ -142,6 +159,7 @@ class Reminder(ReminderInput, frozen=True):
             "next": self.local(self.due).isoformat(timespec="seconds"),
             "cron": self.timetable.cron,
             "every": self.every,
+            "until": self.local(self.until).isoformat(timespec="seconds") if self.until else None,
             "zone": self.timetable.zone,
             "kind": self.kind,
             "conversation": self.chat,

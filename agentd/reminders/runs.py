@@ -26,6 +26,11 @@ class ReminderRuns:
 
     def remind(self, ctx: Context, scheduled: Scheduled[ReminderInput]) -> str:
         reminder = scheduled.input
+        if reminder.until:
+            ctx.step("end", lambda: self.reminders.end_if_over(ctx.tx, reminder.id))
+        if reminder.is_over(scheduled.due):  # it was resumed after its last time
+            ctx.step("clear", self._clear, ctx, reminder)
+            return "skipped, because its end has passed"
         if not reminder.chat:  # it was imported, and follows the owner
             reminder = reminder.model_copy(update={"chat": ctx.step("chat", self.chats.default)})
         is_late, is_busy, is_private = ctx.step("look", self._look, ctx, reminder, scheduled.due)
@@ -61,6 +66,10 @@ class ReminderRuns:
         )
         return "sent"
 
+    def _clear(self, ctx: Context, reminder: ReminderInput) -> None:
+        self.reminders.reports.remove(ctx.tx, reminder.id)
+        self.reminders.policy.grants.end(ctx.tx, reminder.job.holder)
+
     def _end_grants(self, ctx: Context, reminder: ReminderInput) -> bool:
         """After the last run. If that lacked a permission, the task is kept as a paused one, and True is returned."""
         policy = self.reminders.policy
@@ -68,7 +77,7 @@ class ReminderRuns:
             return False
         if any(request.job and request.job.holder == reminder.job.holder for request in policy.approvals.pending()):
             timetable = Timetable(at=(now := ctx.clock()), zone=self.chats.settings.timezone)
-            self.reminders.pause(ctx.tx, Reminder(**dict(reminder), timetable=timetable, due=now))
+            self.reminders.pause(ctx.tx, Reminder(**dict(reminder, until=None), timetable=timetable, due=now))
             return True
         policy.grants.end(ctx.tx, reminder.job.holder)
         return False

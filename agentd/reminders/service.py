@@ -1,5 +1,6 @@
 """Reminders and scheduled tasks: what the tools, the commands and the console can do with them."""
 
+import re
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -59,6 +60,21 @@ def _moment(at: str, local: ZoneInfo, now: float, needs_time: bool) -> float:
     return moment.timestamp()
 
 
+def _ending(reminder: Reminder, until: str | None, now: float) -> Reminder:
+    """With the end that is asked for, or else the one that it has. A date includes its whole day."""
+    text, timetable = (until or "").strip(), reminder.timetable
+    if text.lower() == "never" or (timetable.at and not text):
+        return reminder.model_copy(update={"until": None})
+    if timetable.at:
+        raise UserError("`until` ends a recurring one, so give `cron` or `every` too.")
+    if text:
+        moment = f"{text}T23:59" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text
+        reminder = reminder.model_copy(update={"until": _moment(moment, zone_named(timetable.zone), now, True)})
+    if reminder.until and reminder.is_over(timetable.upcoming(now, 1)[0].timestamp()):
+        raise UserError("It would end before its next time. Give a later `until`, or `never`.")
+    return reminder
+
+
 def _seconds(every: str) -> float:
     try:
         seconds = parse_duration(every)
@@ -109,7 +125,8 @@ class ReminderService:
             raise UserError(f"{MAX_PENDING:,} schedules are pending, which is the limit. Cancel some first.")
         timetable = timetable_for(request, self.settings.timezone, self.engine.now())
         origin = scope.model_dump(include={"chat", "route", "private", "exposed"})
-        return _checked(Reminder(id=id, timetable=timetable, **content_of(request), **reach_of(request), **origin))
+        new = Reminder(id=id, timetable=timetable, **content_of(request), **reach_of(request), **origin)
+        return _checked(_ending(new, request.until, self.engine.now()))
 
     def revised(self, old: Reminder, request: ScheduleRequest, exposed: bool = False) -> Reminder:
         """A changed copy, not yet saved."""
@@ -127,10 +144,11 @@ class ReminderService:
         if request.say or request.task:
             changes |= {**content_of(request), "exposed": exposed, "reads": (), "hosts": (), "recipients": ()}
         changes |= reach_of(request)
-        if not changes:
-            fields = "`at`, `cron`, `every`, `zone`, `say`, `task`, `reads` or `hosts`"
+        if not changes and not request.until:
+            fields = "`at`, `cron`, `every`, `until`, `zone`, `say`, `task`, `reads` or `hosts`"
             raise UserError(f"Give a change: {fields}. {HOW_TO_PAUSE}")
-        return _checked(old.model_copy(update=changes))
+        new = old.model_copy(update=changes)
+        return _checked(_ending(new, request.until, self.engine.now()) if is_retimed or request.until else new)
 
     def save(self, tx: Batch, reminder: Reminder) -> None:
         """Its earlier grants end, and it is granted its reach."""
@@ -160,6 +178,11 @@ class ReminderService:
     def _schedule(self, tx: Batch, reminder: Reminder) -> None:
         name, input = PREFIX + reminder.id, reminder.model_dump(exclude={"timetable", "due", "paused"})
         self.schedules.set(tx, name, reminder.timetable, REMINDER, input, group=name, conversation=reminder.chat)
+
+    def end_if_over(self, tx: Batch, id: str) -> None:
+        """Drop its next slot, if that lies after its end. A run that has begun goes on, with its grants."""
+        if (reminder := self.get(id)) and reminder.is_over(reminder.due):
+            self.schedules.remove(tx, PREFIX + id)
 
     def cancel(self, tx: Batch, reminder: Reminder) -> None:
         """Also stops its task, if that is running."""

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
-from agentd.loop.timetables import in_words
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.reminders.models import Reminder, ScheduleRequest, format_time
 from agentd.reminders.service import HOW_TO_PAUSE, ReminderService
@@ -25,13 +24,14 @@ class Schedule(Arguments):
     at: str | None = Field(None, description="ISO 8601. With cron: not before")
     cron: str | None = None
     every: str | None = Field(None, description="Such as 90m")
+    until: str | None = None
     say: str | None = Field(None, description="Sent as is")
     task: str | None = Field(None, description="For a sub-agent; must stand alone")
     zone: str | None = None
-    reads: list[str] | None = Field(None, description="URLs that the task reads, beside those in its text")
-    hosts: list[str] | None = Field(None, description="Only if it must send to them")
+    reads: list[str] | None = Field(None, description="URLs it reads, if not in its text")
+    hosts: list[str] | None = Field(None, description="Only if it sends to them")
     recipients: list[str] | None = Field(None, description="Whom it mails")
-    id: str | None = Field(None, description="To change: its id, or words of its text")
+    id: str | None = Field(None, description="To change: its id or some words")
 
 
 class Schedules(Arguments):
@@ -154,6 +154,7 @@ def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
 def _line(reminder: Reminder) -> str:
     cron, every = reminder.timetable.cron, reminder.every
     repeat = f"cron `{cron}`" if cron else f"every {every}" if every else "once"
+    repeat += reminder.ending
     when = f"{format_time(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
     if reminder.paused:
         when = f"paused until the owner resumes it in /schedules, {repeat}"
@@ -185,13 +186,13 @@ def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> li
     if not (new.is_task or (old and _needs_approval(old)) or _is_frequent(new, reminders.engine.now())):
         return []
     zone, verb = reminders.settings.zone, "do" if new.is_task else "say"
-    when = in_words(new.timetable, zone)
+    when = new.in_words(zone)
     if not old:
         shown = [_showing(new, f"{verb} this {when}")]
     elif old.text == new.text:
-        shown = [_showing(new, f"{verb} this {when} (until now: {in_words(old.timetable, zone)})")]
+        shown = [_showing(new, f"{verb} this {when} (until now: {old.in_words(zone)})")]
     else:
-        dropping = f"drop the first text below (due {in_words(old.timetable, zone)})"
+        dropping = f"drop the first text below (due {old.in_words(zone)})"
         shown = [_showing(old, dropping), _showing(new, f"and {verb} the second {when}")]
     # The grants are made when it is saved, since a new one has no id yet and a change ends the old ones.
     # A plain reminder has no reach and is no job, so the question names the work that sets it.
@@ -203,7 +204,7 @@ def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -
     old = reminders.named(arguments.cancel, scope) if arguments.cancel else None
     if not (old and _needs_approval(old)):
         return []
-    return [_showing(old, f"cancel this, which is due {in_words(old.timetable, reminders.settings.zone)}")]
+    return [_showing(old, f"cancel this, which is due {old.in_words(reminders.settings.zone)}")]
 
 
 def _showing(reminder: Reminder, action: str) -> Permission:

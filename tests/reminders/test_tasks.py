@@ -1,8 +1,11 @@
 """Intervals, and what a task knows of its earlier runs."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from agentd.errors import UserError
+from agentd.reminders.models import ScheduleRequest
 from tests.reminders.test_reach import after_a_letter, questions, run_now, saved, site  # noqa: F401
 from tests.reminders.test_reminders import FAR
 from tests.support.scripted.model import call, error, in_turn
@@ -79,3 +82,43 @@ def test_a_single_task_that_lacked_a_permission_runs_again_from_its_button(world
         world.rig.settle()
     assert site.paths == ["/x"]
     assert not world.app.reminders.all() and not world.app.policy.grants.all()
+
+
+@pytest.mark.parametrize("what", [{"say": "Stretch"}, {"task": "Read https://a.example/x"}])
+def test_a_recurring_one_ends_after_its_last_day(world, what):
+    world = world()
+    last = datetime.now(UTC).year + 2
+    world.model.when(lambda request: "Scheduled task" in request.text, "Stretch")
+    world.model.script(
+        "Twice", call("schedule", cron="0 9 1 6 *", at=f"{last - 1}-01-01", until=f"{last}-06-01", **what), "Set"
+    )
+    world.ask("Twice")
+    assert f"1 June {last} at 23:59" in world.send("/schedules")
+    for left in (1, 0):
+        run_now(world)
+        assert len(world.app.reminders.all()) == left
+    assert world.said().count("Stretch") == 2
+    assert not world.app.policy.grants.all() and not world.app.engine.query("KEYS", "task-*")
+
+
+def test_an_end_is_checked_kept_and_removed(world):
+    saved(world := world(), every="1h", until="2099-01-01", say="Stretch")
+    reminders = world.app.reminders
+
+    def end_after(**change):
+        return reminders.revised(reminders.get("abc"), ScheduleRequest(**change)).row()["until"]
+
+    assert end_after(every="2h").startswith("2099-01-01T23:59")
+    assert end_after(until="never") is end_after(at="2098-01-01T09:00") is None
+    with pytest.raises(UserError, match="before its next time"):
+        end_after(every="1h", at="2099-02-01T09:00")
+
+
+def test_one_that_is_resumed_after_its_end_says_nothing(world):
+    saved(world := world(), every="1h", say="Stretch")
+    reminders = world.app.reminders
+    with world.app.engine.batch() as tx:
+        reminders.pause(tx, reminders.get("abc").model_copy(update={"until": 1.0}))
+    world.send("/schedules resume abc")
+    run_now(world)
+    assert "Stretch" not in world.said() and not reminders.all()

@@ -16,6 +16,7 @@ At = Annotated[
 ]
 Every = Annotated[str | None, typer.Option(help="An interval, such as 90m or 2d.")]
 Cron = Annotated[str | None, typer.Option(help="A recurring time, such as '30 8 * * 1-5'.")]
+Until = Annotated[str | None, typer.Option(help="The last day or time of a recurring one, or 'never'.")]
 Zone = Annotated[str | None, typer.Option(help="The time zone, such as Europe/Oslo.")]
 Say = Annotated[str | None, typer.Option(help="Text to send as it is.")]
 Task = Annotated[str | None, typer.Option(help="Work for a sub-agent.")]
@@ -51,6 +52,7 @@ def add(
     at: At = None,
     cron: Cron = None,
     every: Every = None,
+    until: Until = None,
     say: Say = None,
     task: Task = None,
     zone: Zone = None,
@@ -72,7 +74,16 @@ def add(
     reminders, chat = app.reminders, app.chats.get(name)
     scope = Scope(chat=name, conversation=name, route=chat.route, private=chat.private)
     request = ScheduleRequest(
-        at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+        at=at,
+        cron=cron,
+        every=every,
+        until=until,
+        zone=zone,
+        say=say,
+        task=task,
+        reads=reads,
+        hosts=hosts,
+        recipients=recipients,
     )
     _save(reminders, reminders.draft(new_id(), scope, request), "Scheduled")
 
@@ -82,6 +93,7 @@ def change(
     at: At = None,
     cron: Cron = None,
     every: Every = None,
+    until: Until = None,
     say: Say = None,
     task: Task = None,
     zone: Zone = None,
@@ -94,7 +106,16 @@ def change(
 
     reminders = _reminders()
     request = ScheduleRequest(
-        at=at, cron=cron, every=every, zone=zone, say=say, task=task, reads=reads, hosts=hosts, recipients=recipients
+        at=at,
+        cron=cron,
+        every=every,
+        until=until,
+        zone=zone,
+        say=say,
+        task=task,
+        reads=reads,
+        hosts=hosts,
+        recipients=recipients,
     )
     _save(reminders, reminders.revised(reminders.find(id), request), "Changed")
 
