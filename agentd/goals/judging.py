@@ -27,6 +27,7 @@ def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Fi
     brief = prompt(
         "goal-review",
         objective=goal.objective,
+        messages=_messages(goal),
         folder=goal.dir or workspace,
         checks=found.checks or "The owner gave no checks.",
         requirements=checklist(goal.requirements, evidence=False) or "None yet.",
@@ -45,6 +46,11 @@ def ask_judge(ctx: Context, goal: Goal, scope: Scope, workspace: Path, found: Fi
             found.verdict, found.judge_error = Verdict.model_validate(outcome.final), ""
             return
         found.judge_error = "It gave no verdict."
+
+
+def _messages(goal: Goal) -> str:
+    listed = "\n".join(f"<message>\n{text}\n</message>" for text in goal.messages)
+    return prompt("goal-messages", messages=listed) if listed else "The owner has added nothing to it."
 
 
 def judge(agent: Agent, ctx: Context, input: JudgeInput) -> Outcome:

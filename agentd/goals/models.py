@@ -78,6 +78,7 @@ class Goal(BaseModel, frozen=True):
     created: float = 0
 
     objective: str
+    messages: tuple[str, ...] = ()  # what the owner wrote while it ran, which may add to the objective
     dir: Path | None = None
     checks: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()

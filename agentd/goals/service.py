@@ -123,7 +123,7 @@ class GoalService:
             recorded, remark = self._record_files(tx, edited)
             fields |= recorded
         if edited.objective != goal.objective:
-            fields["requirements"] = ()
+            fields |= {"requirements": (), "messages": ()}
         self.store.post(tx, goal, "edit", news=EDITED, missing="", **fields, **RESET)
         return self._notice(
             "Goal edited, and still paused" if goal.status == "paused" else "Goal edited", edited, remark

@@ -67,15 +67,26 @@ class TermsParser:
     def parse_new(self, text: str) -> dict[str, Any]:
         """With no `dir:`, the one repository that the objective names is the folder: the judge needs its diff."""
         fields = self.parse(text)
-        named = [path.rstrip(".") for path in FULL_PATH.findall(fields.get("objective", ""))]
-        repositories = {path for path in named if os.path.exists(os.path.expanduser(f"{path}/.git"))}  # noqa: PTH110, PTH111
+        objective, opened = fields.get("objective", ""), self.policy.folders()
+        named = [path.rstrip(".") for path in FULL_PATH.findall(objective)]
+        # The pattern cannot tell where a path with a space ends.
+        named += [str(each) for each in opened if re.search(rf"(?<![\w/]){re.escape(str(each))}(?![\w-])", objective)]
+        roots = [self.home.workspace, *opened]
+        repositories = {found: path for path in named if (found := self._repository(path, roots))}
         if "dir" in fields or len(repositories) != 1:
             return fields
-        folder = self.policy.folder(path := repositories.pop())
+        repository, path = repositories.popitem()
+        folder = self.policy.folder(str(repository))
         # Only a `dir:` line opens a folder, so one that is merely mentioned must be open already.
-        if not any(folder.is_relative_to(each) for each in (self.home.workspace, *self.policy.folders())):
+        if not any(map(folder.is_relative_to, roots)):
             raise FolderClosed(path)
         return fields | {"dir": folder}
+
+    def _repository(self, path: str, roots: list[Path]) -> Path | None:
+        """The repository at the path, or the open one that holds it. A closed one above may be the whole home."""
+        real = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+        above = (each for each in real.parents if each != self.home.workspace and any(map(each.is_relative_to, roots)))
+        return next((each for each in (real, *above) if os.path.exists(each / ".git")), None)  # noqa: PTH110
 
     def _add(self, fields: dict[str, Any], key: str, value: str) -> None:
         value = re.sub(r"^`([^`]*)`$", r"\1", value)

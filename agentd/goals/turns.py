@@ -23,6 +23,7 @@ WRAP_UP = (
 UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
 PAUSED = "The goal is paused. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
+MAX_MESSAGES, MAX_MESSAGE_LENGTH = 30, 2000  # of the owner's, kept for the judge
 
 
 class GoalTurns(TurnHooks):
@@ -61,8 +62,10 @@ class GoalTurns(TurnHooks):
         if not (waking or is_next):
             return
         opening.scope = scope_of(goal, opening.scope)
-        reset = {"claim": None, "news": "", "asked": "" if is_owners else goal.asked}
-        self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **reset)
+        fields: dict[str, Any] = {"claim": None, "news": ""}
+        if is_owners:
+            fields |= {"asked": "", "messages": _with_messages(goal, opening.entries)}
+        self.store.post(ctx.tx, goal, "begin", None if waking else goal.move, turn=ctx.run.id, **fields)
         if is_owners:
             text = self.wording.interruption(goal)
             opening.entries.insert(0, UserEntry(text=text, goal=goal.id, exposed=goal.exposed))
@@ -155,3 +158,10 @@ class GoalTurns(TurnHooks):
     def _find(self, conversation: str, id: str | None) -> Goal | None:
         goal = self.store.get(conversation) if id else None
         return goal if goal and goal.id == id else None
+
+
+def _with_messages(goal: Goal, entries: list[UserEntry]) -> tuple[str, ...]:
+    """Only the owner's own words, since the judge takes them as requirements."""
+    own = (each for each in entries if each.sender == "owner" and each.kind == "message" and not each.exposes)
+    texts = (clip(each.text.strip(), MAX_MESSAGE_LENGTH) for each in own if each.text.strip())
+    return (*goal.messages, *texts)[-MAX_MESSAGES:]

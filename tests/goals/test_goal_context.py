@@ -119,3 +119,32 @@ def test_asked_to_carry_on_the_agent_offers_the_button_and_resumes_nothing(world
 
 def buttons(scene):
     return [button["command"] for each in scene.daemon.app.feed.messages(scene.name) for button in each["buttons"]]
+
+
+def test_the_judge_sees_what_the_owner_adds_until_the_objective_is_edited(world):
+    scene = Scene(inline := Inline(world()), in_turn(WAIT, claiming(implement(1)), claiming(implement(2))))
+    scene.set()
+    scene.reaches("waiting")
+    inline.ask(scene.name, "Add a docstring too")
+    scene.reaches("complete")
+    assert "Add a docstring too" in scene.judged[-1].text
+    scene.command(f"/goal edit Polish {scene.name}")
+    scene.reaches("complete")
+    assert "Polish" in scene.judged[-1].text and "docstring" not in scene.judged[-1].text
+
+
+def test_a_goal_works_in_the_open_repository_that_it_names(world, tmp_path):
+    w, repo, spaced, closed = world(), tmp_path / "code/shop", tmp_path / "my shop", tmp_path / "closed"
+    for each in (repo, spaced, closed):
+        subprocess.run(["git", "init", "-q", shop(each)], check=True)
+    for each in (repo.parent, spaced):
+        w.send(f"/allow {each}")
+    for words, folder in [
+        (repo, repo),
+        (f"{repo}/shop.py", repo),
+        (f"{repo}/tests, then commit in {repo}/ and {repo}.", repo),
+        (spaced, spaced),
+        (f"{repo} and {spaced}", None),
+        (f"{closed}/shop.py", None),
+    ]:
+        assert w.app.goals.terms.parse_new(f"Fix rounding in {words}").get("dir") == folder, words
