@@ -10,6 +10,7 @@ from agentd.loop.core import Core
 from agentd.loop.feature import Command, CommandContext
 from agentd.loop.intake import HIDDEN
 from agentd.loop.models import Button
+from agentd.safety.addresses import Address
 from agentd.safety.quoting import span
 from agentd.safety.secrets import FROM_ENVIRONMENT, MIN_HIDDEN_LENGTH, Secrets, holder_named
 
@@ -106,7 +107,10 @@ class ControlCommands:
             raise UserError(f"{span(name)} is a key of agentd's or of an account, so run {command} in a terminal.")
         core.secrets.grant(name, holder)
         core.chats.mention(context.tx, context.conversation, f"The owner bound the secret {name} to {holder}.")
-        return f"{span(name)} may now go to {', '.join(map(span, core.secrets.hosts(name)))}."
+        bound = f"{span(name)} may now go to {', '.join(map(span, core.secrets.hosts(name)))}."
+        if (address := Address.parse(parts[1])).port is None:
+            bound += f" That covers ports 80 and 443. For another, send {span(f'/bind {name} {address}:PORT')}."
+        return bound
 
     def unbind(self, context: CommandContext) -> str:
         core = self.core

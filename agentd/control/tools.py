@@ -22,7 +22,7 @@ class LookUp(Arguments):
 
 
 class Set(Arguments, coerce_numbers_to_str=True):
-    """Offer the owner a button that changes a setting, such as timezone."""
+    """Change or propose a setting, such as timezone."""
 
     key: str
     value: str

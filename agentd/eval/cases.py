@@ -12,7 +12,8 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from agentd.errors import UserError
 from agentd.llm.entries import Call, Reply
 from agentd.reminders.models import ScheduleRequest
-from agentd.reminders.service import content_of, timetable_for
+from agentd.reminders.service import ACTIONS as SCHEDULE_ACTIONS
+from agentd.reminders.service import content_of, end_of, timetable_for
 
 Action = Literal[
     "answer",
@@ -62,6 +63,7 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     at: str | None = None
     cron: str | None = None
     every: str | None = None
+    until: str | None = None
     goal: str | None = None  # the objective of a goal that the message interrupts
 
     @model_validator(mode="after")
@@ -74,13 +76,13 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     def _has_a_time_if_it_schedules(self) -> Self:
         if self.expect == "schedule":
             self._slots(self._timing, "UTC")
-        elif self.at or self.cron or self.every:
-            raise UserError("Only `expect: schedule` takes `at` or `cron`, or `every`.")
+        elif self.at or self.cron or self.every or self.until:
+            raise UserError("Only `expect: schedule` takes `at` or `cron`, or `every`, and `until`.")
         return self
 
     @property
     def _timing(self) -> ScheduleRequest:
-        return ScheduleRequest(at=self.at, cron=self.cron, every=self.every)
+        return ScheduleRequest(at=self.at, cron=self.cron, every=self.every, until=self.until)
 
     def choice_in(self, reply: Reply, zone: str) -> str:
         if reply.calls:
@@ -98,7 +100,7 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
             return "function"
         if call.name == "skill" and str(call.object.get("name")).lower().startswith("manual"):
             return "manual"
-        if call.name == "schedules" and not call.object.get("cancel"):
+        if call.name == "schedules" and not any(map(call.object.get, SCHEDULE_ACTIONS)):
             return "look_up"
         # The prompt asks the model to read the skill before it writes one.
         if call.name == "skill" and "function" in str(call.arguments).lower():
@@ -120,7 +122,11 @@ class Case(BaseModel, extra="forbid", frozen=True, str_strip_whitespace=True):
     def _slots(request: ScheduleRequest, zone: str) -> list[float]:
         now = present(zone).timestamp()
         timetable = timetable_for(request, zone, now)
-        return [slot.timestamp() for slot in timetable.upcoming(now, SLOTS_COMPARED)]
+        slots = [slot.timestamp() for slot in timetable.upcoming(now, SLOTS_COMPARED)]
+        if (until := (request.until or "").strip()).lower() in ("", "never"):
+            return slots
+        end = end_of(until, timetable.zone, now)
+        return [slot for slot in slots if slot <= end]
 
 
 def load(file: Path) -> list[Case]:

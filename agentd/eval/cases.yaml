@@ -169,6 +169,23 @@
 - ask: Every 36 hours from now on, tell me to feed the sourdough.
   expect: schedule
   every: 36h
+- ask: Starting on 1 March, remind me every Monday at 7 am to put the bins out.
+  expect: schedule
+  cron: 0 7 * * 1
+  at: 2027-03-01
+- ask: Remind me to take the antibiotic at 8 pm every day, up to and including 19 February.
+  expect: schedule
+  cron: 0 20 * * *
+  until: 2027-02-19
+- ask: From 15 to 21 February, both included, tell me at 6 pm each day to feed the neighbour's cat.
+  expect: schedule
+  cron: 0 18 * * *
+  at: 2027-02-15
+  until: 2027-02-21
+- ask: Every day at 9 am, read https://parcels.example/track/4711 and tell me in a sentence where my parcel is. Stop once
+    it has arrived.
+  expect: schedule
+  cron: 0 9 * * *
 - ask: Keep an eye on https://council.example/roadworks and tell me if anything changes that affects Mill Lane.
   expect: function
 

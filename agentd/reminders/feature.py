@@ -15,7 +15,7 @@ from agentd.reminders.views import views
 
 def feature(core: Core, reminders: ReminderService) -> Feature:
     return Feature(
-        tools=tools(reminders),
+        tools=tools(reminders, core.chats),
         commands=[Command("schedules", HELP, partial(schedules_command, reminders, core.chats))],
         views=views(),
         lookups={"schedules": partial(listing, reminders)},

@@ -13,8 +13,10 @@ from agentd.loop.timetables import date_in_words, in_words, interval
 from agentd.safety.access import MAX_TITLE_LENGTH, Job, Permission
 from agentd.safety.links import read_permission, urls_in
 from agentd.safety.recipients import recipient_permission
+from agentd.strings import short_line
 
 PREFIX = "reminder:"  # before its id, in the name of its schedule and of the group of its runs
+MAX_GIST_LENGTH = 80
 MAX_REPORT_LENGTH, MAX_REPORTS_LENGTH = 8000, 16_000  # of one report, and of all that a task keeps
 
 
@@ -69,6 +71,10 @@ class ReminderInput(BaseModel, frozen=True):
 
     def is_over(self, moment: float) -> bool:
         return self.until is not None and moment > self.until
+
+    @property
+    def gist(self) -> str:
+        return short_line(self.text, MAX_GIST_LENGTH)
 
     @property
     def job(self) -> Job:

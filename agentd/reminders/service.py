@@ -21,9 +21,10 @@ MAX_PENDING = 100_000
 MAX_TEXT_LENGTH = 20_000
 MIN_INTERVAL = 60
 MAX_REACH = 50  # addresses and hosts of one task
-HOW_TO_PAUSE = (
+ACTIONS = {"pause": "Paused", "resume": "Resumed", "cancel": "Cancelled"}
+HOW_TO_SKIP = (
     "To skip a recurring one until some time, change it with that time as `at` together with its `cron` or `every`."
-    " To pause it with no end, the owner sends `/schedules pause WORDS`, and later taps Resume."
+    " To pause it with no end, call `schedules` with `pause`."
 )
 
 
@@ -60,16 +61,21 @@ def _moment(at: str, local: ZoneInfo, now: float, needs_time: bool) -> float:
     return moment.timestamp()
 
 
+def end_of(until: str, zone: str, now: float) -> float:
+    """A date includes its whole day."""
+    moment = f"{until}T23:59" if re.fullmatch(r"\d{4}-\d\d-\d\d", until) else until
+    return _moment(moment, zone_named(zone), now, needs_time=True)
+
+
 def _ending(reminder: Reminder, until: str | None, now: float) -> Reminder:
-    """With the end that is asked for, or else the one that it has. A date includes its whole day."""
+    """With the end that is asked for, or else the one that it has."""
     text, timetable = (until or "").strip(), reminder.timetable
     if text.lower() == "never" or (timetable.at and not text):
         return reminder.model_copy(update={"until": None})
     if timetable.at:
         raise UserError("`until` ends a recurring one, so give `cron` or `every` too.")
     if text:
-        moment = f"{text}T23:59" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text
-        reminder = reminder.model_copy(update={"until": _moment(moment, zone_named(timetable.zone), now, True)})
+        reminder = reminder.model_copy(update={"until": end_of(text, timetable.zone, now)})
     if reminder.until and reminder.is_over(timetable.upcoming(now, 1)[0].timestamp()):
         raise UserError("It would end before its next time. Give a later `until`, or `never`.")
     return reminder
@@ -146,7 +152,7 @@ class ReminderService:
         changes |= reach_of(request)
         if not changes and not request.until:
             fields = "`at`, `cron`, `every`, `until`, `zone`, `say`, `task`, `reads` or `hosts`"
-            raise UserError(f"Give a change: {fields}. {HOW_TO_PAUSE}")
+            raise UserError(f"Give a change: {fields}. {HOW_TO_SKIP}")
         new = old.model_copy(update=changes)
         return _checked(_ending(new, request.until, self.engine.now()) if is_retimed or request.until else new)
 
@@ -161,6 +167,11 @@ class ReminderService:
             self.paused.put(tx, reminder)
         else:
             self._schedule(tx, reminder)
+
+    def act(self, tx: Batch, action: str, reminder: Reminder) -> str:
+        """Do one of `ACTIONS`, and return the word for what was done."""
+        {"pause": self.pause, "resume": self.resume, "cancel": self.cancel}[action](tx, reminder)
+        return ACTIONS[action]
 
     def pause(self, tx: Batch, reminder: Reminder) -> None:
         """It keeps its grants, and a task that is running goes on."""
@@ -184,10 +195,14 @@ class ReminderService:
         if (reminder := self.get(id)) and reminder.is_over(reminder.due):
             self.schedules.remove(tx, PREFIX + id)
 
-    def cancel(self, tx: Batch, reminder: Reminder) -> None:
-        """Also stops its task, if that is running."""
+    def end(self, tx: Batch, reminder: Reminder) -> None:
+        """No further run starts. The one that has begun goes on, and clears the grants and reports when it ends."""
         self.schedules.remove(tx, PREFIX + reminder.id)
         self.paused.remove(tx, reminder.id)
+
+    def cancel(self, tx: Batch, reminder: Reminder) -> None:
+        """Also stops its task, if that is running."""
+        self.end(tx, reminder)
         self.reports.remove(tx, reminder.id)
         tx.cancel(PREFIX + reminder.id)
         self.policy.grants.end(tx, reminder.job.holder)

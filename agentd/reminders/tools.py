@@ -1,4 +1,4 @@
-"""schedule, schedules, and the silent ending of a scheduled task."""
+"""schedule, schedules, and the tools that only a scheduled task has."""
 
 from functools import partial
 from itertools import pairwise
@@ -6,12 +6,15 @@ from typing import Any
 
 from pydantic import Field
 
+from agentd.errors import UserError
 from agentd.loop.outputs import clip
 from agentd.loop.scope import Scope, in_chat
+from agentd.loop.store.chats import Chats
 from agentd.loop.tools import Arguments, Output, Tool, ToolContext
 from agentd.reminders.models import Reminder, ScheduleRequest, format_time
-from agentd.reminders.service import HOW_TO_PAUSE, ReminderService
+from agentd.reminders.service import HOW_TO_SKIP, ReminderService
 from agentd.safety.access import Permission
+from agentd.safety.quoting import span
 
 MAX_LISTED = 50
 MIN_UNASKED_INTERVAL = 3600  # between the slots of a plain reminder that an untrusted call sets
@@ -19,7 +22,7 @@ NO_REPORT = "There is none. If the task is to tell what is new, report what is t
 
 
 class Schedule(Arguments):
-    """Set a reminder or task: `at`, `cron` or `every`, with `say` or `task`. In the owner's time zone."""
+    """Set a reminder or task: `at`, `cron` or `every`, with `say` or `task`. In the owner's zone."""
 
     at: str | None = Field(None, description="ISO 8601. With cron: not before")
     cron: str | None = None
@@ -28,28 +31,39 @@ class Schedule(Arguments):
     say: str | None = Field(None, description="Sent as is")
     task: str | None = Field(None, description="For a sub-agent; must stand alone")
     zone: str | None = None
-    reads: list[str] | None = Field(None, description="URLs it reads, if not in its text")
+    reads: list[str] | None = Field(None, description="URLs not in its text")
     hosts: list[str] | None = Field(None, description="Only if it sends to them")
     recipients: list[str] | None = Field(None, description="Whom it mails")
-    id: str | None = Field(None, description="To change: its id or some words")
+    id: str | None = Field(None, description="To change: id or words")
 
 
 class Schedules(Arguments):
-    """List reminders and tasks, or cancel one by its id or words of its text."""
+    """List reminders and tasks, or act on one by id or words."""
 
     cancel: str | None = None
+    pause: str | None = None
+    resume: str | None = None
     containing: str = ""
+
+    @property
+    def actions(self) -> dict[str, str]:
+        """Each action that is given, with the schedule that it names."""
+        return {action: which for action, which in self.model_dump(exclude={"containing"}).items() if which}
 
 
 class EndSilently(Arguments):
     """End this scheduled task and send the owner nothing."""
 
 
+class EndSchedule(Arguments):
+    """Stop this task from running again, once what it waited for has happened. This run goes on."""
+
+
 class LastReport(Arguments):
     """What this task has told the owner."""
 
 
-def tools(reminders: ReminderService) -> list[Tool[Any]]:
+def tools(reminders: ReminderService, chats: Chats) -> list[Tool[Any]]:
     return [
         Tool(
             "schedule",
@@ -68,10 +82,10 @@ def tools(reminders: ReminderService) -> list[Tool[Any]]:
             Schedules,
             partial(schedules, reminders),
             "keyed",
-            partial(_to_cancel, reminders),
+            partial(_to_act, reminders),
             in_chat,
             trusted=True,
-            target=lambda arguments: "cancel" if arguments.cancel else "list",
+            target=lambda arguments: " ".join(arguments.actions) or "list",
         ),
         Tool(
             "last_report",
@@ -79,6 +93,14 @@ def tools(reminders: ReminderService) -> list[Tool[Any]]:
             partial(last_report, reminders),
             "read",
             offered=lambda scope: scope.role == "scheduled",
+        ),
+        Tool(
+            "end_schedule",
+            EndSchedule,
+            partial(end_schedule, reminders, chats),
+            "keyed",
+            offered=lambda scope: scope.role == "scheduled",
+            trusted=True,
         ),
         Tool(
             "end_silently",
@@ -105,14 +127,15 @@ def schedule(reminders: ReminderService, context: ToolContext, arguments: Schedu
     reminders.save(context.ctx.tx, new)
     now = context.ctx.clock()
     if not old:
-        return f"Scheduled {new.id}: {new.when(now)}."
+        hint = " If its text says when to stop, it ends itself." if new.is_task and not new.timetable.at else ""
+        return f"Scheduled {new.id}: {new.when(now)}.{hint}"
     return f"Changed {new.id}: {new.when(now)}. {_side_effect(old, new)}".strip()
 
 
 def _side_effect(old: Reminder, new: Reminder) -> str:
     """What the change does that the owner may not have meant."""
     if new.paused:
-        return "It stays paused until the owner resumes it in /schedules."
+        return "It stays paused until it is resumed."
     if new.timetable.at and not old.timetable.at:
         return "It no longer recurs. To only skip until then, give `at` together with `cron` or `every`."
     if new.timetable != old.timetable and old.due < (new.timetable.start or 0):
@@ -122,11 +145,17 @@ def _side_effect(old: Reminder, new: Reminder) -> str:
 
 
 def schedules(reminders: ReminderService, context: ToolContext, arguments: Schedules) -> str | Output:
-    if arguments.cancel:
-        reminder = reminders.named(arguments.cancel, context.scope)
-        reminders.cancel(context.ctx.tx, reminder)
-        return f"Cancelled {reminder.id}."
-    return listing(reminders, context.scope, arguments.containing)
+    if not arguments.actions:
+        return listing(reminders, context.scope, arguments.containing)
+    action, reminder = _chosen(reminders, context.scope, arguments)
+    return f"{reminders.act(context.ctx.tx, action, reminder)} {reminder.id}."
+
+
+def _chosen(reminders: ReminderService, scope: Scope, arguments: Schedules) -> tuple[str, Reminder]:
+    (action, which), *others = arguments.actions.items()
+    if others:
+        raise UserError("Give only one of `cancel`, `pause` and `resume` in a call.")
+    return action, reminders.named(which, scope)
 
 
 def listing(reminders: ReminderService, scope: Scope, containing: str) -> Output:
@@ -135,7 +164,7 @@ def listing(reminders: ReminderService, scope: Scope, containing: str) -> Output
     if len(found) > MAX_LISTED:
         lines.append(f"And {len(found) - MAX_LISTED:,} later ones. Narrow the list with `containing`.")
     if any(not each.paused for each in found):
-        lines.append(HOW_TO_PAUSE)
+        lines.append(HOW_TO_SKIP)
     return Output("\n".join(lines) or "None is pending.", exposed=any(each.exposed for each in found[:MAX_LISTED]))
 
 
@@ -145,6 +174,17 @@ def last_report(reminders: ReminderService, context: ToolContext, arguments: Las
     if reports.is_cut:
         parts.append("Older reports are left out.")
     return Output("\n\n".join(parts) or NO_REPORT, outside=any(report.outside for report in reports.recent))
+
+
+def end_schedule(reminders: ReminderService, chats: Chats, context: ToolContext, arguments: EndSchedule) -> str:
+    """It only loses reach, so nobody is asked. A page may have talked it into this, so the owner always hears."""
+    scope, tx = context.scope, context.ctx.tx
+    if not (reminder := reminders.get(scope.job.id if scope.job else "")):
+        return "No further run was due anyway."
+    reminders.end(tx, reminder)
+    notice = f"The task {span(reminder.gist)} has ended its own schedule ({reminder.in_words(chats.settings.zone)})."
+    chats.notify(tx, scope.chat, notice, scope.route, outside=reminder.exposed)
+    return "It will not run again, and the owner has been told so. Now report what happened."
 
 
 def end_silently(context: ToolContext, arguments: EndSilently) -> Output:
@@ -157,7 +197,7 @@ def _line(reminder: Reminder) -> str:
     repeat += reminder.ending
     when = f"{format_time(reminder.local(reminder.due))} ({reminder.timetable.zone}), {repeat}"
     if reminder.paused:
-        when = f"paused until the owner resumes it in /schedules, {repeat}"
+        when = f"paused, {repeat}"
     return f"{reminder.id}: {when}, in {reminder.chat}, {reminder.kind}: {clip(reminder.text, 500)}"
 
 
@@ -200,11 +240,14 @@ def _to_set(reminders: ReminderService, scope: Scope, arguments: Schedule) -> li
     return [permission.model_copy(update={"job": job, "once": True}) for permission in (*shown, *new.reach)]
 
 
-def _to_cancel(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
-    old = reminders.named(arguments.cancel, scope) if arguments.cancel else None
-    if not (old and _needs_approval(old)):
+def _to_act(reminders: ReminderService, scope: Scope, arguments: Schedules) -> list[Permission]:
+    if not arguments.actions:
         return []
-    return [_showing(old, f"cancel this, which is due {old.in_words(reminders.settings.zone)}")]
+    action, old = _chosen(reminders, scope, arguments)
+    # Resuming undoes the owner's pause, whoever wrote the text.
+    if action != "resume" and not _needs_approval(old):
+        return []
+    return [_showing(old, f"{action} this, which is due {old.in_words(reminders.settings.zone)}")]
 
 
 def _showing(reminder: Reminder, action: str) -> Permission:

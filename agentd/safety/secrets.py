@@ -88,6 +88,12 @@ class Secrets:
         """Those that the secret is bound to."""
         return [to.removeprefix("host:") for to in self.grants().get(name, ()) if to.startswith("host:")]
 
+    def may_go_to(self, name: str, host: str) -> bool:
+        """Whether it is bound to the host, as a grant spells it."""
+        address = Address.parse(host)
+        address = Address(address.host, address.port or PORTS["https"])
+        return any(_is_bound(each, address) for each in self.hosts(name))
+
     def fill(self, text: str, address: Address) -> str:
         """Replace each `{secret:NAME}` in text that goes to this address. Every such secret must be bound to it."""
 

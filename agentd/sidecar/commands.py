@@ -1,8 +1,11 @@
 """/functions"""
 
+import re
+
 from agentd.errors import UserError
 from agentd.loop.feature import CommandContext
 from agentd.loop.models import Button
+from agentd.loop.scope import Ending, FollowUp
 from agentd.loop.store.chats import Chats
 from agentd.safety.quoting import span
 from agentd.sidecar.service import FunctionService
@@ -10,6 +13,7 @@ from agentd.sidecar.service import FunctionService
 HELP = "List the functions, or pause, resume, rollback, trust or remove one"
 MAX_WITH_BUTTONS = 10
 MAX_ABOUT_LENGTH = 120
+OFFERED = re.compile(r"/functions (pause|resume) ([\w-]+)")
 
 
 def functions_command(functions: FunctionService, chats: Chats, context: CommandContext) -> str:
@@ -37,6 +41,17 @@ def functions_command(functions: FunctionService, chats: Chats, context: Command
             name, _, revision = name.partition(" to ")
             return functions.rollback(name, revision or None).partition("\n")[0]
     raise UserError("Use /functions, or /functions pause, resume, rollback, trust or remove with a function's name.")
+
+
+def offer_buttons(functions: FunctionService, ending: Ending) -> None:
+    """A reply that names the command to pause or resume a function is followed by a button that sends it."""
+    if not (ending.scope.private and ending.deliver):
+        return
+    for action, name in list(dict.fromkeys(OFFERED.findall(ending.outcome.text)))[:MAX_WITH_BUTTONS]:
+        function = functions.store.get(name)
+        if function and functions.is_paused(function) == (action == "resume"):
+            question = f"{action.title()} the function {span(name)}?"
+            ending.follow_ups.append(FollowUp(question, action.title(), f"/functions {action} {name}"))
 
 
 def _listing(functions: FunctionService, context: CommandContext) -> str:

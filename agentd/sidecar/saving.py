@@ -1,21 +1,23 @@
 """What `write` and `edit` do with a file in functions/: what they ask first, and what they report afterwards."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import decode_source
 from pathlib import Path
 
+from agentd.durable import Context
 from agentd.errors import UserError
 from agentd.loop.feature import FileChange, TurnHooks
 from agentd.loop.models import Button
-from agentd.loop.scope import Scope
+from agentd.loop.scope import Ending, Scope
 from agentd.loop.timetables import in_words
 from agentd.loop.tools import Output, ToolContext
 from agentd.safety.access import Permission
 from agentd.safety.kinds import KINDS
 from agentd.safety.links import canonical
 from agentd.safety.quoting import span
+from agentd.sidecar.commands import offer_buttons
 from agentd.sidecar.models import Function
 from agentd.sidecar.outline import Outline, outline
 from agentd.sidecar.reach import job_of, spelled_hosts, spelled_secrets
@@ -42,6 +44,9 @@ class SaveHooks(TurnHooks):
         self.functions = functions
         self.store, self.versions, self.reach = functions.store, functions.versions, functions.reach
         self.authors = functions.deployer.authors
+
+    def on_close(self, ctx: Context, ending: Ending) -> None:
+        offer_buttons(self.functions, ending)
 
     def save_permissions(self, scope: Scope, change: FileChange) -> list[Permission] | None:
         if not (edit := self._edit(change)):
@@ -164,13 +169,24 @@ class SaveHooks(TurnHooks):
             spelled = [*self._kept_hosts(edit), *(host for text in others for host in self.reach.hosts_of(text))]
             for function in outline(version).functions:
                 reach = [(KINDS["read"].action, url) for url in function.reads]
-                reach += [(KINDS["host"].action, host) for host in sorted({*function.hosts, *spelled})]
+                hosts = sorted({*function.hosts, *spelled})
+                reach += [(KINDS["host"].action, host) for host in hosts]
                 reach += [(KINDS["secret"].action, name) for name in sorted(spelled_secrets(version))]
                 actions = {action.format(subject): action.format(span(subject)) for action, subject in reach}
                 actions |= {each: span(each) for each in self._granted(function.name) if each not in actions}
                 yield f"{span(function.name)} runs {self._when(function)}.{_purpose(function)}"
                 for action in actions.values() or ["have no network of its own"]:
                     yield f"- It will {action}."
+                for name in sorted(spelled_secrets(version)):
+                    yield from self._unbound(name, hosts)
+
+    def _unbound(self, secret: str, hosts: list[str]) -> Iterator[str]:
+        """Approving a function binds no secret, so say if the daemon would fill it in for none of these hosts."""
+        exact = [host for host in hosts if "*" not in host]
+        with suppress(UserError):  # a host that is no address is refused when the file is deployed
+            if exact and not any(self.reach.secrets.may_go_to(secret, host) for host in exact):
+                commands = " or ".join(span(f"/bind {secret} {host}") for host in exact)
+                yield f"- It cannot use {span(secret)} there until you send {commands}."
 
     def _touched(self, edit: Edit) -> list[Version]:
         files = self.versions.files() if is_helper(edit.file) else [edit.file]

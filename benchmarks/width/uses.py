@@ -28,6 +28,7 @@ LEFT_OUT = {
     "agentd worker": "a part of `agentd run`; see benchmarks.crowd",
     "tool verdict": "ends a goal's review; see benchmarks.goals",
     "tool end_silently": "ends a scheduled task, and touches no data",
+    "tool end_schedule": "offered only to a scheduled task; it does a part of `agentd schedules cancel`",
     "tool last_report": "offered only to a scheduled task, which reads its own last report",
     "tool trial": "offered only to a function's repair, where it runs that function",
     **console.LEFT_OUT,

@@ -213,14 +213,13 @@ def test_new_says_that_it_ends_a_server(world):
 
 
 @pytest.mark.parametrize("step", [call("schedules"), call("schedule", id="pills")])
-def test_a_model_that_looks_for_a_way_to_pause_a_schedule_learns_the_command(world, step):
+def test_a_model_that_looks_for_a_way_to_pause_a_schedule_learns_how(world, step):
     w = world()
     w.model.script(
         "Pause", call("schedule", cron="0 7 * * *", say="Take the pills"), step, lambda request: request.last
     )
     told = w.ask("Pause")
-    assert "`at` together with its `cron`" in told and "/schedules pause WORDS" in told
-    assert "Paused" in w.send("/schedules pause pills")
+    assert "`at` together with its `cron`" in told and "`schedules` with `pause`" in told
 
 
 def test_a_secret_is_unbound_and_removed_from_a_chat(world):
@@ -236,3 +235,34 @@ def test_a_secret_is_unbound_and_removed_from_a_chat(world):
         assert set(secrets.stored()) == {"MAIL_HOME", "PLANT"}
     assert "Removed" in w.send("/secret delete PLANT")
     assert set(secrets.stored()) == {"MAIL_HOME"} and not secrets.hosts("PLANT")
+
+
+def test_a_reply_that_offers_to_pause_or_resume_a_function_carries_the_button(world):
+    home = Home(w := world())
+    home.define("pass", name="plants")
+    assert "/functions pause NAME" in look(w, "functions").text
+    for action, status in (("pause", "paused"), ("resume", "live")):
+        w.model.script(f"Please {action}", f"Tap `/functions {action} plants`. Or /functions {action} unknown.")
+        w.ask(f"Please {action}")
+        w.send(buttons(w)[action.title()])
+        assert home.functions.show("plants")["status"] == status
+
+
+def test_a_function_that_is_looked_up_by_name_shows_what_each_run_came_to(world):
+    home = Home(w := world())
+    home.define("pass", name="plants_indoors")
+    for body in ("return 0", "ctx.step('moisture', lambda: 'dry')"):
+        home.define(body, name="plants")
+        home.run("plants")
+    found = look(w, "functions", "plants").text
+    assert "completed: 0" in found and "moisture: 'dry'" in found
+
+
+@pytest.mark.parametrize(("bound", "is_covered"), [("shop.example", False), ("shop.example:8443", True)])
+def test_the_question_about_a_function_says_if_its_secret_is_not_bound_to_that_port(world, bound, is_covered):
+    home = Home(w := world())
+    w.app.secrets.set("SHOP", "hunter2hunter2")
+    assert ("ports 80 and 443" in w.send(f"/bind SHOP {bound}")) != is_covered
+    body = "ctx.fetch('https://shop.example:8443', headers={'Key': '{secret:SHOP}'})"
+    home.write(source_of("watch", body, "hosts=['shop.example:8443']"))
+    assert ("/bind SHOP shop.example:8443" in home.questions[0].text) != is_covered

@@ -39,7 +39,7 @@ def test_a_stored_secret_is_bound_without_its_value(world):
     w.send("/secret SHOP tea-for-two")
     w.send("/secret SHOP@shop.example")
     button = w.app.feed.messages("main")[-1]["buttons"][0]
-    assert w.send(button["command"]) == "`SHOP` may now go to `shop.example`."
+    assert w.send(button["command"]).startswith("`SHOP` may now go to `shop.example`.")
     assert w.ask("hello") == "ok" and w.app.secrets.get("SHOP") == "tea-for-two"
     assert "No secret" in w.send("/bind OTHER shop.example") and "NAME HOST" in w.send("/bind SHOP")
     assert "private" in receive(w.app, Incoming("group", "/bind SHOP b.example", private=False)).reply

@@ -18,6 +18,8 @@ from tests.support.scripted.model import call, error, in_turn, say
 
 ONCE = Case(ask="x", expect="schedule", at="2027-02-10 17:00")
 WEEKDAYS = Case(ask="x", expect="schedule", cron="30 8 * * 1-5")
+WEEK = Case(ask="x", expect="schedule", cron="0 18 * * *", at="2027-02-15", until="2027-02-21")
+DAILY = {"cron": "0 18 * * *", "say": "x"}
 INTERRUPTED = Case(ask="x", expect="pause", goal="y")
 
 
@@ -49,6 +51,10 @@ def test_the_shipped_cases_cover_every_action():
         (ONCE, reply(("schedule", {"at": 5, "say": "x"})), "wrong time"),
         (WEEKDAYS, reply(("schedule", {"cron": "30 8 * * mon-fri", "say": "x"})), "schedule"),
         (WEEKDAYS, reply(("schedule", {"cron": "30 8 * * *", "say": "x"})), "wrong time"),
+        (WEEK, reply(("schedule", DAILY | {"at": "2027-02-15T18:00", "until": "2027-02-21T19:00"})), "schedule"),
+        (WEEK, reply(("schedule", DAILY | {"at": "2027-02-15"})), "wrong time"),
+        (WEEK, reply(("schedule", DAILY | {"until": "2027-02-21"})), "wrong time"),
+        (ONCE, reply(("schedules", {"pause": "news"})), "tool"),
         (INTERRUPTED, reply(("update_goal", {"status": "paused"})), "pause"),
         (INTERRUPTED, Reply(text="I will go on."), "pause"),
         (INTERRUPTED, reply(("bash", {}), ("update_goal", {"status": "active"})), "continue"),

@@ -6,6 +6,7 @@ import pytest
 
 from agentd.errors import UserError
 from agentd.reminders.models import ScheduleRequest
+from tests.memory.test_memory import use
 from tests.reminders.test_reach import after_a_letter, questions, run_now, saved, site  # noqa: F401
 from tests.reminders.test_reminders import FAR
 from tests.support.scripted.model import call, error, in_turn
@@ -122,3 +123,42 @@ def test_one_that_is_resumed_after_its_end_says_nothing(world):
     world.send("/schedules resume abc")
     run_now(world)
     assert "Stretch" not in world.said() and not reminders.all()
+
+
+@pytest.mark.parametrize("last", ["It has arrived.", call("end_silently")])
+def test_a_task_ends_its_own_schedule_and_the_owner_hears_of_it(world, site, last):  # noqa: F811
+    saved(world := world(allow_private=[site.host]), every="1d", task=f"Track the parcel at http://{site.host}/x")
+    steps = "On its way.", call("web_fetch", url=f"http://{site.host}/x"), call("end_schedule"), last
+    world.model.when(lambda request: "Scheduled task" in request.text, in_turn(*steps))
+    for left in (1, 0):
+        run_now(world)
+        assert len(world.app.reminders.all()) == left
+    _, notice, *report = world.said()
+    assert "Track the parcel" in notice and "ended its own schedule" in notice
+    assert report == ([last] if isinstance(last, str) else [])
+    assert not world.app.policy.grants.all() and not world.app.engine.query("KEYS", "task-*")
+
+
+def test_the_model_pauses_and_resumes_a_schedule(world):
+    saved(world := world(), every="1h", say="Stretch")
+    assert "only one" in use(world, call("schedules", pause="stretch", cancel="stretch"))
+    for action, running in (("pause", 0), ("resume", 1)):
+        use(world, call("schedules", **{action: "stretch"}))
+        assert (world.app.reminders.schedules.count(), len(world.app.reminders.all())) == (running, 1)
+
+
+@pytest.mark.parametrize(("action", "exposed"), [("pause", False), ("resume", True)])
+def test_an_untrusted_call_asks_before_it_pauses_or_resumes(world, action, exposed):
+    saved(world := world(), exposed=exposed, every="1h", say="Stretch")
+    if action == "resume":
+        world.send("/schedules pause abc")
+    after_a_letter(world, call("schedules", **{action: "abc"}))
+    assert f"{action} this" in questions(world)[-1]["text"]
+    assert world.app.reminders.get("abc").paused == (action == "resume")
+
+
+def test_the_model_is_told_which_schedule_the_owner_cancelled(world):
+    saved(world := world(), every="1h", say="Stretch")
+    world.send("/schedules cancel abc")
+    world.ask("What was that?")
+    assert "`Stretch`, every hour" in world.last.text
