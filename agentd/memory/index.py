@@ -11,12 +11,13 @@ from typing import TypeVar
 
 from filelock import FileLock
 
-from agentd.errors import UserError
+from agentd.errors import DiskFull, UserError
 from agentd.memory import words
 from agentd.memory.logs import FOLDER as LOGS
 from agentd.memory.logs import MEMORY, Logs, stamp_of
 from agentd.memory.messages import FOLDER, Active, Messages
 from agentd.memory.notes import DATED, Note, day_of, digest
+from agentd.storage import disk
 from agentd.storage.erasure import Erasure
 
 T = TypeVar("T")
@@ -174,16 +175,24 @@ class Index:
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
-        with closing(sqlite3.connect(self.path, timeout=30)) as db:
-            db.create_function("indexed", 1, words.indexed)
-            db.create_function("date_words", 1, words.date_words)
-            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
-            if not _has_schema(db):
-                with FileLock(self.path.with_suffix(".new.lock")):
-                    if not _has_schema(db):
-                        db.executescript(SCHEMA)
-                        self._delete_older()
-            yield db
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30)) as db:
+                self._prepare(db)
+                yield db
+        except sqlite3.OperationalError as error:
+            if disk.lacks_room(error, self.path.parent):
+                raise DiskFull(disk.FULL) from None
+            raise
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        db.create_function("indexed", 1, words.indexed)
+        db.create_function("date_words", 1, words.date_words)
+        db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+        if not _has_schema(db):
+            with FileLock(self.path.with_suffix(".new.lock")):
+                if not _has_schema(db):
+                    db.executescript(SCHEMA)
+                    self._delete_older()
 
     def _delete_older(self) -> None:
         """An index of an earlier version would keep what is forgotten from now on."""

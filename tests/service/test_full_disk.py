@@ -1,6 +1,7 @@
 """A daemon whose home is on a small file system of its own."""
 
 import subprocess
+import sys
 import threading
 from contextlib import closing, suppress
 from pathlib import Path
@@ -48,3 +49,29 @@ def test_a_full_disk_is_named_loses_nothing_and_passes_by_itself(tmp_path):
         supervisor.terminate()
         reader.join()
     assert "Traceback" not in "".join(logged)
+
+
+SCRUB_ON_A_FULL_DISK = """
+import contextlib, pathlib, sys
+from agentd.memory.store import MemoryStore
+from agentd.storage.config import Settings
+from agentd.storage.erasure import Erasure
+from agentd.storage.home import Home
+
+home = Home(pathlib.Path(sys.argv[1]))
+home.workspace.mkdir()
+index = MemoryStore(home, Settings()).index
+index.update()
+with contextlib.suppress(OSError):
+    (home.root / "filler").write_bytes(bytes(8_000_000))
+index.scrub(Erasure("zebraquux"))
+"""
+
+
+@pytest.mark.skipif(bool(fault()), reason="bubblewrap does not work here")
+def test_the_search_index_names_a_full_disk_so_that_an_erasure_waits_for_room(tmp_path):
+    bwrap = ["bwrap", "--dev-bind", "/", "/", "--size", "8000000", "--tmpfs", tmp_path]
+    ended = subprocess.run(
+        [*bwrap, sys.executable, "-c", SCRUB_ON_A_FULL_DISK, tmp_path], capture_output=True, text=True
+    )
+    assert ended.stderr.splitlines()[-1].startswith("agentd.errors.DiskFull")

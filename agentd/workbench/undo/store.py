@@ -16,7 +16,7 @@ from typing import IO
 from agentd.errors import UserError
 from agentd.loop.feature import Undoable
 from agentd.storage.config import Settings
-from agentd.storage.disk import MIN_FREE, reserve_of
+from agentd.storage.disk import lacks_room, reserve_of
 from agentd.storage.erasure import Erasure
 from agentd.workbench.undo.models import NOT_KEPT, Change, Turn, Version, same
 
@@ -72,9 +72,7 @@ class UndoStore:
                 with self.db:
                     yield
             except sqlite3.Error as error:
-                # SQLite also reports a full disk as other errors. A run waits out an OSError, and fails on a UserError.
-                is_full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-                if is_full or shutil.disk_usage(self.folder).free < MIN_FREE:
+                if lacks_room(error, self.folder):  # a run waits out this OSError, and fails on a UserError
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path)) from None
                 raise UserError(f"Undo cannot use its store: {error}. Free space, or delete {self.folder}.") from None
 
