@@ -27,10 +27,6 @@ class Unauthorized(UserError):
     pass
 
 
-class TooLarge(UserError):
-    pass
-
-
 @dataclass(frozen=True)
 class Response:
     url: str
@@ -102,12 +98,12 @@ class Client:
 
     def documents(self, calendar: Calendar, start: datetime, end: datetime) -> list[Document]:
         """Those that have an event in the span, and maybe others."""
-        # Radicale's own choice misses some series with exceptions. It reads every event for any query anyway.
-        if calendar.on_radicale:
-            with suppress(TooLarge):
-                return self._query(calendar, "")
         first, last = (f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}" for moment in (start, end))
-        return self._query(calendar, f'<c:time-range start="{first}" end="{last}"/>')
+        found = self._query(calendar, f'<c:time-range start="{first}" end="{last}"/>')
+        # Radicale's choice misses some series with exceptions, and it refuses to send over 10,000 events at once.
+        if calendar.on_radicale:
+            found += self._query(calendar, '<c:prop-filter name="RECURRENCE-ID"/>')
+        return list({document.url: document for document in found}.values())
 
     def _query(self, calendar: Calendar, condition: str) -> list[Document]:
         query = f"""<c:calendar-query {XMLNS}><d:prop><d:getetag/><c:calendar-data/></d:prop><c:filter>
@@ -190,7 +186,7 @@ def _send(method: str, url: str, body: str, headers: dict[str, str]) -> Response
             for chunk in response.iter_bytes():
                 content += chunk
                 if len(content) > MAX_BYTES or monotonic() > deadline:
-                    raise TooLarge(f"The answer is over {MAX_BYTES // 10**6} MB, or took over {2 * TIMEOUT} seconds.")
+                    raise UserError(f"The answer is over {MAX_BYTES // 10**6} MB, or took over {2 * TIMEOUT} seconds.")
             return Response(url, response.status_code, response.headers, bytes(content))
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         cause = str(error).rstrip(".") if isinstance(error, httpx2.ConnectError) else type(error).__name__

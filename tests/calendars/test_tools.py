@@ -204,10 +204,18 @@ def test_series_that_radicale_does_not_find_in_a_span_are_listed(owner, server):
     assert listed(owner) == ["05 10:00 to 11:00: Yoga | repeats", "06 10:00 to 11:00: Choir | repeats"]
 
 
-def test_a_calendar_that_is_too_large_to_fetch_whole_is_asked_for_the_span(owner, server, monkeypatch):
+def test_a_calendar_that_is_too_large_to_fetch_whole_is_listed(owner, server, monkeypatch):
     monkeypatch.setattr("agentd.calendars.client.MAX_BYTES", 10_000)
     server.put("a", DENTIST)
     server.put("b", event("Old", "DTSTART:20200105T100000Z", f"DESCRIPTION:{'x' * 10_000}"))
+    assert listed(owner) == ["05 10:00 to 10:30: Dentist"]
+
+
+def test_a_calendar_with_more_events_than_radicale_sends_at_once_is_listed(owner, server):
+    server.application.configuration.update({"reporting": {"max_expand_occurrence": "3"}}, "test", privileged=True)
+    server.put("a", DENTIST)
+    for day in range(1, 5):
+        server.put(f"old{day}", event(f"Old {day}", f"DTSTART:2020010{day}T100000Z"))
     assert listed(owner) == ["05 10:00 to 10:30: Dentist"]
 
 
