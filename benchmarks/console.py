@@ -79,18 +79,19 @@ def main():
             "Spending over 90 days": ("/spending", {"days": 90}),
         }
         [loading] = timed(lambda: Visitor(daemon))
-        owner, firsts = Visitor(daemon), []
+        owner, firsts = Visitor(daemon), {}
         for name, (path, query) in pages.items():
 
             def visit(path=path, query=query):
                 assert owner.get(path, **query)[0] == 200
 
             first, *times = timed(visit, 12)
-            firsts.append(first)
+            firsts[name] = first
             report_ms(name, times, at_most=100)
         report("Signing in, which loads the console", loading * 1000, "ms")
-        report("A page's first visit since the start, median", statistics.median(firsts) * 1000, "ms")
-        report("A page's first visit since the start, slowest", max(firsts) * 1000, "ms")
+        report("A page's first visit since the start, median", statistics.median(firsts.values()) * 1000, "ms")
+        for name in sorted(firsts, key=firsts.get)[-3:]:
+            report(f"  {name}", firsts[name] * 1000, "ms")
 
 
 if __name__ == "__main__":
