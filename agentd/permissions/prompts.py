@@ -5,7 +5,7 @@ from agentd.safety.secrets import Secrets
 
 HOW_TO_USE = {
     "command:": "A program gets its own as variables, if the command runs nothing else.",
-    "host:": "A host's is no variable: write {secret:NAME} in the browser, or in a header of a function's `ctx.fetch`.",
+    "host:": "A host's is no variable: write {secret:NAME} in the browser, or in `ctx.fetch`'s address or headers.",
 }
 
 

@@ -6,9 +6,9 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import punctuation
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from agentd.durable import Context
 from agentd.errors import UserError
@@ -23,6 +23,7 @@ REDIRECTS = (301, 302, 303, 307, 308)
 HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; agentd)", "Accept": "*/*", "Accept-Encoding": "gzip"}
 # These say where a request goes and where it ends, so a caller who set them could reach another site on the server.
 RESERVED_HEADERS = re.compile(r"host|content-length|transfer-encoding|connection|upgrade|proxy-.*", re.IGNORECASE)
+PLACEHOLDER_IN_URL = re.compile(r"(?:\{|%7[Bb])secret(?::|%3[Aa])\w+(?:\}|%7[Dd])")  # also as `urlencode` writes it
 
 
 class BadRedirect(UserError):
@@ -52,18 +53,26 @@ def download(
     headers: Mapping[str, str] = {},
     secrets: Secrets | None = None,
 ) -> Page:
-    """A GET. With `secrets`, each `{secret:NAME}` in a header is filled in, if it is bound to the address's host.
+    """A GET. With `secrets`, each `{secret:NAME}` in a header or the address is filled in, if it is bound to the host.
 
-    The headers go to that scheme, host and port alone: a redirect to any other is followed without them.
+    The headers go to that scheme, host and port alone: a redirect to any other is followed without them. A redirect
+    may repeat the address, so one that holds a secret is not followed there at all.
     """
-    headers = _filled(headers, url, network, secrets)
+    is_secret = bool(secret_parts(url))
+    if is_secret and not secrets:
+        raise UserError("{secret:NAME} is filled into an address only by a function's `ctx.fetch`, not a free one's.")
+    if secrets and (is_secret or secrets_in(headers)):
+        _check_encrypted(url, network)
+    first, headers = _filled_url(url, secrets), _filled_headers(headers, url, secrets)
     with _deadline(ctx) as watch:
-        answer = _get(network, url, headers, watch)
+        answer = _get(network, first, headers, watch)
         try:
             for _ in range(MAX_REDIRECTS):
                 if isinstance(answer, Page):
                     break
-                if not may_follow(answer):
+                if is_secret and _origin(answer) != _origin(url):
+                    raise UserError(f"It leads to {address_of(answer)}, where the secret in the address may not go.")
+                if not is_secret and not may_follow(answer):
                     raise UserError(f"{address_of(answer)} is not granted. It leads to {answer[:2000]}")
                 if _origin(answer) != _origin(url):
                     headers = {}
@@ -72,7 +81,7 @@ def download(
             raise BadRedirect(f"After a redirect: {error}") from None
     if not isinstance(answer, Page):
         raise UserError(f"It redirects more than {MAX_REDIRECTS} times.")
-    return answer
+    return replace(answer, url=url) if is_secret else answer
 
 
 def secrets_in(headers: Mapping[str, str]) -> set[str]:
@@ -80,14 +89,31 @@ def secrets_in(headers: Mapping[str, str]) -> set[str]:
     return {name for value in headers.values() for name in PLACEHOLDER.findall(value)}
 
 
+def secret_parts(url: str) -> list[str]:
+    """Where the address asks for secrets: its path up to the last one, and parameters such as `key={secret:X}`."""
+    parts = urlsplit(url)
+    end = max((found.end() for found in PLACEHOLDER_IN_URL.finditer(parts.path)), default=0)
+    return [unquote(part) for part in (parts.path[:end], *parts.query.split("&")) if PLACEHOLDER_IN_URL.search(part)]
+
+
 def _origin(url: str) -> tuple[Address, str]:
     return address_of(url), urlsplit(url).scheme
 
 
-def _filled(headers: Mapping[str, str], url: str, network: Network, secrets: Secrets | None) -> dict[str, str]:
+def _check_encrypted(url: str, network: Network) -> None:
     address, scheme = _origin(url)
-    if secrets and secrets_in(headers) and scheme != "https" and not network.is_listed(address):
+    if scheme != "https" and not network.is_listed(address):
         raise UserError("A secret is sent only to an https:// address.")
+
+
+def _filled_url(url: str, secrets: Secrets | None) -> str:
+    if not secrets or not secret_parts(url):
+        return url
+    return PLACEHOLDER_IN_URL.sub(lambda found: quote(secrets.fill(unquote(found[0]), address_of(url)), safe=""), url)
+
+
+def _filled_headers(headers: Mapping[str, str], url: str, secrets: Secrets | None) -> dict[str, str]:
+    address = address_of(url)
     filled = {name.title(): secrets.fill(value, address) if secrets else value for name, value in headers.items()}
     for name, value in filled.items():
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or RESERVED_HEADERS.fullmatch(name):

@@ -7,7 +7,7 @@ from typing import Any
 from agentd.durable import Engine
 from agentd.errors import UserError
 from agentd.safety.access import Permission
-from agentd.safety.fetching import Page, address_of, download, secrets_in
+from agentd.safety.fetching import Page, address_of, download, secret_parts, secrets_in
 from agentd.safety.links import read_permission
 from agentd.sidecar.guest import MAX_MESSAGE_BYTES
 from agentd.sidecar.journal import Journal
@@ -49,7 +49,7 @@ class Fetcher:
                 raise Failed(Error(type="PermissionError", message=message))
             outcome = self.journal.done[self.journal.ctx.engine.redact(f"{READ_STEP}{url}")]["started"]
         elif self._allows(url, headers):
-            self._check_secrets(headers)
+            self._check_secrets(url, headers)
             outcome = self._outcome(url, headers)
         else:
             raise self._refusal(url, headers)
@@ -72,11 +72,15 @@ class Fetcher:
         self.store.put_copy(url, outcome)
         return {"started": outcome}
 
-    def _check_secrets(self, headers: Mapping[str, str]) -> None:
+    def _check_secrets(self, url: str, headers: Mapping[str, str]) -> None:
         """The function may send those that it was granted, and those that whoever saved or approved it saw."""
         allowed = {*self.secrets.granted(f"function:{self.function.name}"), *spelled_secrets(self.version)}
         if others := secrets_in(headers) - allowed:
             raise UserError(f"Write {{secret:{min(others)}}} out in the function's source.")
+        # An address often holds outside text, which must not choose where in the request a secret goes.
+        source = "\n".join(self.version.sources.values()).replace("{{", "{").replace("}}", "}")  # as in an f-string
+        if unseen := [part for part in secret_parts(url) if part not in source]:
+            raise UserError(f"Write {unseen[0][:200]} out in the function's source, in one piece.")
 
     def _is_listed(self, url: str, headers: Mapping[str, str]) -> bool:
         """Headers are composed data, so they need the host's permission."""
@@ -103,9 +107,9 @@ class Fetcher:
         return Failed(Error(type="PermissionError", message=message, blame="permission"))
 
     def _outcome(self, url: str, headers: Mapping[str, str] = {}) -> dict[str, Any]:
-        may_follow = partial(self._may_follow, url)
+        may_follow, secrets = partial(self._may_follow, url), None if self.is_free else self.secrets
         try:
-            page = download(self.journal.ctx, self.policy.network, url, may_follow, headers, self.secrets)
+            page = download(self.journal.ctx, self.policy.network, url, may_follow, headers, secrets)
         except UserError as error:
             return {"error": str(error)}
         if len(page.body) > MAX_MESSAGE_BYTES:

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from agentd.durable.events import MAIL_RECEIVED
 from agentd.errors import UserError
+from agentd.safety.secrets import PLACEHOLDER
 from agentd.sidecar import packages
 from agentd.sidecar.models import Function, explain_invalid
 from agentd.sidecar.versions import Version
@@ -120,6 +121,8 @@ def _way_out(version: Version, tree: ast.Module, functions: list[Function]) -> s
         return "it uses helpers or packages"
     if any(function.hosts for function in functions):
         return "it has `hosts`"
+    if PLACEHOLDER.search(version.sources[version.file]):
+        return "it uses a secret"
     reads = sum(len(function.reads) for function in functions)
     if reads > MAX_FREE_READS:
         return f"it reads more than {MAX_FREE_READS} addresses"

@@ -53,7 +53,7 @@ def spelled_hosts(source: str) -> list[str]:
 
 
 def spelled_secrets(version: Version) -> set[str]:
-    """Those that it asks the daemon to put into headers."""
+    """Those that it asks the daemon to put into requests."""
     return {name for text in version.sources.values() for name in PLACEHOLDER.findall(text)}
 
 

@@ -177,8 +177,9 @@ class SaveHooks(TurnHooks):
                 yield f"{span(function.name)} runs {self._when(function)}.{_purpose(function)}"
                 for action in actions.values() or ["have no network of its own"]:
                     yield f"- It will {action}."
+                reached = sorted({*hosts, *(host for url in function.reads for host in spelled_hosts(url))})
                 for name in sorted(spelled_secrets(version)):
-                    yield from self._unbound(name, hosts)
+                    yield from self._unbound(name, reached)
 
     def _unbound(self, secret: str, hosts: list[str]) -> Iterator[str]:
         """Approving a function binds no secret, so say if the daemon would fill it in for none of these hosts."""

@@ -273,6 +273,58 @@ def test_the_daemon_fills_in_a_secret_only_for_its_host(home, site):
     assert [request.headers["Authorization"] for request in site.requests] == ["Bearer a-secret-value"]
 
 
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("/api?key={secret:KEY}&q=oslo", "/api?key=open%26sesame%2F1&q=oslo"),
+        ("/api?q=oslo&key={secret:KEY}", "/api?q=oslo&key=open%26sesame%2F1"),
+        ("/api/{secret:KEY}/oslo", "/api/open%26sesame%2F1/oslo"),
+    ],
+)
+def test_the_daemon_fills_a_secret_into_an_address_and_the_function_never_sees_it(home, site, written, sent):
+    site.page(sent.partition("?")[0], f"You asked for {sent}")
+    home.app.secrets.set("KEY", "open&sesame/1")
+    name = home.define(f"page = ctx.fetch({site.url + written!r})\nreturn (page.url + page.text).upper()")
+    assert "/bind KEY" in home.run(name).error and not site.requests
+    home.app.secrets.grant("KEY", f"host:{site.host}")
+    result = home.result(name)
+    assert "YOU ASKED FOR" in result and "SESAME" not in result
+    assert [request.path for request in site.requests] == [sent]
+
+
+@pytest.mark.parametrize("encode", ["str", "__import__('urllib.parse').parse.quote"])
+def test_outside_text_in_an_address_gets_no_secret(home, site, encode):
+    title, api = site.page("/title", "{secret:KEY}"), site.page("/api", "ok")
+    home.app.secrets.set("KEY", "open-sesame")
+    home.app.secrets.grant("KEY", f"host:{site.host}")
+    body = f"title = {encode}(ctx.fetch({title!r}).text)\nctx.fetch(f'{api}?key={{{{secret:KEY}}}}&post={{title}}')"
+    assert "Write post={secret:KEY} out" in home.run(home.define(body)).error
+    assert not site.hits("/api")
+
+
+def test_an_address_with_a_secret_is_not_redirected_to_another_site(home, site):
+    elsewhere = site.page("/landing", "ok").replace("127.0.0.1", "localhost")
+    url = site.page("/api", status=302, Location=f"{elsewhere}?key=open-sesame") + "?key={secret:KEY}"
+    home.app.secrets.set("KEY", "open-sesame")
+    home.app.secrets.grant("KEY", f"host:{site.host}")
+    error = home.run(home.define(f"ctx.fetch({url!r})", f"reads=[{url!r}]")).error
+    assert "where the secret in the address may not go" in error and not site.hits("/landing")
+
+
+def test_a_free_function_gets_no_secret_however_it_spells_one(home, site):
+    url = site.page("/api", "ok") + "?key=%7Bsecret%3AKEY%7D"
+    home.app.secrets.set("KEY", "open-sesame")
+    home.app.secrets.grant("KEY", f"host:{site.host}")
+    home.write(watcher(url), words=url)
+    assert home.functions.show("watch")["free"]
+    assert "{secret:NAME}" in home.run("watch").error and not site.requests
+
+
+def test_web_fetch_says_that_it_fills_in_no_secret(home, site):
+    url = site.page("/api", "ok") + "?key={secret:KEY}"
+    assert "only by a function" in home.use(call("web_fetch", url=url), trusted=True) and not site.requests
+
+
 def test_a_released_function_reaches_the_host_that_its_source_names(home, site):
     with tarfile.open(Path(__file__).parents[1] / "support/format-1-crashed.tar.gz") as archive:
         source = archive.extractfile("home/workspace/functions/forecast.py").read().decode()
@@ -303,6 +355,7 @@ def test_a_free_function_is_repaired_unasked(home, site):
         ("every=60 * 60", "pass", "computed"),
         ("hosts=['example.com']", "pass", "hosts"),
         (f"reads={[f'https://example.com/{letter}' for letter in 'abcdef']}", "pass", "more than 5"),
+        ("reads=['https://example.com/?key={secret:KEY}']", "pass", "a secret"),
         ("", "ctx.wake('x')", "ctx.wake"),
         ("", "from urllib import request", "urllib.request"),
     ],

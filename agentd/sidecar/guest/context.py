@@ -97,8 +97,9 @@ class Context:
         if name not in self._order["secrets"]:
             fix = f"agentd secrets grant {name} function:{self._order['name']}"
             raise PermissionError(
-                f"The secret {name} is not granted to this function. The owner can run `{fix}`."
-                f" If it is bound to a host, put {{secret:{name}}} in a header of ctx.fetch instead."
+                f"The secret {name} is not granted to this function. To send it, write {{secret:{name}}} in the address"
+                f" or a header of ctx.fetch, and have the owner send `/bind {name} HOST`. Only code that needs the"
+                f" value itself, of a secret bound to no host, needs `{fix}` in a terminal."
             )
         return str(self._order["secrets"][name])
 
