@@ -68,12 +68,14 @@ def usage(core: Core, context: CommandContext) -> str:
     spending = core.models.spending
     days = spending.by("day", 30)
     here = spending.by("conversation").get(context.conversation, Spent())
+    today = days[str(spending.today())]
+    uncapped = today.dollars - spending.against_cap()[0]
     return _bullets(
         [
             f"This conversation today: {_figures(here)}",
-            f"Everything today: {_figures(days[str(spending.today())])}",
+            f"Everything today: {_figures(today)}",
             f"The last 30 days: {sum_spent(days.values()).cost(2)}",
-            _cap(core),
+            _cap(core) + (f". Goals spent ${uncapped:.2f} more from budgets of their own" if uncapped >= 0.01 else ""),
         ]
     )
 

@@ -79,6 +79,8 @@ class Forgetting:
         # A chat platform keeps what it is sent, so the text itself is not repeated.
         hint, mask = text[: min(len(text) // 3, MAX_HINT_LENGTH)], Erasure(text, MASK)
         lines = [f"I found “{hint}…” in {_count(len(found) - messages, 'note')} and {_count(messages, 'message')}."]
+        if not found:
+            lines.append("I look for exactly these words. To find it by its meaning, ask me to forget it.")
         for note in found[:MAX_SHOWN]:
             masked = MASKED_WORD.sub(MASK, mask.text(note.text))
             lines.append(f"- {note.source}: {words.excerpt(masked, MASK, EXCERPT_LENGTH)}")

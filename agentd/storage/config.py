@@ -57,7 +57,9 @@ def check_zone(name: str) -> str:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         if known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower()):
             return known
-        raise ValueError(f"{name!r} is not a time zone such as Europe/Oslo") from None
+        city = "/" + name.lower().replace(" ", "_")
+        example = min((zone for zone in available_timezones() if zone.lower().endswith(city)), default="Europe/Oslo")
+        raise ValueError(f"{name!r} is not a time zone such as {example}") from None
 
 
 def _machine_zone() -> str:

@@ -266,3 +266,22 @@ def test_the_question_about_a_function_says_if_its_secret_is_not_bound_to_that_p
     body = "ctx.fetch('https://shop.example:8443', headers={'Key': '{secret:SHOP}'})"
     home.write(source_of("watch", body, "hosts=['shop.example:8443']"))
     assert ("/bind SHOP shop.example:8443" in home.questions[0].text) != is_covered
+
+
+def test_the_question_about_a_function_says_if_the_secret_in_its_address_is_not_bound(world):
+    home = Home(w := world())
+    w.app.secrets.set("SHOP", "hunter2hunter2")
+    url = "https://shop.example/orders?key={secret:SHOP}"
+    home.write(source_of("watch", f"ctx.fetch({url!r})", f"reads=[{url!r}]"))
+    assert "/bind SHOP shop.example" in home.questions[0].text
+
+
+def test_a_city_that_is_given_as_the_time_zone_is_answered_with_its_zone(world):
+    assert "America/New_York" in world().send("/set timezone new york")
+
+
+def test_forgetting_says_how_it_searches_when_it_finds_nothing(world):
+    w = world()
+    w.send("/forget my sister's allergy")
+    w.rig.settle()
+    assert "exactly these words" in "".join(w.said())

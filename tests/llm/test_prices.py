@@ -31,6 +31,14 @@ def test_cache_writes_cost_more_than_input():
     assert prices.estimate(written, 10) > prices.estimate(read, 10)
 
 
+def test_usage_says_why_the_day_cost_more_than_counts_against_the_cap(world):
+    w = world()
+    w.ask("hello")
+    assert "of their own" not in w.send("/usage")
+    w.app.models.spending.record(Payer(cause="goal", own_budget=True), w.app.settings.model, Usage(dollars=1.44))
+    assert "Goals spent $1.44 more from budgets of their own" in w.send("/usage")
+
+
 def test_a_model_with_no_price_reaches_the_cap_at_an_estimate(world):
     w = world(model="anthropic:unheard-of", budget={"daily_dollars": 1})
     w.model.default = say("costly", input_tokens=150_000)
