@@ -76,8 +76,8 @@ class SettingsService:
         try:
             value = to_jsonable_python(adapter.validate_python(text.removeprefix("$") if "dollars" in key else text))
         except ValidationError as errors:
-            reason = errors.errors()[0]["msg"].removeprefix("Value error, ")
-            raise UserError(f"Wrong value for {key}: {reason}.") from None
+            reason = errors.errors()[0]["msg"].removeprefix("Value error, ").partition(", unable to ")[0]
+            raise UserError(f"Wrong value for {key}: {reason.replace('Input should', 'it should')}.") from None
         is_duration = isinstance(value, float) and text[-1].isalpha()
         return key, text if is_duration else value  # `30m` reads better in the file than 1800.0
 

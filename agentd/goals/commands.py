@@ -13,6 +13,7 @@ from agentd.loop.models import Button
 HELP = "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear"
 USAGE = "Send /goal alone, or with pause, resume, edit, budget, clear, or a sentence that says what you want done."
 MAX_BUTTON_COMMAND = 2000  # Slack's limit
+BUDGET_IN_WORDS = re.compile(r"(?i)\bbudget(?: of| is)? \$(\d{1,6}(?:\.\d\d?)?)(?![,.]?\w)")
 # Taken for an objective, such a word would spend money and replace a goal that is blocked.
 NOT_OBJECTIVES = (
     *("pause", "resume", "clear", "stop", "status", "edit", "budget", "continue", "go on", "retry", "start"),
@@ -44,10 +45,15 @@ def goal(goals: GoalService, context: CommandContext) -> str:
     if difflib.get_close_matches(word, NOT_OBJECTIVES, 1, 0.8):
         raise UserError(USAGE)
     try:
-        return act("set", context.argument)
+        reply = act("set", context.argument)
     except FolderClosed as closed:
         context.reply.buttons += _folder_choices(context.argument, closed.path)
         raise
+    # The amount may be that of a purchase, so the owner decides. A button never raises the limit.
+    if (named := BUDGET_IN_WORDS.search(context.argument)) and 0 < float(named[1]) < goals.settings.budget.goal_dollars:
+        context.reply.buttons.append(Button(label=f"Spend ${named[1]} at most", command=f"/goal budget ${named[1]}"))
+        return f"{reply}\nThe ${named[1]} in your text does not limit what I spend. Tap if it should."
+    return reply
 
 
 def _folder_choices(terms: str, path: str) -> list[Button]:

@@ -10,7 +10,7 @@ from agentd.loop.store.chats import Chats
 from agentd.safety.quoting import span
 from agentd.sidecar.service import FunctionService
 
-HELP = "List the functions, or pause, resume, rollback, trust or remove one"
+HELP = "List the functions, or run, pause, resume, rollback, trust or remove one"
 MAX_WITH_BUTTONS = 10
 MAX_ABOUT_LENGTH = 120
 OFFERED = re.compile(r"/functions (pause|resume) ([\w-]+)")
@@ -22,6 +22,12 @@ def functions_command(functions: FunctionService, chats: Chats, context: Command
         case (("" | "list"), ""):
             chats.require_private(context.conversation)
             return _listing(functions, context)
+        case "run", name if name:
+            function = functions.store.find(name)
+            if (function.on or function.webhook) and not function.schedules:  # it would fail, and be "repaired"
+                raise UserError(f"{span(name)} needs the data of its event. Ask me to run it with some.")
+            functions.catalog.start(context.tx, function, "owner", None, outside=False)
+            return f"Started {span(name)}. It writes only if it has something to say."
         case "pause", name if name:
             functions.pause(name)
             context.reply.buttons.append(Button(label="Resume", command=f"/functions resume {name}"))
@@ -40,7 +46,7 @@ def functions_command(functions: FunctionService, chats: Chats, context: Command
         case "rollback", name if name:
             name, _, revision = name.partition(" to ")
             return functions.rollback(name, revision or None).partition("\n")[0]
-    raise UserError("Use /functions, or /functions pause, resume, rollback, trust or remove with a function's name.")
+    raise UserError("Use /functions, or /functions run, pause, resume, rollback, trust or remove with a name.")
 
 
 def offer_buttons(functions: FunctionService, ending: Ending) -> None:

@@ -65,6 +65,8 @@ def repair(functions: FunctionService, agent: Agent, ctx: Context, input: Repair
                 f"{VERDICTS[trial.status]} To undo that: `/functions rollback {name}`\n{_next_run(functions, name)}"
             )
             buttons = [Button(label="Undo", command=f"/functions rollback {name}")]
+            if trial.status == "passed" and function.schedules:  # a scheduled run takes no input
+                buttons.append(Button(label="Run it now", command=f"/functions run {name}"))
         if trial and trial.status != "passed":  # in place of the model's words, which may claim a success
             detail = code_block(clip(trial.text, 600))
         is_outside = outside or outcome.exposed or bool(trial and trial.outside)

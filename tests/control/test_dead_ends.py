@@ -285,3 +285,15 @@ def test_forgetting_says_how_it_searches_when_it_finds_nothing(world):
     w.send("/forget my sister's allergy")
     w.rig.settle()
     assert "exactly these words" in "".join(w.said())
+
+
+def test_a_budget_in_a_goals_words_gets_a_button_that_only_lowers_the_limit(world):
+    w = world()
+    for chat, amount in enumerate(("$800", "$2,500", "$2k")):
+        assert "Tap" not in w.send(f"/goal Find a laptop with a budget of {amount}.", f"shop{chat}")
+    assert "does not limit" in w.send("/goal Tidy the notes. Budget $2.50.")
+    assert "now $2.50" in w.send(buttons(w)["Spend $2.50 at most"])
+
+
+def test_a_wrong_value_is_explained_in_plain_words(world):
+    assert world().send("/set max_steps lots") == "Wrong value for max_steps: it should be a valid integer."

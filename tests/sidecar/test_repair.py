@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.control.test_control import look
+from tests.control.test_control import buttons, look
 from tests.sidecar.test_reach import Home, watcher
 from tests.support.functions import Bench, source_of
 from tests.support.inline import Inline
@@ -24,10 +24,16 @@ def test_a_changed_feed_is_repaired_from_its_copy(world, site):
     assert broke.endswith("not in the format that it expects.") and "Error" not in broke and "ValueError" in exact
     (due,) = home.world.app.functions.catalog.upcoming(home.world.app.functions.get("watch"), 1)
     assert any("The next run is on" in line and f"{due:%Y at %H:%M}" in line for line in news)
+    run_now = buttons(home.world)["Run it now"]
     first, failed, _, passed = home.world.model.seen("Repair the function watch")
     assert '"text": "price=7"' in first.text and "Trial: failed" in failed.last and "Result: 7" in passed.last
     listed = look(home.world, "functions", "watch").text
     assert "changed since) ValueError" in listed and "Traceback" not in listed + look(home.world, "runs").text
+    site.page("/feed", "price=8")
+    assert "Started" in home.world.send(run_now)
+    assert home.completed("watch")[0].result == 8
+    home.define("pass", "webhook=True", name="hook")
+    assert "needs the data" in home.world.send("/functions run hook")
 
 
 def test_a_test_reads_the_page_that_the_last_real_run_read_and_says_that_it_is_a_copy(world, site):
