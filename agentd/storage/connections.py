@@ -28,7 +28,9 @@ def resolve(host: str) -> list[str]:
 
 
 def connect(host: str, port: int, proxy: str | None = None) -> socket.socket:
-    return _tunnel(proxy, host, port) if proxy else connect_first(resolve(host), port)
+    if not proxy:
+        return connect_first(resolve(host), port)
+    return (_socks_tunnel if proxy.startswith("socks") else _http_tunnel)(proxy, host, port)
 
 
 def connect_first(ips: Sequence[str], port: int) -> socket.socket:
@@ -101,7 +103,8 @@ def _relay(plain: socket.socket, secure: "SSLSocket") -> None:
                     target.sendall(chunk)
 
 
-def _tunnel_over_tls(proxy: str, host: str, port: int) -> socket.socket:
+def _http_tunnel(proxy: str, host: str, port: int) -> socket.socket:
+    """python-socks has no TLS here, and drops a server's greeting that arrives together with the proxy's answer."""
     target = f"[{host}]:{port}" if ":" in host else f"{host.encode('idna').decode()}:{port}"
     headers = "".join(f"{name}: {value}\r\n" for name, value in network.proxy_headers(proxy).items())
     with connect_to_proxy(proxy) as connection:
@@ -114,12 +117,10 @@ def _tunnel_over_tls(proxy: str, host: str, port: int) -> socket.socket:
         return connection.dup()
 
 
-def _tunnel(proxy: str, host: str, port: int) -> socket.socket:
+def _socks_tunnel(proxy: str, host: str, port: int) -> socket.socket:
     from python_socks import ProxyError
     from python_socks.sync import Proxy
 
-    if proxy.startswith("https:"):
-        return _tunnel_over_tls(proxy, host, port)
     try:
         connection: socket.socket = Proxy.from_url(proxy, rdns=True).connect(host, port, CONNECT_TIMEOUT)
     except ProxyError as error:

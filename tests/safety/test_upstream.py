@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import ssl
+import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -341,3 +342,15 @@ def test_fetch_and_slack_use_a_proxy_that_speaks_tls(world, web, monkeypatch):
         assert slack.client_for(api.bot_token, url.replace("127.0.0.1", NAME)).auth_test()["ok"]
         with pytest.raises(OSError, match="code 407"):
             connections.connect(NAME, web.site.server_port, f"https://me:wrong@127.0.0.1:{port}")
+
+
+def test_a_greeting_that_arrives_with_the_proxys_answer_is_kept():
+    def answer():
+        with listener.accept()[0] as client:
+            client.recv(1000)
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n220 ready\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=answer).start()
+        with connections.connect("mail.example.test", 25, f"http://127.0.0.1:{listener.getsockname()[1]}") as tunnel:
+            assert tunnel.recv(100) == b"220 ready\r\n"
