@@ -92,7 +92,8 @@ class ControlCommands:
         core.chats.mention(context.tx, context.conversation, f"The owner stored the secret {name}.")
         if len(value) < MIN_HIDDEN_LENGTH:
             return f"{stored} It is too short to be told from other text, so copies of it are not hidden."
-        return f"{stored} Earlier copies in my chats and notes are being erased."
+        erased = "Earlier copies in my records are being erased."
+        return f"{stored} {erased} If you pasted it before, delete that message in your chat app too."
 
     def bind(self, context: CommandContext) -> str:
         core = self.core

@@ -1,5 +1,6 @@
 """How a goal takes part in its conversation's turns."""
 
+import re
 import time
 from typing import Any
 
@@ -23,6 +24,7 @@ WRAP_UP = (
 UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
 PAUSED = "The goal is paused. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
+OFFERED_BUDGET = re.compile(r"/goal budget (\$\d{1,6}(?:\.\d\d?)?)(?![,.]?\w)")
 MAX_MESSAGES, MAX_MESSAGE_LENGTH = 30, 2000  # of the owner's, kept for the judge
 
 
@@ -102,6 +104,7 @@ class GoalTurns(TurnHooks):
     def on_close(self, ctx: Context, ending: Ending) -> None:
         scope, outcome = ending.scope, ending.outcome
         self._offer_resume(ending)
+        self._offer_budget(ending)
         if not scope.goal:
             return
         by_owner = scope.sender == "owner"
@@ -132,6 +135,12 @@ class GoalTurns(TurnHooks):
         goal = self.store.get(scope.chat) if is_brought_up and scope.sender == "owner" else None
         if goal and goal.status in ("paused", "blocked"):
             ending.follow_ups.append(FollowUp(f"The goal is {goal.status}.", RESUME.label, RESUME.command))
+
+    def _offer_budget(self, ending: Ending) -> None:
+        """Only the owner sets a budget, so a reply that names the command gets a button."""
+        scope, named = ending.scope, OFFERED_BUDGET.search(ending.outcome.text)
+        if named and scope.sender == "owner" and self.store.get(scope.chat):
+            ending.follow_ups.append(FollowUp(f"Set the goal's budget to {named[1]}?", "Set it", named[0]))
 
     def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
         goal = self._find(payer.conversation or "", payer.goal)

@@ -70,6 +70,6 @@ def _listing(functions: FunctionService, context: CommandContext) -> str:
         for action in actions if number <= MAX_WITH_BUTTONS else []:
             button = Button(label=f"{action.title()} {number}", command=f"/functions {action} {row['name']}")
             context.reply.buttons.append(button)
-    if len(lines) > MAX_WITH_BUTTONS:
-        lines.append("\nFor one with no button, send /functions pause NAME, or resume, or remove.")
+    if lines:
+        lines.append("\nOr send /functions run NAME, or pause, resume or remove.")
     return "\n".join(lines) or "There are no functions yet. Ask me to watch something."

@@ -225,7 +225,7 @@ class SaveHooks(TurnHooks):
 
 def _purpose(function: Function) -> str:
     """Its docstring is its author's claim, which nothing has checked."""
-    return f" It is described as {span(function.about)}" if function.about else ""
+    return f" Its description: {span(function.about)}" if function.about else ""
 
 
 def _remove_button(file: str) -> Button:

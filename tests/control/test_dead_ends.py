@@ -297,3 +297,22 @@ def test_a_budget_in_a_goals_words_gets_a_button_that_only_lowers_the_limit(worl
 
 def test_a_wrong_value_is_explained_in_plain_words(world):
     assert world().send("/set max_steps lots") == "Wrong value for max_steps: it should be a valid integer."
+
+
+def test_a_reply_that_names_a_goals_budget_carries_the_button(world):
+    w = world()
+    w.send("/goal Tidy the notes")
+    w.send("/goal pause")
+    w.model.script("Three dollars only", "Send /goal budget $3.")
+    assert w.ask("Three dollars only") == "Set the goal's budget to $3?"
+    assert "now $3" in w.send(buttons(w)["Set it"])
+
+
+def test_undo_names_an_earlier_turn_of_the_same_work(world):
+    w = world()
+    for name in ("first", "second"):
+        w.model.script("Write the next part", call("write", path=name, content="text"), "Written.")
+        w.ask("Write the next part")
+    further = w.send("/undo").partition("To undo it too: `")[2].partition("`")[0]
+    assert (w.home.workspace / "first").exists() and not (w.home.workspace / "second").exists()
+    assert "earlier turn" not in w.send(further) and not (w.home.workspace / "first").exists()

@@ -65,6 +65,7 @@ class TurnSummary(Turn):
 class Report(BaseModel):
     id: str | None = None  # undo this to take the undo back. None if nothing was changed
     turn: Turn
+    earlier: str | None = None  # a turn of the same goal or job whose changes are still in place
     restored: list[str] = []
     removed: list[str] = []
     actions: list[str] = []

@@ -69,7 +69,7 @@ class UndoService:
             self.recorder.catch_up()
             turn = self._find(id, chat)
             own = Turn(id=own_id, chat=turn.chat, title=f"Undo of {turn.id}", at=time.time(), undoes=turn.id)
-            report = Report(turn=turn)
+            report = Report(turn=turn, earlier=self._earlier(turn))
             self._restore_files(own, report, everything)
             self._reverse_actions(own, report)
             if report.restored or report.removed or report.actions:
@@ -98,6 +98,10 @@ class UndoService:
                 return turn
         hint = " `undo list` shows what can be chosen by its id." if turns else ""
         raise UserError(f"There is nothing to undo{' in this chat' if chat else ''}.{hint}")
+
+    def _earlier(self, turn: Turn) -> str | None:
+        alike = (each for each in self.store.turns() if (each.chat, each.title) == (turn.chat, turn.title))
+        return next((each.id for each in alike if each.at < turn.at and not (each.undone_by or each.undoes)), None)
 
     def _restore_files(self, own: Turn, report: Report, everything: bool) -> None:
         core, store = self.core, self.store

@@ -18,6 +18,8 @@ def for_owner(report: Report, command: str = "/undo", everything: str = "all") -
     ]
     if report.held:
         lines.append(f"To take back what was held too: `{command} {turn.id} {everything}`")
+    if report.earlier:
+        lines.append(f"An earlier turn with this title is still in place. To undo it too: `{command} {report.earlier}`")
     if report.id:
         lines.append(f"To reverse this undo: `{command} {report.id}`")
     return "\n".join(lines)
@@ -31,7 +33,8 @@ def for_model(report: Report, with_names: bool) -> str:
 
 
 def summary(turn: TurnSummary) -> str:
-    names = [Path(file.path).name for file in turn.files[:3]]
+    files = sorted(turn.files, key=lambda file: bool(_repository(file.path)))  # git's own come last
+    names = [Path(file.path).name for file in files[:3]]
     more = f" and {turn.count - len(names):,} more" if turn.count > len(names) else ""
     return ", ".join([*turn.actions, *names]) + more
 
