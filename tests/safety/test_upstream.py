@@ -204,8 +204,8 @@ def test_fake_ips_count_only_where_a_proxy_hands_them_out(web, monkeypatch, dns)
         for host in ("198.18.0.7", "0xc6120007", "nas.lan"):
             with pytest.raises(Private):
                 Network([]).connect(Address(host, 443))
-        monkeypatch.setenv("https_proxy", web.proxy.url("http"))
-        Network([]).connect(address).socket.close()
+    monkeypatch.setenv("https_proxy", web.proxy.url("http"))
+    Network([]).connect(address).socket.close()
     assert (tried, web.proxy.asked) == (["198.18.0.7"], [NAME])
 
 
