@@ -71,6 +71,7 @@ def chat_commands(trial):
         trial.say(command)
     trial.say("/secret", f"CHAT_KEY {unique()}", chat=unique(), expect="Stored")
     trial.say("/bind", "CHAT_KEY example.com", chat=unique(), expect="may now go to")
+    trial.say("/unbind", "CHAT_KEY example.com", chat=unique(), expect="no longer goes")
     trial.say("/logout", "chatgpt", chat=unique(), expect="Signing out")
     trial.say("/new")
     trial.daemon.ask(LONG, text())
