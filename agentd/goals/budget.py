@@ -10,6 +10,7 @@ from agentd.llm.spending import Spent
 from agentd.storage.config import parse_duration
 
 NUMBER = r"(\d{1,12}(?:\.\d+)?)"
+DOLLARS = r"\$(\d{1,6}(?:\.\d\d?)?)(?![,.]?\w)"  # within a sentence, and not the start of $2,500 or $2k
 SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 HINT = "Give dollars ($15), tokens (2M, 500k) or time (8h, 30m)."
 

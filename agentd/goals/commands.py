@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 from agentd.errors import UserError
+from agentd.goals.budget import DOLLARS
 from agentd.goals.service import NO_GOAL, RESUME, GoalService
 from agentd.goals.terms import FolderClosed
 from agentd.loop.feature import Command, CommandContext
@@ -13,7 +14,7 @@ from agentd.loop.models import Button
 HELP = "Work until it is done: /goal OBJECTIVE, pause, resume, edit, budget, clear"
 USAGE = "Send /goal alone, or with pause, resume, edit, budget, clear, or a sentence that says what you want done."
 MAX_BUTTON_COMMAND = 2000  # Slack's limit
-BUDGET_IN_WORDS = re.compile(r"(?i)\bbudget(?: of| is)? \$(\d{1,6}(?:\.\d\d?)?)(?![,.]?\w)")
+BUDGET_IN_WORDS = re.compile(rf"(?i)\bbudget(?: of| is)? {DOLLARS}")
 # Taken for an objective, such a word would spend money and replace a goal that is blocked.
 NOT_OBJECTIVES = (
     *("pause", "resume", "clear", "stop", "status", "edit", "budget", "continue", "go on", "retry", "start"),
@@ -49,11 +50,18 @@ def goal(goals: GoalService, context: CommandContext) -> str:
     except FolderClosed as closed:
         context.reply.buttons += _folder_choices(context.argument, closed.path)
         raise
-    # The amount may be that of a purchase, so the owner decides. A button never raises the limit.
-    if (named := BUDGET_IN_WORDS.search(context.argument)) and 0 < float(named[1]) < goals.settings.budget.goal_dollars:
-        context.reply.buttons.append(Button(label=f"Spend ${named[1]} at most", command=f"/goal budget ${named[1]}"))
-        return f"{reply}\nThe ${named[1]} in your text does not limit what I spend. Tap if it should."
+    if amount := _budget_in_words(goals, context.argument):
+        context.reply.buttons.append(Button(label=f"Spend ${amount} at most", command=f"/goal budget ${amount}"))
+        return f"{reply}\nThe ${amount} in your text does not limit what I spend. Tap if it should."
     return reply
+
+
+def _budget_in_words(goals: GoalService, text: str) -> str | None:
+    """It may be that of a purchase, so it is only offered, and only in place of a higher default."""
+    named = BUDGET_IN_WORDS.search(text)
+    if named and 0 < float(named[1]) < goals.settings.budget.goal_dollars and "budget" not in goals.terms.parse(text):
+        return named[1]
+    return None
 
 
 def _folder_choices(terms: str, path: str) -> list[Button]:

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from agentd.durable import Batch, Context, Run
+from agentd.goals.budget import DOLLARS
 from agentd.goals.decisions import WAIT_TIMEOUT
 from agentd.goals.models import RUNNING, STOPPED, WORKING, Claim, Goal
 from agentd.goals.service import RESET, RESUME, GoalService
@@ -24,7 +25,7 @@ WRAP_UP = (
 UNDECIDED = "The goal is paused after your message. Send /goal resume to go on."
 PAUSED = "The goal is paused. Send /goal resume to go on."
 CHECKING = "I will check the goal's evidence now, and report."
-OFFERED_BUDGET = re.compile(r"/goal budget (\$\d{1,6}(?:\.\d\d?)?)(?![,.]?\w)")
+OFFERED_BUDGET = re.compile(f"/goal budget {DOLLARS}")
 MAX_MESSAGES, MAX_MESSAGE_LENGTH = 30, 2000  # of the owner's, kept for the judge
 
 
@@ -140,7 +141,7 @@ class GoalTurns(TurnHooks):
         """Only the owner sets a budget, so a reply that names the command gets a button."""
         scope, named = ending.scope, OFFERED_BUDGET.search(ending.outcome.text)
         if named and scope.sender == "owner" and self.store.get(scope.chat):
-            ending.follow_ups.append(FollowUp(f"Set the goal's budget to {named[1]}?", "Set it", named[0]))
+            ending.follow_ups.append(FollowUp(f"Set the goal's budget to ${named[1]}?", "Set it", named[0]))
 
     def on_hold(self, ctx: Context, payer: Payer, reason: str) -> None:
         goal = self._find(payer.conversation or "", payer.goal)

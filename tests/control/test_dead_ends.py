@@ -291,6 +291,7 @@ def test_a_budget_in_a_goals_words_gets_a_button_that_only_lowers_the_limit(worl
     w = world()
     for chat, amount in enumerate(("$800", "$2,500", "$2k")):
         assert "Tap" not in w.send(f"/goal Find a laptop with a budget of {amount}.", f"shop{chat}")
+    assert "Tap" not in w.send("/goal Buy milk with a budget of $5.\nbudget: $1", "stated")
     assert "does not limit" in w.send("/goal Tidy the notes. Budget $2.50.")
     assert "now $2.50" in w.send(buttons(w)["Spend $2.50 at most"])
 
