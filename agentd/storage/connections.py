@@ -108,10 +108,13 @@ def _http_tunnel(proxy: str, host: str, port: int) -> socket.socket:
     target = f"[{host}]:{port}" if ":" in host else f"{host.encode('idna').decode()}:{port}"
     headers = "".join(f"{name}: {value}\r\n" for name, value in network.proxy_headers(proxy).items())
     with connect_to_proxy(proxy) as connection:
-        connection.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
         head = b""
-        while not head.endswith(b"\r\n\r\n") and len(head) < MAX_HEAD_SIZE and (byte := connection.recv(1)):
-            head += byte  # one at a time, since what follows belongs to the caller
+        try:
+            connection.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
+            while not head.endswith(b"\r\n\r\n") and len(head) < MAX_HEAD_SIZE and (byte := connection.recv(1)):
+                head += byte  # one at a time, since what follows belongs to the caller
+        except OSError as error:
+            raise _proxy_failure(proxy, error.strerror or str(error)) from None
         if (code := int(head[9:12]) if head[9:12].isdigit() else 0) != 200:
             raise _refusal(proxy, code)
         return connection.dup()

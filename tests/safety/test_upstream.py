@@ -354,3 +354,9 @@ def test_a_greeting_that_arrives_with_the_proxys_answer_is_kept():
         threading.Thread(target=answer).start()
         with connections.connect("mail.example.test", 25, f"http://127.0.0.1:{listener.getsockname()[1]}") as tunnel:
             assert tunnel.recv(100) == b"220 ready\r\n"
+
+
+def test_a_proxy_that_never_answers_is_named(monkeypatch):
+    monkeypatch.setattr(connections, "CONNECT_TIMEOUT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(OSError, match=r"The proxy .* timed out"):
+        connections.connect("mail.example.test", 25, f"http://127.0.0.1:{silent.getsockname()[1]}")
