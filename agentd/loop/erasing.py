@@ -52,8 +52,10 @@ CONTEXT_ERASURE: Kind[str, None] = Kind("context-erasure", str, None, quiet=True
 
 def erase(core: Core, tx: Batch, text: str, replacement: str = FORGOTTEN) -> str:
     """Have the text erased once `tx` is stored. Returns the id of the run."""
-    Erasures(core.home).save(id := new_id(), Erasure(text, replacement))
-    return start(tx, id, ErasureInput(is_scrub=replacement != FORGOTTEN))
+    is_scrub = replacement != FORGOTTEN
+    id = f"secrets{new_id()}" if is_scrub else new_id()  # a backup tells by its name that the file holds one
+    Erasures(core.home).save(id, Erasure(text, replacement))
+    return start(tx, id, ErasureInput(is_scrub=is_scrub))
 
 
 def start(tx: Batch, id: str, input: ErasureInput) -> str:

@@ -12,6 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentd.loop.store.erasures import Erasures
+from agentd.storage.files import write_atomically
 from tests.support.harness import Daemon, unique, until
 from tests.support.scripted.model import call, calls
 from tests.support.scripted.site import Site
@@ -195,7 +197,10 @@ def test_a_host_that_a_command_hides_is_refused_and_then_asked_about(daemon, sit
 
 def test_a_secret_goes_only_to_its_program_and_is_shown_nowhere(daemon, site, chat):
     value = unique("plain") + '/"+'
+    write_atomically(earlier := daemon.home.outputs / "earlier.txt", value)
     assert daemon.cli("secrets", "set", "SITE_KEY", input=f"\ufeff{value}\r\n").returncode == 0
+    # Erasing earlier copies holds the value in a file for a while, and could hide a later leak.
+    until(lambda: earlier.read_text() == "[secret SITE_KEY]" and not any(Erasures(daemon.home).folder.iterdir()))
     assert "function:NAME" in daemon.cli("secrets", "grant", "SITE_KEY", "curl").stderr
     daemon.cli("secrets", "grant", "SITE_KEY", "command:curl")
     assert {"name": "SITE_KEY", "granted": ["command:curl"]} in json.loads(daemon.cli("secrets", "--json").stdout)

@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from agentd.durable import Kind
 from agentd.durable.schedules import Schedules, Timetable
 from agentd.errors import UserError
+from agentd.loop.erasing import erase
 from agentd.loop.models import DELIVERY
 from agentd.safety.history import History
 from agentd.safety.secrets import Secrets
@@ -281,3 +283,14 @@ def test_the_last_good_secrets_are_in_no_backup_and_do_not_outlast_a_restore(tmp
     if local == "local":
         restore(home, earlier, force=True)
         assert not [copy for copy in home.local.glob("last-good/*") if "hunter2-value" in copy.read_text()]
+
+
+def test_a_secret_whose_copies_are_being_erased_is_in_no_plain_backup(home, tmp_path):
+    core, secret, forgotten = SimpleNamespace(home=home), "hunter2-value", "the old address"
+    tx = SimpleNamespace(spawn=lambda *_, **__: "")  # no worker takes them up, so both stay pending
+    erase(core, tx, secret, "[secret KEY]")
+    erase(core, tx, forgotten)
+    for secrets in (False, True):
+        save(home, archive := tmp_path / f"{secrets}.tar.gz", secrets)
+        content = gzip.decompress(archive.read_bytes()).decode(errors="replace")
+        assert (secret in content, forgotten in content) == (secrets, True)

@@ -123,6 +123,8 @@ class Packer:
         """By descriptors, so that a folder that is swapped for a link meanwhile leads nowhere."""
         if name in self.done or entry == "__pycache__" or self.home.root / name == self.home.local:
             return
+        if not self.manifest.secrets and name.startswith("erasures/") and MAY_HOLD_SECRETS.search(entry):
+            return  # a new secret, while its earlier copies are being erased
         with ExitStack() as stack:
             try:
                 status = os.stat(entry, dir_fd=folder, follow_symlinks=False)
