@@ -85,6 +85,7 @@ def test_a_deaf_connection_is_a_fault_until_it_is_reopened(gateways, request, mo
     monkeypatch.setattr(telegram, "GRACE_SECONDS", 0.3)
     monkeypatch.setattr(*((slack, "READ_BACK_SECONDS") if fault == "mute" else (slack_socket, "PONG_TIMEOUT")), 1)
     monkeypatch.setattr(slack_socket, "PING_SECONDS", 0.1)
+    monkeypatch.setattr("agentd.channels.listener.backoff", lambda since: 1)  # the fault lasts long enough to be seen
     server = request.getfixturevalue("bot_api" if name == "telegram" else "web_api")
     app = gateways(**{name: server.settings})
 
@@ -93,6 +94,8 @@ def test_a_deaf_connection_is_a_fault_until_it_is_reopened(gateways, request, mo
             await eventually(lambda: not its.faults())
             first = server.write(chat, "before")
             await eventually(lambda: first.confirmed)
+            if fault == "mute":  # the first reading back expects news, so wait for the second to begin
+                await eventually(lambda: sum(each.method == "auth.test" for each in server.calls) >= 3)
             setattr(server, fault, True)
             server.write(chat, "meanwhile")
             assert name.title() in (await eventually(its.faults))[0]

@@ -216,6 +216,8 @@ def test_a_goal_opens_its_repository_with_a_tap_and_the_judge_and_the_summariser
     phone.say(f"/goal {objective} in {repo}")
     phone.tap("is not open to me", "Open it for this goal")
     phone.heard("Which?")
+    goals = phone.daemon.app.goals.store  # the question is sent before the goal begins to wait
+    until(lambda: any(objective in goal.objective and goal.status == "waiting" for goal in goals.all()))
     assert repo not in phone.daemon.app.policy.folders()
     git("commit", "--allow-empty", "-qm", "During the goal")
     phone.say("/compact")
